@@ -1,0 +1,1 @@
+"""What the user declares: fields, types, roles and the choice of columns."""
