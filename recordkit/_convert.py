@@ -1,0 +1,137 @@
+"""`convert`: checks a call, prepares the output folder, and hands the job to Beam."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from . import _files
+from ._dataset import commit, manifest
+from ._dataset.info import DatasetInfo
+from ._errors import DataError, RecordkitError, RecordkitWarning, UsageError
+from ._job.job import Job, StillRunningError
+from ._job.options import read_options, whole_number
+from ._job.steps import list_inputs
+from ._listing import as_paths
+from ._progress import progress
+from ._schema.model import Schema, SchemaLike
+from ._sources.tables import as_table, is_table, write_table
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_job(job: Job) -> None:
+    """Refuses what can be seen from the output folder, the listings and the first headers."""
+    if (entry := _files.stat(job.output)) and not entry.is_folder:
+        raise UsageError(f"{job.output} is a file. --output takes a folder.")
+    old = manifest.find(job.output)
+    if not (job.options.dry_run and job.options.mode == "create"):
+        commit.check_room(old, job.schema, job.options.fractions, job.options.mode)
+    for name, files in list_inputs(job).files.items():
+        job.bound(name, files)
+
+
+@contextlib.contextmanager
+def _writing(job: Job) -> Iterator[None]:
+    """Holds the output folder. After a failure it is as it was, unless a remote job may still be running."""
+    is_new = _files.stat(job.output) is None
+    _files.make_folder(job.output)
+    with commit.locked(job.output):
+        try:
+            yield
+        except BaseException as error:
+            if job.spill or not isinstance(error, KeyboardInterrupt | StillRunningError):
+                with contextlib.suppress(OSError, RecordkitError):
+                    commit.sweep(job.output, only=job.run)
+                    if is_new and not _files.is_remote(job.output):
+                        os.rmdir(job.output)
+            raise
+
+
+def _run(job: Job, runner: str | None, flags: Sequence[str], workers: int, quiet: bool, scratch: str) -> DatasetInfo:
+    if runner is None and not flags:  # Mistakes are refused before the second that importing Beam takes.
+        check_job(job)
+    from .beam import _flags
+
+    options = _flags.beam_options(runner, flags)
+    embedded = _flags.is_embedded(options)
+    if not embedded:
+        _flags.check_remote(job, options)
+    if runner is not None or flags:
+        check_job(job)
+    if not embedded:
+        from .beam._remote import submit, wait
+
+        job = dataclasses.replace(job, inputs=tuple(map(_files.anchored, job.inputs)))
+        job = dataclasses.replace(job, zipped={name: _files.anchored(path) for name, path in job.zipped.items()})
+        with _writing(job):
+            wait(submit(job, options))
+        return manifest.info(job.output)
+    from .beam._embedded import run_embedded
+
+    on_disk = not job.options.dry_run and not _files.is_remote(job.output)
+    job = dataclasses.replace(job, spill=job.work if on_disk else scratch)
+    with contextlib.nullcontext() if job.options.dry_run else _writing(job), progress(quiet) as show:
+        return run_embedded(job, options, workers, show)
+
+
+def convert(
+    inputs: Any,
+    schema: SchemaLike,
+    output: _files.PathLike,
+    *,
+    zip: Mapping[str, _files.PathLike] | None = None,
+    split: str | Mapping[str, float] | None = None,
+    split_mode: str = "hash",
+    group_by: str | None = None,
+    split_by: str | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    split_seed: int = 0,
+    shards: int | None = None,
+    compression: str = "gzip",
+    compression_level: int | None = None,
+    max_bad_rows: int | str = 0,
+    append: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    workers: int | None = None,
+    quiet: bool = False,
+    runner: str | None = None,
+    beam_args: Sequence[str] = (),
+) -> DatasetInfo:
+    """Converts CSV or Parquet files, a DataFrame or an Arrow table to a dataset in the folder `output`.
+
+    `inputs` is a file, folder or glob, a list of these, or a table. The keywords are the flags of
+    `recordkit convert`. Whatever deserves a look is raised as a `RecordkitWarning`.
+    """
+    schema = Schema.read(schema)
+    options = read_options(
+        schema, split=split, split_mode=split_mode, group_by=group_by, split_by=split_by, shuffle=shuffle,
+        seed=seed, split_seed=split_seed, shards=shards, compression=compression,
+        compression_level=compression_level, max_bad_rows=max_bad_rows, append=append, overwrite=overwrite,
+        dry_run=dry_run,
+    )  # fmt: skip
+    threads = _cores() if workers is None else whole_number("workers", workers, 1, 1024)
+    zipped = {str(name): os.fspath(path) for name, path in (zip or {}).items()}
+    if not os.fspath(output):
+        raise UsageError("--output is empty. Name a folder.")
+    try:
+        with tempfile.TemporaryDirectory(prefix="recordkit-") as scratch:
+            label = f"the {type(inputs).__name__}" if is_table(inputs) else None
+            paths = (os.path.join(scratch, "table.parquet"),) if label else as_paths(inputs)
+            job = Job(_files.absolute(os.fspath(output)), schema, options, paths, zipped, label, launched=True)
+            if label:
+                write_table(as_table(inputs), paths[0])
+            dataset = _run(job, runner, beam_args, threads, quiet, scratch)
+    except OSError as error:
+        remedy = "Check the free space and your permissions, and run the same command again"
+        raise DataError(f"Could not convert to {os.fspath(output)}: {str(error).rstrip('.')}. {remedy}.") from error
+    for message in dataset.conversions[-1].warnings:
+        warnings.warn(message, RecordkitWarning, stacklevel=2)
+    return dataclasses.replace(dataset, path=os.fspath(output))

@@ -1,0 +1,1 @@
+"""A dataset on disk: its manifest, statistics, shards and commit."""

@@ -1,0 +1,101 @@
+"""The heart of a conversion: read a piece, check, split, encode and write it."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from .._arrays import binary_parts
+from .._dataset.shards import REJECTS, PartWriter
+from .._dataset.statistics import Tally
+from .._records.encoder import encode
+from .._sources.batch import BLOCK_BYTES
+from .._sources.checks import Checked, check
+from .._sources.pieces import Piece, read_piece
+from .exchange import Parcel, pack, unpack
+from .hashing import SHUFFLE, hash_numbers
+from .job import Job
+from .monitor import Watch
+from .report import SHOWN, Report, too_many_bad_rows
+from .splitting import check_split_count, split_rows
+
+_RUN_BYTES = {True: 32 << 20, False: 128 << 20}  # Of one parcel to shuffle: spilled, and on a cluster.
+
+
+class _Output:
+    """Where one piece's rows go: to parts, or to parcels for the shuffle."""
+
+    def __init__(self, job: Job, report: Report, writer: PartWriter, total: int) -> None:
+        self.job, self.report, self.writer, self.total = job, report, writer, total
+        self.unshuffled: dict[str, list[pa.RecordBatch]] = {}
+        self.waiting = 0
+
+    def reject(self, checked: Checked) -> None:
+        report, options = self.report, self.job.options
+        report.rejected += checked.rejected
+        report.first_rejects += itertools.islice(checked.rejects(), SHOWN - len(report.first_rejects))
+        if options.dry_run:
+            return
+        if report.rejected > options.bad_rows_allowed(self.total):
+            raise too_many_bad_rows(options, self.total, report.rejected, report.first_rejects, all_seen=False)
+        lines = "".join(json.dumps(reject) + "\n" for reject in checked.rejects())
+        self.writer.add(REJECTS, memoryview(lines.encode()), checked.rejected)
+
+    def add(self, split: str, columns: Mapping[str, pa.Array], rows: np.ndarray) -> None:
+        job, report = self.job, self.report
+        if split not in report.tallies:
+            report.tallies[split] = Tally(job.schema)
+            check_split_count(len(report.tallies))
+        report.tallies[split].add(columns)
+        frames = encode(columns, job.schema.fields)
+        data, offsets = binary_parts(frames)
+        report.record_bytes[split] += len(data)
+        report.largest[split] = max(report.largest[split], int(np.diff(offsets).max()))
+        if job.options.dry_run:
+            return
+        if job.options.shuffle:
+            keys = hash_numbers(rows, job.options.seed, SHUFFLE)
+            self.unshuffled.setdefault(split, []).append(pa.record_batch({"key": keys, "frame": frames}))
+            self.waiting += len(data)
+        else:
+            self.writer.add(split, data.data, len(rows))
+
+    def parcels(self) -> Iterator[Parcel]:
+        while self.unshuffled:
+            yield pack(*self.unshuffled.popitem(), self.job.spill)
+        self.waiting = 0
+
+
+def convert_piece(job: Job, piece: Piece, total: int, dealt: list[Parcel], watch: Watch) -> Iterator[Report | Parcel]:
+    """`total` counts the rows of all pieces, and `dealt` holds the splits of a stratified piece."""
+    splits = unpack(dealt).sort_by("group") if dealt else None
+    report, row, schema = Report(piece.index), piece.first_row, job.reading
+    with PartWriter(job.work, job.options.level) as writer:
+        output = _Output(job, report, writer, total)
+        for batches in read_piece(piece):
+            watch.check()
+            checked = check(batches, schema)
+            report.changes = checked.warnings | report.changes
+            if checked.rejected:
+                output.reject(checked)
+            rows, row = row + np.flatnonzero(checked.good), row + len(checked.good)
+            for share in split_rows(job, checked, batches[None], rows, total, splits) if len(rows) else ():
+                output.add(*share)
+            if output.waiting >= _RUN_BYTES[bool(job.spill)]:
+                yield from output.parcels()
+            watch.monitor.advance(len(checked.good))
+        yield from output.parcels()
+    report.parts = writer.parts
+    yield report
+
+
+def write_bucket(job: Job, split: str, order: int, parcels: list[Parcel]) -> Report:
+    """Writes one range of shuffle keys, in key order."""
+    data, offsets = binary_parts(unpack(parcels)["frame"])
+    cuts = np.unique(np.append(np.searchsorted(offsets, np.arange(0, len(data), BLOCK_BYTES)), len(offsets) - 1))
+    with PartWriter(job.work, job.options.level) as writer:
+        for first, stop in itertools.pairwise(cuts.tolist()):
+            writer.add(split, data[offsets[first] : offsets[stop]].data, stop - first)
+    return Report(order, writer.parts)

@@ -1,0 +1,1 @@
+"""Arrow batches to tf.train.Example bytes to TFRecord frames, and back."""

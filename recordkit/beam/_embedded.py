@@ -1,0 +1,48 @@
+"""Runs a conversion on Beam's embedded runner: threads of this process, and no socket at all."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
+
+from .._dataset.info import DatasetInfo
+from .._job.job import Job
+from .._job.monitor import Monitor, monitored
+from ._graph import add_conversion
+
+# Beam warns that in-memory workers share the GIL. Ours spend most of their time outside it.
+logging.getLogger(fn_runner.__name__).addFilter(lambda record: "direct_running_mode" not in str(record.msg))
+
+
+def run_embedded(job: Job, options: PipelineOptions, workers: int, show: Callable[[Monitor], None]) -> DatasetInfo:
+    direct = options.view_as(DirectOptions)
+    direct.direct_num_workers, direct.direct_running_mode = workers, "in_memory"
+    pipeline = beam.Pipeline(FnApiRunner(), options)  # Named, because DirectRunner tries to download Prism.
+    add_conversion(pipeline, job)
+    ended = threading.Event()
+    with monitored(job.run, workers) as monitor:
+
+        def run() -> None:
+            try:
+                pipeline.runner.run_pipeline(pipeline, options)
+            except BaseException as error:
+                monitor.fail((0, 0), error)
+            finally:
+                ended.set()
+
+        threading.Thread(target=run, name="recordkit", daemon=True).start()
+        try:
+            while not ended.wait(0.1):
+                show(monitor)
+        except BaseException as interruption:  # Workers stop at their next block; only then is it safe to clean up.
+            monitor.fail((-1, 0), interruption)
+            ended.wait()
+            raise
+    if monitor.failure:
+        raise monitor.failure[1]
+    show(monitor)
+    assert monitor.result is not None
+    return monitor.result

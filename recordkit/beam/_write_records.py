@@ -1,0 +1,129 @@
+"""The PTransform for users' own pipelines."""
+
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+
+from .. import _files
+from .._dataset import commit, manifest
+from .._errors import DataError, UsageError
+from .._job.job import Job
+from .._job.monitor import Watch
+from .._job.options import read_options
+from .._job.steps import Listing, Pairs
+from .._schema.model import Schema, SchemaLike
+from .._sources.tables import as_table, from_dicts, is_table, write_table
+from ._graph import Graph
+
+_STAGED_BYTES = 16 << 20
+_FIRST_DICTS = 64
+
+
+class _Stage(beam.DoFn):
+    """Saves elements as Parquet in the work folder. That fixes their order, so later steps can be retried."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._expected = [name for name, field in job.reading.fields.items() if field.columns is None]
+
+    def start_bundle(self) -> None:
+        self._bundle = secrets.token_hex(8)
+        self._saved: list[_files.Entry | None] = []
+        self._dicts: list[Mapping[Any, Any]] = []
+        self._tables: list[pa.Table] = []
+        self._size, self._most_dicts = 0, _FIRST_DICTS
+
+    def _take_dicts(self) -> None:
+        if self._dicts:
+            table, self._dicts = from_dicts(self._dicts, self._expected), []
+            self._most_dicts = max(min(_STAGED_BYTES * len(table) // (8 * table.nbytes + 1), 20_000), 1)
+            self._add(table)
+
+    def _add(self, table: pa.Table) -> None:
+        if self._tables and table.schema != self._tables[0].schema:
+            self._save()
+        self._tables.append(table)
+        self._size += table.nbytes
+        if self._size >= _STAGED_BYTES:
+            self._save()
+
+    def _save(self) -> None:
+        if any(map(len, self._tables)):
+            path = _files.join(self._job.work, f"staged-{self._bundle}-{len(self._saved):08}.parquet")
+            _files.make_folder(self._job.work)
+            write_table(pa.concat_tables(self._tables), path)
+            self._saved.append(_files.stat(path))
+        self._tables, self._size = [], 0
+
+    def process(self, element: Any) -> None:
+        if isinstance(element, Mapping):
+            self._dicts.append(element)
+            if len(self._dicts) >= self._most_dicts:
+                self._take_dicts()
+        elif is_table(element):
+            self._take_dicts()
+            self._add(as_table(element))
+        else:
+            raise UsageError(f"WriteRecords takes dicts or Arrow batches, not a {type(element).__name__}.")
+
+    def finish_bundle(self):  # type: ignore[no-untyped-def]  # Beam reads annotations.
+        self._take_dicts()
+        self._save()
+        return [GlobalWindows.windowed_value(entry) for entry in self._saved]
+
+
+def list_staged(job: Job, watch: Watch, key: int, nothing: None, staged: Iterable[_files.Entry]) -> Pairs:
+    files = sorted(staged, key=lambda entry: entry.path)
+    if not files:
+        raise DataError("WriteRecords was given no rows. There is nothing to write.")
+    yield 0, Listing({None: files}, [])
+
+
+class WriteRecords(beam.PTransform):
+    """Checks dicts or Arrow batches against `schema`, and writes them as a dataset in `output`.
+
+    The keywords are `recordkit.convert`'s. The result is a PCollection that holds the dataset's
+    `DatasetInfo` once it is committed. A PCollection has no order, so the records have none either.
+    """
+
+    def __init__(
+        self,
+        output: _files.PathLike,
+        schema: SchemaLike,
+        *,
+        split: str | Mapping[str, float] | None = None,
+        split_mode: str = "hash",
+        group_by: str | None = None,
+        split_by: str | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        split_seed: int = 0,
+        shards: int | None = None,
+        compression: str = "gzip",
+        compression_level: int | None = None,
+        max_bad_rows: int | str = 0,
+        append: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        super().__init__()
+        if split_mode == "ordered":
+            raise UsageError("A PCollection has no order, so `split_mode` cannot be ordered. Use `split_by`.")
+        self._output, self._schema = _files.absolute(os.fspath(output)), Schema.read(schema)
+        self._options = read_options(
+            self._schema, split=split, split_mode=split_mode, group_by=group_by, split_by=split_by,
+            shuffle=shuffle, seed=seed, split_seed=split_seed, shards=shards, compression=compression,
+            compression_level=compression_level, max_bad_rows=max_bad_rows, append=append,
+            overwrite=overwrite, dry_run=False,
+        )  # fmt: skip
+
+    def expand(self, rows: Any) -> Any:
+        job = Job(self._output, self._schema, self._options, label="the elements given to WriteRecords")
+        commit.check_room(manifest.find(job.output), job.schema, job.options.fractions, job.options.mode)
+        staged = rows | "One window" >> beam.WindowInto(GlobalWindows()) | "Stage" >> beam.ParDo(_Stage(job))
+        graph = Graph(job)
+        return graph.convert(graph.each(graph.start(rows.pipeline), list_staged, staged)) | beam.Values()
