@@ -1,0 +1,84 @@
+"""The command line's entry point. A command imports the library only when it runs, so --help is instant."""
+
+import argparse
+import gc
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from .._errors import DataError, RecordkitError, RecordkitWarning, UsageError
+from .._wording import printable_lines
+from . import convert, export, infer, inspect, verify
+
+_COMMANDS = {"infer": infer, "convert": convert, "inspect": inspect, "verify": verify, "export": export}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from .. import __version__
+
+        print(f"recordkit {__version__}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="recordkit",
+        description="From CSV or Parquet to model.fit: infer a schema, convert, then recordkit.load() in Python.",
+        epilog="Exit status: 0 done, 1 the data or the run failed, 2 the call or the schema is wrong.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        own = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(own)
+        own.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        own.set_defaults(flags=list(own._option_string_actions))
+    return parser
+
+
+def _tell(kind: str, message: object) -> None:
+    print(f"{kind}: {printable_lines(str(message))}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    try:
+        parser = _parser()
+        arguments, others = parser.parse_known_args(argv)
+        arguments.others = others
+        if arguments.others and arguments.command != "convert":
+            raise UsageError(f"Unknown argument {arguments.others[0]!r}. See `recordkit {arguments.command} --help`.")
+        with warnings.catch_warnings(action="always", category=RecordkitWarning):
+            warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+            status: int = _COMMANDS[arguments.command].run(arguments)
+            sys.stdout.flush()
+            return status
+    except BrokenPipeError:
+        return 1
+    except (RecordkitError, OSError) as error:
+        _tell("error", error)
+        return 1 if isinstance(error, DataError | OSError) else 2
+    except KeyboardInterrupt:
+        _tell("error", "Interrupted.")
+        return 130
+
+
+def run() -> NoReturn:
+    """The whole process. Beam makes so many objects that collecting and freeing them shows in a short job."""
+    gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    status = main()
+    sys.stderr.flush()
+    os._exit(status)

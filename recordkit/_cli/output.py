@@ -1,0 +1,9 @@
+"""What the commands' results have in common."""
+
+import json
+
+
+def print_json(result: object) -> None:
+    from .._dataset.info import as_json
+
+    print(json.dumps(as_json(result), allow_nan=False))

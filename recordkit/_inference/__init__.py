@@ -1,0 +1,1 @@
+"""Writes a schema for files that have none."""

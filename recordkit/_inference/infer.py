@@ -1,0 +1,30 @@
+"""`infer`: tells tables from records, and writes a schema for either."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._inspection.record_files import dataset_at, foreign_files, holds_records
+from .._listing import Paths, as_paths, list_files
+from .._schema.model import Schema
+from .draft import find_role
+from .records import infer_records
+from .tables import infer_tables
+
+
+def infer(
+    inputs: Paths, *, label: str | None = None, id: str | None = None, csv: Mapping[str, Any] | None = None
+) -> Schema:
+    """A schema for CSV, Parquet or TFRecord files. `to_yaml()` gives it with comments on what was guessed.
+
+    `csv` holds keys of the schema's `csv` section, for what cannot be worked out, such as the encoding.
+    """
+    paths = as_paths(inputs)
+    given = Schema.read({"fields": {"any": "string"}, "csv": dict(csv or {})}).to_dict().get("csv", {})
+    if dataset := dataset_at(paths):
+        names = list(dataset.schema.fields)
+        roles = {"label": find_role(names, "label", label), "id": find_role(names, "id", id)}
+        return Schema.read(dataset.schema._stored().to_dict() | {role: name for role, name in roles.items() if name})
+    files = list_files(paths)
+    if holds_records(next((file for file in files if file.size > 40), files[0])):
+        return infer_records(foreign_files(paths), label, id)
+    return infer_tables(files, label, id, given)

@@ -1,0 +1,178 @@
+"""Reads the columns of CSV and Parquet files with no schema: all rows, or a sample spread over them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._arrays import as_mask, byte_lengths, matching
+from .._errors import DataError
+from .._files import Entry
+from .._schema.columns import ColumnError, Header
+from .._schema.model import Csv
+from .._schema.reading import Notation
+from .._sources.batch import Batch, partitions_of, reading
+from .._sources.csv_dialect import CsvLayout, find_dialect, first_full_row
+from .._sources.csv_head import NUMBER_LIKE, NUMBER_OR_GAP, EmptyFileError, Head, likely_heads
+from .._sources.csv_text import can_be_cut, line_start, open_text
+from .._sources.parquet import ParquetLayout, columns_of, is_parquet, open_parquet, parquet_spans
+from .._sources.pieces import read_spans
+from .._sources.span import Span
+
+_SAMPLE_BYTES, _SAMPLE_FILES, _WINDOWS = 96 << 20, 512, 32
+Chunks = list[tuple[pa.Array, Notation]]
+
+
+@dataclass
+class Sample:
+    columns: dict[str, Chunks] = field(default_factory=dict)
+    csv: dict[str, Any] = field(default_factory=dict)  # The keys that the schema needs.
+    dialects: Counter[str] = field(default_factory=Counter)
+    separators: set[str] = field(default_factory=set)
+    left_out: dict[str, str] = field(default_factory=dict)
+    partitions: set[str] = field(default_factory=set)  # Folder names are text, like CSV cells.
+    rows: int = 0
+    bad_rows: int = 0
+    whole: bool = True
+
+
+def _numeric_columns(head: Head, below: int) -> np.ndarray:
+    places = np.arange(head.width)
+    values = head.block(below, places)
+    plausible, number = (matching(values, p).reshape(-1, head.width) for p in (NUMBER_OR_GAP, NUMBER_LIKE))
+    return places[plausible.all(axis=0) & number.any(axis=0)]
+
+
+def _has_header(head: Head, at: int) -> bool:
+    names = head.names(at)
+    numbers = [name for name, number in zip(names, matching(head.values(at), NUMBER_LIKE), strict=True) if number]
+    words = np.flatnonzero(~matching(head.values(at), NUMBER_OR_GAP))
+    if not numbers or np.isin(words, _numeric_columns(head, at + 1)).any():
+        return True
+    return len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]
+
+
+def _csv_keys(path: str, given: dict[str, Any]) -> dict[str, Any]:
+    """What a schema must say about the file's header, since `convert` will not guess it."""
+    head = likely_heads(path, Csv(**given))[0]
+    at = first_full_row(head, head.width)
+    if "header" in given or "names" in given:
+        return given
+    if _has_header(head, at):
+        return given | ({"header": True} if head.is_numbers(at) else {})
+    if at and head.counts[at - 1] == head.width - 1 > 1 and not head.is_comment(at - 1):
+        return given | {"header": True, "skip_rows": head.position(head.rows[at - 1])[1] - 1}  # Too short: refused.
+    titles = any(not head.is_comment(above) for above in range(at))
+    return given | {"header": False} | ({"skip_rows": head.position(head.rows[at])[1] - 1} if titles else {})
+
+
+def _csv_spans(file: Entry, options: Csv, budget: int) -> list[Span[CsvLayout]]:
+    head = likely_heads(file.path, options)[0]
+    at = 0 if options.header and options.skip_rows is not None else first_full_row(head, head.width)
+    wanted, numeric = head.names(at), _numeric_columns(head, at + (options.header is not False))
+
+    def fit(names: tuple[str, ...]) -> np.ndarray:
+        if options.header is not False and not options.names and list(names) != wanted[: len(names)]:
+            raise ColumnError("the header was not found")
+        return numeric[numeric < len(names)]
+
+    dialect, start, line = find_dialect(file.path, options, fit)
+    partitions = partitions_of(file.path, dialect.names)
+    places = {str(at): [at] for at in range(len(dialect.names) + len(partitions))}
+    layout = CsvLayout(options, dialect, places, partitions)
+    if file.size <= budget or not can_be_cut(file.path, options):
+        return [Span(file, layout, start, None, line, 0, 1 << 62)]
+    # A window may start inside quotes. It then has a few bad rows, which are left out.
+    with open_text(file.path, options) as stream:
+        starts = np.linspace(start, file.size - budget // _WINDOWS, _WINDOWS).astype(int).tolist()
+        edges = [
+            (line_start(stream, at) if at > start else at, line_start(stream, at + budget // _WINDOWS)) for at in starts
+        ]
+    return [Span(file, layout, low, high, line, 0, high - low) for low, high in edges if low < high]
+
+
+def _parquet_spans(file: Entry, budget: int) -> tuple[list[Span[ParquetLayout]], bool]:
+    with open_parquet(file.path) as parquet:
+        paths = tuple(path for path, _ in columns_of(parquet, file.path))
+        partitions = partitions_of(file.path, [".".join(path) for path in paths])
+        layout = ParquetLayout(paths, {str(at): [at] for at in range(len(paths) + len(partitions))}, partitions)
+        spans = parquet_spans(file, parquet, layout, 1)
+    whole = sum(span.size for span in spans) <= budget
+    return spans if whole else spans[:: -(-len(spans) // _WINDOWS)], whole
+
+
+def _file_columns(
+    file: Entry, sample: Sample, given: dict[str, Any], budget: int
+) -> Iterator[tuple[Sequence[str], Batch]]:
+    spans: Sequence[Span[Any]]
+    if is_parquet(file):
+        spans, whole = _parquet_spans(file, budget)
+    else:
+        sample.csv = sample.csv if sample.separators else _csv_keys(file.path, given)
+        spans = _csv_spans(file, Csv(**sample.csv), budget)
+        whole = spans[0].stop is None
+        sample.separators.add(spans[0].layout.dialect.syntax.separator)
+    sample.whole &= whole
+    sample.partitions.update(name for span in spans[:1] for name in span.layout.partitions)
+    sample.dialects.update(str(span.layout) for span in spans[:1])
+    for span in spans:
+        size = 0
+        for batch in read_spans([span], keep_blanks=False):
+            if size > (budget if whole else budget // len(spans)):
+                sample.whole = False
+                break
+            yield span.layout.names, batch
+            size += batch.size
+
+
+def _add(sample: Sample, names: Sequence[str], batch: Batch, path: str) -> None:
+    header, is_first = Header(names), not sample.columns
+    good = np.ones(batch.rows, bool)
+    for fault in batch.faults():
+        good[fault.rows] = False
+    found = {}
+    for name in [name for name in names if name] if is_first else list(sample.columns):
+        try:
+            at = header.find(name)
+        except ColumnError as error:
+            raise DataError(f"{path}: {error}.") from None
+        if at is None:
+            sample.left_out[name] = "not every file has it"
+            del sample.columns[name]
+        else:
+            found[name] = batch.values(str(at), by_column=True)[0][0]
+    if is_first and "" in names[:1]:
+        sample.left_out[""] = "it has no name, like the index that pandas writes"
+    # A row with nothing but stray punctuation in columns named like it says nothing about the others.
+    junk = [name for name in found if not any(c.isalnum() for c in name) and found[name].type == pa.binary()]
+    junk = [name for name in junk if not matching(found[name], r"[^ -/:-@]").any()] if len(junk) < len(found) else []
+    for name in junk:
+        sample.left_out[name] = "neither its name nor its values have a letter or digit"
+        sample.columns.pop(name, None)
+        del found[name]
+    if junk or any("neither" in why for why in sample.left_out.values()):
+        good &= np.any([(byte_lengths(values) > 0) & as_mask(values.is_valid()) for values in found.values()], axis=0)
+    for name, values in found.items():
+        sample.columns.setdefault(name, []).append((values if good.all() else values.filter(good), batch.notation))
+    sample.rows, sample.bad_rows = sample.rows + batch.rows, sample.bad_rows + int((~good).sum())
+
+
+def read_sample(files: Sequence[Entry], given: dict[str, Any]) -> Sample:
+    chosen = files[:: -(-len(files) // _SAMPLE_FILES)] if sum(f.size for f in files) > _SAMPLE_BYTES else files
+    sample, total = Sample(whole=len(chosen) == len(files)), sum(file.size for file in chosen)
+    for file in chosen:
+        try:
+            with reading(file):
+                for names, batch in _file_columns(
+                    file, sample, given, max(_SAMPLE_BYTES * file.size // max(total, 1), 1 << 16)
+                ):
+                    _add(sample, names, batch, file.path)
+        except EmptyFileError:
+            if len(files) == 1:
+                raise DataError(f"{file.path} is empty. There is nothing to infer from.") from None
+    if not sample.rows:
+        raise DataError(f"{files[0].path} has no data rows. There is nothing to infer from.")
+    return sample

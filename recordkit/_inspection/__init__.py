@@ -1,0 +1,1 @@
+"""Looking inside TFRecords, ours or anyone else's, without TensorFlow or Beam."""

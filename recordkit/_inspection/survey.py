@@ -1,0 +1,50 @@
+"""Describes TFRecords that have no manifest, and draws samples from any."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from .._dataset.info import DatasetInfo, Shard, Split
+from .._dataset.statistics import Tally
+from .._inference.records import infer_records
+from .._records.frames import OVERHEAD
+from .._schema.model import Schema
+from .record_files import RecordFile, dataset_at, foreign_files, own_files
+
+FOREIGN_SPLIT = "all"
+
+
+def _describe(path: str, files: list[RecordFile], schema: Schema) -> DatasetInfo:
+    tally, shards, total, largest = Tally(schema), [], 0, 0
+    for file in files:
+        before = tally.rows
+        for records, columns in file.columns(schema.fields):
+            tally.add(columns)
+            total += sum(map(len, records)) + OVERHEAD * len(records)
+            largest = max(largest, max(map(len, records)) + OVERHEAD)
+        shards.append(Shard(file.path, tally.rows - before, file.size, ""))
+    split = Split(tally.rows, files[0].compression, total, largest, tuple(shards), tally.result())
+    return DatasetInfo(path, None, schema, tally.rows, tally.rows, 0, {FOREIGN_SPLIT: split}, ())
+
+
+def survey(
+    paths: Sequence[str], schema: Schema | None, label: str | None
+) -> tuple[DatasetInfo, dict[str, list[RecordFile]]]:
+    """A description of what is at `paths`, and each split's files. Only foreign records are read for it."""
+    if dataset := dataset_at(paths):
+        return dataset, {split: own_files(dataset, split) for split in dataset.splits}
+    files = foreign_files(paths)
+    described = _describe(paths[0], files, schema or infer_records(files, label, None, everything=True))
+    return described, {FOREIGN_SPLIT: files}
+
+
+def first_rows(
+    files: Sequence[RecordFile], schema: Schema, rows: int, size: int = 1 << 62
+) -> Iterator[dict[str, pa.Array]]:
+    """Columns of the first `rows` records, or fewer if they pass `size` bytes."""
+    for file in files if rows else ():
+        for records, columns in file.columns(schema.fields):
+            yield {name: column[:rows] for name, column in columns.items()}
+            rows, size = rows - len(records), size - sum(map(len, records))
+            if rows <= 0 or size <= 0:
+                return

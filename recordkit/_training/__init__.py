@@ -1,0 +1,1 @@
+"""The parse function, the loader and the Keras helpers. The only importer of TensorFlow."""

@@ -1,0 +1,125 @@
+"""`load`: a dataset, or anyone's TFRecords, as a tf.data.Dataset."""
+
+import itertools
+import numbers
+import warnings
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _files
+from .._dataset import manifest
+from .._dataset.info import DatasetInfo
+from .._errors import DataError, RecordkitWarning, UsageError
+from .._inspection.record_files import RecordFile, dataset_at, foreign_files
+from .._listing import Paths, as_paths
+from .._schema.model import Schema, SchemaLike, role_names
+from .._schema.roles import Choice, Roles, choose_roles
+from .._wording import quoted
+from . import blocks
+from .blocks import Stretch
+from .parsing import Parser, graph_function
+
+
+def _own(dataset: DatasetInfo, split: str | None) -> tuple[list[Stretch], int]:
+    name = dataset._name(split)
+    manifest.check_sizes(dataset, name)
+    own = dataset.splits[name]
+    paths = map(_files.anchored, dataset.files(name))
+    stretches = [Stretch(path, own.compression, 0, shard.rows) for path, shard in zip(paths, own.shards, strict=True)]
+    return stretches, max(own.uncompressed_bytes // own.rows, own.largest_record // 16, 1)
+
+
+def _foreign(files: list[RecordFile], count: bool) -> tuple[list[Stretch], int]:
+    stretches = []
+    first: list[bytes] = []
+    for file in files:
+        if not file.size:
+            raise DataError(f"The shard {file.path} is empty. Copy it again, or give a list of files without it.")
+        rows = sum(map(len, file.records())) if count else -1
+        stretches.append(Stretch(_files.anchored(file.path), file.compression, 0, rows))
+        for records, _ in () if first else itertools.islice(file.examples(), 1):
+            first = records
+    return stretches, max(sum(map(len, first)) // max(len(first), 1), 1)
+
+
+def _warn_of_rounding(dataset: DatasetInfo, split: str | None, roles: Roles) -> None:
+    for name in role_names(roles.features):
+        found, kind = dataset.statistics(split)[name], dataset.schema.fields[name].type
+        if kind in ("int64", "float64") and max(abs(found.min or 0), abs(found.max or 0)) > 2**24:
+            message = f"stack=True rounds the large values of {quoted(name)} to float32. See `preprocessor()`."
+            warnings.warn(message, RecordkitWarning, stacklevel=3)
+
+
+def _check_call(paths: tuple[str, ...], batch_size: object, seed: object) -> None:
+    if batch_size is not None and (not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1):
+        raise UsageError(f"`batch_size` must be a whole number above 0, or None; found {batch_size!r}.")
+    if seed is not None and not isinstance(seed, numbers.Integral):
+        raise UsageError(f"`seed` must be a whole number or None; found {seed!r}.")
+    if any(path.startswith("s3://") for path in paths):
+        raise UsageError(
+            "TensorFlow cannot read s3://. Copy the dataset to a disk (`aws s3 sync s3://... DIR`) or mount "
+            "the bucket, and load that folder."
+        )
+
+
+def load(
+    path: Paths,
+    split: str | None = None,
+    *,
+    features: Choice = ...,
+    label: Choice = ...,
+    weight: Choice = ...,
+    batch_size: int | None = 32,
+    drop_remainder: bool = False,
+    shuffle: bool = False,
+    seed: int | None = None,
+    stack: bool = False,
+    schema: SchemaLike | None = None,
+    ragged: bool = False,
+    input_context: Any = None,
+) -> tf.data.Dataset:
+    """One pass over a split, as `(features, label)` batches with static shapes.
+
+    `path` is a dataset's folder. With `schema` it may be anyone's TFRecords: a file, glob, folder or list.
+    """
+    paths = as_paths(path)
+    _check_call(paths, batch_size, seed)
+    dataset = dataset_at(paths, split if schema is not None else None)
+    if schema is None and dataset is None:
+        raise manifest.no_dataset(paths[0])
+    used = dataset.schema if schema is None and dataset else Schema.read(schema or {})
+    roles = choose_roles(used, features, label, weight)
+    parser = Parser(used, roles, stack=stack, ragged=ragged, foreign=schema is not None)
+    stretches, record_bytes = _own(dataset, split) if dataset else _foreign(foreign_files(paths), bool(input_context))
+    if stack and dataset and schema is None:
+        _warn_of_rounding(dataset, split, roles)
+    rows = sum(stretch.rows for stretch in stretches) if dataset or input_context else None
+    steps = rows
+    if input_context and rows is not None:
+        worker, workers = input_context.input_pipeline_id, input_context.num_input_pipelines
+        first, stop = rows * worker // workers, rows * (worker + 1) // workers
+        stretches, steps = (blocks.share(stretches, first, stop), rows // workers if drop_remainder else stop - first)
+    if shuffle:
+        records = blocks.shuffled(stretches, record_bytes, None if seed is None else int(seed) % 2**62)
+    else:
+        records = blocks.in_order(stretches, record_bytes)
+
+    def batched(data: tf.data.Dataset) -> tf.data.Dataset:
+        return data.unbatch() if batch_size is None else data.rebatch(int(batch_size), drop_remainder)
+
+    def parsed(data: tf.data.Dataset) -> tf.data.Dataset:
+        return data.map(graph_function(parser), num_parallel_calls=2, deterministic=True)
+
+    # Lists are padded to the longest of their batch, so they are parsed a batch at a time.
+    result = parsed(batched(records)) if parser.has_lists else batched(parsed(records))
+    if steps is not None:
+        size = int(batch_size or 1)
+        steps = steps // size if drop_remainder else -(-steps // size)
+        if input_context and drop_remainder:
+            result = result.take(steps)
+        result = result.apply(tf.data.experimental.assert_cardinality(steps))
+    options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = policies.OFF if input_context else policies.DATA
+    ahead = min(max(blocks.block_rows(record_bytes) // int(batch_size or 1), 1), 64)
+    return result.prefetch(ahead).with_options(options)

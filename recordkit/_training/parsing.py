@@ -1,0 +1,157 @@
+"""Generates the function that turns serialized records into the tuple that Keras takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .._errors import SchemaError
+from .._schema.field import Field
+from .._schema.model import Schema, SchemaLike, role_names
+from .._schema.roles import Choice, Role, Roles, choose_roles
+from .._wording import quoted
+
+_STORED = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
+
+
+def _constant(field: Field, key: str) -> Any:
+    value = field._constant(key)
+    return None if value is None else tf.constant(value.as_py(), _parsed_type(field))
+
+
+def _parsed_type(field: Field) -> tf.DType:
+    return tf.float64 if field._kind.storage == "doubles" else _STORED[field._kind.list_kind]
+
+
+def feature_spec(schema: Schema) -> dict[str, Any]:
+    spec = {}
+    for name, field in schema.fields.items():
+        stored, default = _STORED[field._kind.list_kind], field._constant("default")
+        fill = None if default is None or field._variable else [default.as_py()] * field._size
+        if field._kind.storage == "doubles":
+            spec[name] = tf.io.FixedLenFeature([], stored, fill and np.array(fill, "<f8").tobytes())
+        elif field._variable:
+            spec[name] = tf.io.RaggedFeature(stored)
+        else:
+            spec[name] = tf.io.FixedLenFeature(field.shape, stored, fill if field.shape else fill and fill[0])
+    return spec
+
+
+def _check(condition: tf.Tensor, name: str, message: str, value: tf.Tensor) -> tf.Tensor:
+    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(condition), [f"Field {quoted(name)}: {message}"])]):
+        return tf.identity(value)
+
+
+def _doubles(strings: tf.RaggedTensor) -> tf.RaggedTensor:
+    counts = tf.reduce_sum(tf.cast(tf.strings.length(strings), tf.int64), axis=1) // 8
+    return tf.RaggedTensor.from_row_lengths(
+        tf.io.decode_raw(tf.strings.reduce_join(strings.values), tf.float64), counts
+    )
+
+
+def _dense(name: str, field: Field, lists: tf.RaggedTensor) -> tf.Tensor:
+    """Fills a shape from lists that may be absent, of no kind, or empty: all three are missing values."""
+    lengths, size, default = lists.row_lengths(), field._size, _constant(field, "default")
+    fits = (lengths == size) | ((lengths > size) & field.truncate) | ((lengths < size) & (field.pad is not None))
+    dense = lists.to_tensor(_constant(field, "pad"), shape=[None, size])
+    if default is not None:
+        fits, dense = fits | (lengths == 0), tf.where(lengths[:, None] == 0, default, dense)
+    message = f"a record does not have {size} values. Correct `shape`, or set `default`, `pad` or `truncate`."
+    return _check(fits, name, message, dense)
+
+
+class Parser:
+    """`foreign` records are those that recordkit may not have written, so more is checked."""
+
+    def __init__(self, schema: Schema, roles: Roles, *, stack: bool, ragged: bool, foreign: bool) -> None:
+        self._roles, self._stack, self._ragged, self._foreign = roles, stack, ragged, foreign
+        self._fields = {name: schema.fields[name] for name in roles.names}
+        self.has_lists = any(field._variable for field in self._fields.values())
+        for name in role_names(roles.features) if stack else ():
+            field = schema.fields[name]
+            if field._variable or field._kind.is_text or field.type == "timestamp":
+                what = "has a variable length" if field._variable else f"is of the type {field.type}"
+                raise SchemaError(
+                    f"stack=True joins numbers, and the field {quoted(name)} {what}. Leave it out with "
+                    "`features=[...]`, or use `info(path).preprocessor()`."
+                )
+
+    def _as_lists(self, field: Field) -> bool:
+        lenient = field.default is not None or field.pad is not None or field.truncate
+        return field._variable or (self._foreign and lenient)
+
+    def _spec(self, field: Field) -> Any:
+        stored = _STORED[field._kind.list_kind]
+        if self._as_lists(field):
+            return tf.io.RaggedFeature(stored, row_splits_dtype=tf.int64)
+        return tf.io.FixedLenFeature([] if field._kind.storage == "doubles" else field.shape, stored)
+
+    def _values(self, name: str, field: Field, values: tf.Tensor) -> tf.Tensor:
+        if field.classes and self._foreign:
+            count = len(field.classes)
+            message = f"a stored class index is outside 0 to {count - 1}. Correct `classes`, or leave it out."
+            values = _check((values >= 0) & (values < count), name, message, values)
+        return values != 0 if field.type == "bool" else values
+
+    def _tensor(self, name: str, field: Field, parsed: Any) -> Any:
+        if field._kind.storage == "doubles":
+            parsed = _doubles(parsed) if self._as_lists(field) else tf.io.decode_raw(parsed, tf.float64)
+        if not field._variable:
+            dense = _dense(name, field, parsed) if self._as_lists(field) else parsed
+            if self._as_lists(field) or field._kind.storage == "doubles":
+                dense = tf.ensure_shape(tf.reshape(dense, [tf.shape(dense)[0], *field.shape]), [None, *field.shape])
+            return self._values(name, field, dense)
+        values, splits = self._values(name, field, parsed.values), parsed.row_splits
+        if field.shape[1:]:
+            message = f"a record's length is no multiple of {field._size}. Correct `shape`."
+            splits = _check(splits % field._size == 0, name, message, splits) // field._size
+            values = tf.reshape(values, [-1, *field.shape[1:]])
+        return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+
+    def __call__(self, serialized: Any) -> Any:
+        serialized = tf.convert_to_tensor(serialized, tf.string)
+        single, rows = serialized.shape.rank == 0, serialized.shape[:1] if serialized.shape.rank else [None]
+        batch = serialized[None] if single else serialized
+        parsed = tf.io.parse_example(batch, {name: self._spec(field) for name, field in self._fields.items()})
+        tensors = {name: self._tensor(name, field, parsed[name]) for name, field in self._fields.items()}
+
+        def finished(tensor: Any) -> Any:
+            if isinstance(tensor, tf.RaggedTensor) and (single or not self._ragged):
+                tensor = tensor.to_tensor()
+            if isinstance(tensor, tf.RaggedTensor):
+                return tensor
+            return tensor[0] if single else tf.ensure_shape(tensor, [*rows, *tensor.shape[1:]])
+
+        def item(role: Role) -> Any:
+            return finished(tensors[role]) if isinstance(role, str) else {n: finished(tensors[n]) for n in role}
+
+        roles = self._roles
+        if self._stack:
+            names = role_names(roles.features)
+            flat = [tf.reshape(tf.cast(tensors[n], tf.float32), [-1, self._fields[n]._size]) for n in names]
+            features = finished(tf.concat(flat, axis=1))
+        else:
+            features = item(roles.features)
+        others = [item(role) for role in (roles.label, roles.weight) if role]
+        return (features, *others) if others else features
+
+
+def parse_fn(
+    schema: SchemaLike,
+    *,
+    features: Choice = ...,
+    label: Choice = ...,
+    weight: Choice = ...,
+    stack: bool = False,
+    ragged: bool = False,
+) -> Callable[[Any], Any]:
+    """A function for `Dataset.map` that parses one serialized record, or a batch, as `load` would."""
+    schema = Schema.read(schema)
+    parser = Parser(schema, choose_roles(schema, features, label, weight), stack=stack, ragged=ragged, foreign=True)
+    return graph_function(parser)
+
+
+def graph_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Our functions need no AutoGraph, and rewriting them is slow."""
+    return tf.autograph.experimental.do_not_convert(lambda *arguments: function(*arguments))
