@@ -1,5 +1,7 @@
 """Moves between Arrow arrays and NumPy without copying."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +24,15 @@ def binary_parts(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def byte_lengths(array: pa.Array) -> np.ndarray:
     return np.diff(binary_parts(array)[1])
+
+
+def distinct_lengths(lengths: np.ndarray) -> tuple[Sequence[int], np.ndarray]:
+    """A short list that has every value of `lengths`, and each value's place in it."""
+    low, high = int(lengths.min()), int(lengths.max())
+    if high - low < min(len(lengths) // 8, 256) or low == high:
+        return range(low, high + 1), lengths - low
+    distinct, places = np.unique(lengths, return_inverse=True)
+    return distinct.tolist(), places
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The command line's entry point. A command imports the library only when it runs, so --help is instant."""
 
 import argparse
+import ctypes
 import gc
 import io
 import os
@@ -13,6 +14,7 @@ from .._errors import DataError, RecordkitError, RecordkitWarning, UsageError
 from .._wording import printable_lines
 from . import convert, export, infer, inspect, verify
 
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _COMMANDS = {"infer": infer, "convert": convert, "inspect": inspect, "verify": verify, "export": export}
 
 
@@ -36,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 done, 1 the data or the run failed, 2 the call or the schema is wrong.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         own = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
@@ -73,9 +75,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
+def _keep_freed_memory() -> None:
+    """glibc gives NumPy's temporaries back to the kernel and faults them in again, a tenth of a CSV job."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for setting, value in ((_TRIM_THRESHOLD, 64 << 20), (_TOP_PAD, 32 << 20), (_MMAP_THRESHOLD, 16 << 20)):
+            mallopt(setting, value)
+
+
 def run() -> NoReturn:
     """The whole process. Beam makes so many objects that collecting and freeing them shows in a short job."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
+    _keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .. import _limits
-from .._arrays import binary_array, binary_parts, byte_lengths, flat, list_lengths, offsets_of
+from .._arrays import binary_array, binary_parts, byte_lengths, distinct_lengths, flat, list_lengths, offsets_of
 from .._errors import DataError
 from .._schema.field import Field
-from .frames import checksums, frame_header
+from .frames import EMPTY_TRAILER, frame_header, seal
 from .varints import varint, varints
 
 # One stretch of every record: the same bytes in all, a matrix with a row for each, or a binary array.
@@ -37,6 +37,12 @@ def _item_header(length: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=1 << 16)
+def _record_header(length: int) -> bytes:
+    opening = _item_header(length)
+    return frame_header(len(opening) + length) + opening
+
+
+@functools.lru_cache(maxsize=1 << 16)
 def _feature_header(key: bytes, tag: bytes, inner: str, length: int) -> bytes:
     wrapped = inner == "value" or (inner == "packed" and length > 0)
     feature = _delimited(tag, _item_header(length) if wrapped else b"", length)
@@ -48,14 +54,9 @@ def _by_length(lengths: _Lengths, build: Callable[[int], bytes]) -> tuple[_Part,
     """`build(length)` for every row, and how long that is."""
     if isinstance(lengths, int):
         return (only := build(lengths)), len(only)
-    low, high = int(lengths.min()), int(lengths.max())
-    if low == high:
-        return _by_length(low, build)
-    if high - low <= 64:
-        distinct, places = range(low, high + 1), lengths - low
-    else:
-        found, places = np.unique(lengths, return_inverse=True)
-        distinct = found.tolist()
+    distinct, places = distinct_lengths(lengths)
+    if len(distinct) == 1:
+        return _by_length(distinct[0], build)
     built = [build(length) for length in distinct]
     sizes = np.array([len(header) for header in built])
     if sizes.min() == sizes.max():
@@ -89,9 +90,7 @@ def _join(parts: list[_Part], rows: int) -> pa.Array:
         if narrow and len(group) > 1:
             group = [_side_by_side(group, rows)]
         arguments += [_as_array(part) if isinstance(part, np.ndarray) else part for part in group]
-    if len(arguments) == 1 and isinstance(arguments[0], pa.Array):
-        return arguments[0]
-    return pc.binary_join_element_wise(*arguments, b"")
+    return arguments[0] if len(arguments) == 1 else pc.binary_join_element_wise(*arguments, b"")
 
 
 def _per_row(items: np.ndarray | pa.Array, counts: _Lengths, rows: int) -> tuple[_Part, _Lengths]:
@@ -118,7 +117,10 @@ def _payload(column: pa.Array, field: Field) -> tuple[_Part, _Lengths, str]:
     counts = list_lengths(column) if field._variable else field._size
     if storage == "strings":
         if not field.shape:
-            return values, byte_lengths(values), "value"
+            lengths = byte_lengths(values)
+            if 0 < lengths.min() == lengths.max():
+                return binary_parts(values)[0].reshape(len(values), -1), int(lengths[0]), "value"
+            return values, lengths, "value"
         if len(values):
             values = _join([_by_length(byte_lengths(values), _item_header)[0], values], len(values))
         return *_per_row(values, counts, len(column)), "items"
@@ -146,7 +148,6 @@ def encode(columns: Mapping[str, pa.Array], fields: Mapping[str, Field]) -> pa.A
     if varying.max() > _limits.RECORD_BYTES:
         limit = f"the limit of {_limits.RECORD_BYTES >> 20} MiB. Store fewer or smaller fields"
         raise DataError(f"A record would have {varying.max():,} bytes, which is over {limit}.")
-    opening, sizes = _by_length(varying, _item_header)
-    records = _join([opening, *parts], rows)
-    trailers = checksums(records).view(np.uint8).reshape(rows, 4)
-    return _join([_by_length(varying + sizes, frame_header)[0], records, trailers], rows)
+    frames = _join([_by_length(varying, _record_header)[0], *parts, EMPTY_TRAILER], rows)
+    seal(*binary_parts(frames))
+    return frames

@@ -1,15 +1,19 @@
 """The TFRecord frame: an 8-byte length, its masked CRC32C, the record, and the record's masked CRC32C."""
 
+import functools
+import io
 import struct
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import google_crc32c
 import numpy as np
-import pyarrow as pa
+
+from .._arrays import distinct_lengths
 
 HEADER = struct.Struct("<QI")
-OVERHEAD = HEADER.size + 4
+EMPTY_TRAILER = bytes(4)
+OVERHEAD = HEADER.size + len(EMPTY_TRAILER)
 _Crc = TypeVar("_Crc", int, np.ndarray)
 
 
@@ -21,9 +25,26 @@ def frame_header(length: int) -> bytes:
     return HEADER.pack(length, _masked(google_crc32c.value(length.to_bytes(8, "little"))))
 
 
-def checksums(records: pa.Array) -> np.ndarray:
-    values = records.to_numpy(zero_copy_only=False).tolist()
-    return _masked(np.fromiter(map(google_crc32c.value, values), np.uint32, len(values)))
+@functools.lru_cache(maxsize=1 << 16)
+def _prefix_effect(size: int) -> int:
+    """A CRC is linear, so what the 16 bytes before a record do to its CRC depends only on its length."""
+    zeros = bytes(size - OVERHEAD)
+    before = google_crc32c.value(EMPTY_TRAILER + frame_header(len(zeros)))
+    return int(google_crc32c.extend(before, zeros) ^ google_crc32c.value(zeros))
+
+
+def seal(data: np.ndarray, offsets: np.ndarray) -> None:
+    """Fills in the empty trailers of the frames that lie between `offsets`.
+
+    This is the only step with a call for each record, and it holds the GIL. So each call takes the next
+    stretch of the bytes, from one trailer to the next, and nothing is sliced or kept.
+    """
+    sizes, stream = np.diff(offsets), io.BytesIO(EMPTY_TRAILER + data.data)
+    crcs = np.fromiter(map(google_crc32c.value, map(stream.read, sizes.tolist())), np.uint32, len(sizes))
+    distinct, places = distinct_lengths(sizes)
+    crcs ^= np.array([_prefix_effect(size) for size in distinct], np.uint32)[places]
+    at_any_offset = np.ndarray(len(data) - 3, "<u4", data.data, strides=(1,))
+    at_any_offset[offsets[1:] - len(EMPTY_TRAILER)] = _masked(crcs)
 
 
 def starts_with_frame(data: bytes) -> bool:

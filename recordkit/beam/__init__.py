@@ -1,5 +1,10 @@
 """recordkit in your own Beam pipeline. This package is the only importer of Beam."""
 
-from ._write_records import WriteRecords
+import logging
+
+# Without the gcp extra, importing Beam warns about BigQuery, which no conversion uses.
+logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("apitools not found"))
+
+from ._write_records import WriteRecords  # noqa: E402
 
 __all__ = ["WriteRecords"]
