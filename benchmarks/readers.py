@@ -31,9 +31,17 @@ def _digest(batches: tf.data.Dataset) -> list[int]:
 def _dataset(kind: str, workload: str, folder: str) -> tf.data.Dataset:
     if kind.startswith("ours"):
         return recordkit.load(folder, batch_size=BATCH, shuffle=kind == "ours-shuffled")
-    files, spec = sorted(glob.glob(f"{glob.escape(folder)}/*.tfrecord.gz")), recordkit.Schema.read(schema(workload)).feature_spec()
+    files, spec = (
+        sorted(glob.glob(f"{glob.escape(folder)}/*.tfrecord.gz")),
+        recordkit.Schema.read(schema(workload)).feature_spec(),
+    )
     if kind == "digest":
-        return tf.data.TFRecordDataset(files, "GZIP").batch(8 if workload == "large" else 4096).map(lambda r: tf.io.parse_example(r, spec), 2).prefetch(2)
+        return (
+            tf.data.TFRecordDataset(files, "GZIP")
+            .batch(8 if workload == "large" else 4096)
+            .map(lambda r: tf.io.parse_example(r, spec), 2)
+            .prefetch(2)
+        )
     del spec["id"]
 
     def as_pair(parsed: dict) -> tuple:

@@ -44,8 +44,12 @@ def _table(workload: str, first: int, rows: int) -> pa.Table:
             columns[name] = _lists(np.round(np.sin(phase) + random.normal(0, 0.1, phase.shape), 4))
     elif workload == "tabular":
         columns |= {name: np.round(random.normal(0, 1, rows), 4).astype(np.float32) for name in FLOATS}
-        columns |= {name: random.integers(0, high, rows) for name, high in zip(INTS, (10, 100, 1000, 100_000), strict=True)}
-        columns |= {name: pa.array(w).take(random.integers(0, len(w), rows)) for name, w in zip(TEXTS, _WORDS, strict=True)}
+        columns |= {
+            name: random.integers(0, high, rows) for name, high in zip(INTS, (10, 100, 1000, 100_000), strict=True)
+        }
+        columns |= {
+            name: pa.array(w).take(random.integers(0, len(w), rows)) for name, w in zip(TEXTS, _WORDS, strict=True)
+        }
     else:
         columns["image"] = _lists(random.random((rows, 250_000), np.float32))
     return pa.table(columns | {"label": label})

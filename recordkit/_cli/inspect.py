@@ -3,7 +3,7 @@
 import argparse
 
 from .._errors import UsageError
-from .._wording import printable
+from .._wording import counted, printable
 from .output import print_json
 
 
@@ -24,12 +24,17 @@ def run(arguments: argparse.Namespace) -> int:
     from .._dataset.info import as_json
     from .._inspection.export import as_rows, json_value, restored
     from .._inspection.page import page
-    from .._inspection.survey import first_rows, survey
+    from .._inspection.survey import first_rows, sequences, survey
     from .._inspection.text import main_split, overview, record_text
     from .._schema.model import Schema
 
     if arguments.head < 0:
         raise UsageError("--head takes a number of records, 0 or more.")
+    if found := sequences(arguments.paths):
+        counts = f"{counted(found.records, 'SequenceExample record')} in {counted(found.files, 'file')}"
+        advice = "recordkit reads only tf.train.Example; parse these with tf.io.parse_sequence_example"
+        print_json(found) if arguments.json else print(f"{counts}. {advice}.")
+        return int(bool(arguments.html))  # No page was written.
     dataset, files = survey(arguments.paths, arguments.schema and Schema.read(arguments.schema), arguments.label)
     fields, split = dataset.schema.fields, dataset._name(arguments.split or main_split(dataset))
     records = (

@@ -38,7 +38,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 done, 1 the data or the run failed, 2 the call or the schema is wrong.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit"
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         own = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)

@@ -15,7 +15,8 @@ from .._schema.columns import ColumnError, Header
 from .._schema.model import Csv
 from .._schema.reading import Notation
 from .._sources.batch import Batch, partitions_of, reading
-from .._sources.csv_dialect import CsvLayout, find_dialect, first_full_row
+from .._sources.csv_cells import Lines, Syntax
+from .._sources.csv_dialect import CsvLayout, find_dialect, first_full_row, header_spellings
 from .._sources.csv_head import NUMBER_LIKE, NUMBER_OR_GAP, EmptyFileError, Head, likely_heads
 from .._sources.csv_text import can_be_cut, line_start, open_text
 from .._sources.parquet import ParquetLayout, columns_of, is_parquet, open_parquet, parquet_spans
@@ -46,13 +47,29 @@ def _numeric_columns(head: Head, below: int) -> np.ndarray:
     return places[plausible.all(axis=0) & number.any(axis=0)]
 
 
-def _has_header(head: Head, at: int) -> bool:
-    names = head.names(at)
-    numbers = [name for name, number in zip(names, matching(head.values(at), NUMBER_LIKE), strict=True) if number]
-    words = np.flatnonzero(~matching(head.values(at), NUMBER_OR_GAP))
-    if not numbers or np.isin(words, _numeric_columns(head, at + 1)).any():
-        return True
-    return len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]
+def _titles_numbers(head: Head, at: int) -> bool:
+    """Whether a row has a word above a column of numbers."""
+    return bool(
+        np.isin(np.flatnonzero(~matching(head.values(at), NUMBER_OR_GAP)), _numeric_columns(head, at + 1)).any()
+    )
+
+
+def _header_row(head: Head, options: Csv) -> int | None:
+    at = first_full_row(head, head.width)
+    if options.header is False:
+        return None
+    if _titles_numbers(head, at):
+        return at
+    numbers = [
+        name for name, number in zip(head.names(at), matching(head.values(at), NUMBER_LIKE), strict=True) if number
+    ]
+    if len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]:
+        return at
+    if at and head.width > 1:
+        width = len(header_spellings(head, at - 1)[-1])
+        if width == head.width if head.is_comment(at - 1) else width == head.width - 1 > 1 and numbers:
+            return at - 1  # Written as a comment; or too short, which is refused later.
+    return None if numbers and not options.header else at
 
 
 def _csv_keys(path: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -61,21 +78,20 @@ def _csv_keys(path: str, given: dict[str, Any]) -> dict[str, Any]:
     at = first_full_row(head, head.width)
     if "header" in given or "names" in given:
         return given
-    if _has_header(head, at):
+    if _header_row(head, Csv(**given)) is not None:
         return given | ({"header": True} if head.is_numbers(at) else {})
-    if at and head.counts[at - 1] == head.width - 1 > 1 and not head.is_comment(at - 1):
-        return given | {"header": True, "skip_rows": head.position(head.rows[at - 1])[1] - 1}  # Too short: refused.
-    titles = any(not head.is_comment(above) for above in range(at))
+    titles = any(not head.is_comment(above) or head.counts[above] == head.width for above in range(at))
     return given | {"header": False} | ({"skip_rows": head.position(head.rows[at])[1] - 1} if titles else {})
 
 
 def _csv_spans(file: Entry, options: Csv, budget: int) -> list[Span[CsvLayout]]:
     head = likely_heads(file.path, options)[0]
-    at = 0 if options.header and options.skip_rows is not None else first_full_row(head, head.width)
-    wanted, numeric = head.names(at), _numeric_columns(head, at + (options.header is not False))
+    at = _header_row(head, options.model_copy(update={"header": options.header is not False}))
+    wanted = [] if at is None else header_spellings(head, at)[-1]
+    numeric = _numeric_columns(head, 0 if at is None else at + 1)
 
     def fit(names: tuple[str, ...]) -> np.ndarray:
-        if options.header is not False and not options.names and list(names) != wanted[: len(names)]:
+        if wanted and not options.names and (not names or list(names) != wanted[: len(names)]):
             raise ColumnError("the header was not found")
         return numeric[numeric < len(names)]
 
@@ -85,13 +101,22 @@ def _csv_spans(file: Entry, options: Csv, budget: int) -> list[Span[CsvLayout]]:
     layout = CsvLayout(options, dialect, places, partitions)
     if file.size <= budget or not can_be_cut(file.path, options):
         return [Span(file, layout, start, None, line, 0, 1 << 62)]
-    # A window may start inside quotes. It then has a few bad rows, which are left out.
+    size = budget // _WINDOWS
     with open_text(file.path, options) as stream:
-        starts = np.linspace(start, file.size - budget // _WINDOWS, _WINDOWS).astype(int).tolist()
-        edges = [
-            (line_start(stream, at) if at > start else at, line_start(stream, at + budget // _WINDOWS)) for at in starts
+        offsets = np.linspace(start, file.size - size, _WINDOWS).astype(int).tolist()
+        windows = [
+            (at if at == start else _row_start(stream, at, dialect.syntax), line_start(stream, at + size))
+            for at in offsets
         ]
-    return [Span(file, layout, low, high, line, 0, high - low) for low, high in edges if low < high]
+    return [Span(file, layout, low, high, line, 0, high - low) for low, high in windows if low < high]
+
+
+def _row_start(stream: pa.NativeFile, offset: int, syntax: Syntax) -> int:
+    """A line soon after `offset` that starts a row, whether or not `offset` lies inside quotes."""
+    start = line_start(stream, offset)
+    lines = Lines(stream.read_at(min(1 << 16, stream.size() - start), start) + b"\n", syntax)
+    both = np.intersect1d(lines.rows(False)[0], lines.rows(True)[0])
+    return start + int(lines.edges[both[0]]) if len(both) else start
 
 
 def _parquet_spans(file: Entry, budget: int) -> tuple[list[Span[ParquetLayout]], bool]:

@@ -1,15 +1,17 @@
 """Describes TFRecords that have no manifest, and draws samples from any."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from .._dataset.info import DatasetInfo, Shard, Split
 from .._dataset.statistics import Tally
 from .._inference.records import infer_records
+from .._records.decoder import SEQUENCE_EXAMPLE
 from .._records.frames import OVERHEAD
 from .._schema.model import Schema
-from .record_files import RecordFile, dataset_at, foreign_files, own_files
+from .record_files import BadRecordError, RecordFile, dataset_at, foreign_files, own_files
 
 FOREIGN_SPLIT = "all"
 
@@ -25,6 +27,27 @@ def _describe(path: str, files: list[RecordFile], schema: Schema) -> DatasetInfo
         shards.append(Shard(file.path, tally.rows - before, file.size, ""))
     split = Split(tally.rows, files[0].compression, total, largest, tuple(shards), tally.result())
     return DatasetInfo(path, None, schema, tally.rows, tally.rows, 0, {FOREIGN_SPLIT: split}, ())
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Files of SequenceExample records, which can be counted but have no schema."""
+
+    record_type: str
+    files: int
+    records: int
+
+
+def sequences(paths: Sequence[str]) -> Sequences | None:
+    if dataset_at(paths):
+        return None
+    files = foreign_files(paths)
+    try:
+        next((batch for file in files for batch in file.examples()), None)
+    except BadRecordError as error:
+        if error.reason == SEQUENCE_EXAMPLE:
+            return Sequences("SequenceExample", len(files), sum(len(r) for file in files for r in file.records()))
+    return None
 
 
 def survey(

@@ -14,6 +14,7 @@ from .._schema.field import Field
 from .._schema.types import invalid_utf8
 from .._wording import counted, quoted
 
+SEQUENCE_EXAMPLE = "it is a SequenceExample, which recordkit does not read. Use tf.io.parse_sequence_example"
 _ARROW = {"float_list": pa.float32(), "int64_list": pa.int64(), "bytes_list": pa.binary()}
 
 
@@ -79,9 +80,7 @@ def decode(records: Sequence[bytes]) -> dict[str, Feature]:
         except message.DecodeError:
             raise MisfitError(at, "it is no tf.train.Example") from None
         if example.feature_lists:
-            raise MisfitError(
-                at, "it is a SequenceExample, which recordkit does not read. Use tf.io.parse_sequence_example"
-            )
+            raise MisfitError(at, SEQUENCE_EXAMPLE)
         for key, value in {entry.key: entry.value for entry in example.features.feature}.items():
             feature = features.get(key) or features.setdefault(key, Feature([0] * len(records)))
             if kind := value.WhichOneof("kind"):

@@ -56,7 +56,7 @@ def _by_format(texts: Sequence[str], pattern: str) -> pa.Array:
 
     known = [None if text in ("now", "today") else text for text in texts]
     moments = pd.to_datetime(known, format=pattern, errors="coerce", utc=True)
-    return pa.array(moments.as_unit("us")).cast(pa.int64())
+    return pa.array(moments.tz_localize(None).as_unit("us").to_numpy()).cast(pa.int64())
 
 
 def _reason(text: str, pattern: str | None) -> str:

@@ -42,6 +42,8 @@ def _distinct(values: pa.Array) -> tuple[pa.Array, pa.Array]:
 def read_classes(values: pa.Array, classes: Sequence[Sequence[Token]], notation: Notation, *, as_text: bool) -> Reading:
     """Each value's index in `classes`, which holds the spellings of each class."""
     index = {meaning(spelled(s), as_text=as_text): at for at, names in enumerate(classes) for s in names}
+    if pa.types.is_boolean(values.type) and not index.keys() & {"true", "false"}:
+        values = values.cast(pa.int8())
     distinct, places = _distinct(values)
     numbers = plain_notation(distinct, notation) if is_text(values.type) and not as_text else distinct
     found = []

@@ -114,13 +114,14 @@ def _with_names(head: Head, options: Csv, fit: Fit) -> _Top:
     return top
 
 
-def _spellings(head: Head, at: int) -> list[list[str]]:
+def header_spellings(head: Head, at: int) -> list[list[str]]:
+    """The ways to read a line as a header, the likeliest last."""
     names = head.names(at)
     bare = re.sub(r"^#+\s*", "", names[0])  # numpy.savetxt writes its header as a comment.
     if bare == names[0]:
         return [names]
     shifted = not bare and head.counts[at] > head.width
-    return [names[1:], names] if shifted else [names, [bare, *names[1:]]]
+    return [names[1:]] if shifted else [names, [bare or names[0], *names[1:]]]
 
 
 def _search(head: Head, fit: Fit) -> _Top | tuple[int, ColumnError]:
@@ -131,7 +132,7 @@ def _search(head: Head, fit: Fit) -> _Top | tuple[int, ColumnError]:
         full = head.filled[at] >= commonest(head.filled[at + 1 :]) and not head.is_comment(at)
         if head.counts[at] == 1 and head.syntax.separator != "," and head.width > 1:
             continue
-        for names in _spellings(head, at):
+        for names in header_spellings(head, at):
             try:
                 tops.append(_named(head, at, names, fit))
                 break

@@ -96,7 +96,13 @@ class Head:
         return float(matching(sample, r"^[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?$").mean()) if len(sample) else 0
 
     @property
+    def is_table(self) -> bool:
+        """Whether the first rows, comments aside, are as wide as the later ones."""
+        return all(map(self.is_comment, np.flatnonzero(self.counts[:20] != self.width).tolist()))
+
+    @property
     def evenness(self) -> float:
+        """From 0 to 4, how many of the later rows have one width; -1 if that is a single column."""
         body = self.counts[len(self.counts) // 2 :]
         well_formed = ~self.cells.malformed[self.rows[len(self.counts) // 2 :]]
         return round(float(((body == self.width) & well_formed).mean()) * 4) if self.width > 1 else -1
@@ -104,12 +110,13 @@ class Head:
 
 def _ranked(heads: list[Head], spaced: Head | None) -> list[Head]:
     if len(heads) > 1:
-        heads.sort(key=lambda h: (h.evenness, h.counts[:1].tolist() == [h.width], h.numeric_share), reverse=True)
+        heads.sort(key=lambda head: (head.evenness, head.is_table, head.numeric_share), reverse=True)
     if spaced is None or spaced.width < 2:
         return heads
-    best = heads[0]
+    best = heads[0]  # Spaces also stand inside values, so they need more evidence than any other separator.
     decimal_commas = best.syntax.separator == "," and spaced.numeric_share == 1 > best.numeric_share
-    return [spaced, *heads] if spaced.evenness >= 3 and (best.evenness < 3 or decimal_commas) else [*heads, spaced]
+    wins = best.evenness < 3 or (spaced.is_table and (decimal_commas or not best.is_table))
+    return [spaced, *heads] if spaced.evenness >= 3 and wins else [*heads, spaced]
 
 
 def _heads(path: str, text: bytes, offset: int, options: Csv) -> list[Head]:

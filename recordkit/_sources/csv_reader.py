@@ -149,7 +149,7 @@ def _blocks(spans: Sequence[Span[CsvLayout]]) -> Iterator[_Block]:
                 yield _joined_block(waiting)
                 waiting, size = [], 0
         if waiting:
-            yield _joined_block(waiting)
+            yield from _span_blocks(waiting[0]) if len(waiting) == 1 else [_joined_block(waiting)]
 
 
 def read_csv(spans: Sequence[Span[CsvLayout]], *, keep_blanks: bool) -> Iterator[CsvBatch]:

@@ -64,6 +64,12 @@ class LineTooLongError(Exception):
     pass
 
 
+def _first_break(text: bytes | bytearray, start: int = 0) -> int:
+    """The offset of the first CR or LF from `start` on, or the text's length."""
+    feed = text.find(b"\n", start) % (len(text) + 1)
+    return feed if (back := text.find(b"\r", start, feed)) < 0 else back
+
+
 def whole_lines(stream: pa.NativeFile, size: int, length: int | None = None) -> Iterator[bytearray]:
     """The stream's next `length` bytes, or all, in chunks of about `size` that end with a line break."""
     rest = bytearray()
@@ -79,7 +85,7 @@ def whole_lines(stream: pa.NativeFile, size: int, length: int | None = None) -> 
         stop = len(rest) + count
         cut = text.rfind(b"\n", 0, stop) + 1
         cut = text.rfind(b"\r", cut, stop - 1) + 1 or cut  # A last CR may be half of a CR LF.
-        if (found.start() if (found := cut and _LINE_BREAK.search(text, len(rest))) else stop) > _limits.ROW_BYTES:
+        if stop > _limits.ROW_BYTES and min(_first_break(text), stop) > _limits.ROW_BYTES:
             raise LineTooLongError
         rest = text[cut:stop]
         del text[cut:]
@@ -92,9 +98,9 @@ def whole_lines(stream: pa.NativeFile, size: int, length: int | None = None) -> 
 def line_start(file: pa.NativeFile, offset: int) -> int:
     """The first offset from `offset` on where a line starts."""
     step, size = 4096, file.size()
-    for _ in range(7):
+    while step < 5 * _limits.ROW_BYTES:
         text = file.read_at(min(step, size - offset + 1), offset - 1)
-        found, at_end = _LINE_BREAK.search(text), offset - 1 + len(text) >= size
+        found, at_end = _LINE_BREAK.match(text, _first_break(text)), offset - 1 + len(text) >= size
         if found and (found.end() < len(text) or at_end):
             return offset - 1 + found.end()
         if at_end:

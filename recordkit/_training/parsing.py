@@ -10,7 +10,7 @@ from .._errors import SchemaError
 from .._schema.field import Field
 from .._schema.model import Schema, SchemaLike, role_names
 from .._schema.roles import Choice, Role, Roles, choose_roles
-from .._wording import quoted
+from .._wording import printable, quoted
 
 _STORED = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 
@@ -39,7 +39,9 @@ def feature_spec(schema: Schema) -> dict[str, Any]:
 
 
 def _check(condition: tf.Tensor, name: str, message: str, value: tf.Tensor) -> tf.Tensor:
-    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(condition), [f"Field {quoted(name)}: {message}"])]):
+    with tf.control_dependencies(
+        [tf.debugging.Assert(tf.reduce_all(condition), [f"In the field {printable(name)}, {message}"])]
+    ):
         return tf.identity(value)
 
 

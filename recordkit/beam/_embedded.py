@@ -9,6 +9,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
 
 from .._dataset.info import DatasetInfo
+from .._errors import DataError
 from .._job.job import Job
 from .._job.monitor import Monitor, monitored
 from ._graph import add_conversion
@@ -41,6 +42,9 @@ def run_embedded(job: Job, options: PipelineOptions, workers: int, show: Callabl
             monitor.fail((-1, 0), interruption)
             ended.wait()
             raise
+    if monitor.failure and isinstance(failure := monitor.failure[1], MemoryError | SystemExit):
+        remedy = "Run the same command again, with fewer --workers if memory ran out"
+        raise DataError(f"A worker died ({type(failure).__name__}). {remedy}.") from failure
     if monitor.failure:
         raise monitor.failure[1]
     show(monitor)

@@ -43,9 +43,9 @@ class _Step(beam.DoFn):
             watch.check()
             for pair in self._step(job, watch, key, values, *sides):
                 yield TaggedOutput("aside", pair) if type(pair[1]) is self._aside else pair
-        except StoppedError:
+        except (StoppedError, GeneratorExit):
             pass
-        except Exception as error:
+        except BaseException as error:
             if monitor := monitor_of(job.run):
                 monitor.fail(order, error)
             elif job.launched and type(error).__name__ in _ERRORS:

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench schema
+
+demo: $(VENV)/.installed
+	$(BIN)/python -m recordkit convert schemas/signals.csv --schema schemas/signals.yaml --output data/demo \
+		--split train=0.8,validation=0.2 --split-mode stratified --overwrite
+	$(BIN)/python docs/demo.py data/demo
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# A plain install of its own, because the gcp extra makes Beam slower to import.
+bench: .venv-bench/.installed .venv-peer/.installed
+	.venv-bench/bin/python benchmarks/run.py --peer-python .venv-peer/bin/python $(BENCH)
+
+schema: $(VENV)/.installed
+	$(BIN)/python -c "import json; from recordkit._schema.model import json_schema; \
+		print(json.dumps(json_schema(), indent=1))" > schemas/schema.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable ".[test]"
+	touch $@ $(VENV)/.installed
+
+.venv-bench/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python $(INSTALL) --editable ".[bench]"
+	touch $@
+
+.venv-peer/.installed: benchmarks/peer-requirements.txt
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/python -m pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,24 @@
+"""Trains a small model on the dataset that `make demo` converts. Usage: demo.py DATASET"""
+
+import sys
+
+import keras
+
+import recordkit
+
+keras.utils.set_random_seed(0)
+train = recordkit.load(sys.argv[1], "train", batch_size=16, shuffle=True, seed=0)
+validation = recordkit.load(sys.argv[1], "validation")
+
+model = keras.Sequential(
+    [
+        keras.Input((150,)),
+        keras.layers.Reshape((150, 1)),
+        keras.layers.Conv1D(16, 9, activation="relu"),
+        keras.layers.GlobalAveragePooling1D(),
+        keras.layers.Dense(3, activation="softmax"),
+    ]
+)
+model.compile(keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy", metrics=["accuracy"])
+model.fit(train, validation_data=validation, epochs=12, shuffle=False, verbose=2)
+print(f"Validation accuracy: {model.evaluate(validation, verbose=0)[1]:.0%}")

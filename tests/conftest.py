@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Cloud clients probe metadata addresses unless told not to. This runs before any of them is imported.
+os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="2")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def corpus():
+    if not os.environ.get("RECORDKIT_CORPUS"):
+        pytest.skip("RECORDKIT_CORPUS is not set")
+    return Path(os.environ["RECORDKIT_CORPUS"]).resolve()
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Every test works in an empty folder of its own."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Cuts even tiny inputs into many pieces, blocks and parts."""
+    monkeypatch.setattr("recordkit._job.steps.piece_bytes", lambda total: 700)
+    monkeypatch.setattr("recordkit._dataset.shards._PART_BYTES", 500)
+    for module in ("csv_reader", "csv_scan", "parquet"):
+        monkeypatch.setattr(f"recordkit._sources.{module}.BLOCK_BYTES", 256)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its status, stdout and stderr."""
+    from recordkit._cli.main import main
+
+    return lambda *arguments: (main([str(argument) for argument in arguments]), *capsys.readouterr())
