@@ -98,12 +98,18 @@ def children(folder: str, *, recursive: bool = False) -> list[Entry]:
     """What lies in a folder, sorted by path. A link that leads nowhere is listed as an empty file."""
     system, inner = _locate(folder or ".")
     inner = inner.rstrip("/") or "/"
-    entries = []
-    for info in system.get_file_info(fs.FileSelector(inner, allow_not_found=True, recursive=recursive)):
-        if name := info.path[len(inner) :].strip("/"):
-            path = join(folder, name)
-            entries.append(_entry(path, info) or Entry(path, False, 0, 0))
-    return sorted(entries, key=lambda entry: entry.path)
+    entries = {}
+    # An object store has no real folders, and a shallow listing may leave out the implied ones.
+    selector = fs.FileSelector(inner, allow_not_found=True, recursive=recursive or is_remote(folder))
+    for info in system.get_file_info(selector):
+        names = info.path[len(inner) :].strip("/").split("/")
+        for depth in range(1, len(names) if recursive else min(len(names), 2)):
+            path = join(folder, "/".join(names[:depth]))
+            entries[path] = Entry(path, True, 0, 0)
+        if names[0] and (recursive or len(names) == 1):
+            path = join(folder, "/".join(names))
+            entries[path] = _entry(path, info) or Entry(path, False, 0, 0)
+    return [entries[path] for path in sorted(entries)]
 
 
 def open_input(path: str) -> pa.NativeFile:

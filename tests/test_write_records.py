@@ -38,7 +38,7 @@ def test_it_makes_the_same_checks():
         run(elements)
     run(elements, max_bad_rows=3)
     assert stored() == {"id": ["a"], "v": [[1, 1]], "y": [-1]}
-    assert [(reject["column"], reject["value"]) for reject in rejects()] == [("v", "[1]"), ("v", "x"), ("id", None)]
+    assert [(reject["column"], reject["value"]) for reject in rejects()] == [("v", "[1]"), ("v", "'x'"), ("id", None)]
     with pytest.raises(recordkit.UsageError, match="already holds"):
         run(elements)
     with pytest.raises(Exception, match="no rows"):

@@ -1,10 +1,12 @@
 """The Flex Template's entry point. The launcher passes the template's parameters, and Beam's own, as flags."""
 
 import argparse
+import contextlib
 import sys
 from typing import Any
 
 import recordkit
+from recordkit._job.job import TemplateOnlyError
 
 _TEXTS = ("split", "split_mode", "group_by", "split_by", "max_bad_rows", "compression")
 _NUMBERS = ("shards", "seed", "split_seed", "compression_level")
@@ -25,7 +27,8 @@ def main(argv: list[str]) -> None:
     given: dict[str, Any] = {key: value == "true" if key in _SWITCHES else value for key, value in vars(known).items()}
     if "zip" in given:
         given["zip"] = dict(pair.split("=", 1) for pair in given["zip"].split(","))
-    recordkit.convert(given.pop("input"), beam_args=beam_args, **given)
+    with contextlib.suppress(TemplateOnlyError):  # The launcher only wants the job described; it submits it itself.
+        recordkit.convert(given.pop("input"), beam_args=beam_args, **given)
 
 
 if __name__ == "__main__":

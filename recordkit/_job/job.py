@@ -19,6 +19,10 @@ class StillRunningError(DataError):
     """The launcher lost touch with a remote job, whose work folder must therefore stay."""
 
 
+class TemplateOnlyError(UsageError):
+    """Beam wrote the job's description for a template's launcher, so there is no dataset to return yet."""
+
+
 @dataclass(frozen=True)
 class Job:
     output: str

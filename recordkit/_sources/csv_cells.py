@@ -21,6 +21,7 @@ from .._lazy import lazy
 Text = bytes | bytearray
 WHITESPACE = "whitespace"
 _LF, _CR = 10, 13
+_LONG_LINE = 1024
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,20 @@ def _skip(data: np.ndarray, at: np.ndarray, limit: np.ndarray | int, padding: by
     at[moving] = (np.minimum if step > 0 else np.maximum)(found, limit[moving])
 
 
+def _line_edges(text: Text, data: np.ndarray, has_returns: bool) -> np.ndarray:
+    if not has_returns and text.count(b"\n", 0, 8 * _LONG_LINE) <= 8:  # Few lines: memchr beats a pass in NumPy.
+        edges, find = [0], text.find
+        while edge := find(b"\n", edges[-1]) + 1:
+            edges.append(edge)
+        return np.array(edges)
+    breaks = data == _LF
+    if has_returns:
+        returns = data == _CR
+        returns[:-1] &= ~breaks[1:]
+        breaks |= returns
+    return np.concatenate([[0], np.flatnonzero(breaks) + 1])
+
+
 class Lines:
     """The lines and quote marks of text that ends with a line break."""
 
@@ -69,12 +84,7 @@ class Lines:
         self.text, self.syntax = text, syntax
         self.data = data = np.frombuffer(text, np.uint8)
         self.has_returns = b"\r" in text
-        breaks = data == _LF
-        if self.has_returns:
-            returns = data == _CR
-            returns[:-1] &= ~breaks[1:]
-            breaks |= returns
-        self.edges = np.concatenate([[0], np.flatnonzero(breaks) + 1])
+        self.edges = _line_edges(text, data, self.has_returns)
         quoted = syntax.quote and syntax.quote.encode() in text
         self.marks = np.flatnonzero(data == ord(syntax.quote or "\0")) if quoted else np.zeros(0, np.int64)
 

@@ -12,7 +12,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions, WorkerOptions
 
 from .._errors import DataError, RecordkitError, UsageError
-from .._job.job import Job, StillRunningError
+from .._job.job import Job, StillRunningError, TemplateOnlyError
 from .._wording import printable
 from ._graph import add_conversion, error_in
 from ._wheel import build_wheel
@@ -36,9 +36,12 @@ def submit(job: Job, options: PipelineOptions) -> Any:
             raise UsageError(f"Beam refuses the options: {error}") from None
         add_conversion(pipeline, job)
         try:
-            return pipeline.run()
+            result = pipeline.run()
         except Exception as error:
             raise error_in(str(error)) or DataError(f"The job could not be submitted: {error}") from error
+    if cloud.template_location:
+        raise TemplateOnlyError("--template_location only writes the job's description. Leave it out to run the job.")
+    return result
 
 
 @contextlib.contextmanager
