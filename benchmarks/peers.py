@@ -81,13 +81,21 @@ def _example(row: dict) -> bytes:
     return example.SerializeToString()
 
 
-def beam(path: str, output: str) -> None:
-    """The usual recipe: Beam, one proto a row, WriteToTFRecord. Its runner is given no socket, so one core."""
+def _beam_share(path: str, output: str, share: int) -> None:
     import apache_beam
 
+    def rows(share: int) -> Iterator[dict]:
+        return (row for batch in _batches(path, share, CORES) for row in batch.to_pylist())
+
     with apache_beam.Pipeline("FnApiRunner", argv=[]) as pipeline:
-        records = pipeline | apache_beam.io.ReadFromParquet(path) | apache_beam.Map(_example)
-        _ = records | apache_beam.io.WriteToTFRecord(f"{output}/part", ".tfrecord.gz")
+        records = pipeline | apache_beam.Create([share]) | apache_beam.FlatMap(rows) | apache_beam.Map(_example)
+        _ = records | apache_beam.io.WriteToTFRecord(f"{output}/{share}", ".tfrecord.gz")
+
+
+def beam(path: str, output: str) -> None:
+    """The usual recipe: Beam, one proto a row and WriteToTFRecord, in one process a core."""
+    with multiprocessing.get_context("fork").Pool(CORES) as pool:
+        pool.starmap(_beam_share, [(path, output, share) for share in range(CORES)])
 
 
 def floor(path: str, output: str, frames: str) -> None:

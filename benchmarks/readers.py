@@ -1,7 +1,8 @@
-"""Reads records with TensorFlow. Usage: readers.py KIND WORKLOAD FOLDER; prints one JSON object.
+"""The parts of the benchmark that need TensorFlow. Each prints one JSON object.
 
-`digest` only fingerprints the records. The other kinds time one epoch at batch 32, after a first
-epoch that warms up and fingerprints what the reader yields.
+readers.py digest WORKLOAD FOLDER...      fingerprints the records in each folder
+readers.py time WORKLOAD FOLDER REPEATS   fingerprints what each reader yields, then times its epochs
+readers.py drain WORKLOAD [FOLDER KIND]   reads one epoch, or nothing, so that memory can be measured
 """
 
 import glob
@@ -16,6 +17,7 @@ from workloads import schema
 import recordkit
 
 BATCH = 32
+KINDS = ("ours-shuffled", "usual-shuffled", "ours-ordered", "usual-ordered")
 
 
 def _digest(batches: tf.data.Dataset) -> list[int]:
@@ -32,7 +34,7 @@ def _dataset(kind: str, workload: str, folder: str) -> tf.data.Dataset:
     if kind.startswith("ours"):
         return recordkit.load(folder, batch_size=BATCH, shuffle=kind == "ours-shuffled")
     files, spec = (
-        sorted(glob.glob(f"{glob.escape(folder)}/*.tfrecord.gz")),
+        sorted(glob.glob(f"{glob.escape(folder)}/[!r]*.tfrecord.gz")),
         recordkit.Schema.read(schema(workload)).feature_spec(),
     )
     if kind == "digest":
@@ -55,17 +57,39 @@ def _dataset(kind: str, workload: str, folder: str) -> tf.data.Dataset:
     return batches.map(lambda batch: as_pair(tf.io.parse_example(batch, spec)), auto).prefetch(auto)
 
 
-def main(kind: str, workload: str, folder: str) -> dict:
-    if kind == "tensorflow":
-        return {"rows": len(list(tf.data.Dataset.range(10)))}
-    dataset = _dataset(kind, workload, folder)
-    result = {"digest": _digest(dataset)}
-    if kind != "digest":
-        started = time.perf_counter()
+def _epoch_seconds(dataset: tf.data.Dataset) -> dict[str, float]:
+    @tf.function
+    def in_graph() -> tf.Tensor:
+        count = 0
+        for _ in dataset:
+            count += 1
+        return count
+
+    def in_python() -> None:
         for _ in dataset:
             pass
-        result["seconds"] = time.perf_counter() - started
-    return result
+
+    seconds = {}
+    for name, epoch in (("graph", in_graph.get_concrete_function()), ("python", in_python)):
+        started = time.perf_counter()
+        epoch()
+        seconds[name] = time.perf_counter() - started
+    return seconds
+
+
+def main(task: str, workload: str, *names: str) -> dict:
+    if task == "digest":
+        return {folder: _digest(_dataset("digest", workload, folder)) for folder in names}
+    if task == "drain":
+        return {
+            "batches": sum(1 for _ in (_dataset(names[1], workload, names[0]) if names else tf.data.Dataset.range(9)))
+        }
+    datasets = {kind: _dataset(kind, workload, names[0]) for kind in KINDS}
+    digests = {kind: _digest(dataset) for kind, dataset in datasets.items()}
+    return {
+        "digests": digests,
+        "runs": [{k: _epoch_seconds(d) for k, d in datasets.items()} for _ in range(int(names[1]))],
+    }
 
 
 if __name__ == "__main__":

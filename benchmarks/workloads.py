@@ -55,9 +55,9 @@ def _table(workload: str, first: int, rows: int) -> pa.Table:
     return pa.table(columns | {"label": label})
 
 
-def _tables(workload: str, times: int = 1) -> Iterator[pa.Table]:
+def _tables(workload: str) -> Iterator[pa.Table]:
     step = ROWS[workload] // GROUPS
-    return (_table(workload, first, step) for first in range(0, ROWS[workload] * times, step))
+    return (_table(workload, first, step) for first in range(0, ROWS[workload], step))
 
 
 def _wide(table: pa.Table) -> pa.Table:
@@ -123,7 +123,7 @@ def input_path(folder: Path, workload: str, form: str) -> Path:
         return path
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{workload}.json").write_text(json.dumps(schema(workload)))
-    draft, tables = folder / f"draft.{form}", _tables(workload, 10 if form.startswith("x10") else 1)
+    draft, tables = folder / f"draft.{form}", _tables(workload)
     spellings = {
         "spaces.txt": lambda table, header: _csv(table, header).replace(b",", b"  "),
         "cells.csv": _list_cells,
@@ -131,8 +131,13 @@ def input_path(folder: Path, workload: str, form: str) -> Path:
     }
     if form == "files":
         _write_small_files(draft, tables)
-    elif form.endswith("group.parquet"):
-        pq.write_table(table := pa.concat_tables(tables), draft, row_group_size=len(table))
+    elif form == "x10.csv":  # The same rows ten times over.
+        header, _, rows = input_path(folder, workload, "csv").read_bytes().partition(b"\n")
+        with draft.open("wb") as file:
+            file.writelines([header + b"\n", *[rows] * 10])
+    elif form == "x10.parquet":  # Likewise, as one row group.
+        table = pa.concat_tables([pq.read_table(input_path(folder, workload, "parquet"))] * 10)
+        pq.write_table(table, draft, row_group_size=len(table))
     elif form.endswith("parquet"):
         _write_parquet(draft, tables)
     else:

@@ -18,6 +18,7 @@ from ._wording import quoted
 
 PathLike = str | os.PathLike[str]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
+_LOCAL = fs.LocalFileSystem()
 _GCS_PATIENCE = datetime.timedelta(seconds=60)  # The client's own default retries for 15 minutes.
 
 
@@ -45,7 +46,7 @@ def name_of(path: str) -> str:
 
 def anchored(path: str) -> str:
     """A path that means the same in any working folder."""
-    return path if is_remote(path) else os.path.join(os.getcwd(), os.path.expanduser(path))
+    return path if path.startswith("/") or is_remote(path) else os.path.join(os.getcwd(), os.path.expanduser(path))
 
 
 def absolute(path: str) -> str:
@@ -72,7 +73,7 @@ def _s3(bucket: str, endpoint: str | None) -> fs.FileSystem:
 def _locate(path: str) -> tuple[fs.FileSystem, str]:
     url = _URL.match(path)
     if url is None:
-        return fs.LocalFileSystem(), anchored(path)
+        return _LOCAL, anchored(path)
     scheme, rest = url[1], url[2].rstrip("/")
     if scheme == "gs":
         return _gcs(os.environ.get("STORAGE_EMULATOR_HOST")), rest
@@ -127,10 +128,14 @@ def open_output(path: str) -> pa.NativeFile:
     return system.open_output_stream(inner, compression=None)
 
 
+def _draft(folder: str) -> str:
+    return join(folder, f".draft-{secrets.token_hex(8)}")
+
+
 @contextlib.contextmanager
 def replacing(path: str, scratch: str, *, durable: bool = False) -> Iterator[pa.NativeFile]:
     """Writes in the folder `scratch`, then moves to `path`: nobody ever sees half a file there."""
-    draft = join(scratch, f".draft-{secrets.token_hex(8)}")
+    draft = _draft(scratch)
     try:
         with open_output(draft) as file:
             yield file
@@ -142,6 +147,20 @@ def replacing(path: str, scratch: str, *, durable: bool = False) -> Iterator[pa.
         with contextlib.suppress(OSError):
             remove(draft)
         raise
+
+
+def duplicate(source: str, path: str, scratch: str) -> None:
+    """Puts a file's bytes at `path` in one step, without reading them: a hard link, or a copy within the store."""
+    system, inner = _locate(path)
+    if is_remote(path):
+        system.copy_file(_locate(source)[1], inner)
+        return
+    draft = anchored(_draft(scratch))
+    try:
+        os.link(anchored(source), draft)
+    except OSError:  # Some file systems have no links.
+        system.copy_file(anchored(source), draft)
+    system.move(draft, inner)
 
 
 def sync(path: str) -> None:

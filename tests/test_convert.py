@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -58,6 +59,16 @@ def test_shards_are_even_and_named_in_record_order(small_pieces, options):
     assert [shard.rows for shard in dataset.splits["train"].shards] == [33, 33, 34]
     assert stored()["n"] == list(range(100))
     assert dataset == recordkit.info("out")
+
+
+def test_work_files_become_shards_also_without_hard_links(small_pieces, monkeypatch):
+    monkeypatch.setattr("recordkit._dataset.shards._SMALLEST_SHARD", 1)
+    monkeypatch.setattr("recordkit._dataset.shards._LARGEST_SHARD", 500)
+    assert len(convert(numbered(300), NUMBERED).files()) > 5
+    monkeypatch.setattr(os, "link", mock.Mock(side_effect=PermissionError))
+    convert("in.csv", NUMBERED, "copied")
+    assert (folder_bytes("copied"), stored()["n"]) == (folder_bytes(), list(range(300)))
+    assert recordkit.verify("out").ok
 
 
 def test_the_summary_ends_with_the_line_to_paste(cli):

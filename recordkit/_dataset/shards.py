@@ -3,7 +3,6 @@
 import bisect
 import hashlib
 import itertools
-import math
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,24 +19,27 @@ from .manifest import checksum_text
 
 REJECTS = ""  # Stands where a split's name would.
 _PART_BYTES = 1 << 20
+_SMALLEST_SHARD, _LARGEST_SHARD = 2 << 20, 128 << 20
 
 
 @dataclass(frozen=True)
 class Part:
+    """`crc_before` and `crc` are of the work file up to the part's start and up to its end."""
+
     path: str
     offset: int
     size: int
     rows: int
+    crc_before: int
     crc: int
 
 
 class PartWriter:
-    """Writes the parts of all splits to one work file. Each attempt at a step gets a file of its own."""
+    """Writes each split's parts to work files. Every attempt at a step gets files of its own."""
 
     def __init__(self, folder: str, level: int | None) -> None:
-        self._path, self._level = _files.join(folder, f"part-{secrets.token_hex(8)}"), level
-        self._file: pa.NativeFile | None = None
-        self._offset = 0
+        self._folder, self._level = folder, level
+        self._open: dict[str, pa.NativeFile] = {}
         self._waiting: dict[str, tuple[list[memoryview], int, int]] = {}
         self.parts: dict[str, list[Part]] = {}
 
@@ -50,12 +52,16 @@ class PartWriter:
     def _flush(self, split: str) -> None:
         chunks, _, rows = self._waiting.pop(split)
         data = compress(chunks[0] if len(chunks) == 1 else b"".join(chunks), None if split == REJECTS else self._level)
-        self._file = self._file or _files.open_output(self._path)
-        self._file.write(data)
-        self.parts.setdefault(split, []).append(
-            Part(self._path, self._offset, len(data), rows, google_crc32c.value(data))
-        )
-        self._offset += len(data)
+        parts = self.parts.setdefault(split, [])
+        if split in self._open:
+            path, offset, crc = parts[-1].path, parts[-1].offset + parts[-1].size, parts[-1].crc
+        else:
+            path, offset, crc = _files.join(self._folder, f"part-{secrets.token_hex(8)}"), 0, 0
+            self._open[split] = _files.open_output(path)
+        self._open[split].write(data)
+        parts.append(Part(path, offset, len(data), rows, crc, google_crc32c.extend(crc, data)))
+        if offset + len(data) >= _LARGEST_SHARD:
+            self._open.pop(split).close()
 
     def __enter__(self) -> Self:
         return self
@@ -65,8 +71,8 @@ class PartWriter:
             for split in [] if failure else list(self._waiting):
                 self._flush(split)
         finally:
-            if self._file:
-                self._file.close()
+            for file in self._open.values():
+                file.close()
 
 
 @dataclass(frozen=True)
@@ -84,9 +90,15 @@ def _row_cuts(parts: Sequence[Part], edges: list[int], shards: int | None) -> li
     if shards:
         count = min(shards, edges[-1])
         return [edges[-1] * at // count for at in range(count + 1)]
-    ends = list(itertools.accumulate(part.size for part in parts))
-    count = min(math.ceil(ends[-1] / min(max(ends[-1] // 16, 8 << 20), 256 << 20)), _limits.SHARDS)
-    return sorted({0, *(edges[bisect.bisect_left(ends, ends[-1] * (at + 1) // count) + 1] for at in range(count))})
+    # By default a work file is a shard, so nothing is written twice. Only small ones are joined.
+    least = max(_SMALLEST_SHARD, sum(part.size for part in parts) // _limits.SHARDS + 1)
+    cuts, size = [0], 0
+    for part, edge in zip(parts, edges, strict=False):
+        if size >= least and not part.offset:
+            cuts.append(edge)
+            size = 0
+        size += part.size
+    return [*cuts, edges[-1]]
 
 
 def plan_shards(parts: Mapping[str, Sequence[Part]], shards: int | None, level: int | None) -> list[ShardPlan]:
@@ -112,7 +124,7 @@ def _contents(plan: ShardPlan, level: int | None) -> Iterator[bytes]:
         with _files.open_input(path) as file:
             for part in parts:
                 data, rows = file.read_at(part.size, part.offset), min(part.rows - skip, left)
-                if google_crc32c.value(data) != part.crc:
+                if google_crc32c.extend(part.crc_before, data) != part.crc:
                     raise OSError(f"{path} did not read back as it was written")
                 if rows < part.rows:
                     frames = decompress(data, level)
@@ -123,6 +135,17 @@ def _contents(plan: ShardPlan, level: int | None) -> Iterator[bytes]:
 
 
 def write_shard(plan: ShardPlan, output: str, work: str, level: int | None) -> Shard:
+    first, last = plan.parts[0], plan.parts[-1]
+    size = last.offset + last.size
+    whole_parts = plan.rows == sum(part.rows for part in plan.parts)
+    if (
+        whole_parts
+        and first.path == last.path
+        and not first.offset
+        and getattr(_files.stat(last.path), "size", None) == size
+    ):
+        _files.duplicate(last.path, _files.join(output, plan.file), work)
+        return Shard(plan.file, plan.rows, size, checksum_text(last.crc))
     size = crc = 0
     with _files.replacing(_files.join(output, plan.file), work) as file:
         for data in _contents(plan, level):

@@ -1,6 +1,5 @@
 """Statistics of checked columns, gathered block by block and merged without loss of precision."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from .. import _limits
 from .._arrays import flat
 from .._schema.field import Field
 from .._schema.model import Schema, role_names
+from .counts import Counts
 
 _HUGE = 1e100  # Squares of larger values may overflow, so those are scaled first.
 
@@ -92,7 +92,7 @@ class FieldTally:
         self.values = self.nulls = self.absent_lists = 0
         self.moments: _Moments | None = None
         counted = field.classes or field.type == "string" or (self.is_label and field.type != "bytes")
-        self.counts: Counter[Any] | None = Counter() if counted else None  # None too once past the cap.
+        self._counts = Counts(unlimited=bool(field.classes)) if counted else None
         self.pairs = self.changes = self.rises = 0
 
     @property
@@ -106,11 +106,8 @@ class FieldTally:
         self.absent_lists += column.null_count if self.field._variable else 0
         if len(values) and not (self.field.classes or self.field._kind.is_text):
             self._add_moments(_moments(values, self._channels or 1))
-        if self.counts is not None:
-            found = pc.value_counts(values.drop_null())
-            capped = len(found) > _limits.VOCABULARY and not self.field.classes
-            pairs = () if capped else zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)
-            self._add_counts(None if capped else dict(pairs))
+        if self._counts:
+            self._counts.add(values)
         if self.is_label and len(values) > 1:
             self.pairs += len(values) - 1
             self.changes += pc.not_equal(values[1:], values[:-1]).true_count
@@ -119,22 +116,16 @@ class FieldTally:
     def _add_moments(self, moments: _Moments | None) -> None:
         self.moments = self.moments.merged(moments) if self.moments and moments else self.moments or moments
 
-    def _add_counts(self, counts: Mapping[Any, int] | None) -> None:
-        if self.counts is None or counts is None:
-            self.counts = None
-            return
-        before = len(self.counts)
-        self.counts.update(counts)
-        if len(self.counts) > before and not self.field.classes:
-            size = sum(map(len, self.counts)) if self.field._kind.is_text else 0
-            if len(self.counts) > _limits.VOCABULARY or size > _limits.VOCABULARY_BYTES:
-                self.counts = None
+    def counts(self) -> dict[Any, int] | None:
+        """How often each value occurs; None if that is not followed, or past the cap."""
+        return self._counts.result() if self._counts else None
 
     def merge(self, other: "FieldTally") -> None:
         for name in ("values", "nulls", "absent_lists", "pairs", "changes", "rises"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self._add_moments(other.moments)
-        self._add_counts(other.counts)
+        if self._counts and other._counts:
+            self._counts.merge(other._counts)
 
     def _numbers(self, moments: _Moments) -> FieldStatistics:
         each = [moments.channel(at) for at in range(len(moments.count))]
@@ -147,18 +138,17 @@ class FieldTally:
             return FieldStatistics(count, values - count, *part.figures(), **more)
 
         channels = tuple(of(channel, self.values // len(each)) for channel in each) if self._channels else None
-        classes = None
-        if self.counts is not None and self.field.type in ("int64", "bool"):
-            classes = {str(value): self.counts[value] for value in sorted(self.counts)}
+        counts = self.counts() if self.field.type in ("int64", "bool") else None
+        classes = None if counts is None else {str(value): counts[value] for value in sorted(counts)}
         return of(whole, self.values + self.absent_lists, channels=channels, classes=classes)
 
     def result(self) -> FieldStatistics:
-        count, missing, counts = self.values - self.nulls, self.nulls + self.absent_lists, self.counts
+        count, missing, counts = self.values - self.nulls, self.nulls + self.absent_lists, self.counts()
         if self.moments:
             return self._numbers(self.moments)
         if self.field.classes and counts is not None:
             return FieldStatistics(
-                count, missing, classes={n: counts[i] for i, n in enumerate(self.field._class_names)}
+                count, missing, classes={n: counts.get(i, 0) for i, n in enumerate(self.field._class_names)}
             )
         if self.field.type != "string":
             return FieldStatistics(count, missing)

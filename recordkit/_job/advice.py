@@ -9,17 +9,19 @@ from .report import Report
 
 
 def _is_clumped(label: FieldTally) -> bool:
-    if label.counts is not None and len(label.counts) <= 1 + label.values // 2:
-        chance = 1 - sum((count / label.values) ** 2 for count in label.counts.values())
+    counts = label.counts()
+    if counts is not None and len(counts) <= 1 + label.values // 2:
+        chance = 1 - sum((count / label.values) ** 2 for count in counts.values())
         expected = label.pairs * chance  # Changes of label from one row to the next, in a random order.
         return expected >= 8 and label.changes < expected / 3
     return label.changes >= 20 and min(label.rises, label.changes - label.rises) < label.changes / 50
 
 
 def _lacks_classes(name: str, label: FieldTally) -> Iterator[str]:
-    if label.field.classes or not label.counts or label.field.type in ("bool", "timestamp"):
+    counts = label.counts()
+    if label.field.classes or not counts or label.field.type in ("bool", "timestamp"):
         return
-    values = sorted(label.counts)
+    values = sorted(counts)
     if label.field.type == "string":
         yield f"The label {quoted(name)} is text, which Keras cannot train on. Give the field `classes`."
     elif 1 < len(values) <= 20 and all(v == int(v) for v in values) and 0 != abs(values[0]) <= len(values) + 1:
@@ -31,11 +33,12 @@ def _lacks_classes(name: str, label: FieldTally) -> Iterator[str]:
 
 
 def _absent_classes(name: str, label: FieldTally, report: Report) -> Iterator[str]:
+    counts = label.counts()
     numeric = not label.field.classes and label.field.type != "string"
-    if not label.counts or (numeric and (len(label.counts) > 100 or label.field.type not in ("int64", "bool"))):
+    if not counts or (numeric and (len(counts) > 100 or label.field.type not in ("int64", "bool"))):
         return
     for split, tally in report.tallies.items():
-        absent = sorted(label.counts.keys() - (tally.fields[name].counts or {}).keys())
+        absent = sorted(counts.keys() - (tally.fields[name].counts() or {}).keys())
         if absent:
             names = [label.field._class_names[index] for index in absent] if label.field.classes else absent
             yield (

@@ -54,7 +54,7 @@ def _parcel(lane: str, batch: pa.RecordBatch, spill: str | None) -> Parcel:
 
 
 def _sorted(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    batch = pa.concat_batches(batches)
+    batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
     return batch.take(np.argsort(batch["key"].to_numpy()))
 
 

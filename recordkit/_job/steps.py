@@ -17,8 +17,9 @@ from .._dataset.shards import REJECTS, ShardPlan, plan_shards, write_shard
 from .._errors import DataError
 from .._files import Entry
 from .._listing import list_files
+from .._sources.csv_scan import CsvScan
 from .._sources.pieces import Piece, Survey, piece_bytes, plan_pieces
-from .._sources.scan import ScanTask, scan, stretches
+from .._sources.scan import FileScan, ScanTask, scan, stretches
 from .._wording import counted, listed, quoted
 from . import strata
 from .advice import advice
@@ -37,6 +38,16 @@ _AFTER_PIECES = 1 << 40
 class Listing:
     files: dict[str | None, list[Entry]]
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class _Scanned:
+    """One object, so that Beam pickles a layout once and not for every file that has it."""
+
+    order: int
+    source: str | None
+    piece_bytes: int
+    scans: list[CsvScan | FileScan]
 
 
 @dataclass(frozen=True)
@@ -70,15 +81,15 @@ def plan_scans(job: Job, watch: Watch, key: int, listing: Listing) -> Pairs:
 
 def scan_files(job: Job, watch: Watch, key: int, values: Iterable[ScanTask]) -> Pairs:
     (task,) = values
-    yield 0, (key, task.source.name, task.piece_bytes, scan(task, watch.check))
+    yield 0, _Scanned(key, task.source.name, task.piece_bytes, scan(task, watch.check))
 
 
-def cut_pieces(job: Job, watch: Watch, key: int, values: Iterable[Any], surveys: Iterable[Any]) -> Pairs:
-    scans: dict[str | None, list[Any]] = {}
-    results = sorted(values, key=lambda result: result[0])
-    for _, name, _, found in results:
-        scans.setdefault(name, []).extend(found)
-    pieces, survey = plan_pieces(scans, results[0][2])
+def cut_pieces(job: Job, watch: Watch, key: int, values: Iterable[_Scanned], surveys: Iterable[Any]) -> Pairs:
+    scans: dict[str | None, list[CsvScan | FileScan]] = {}
+    results = sorted(values, key=lambda result: result.order)
+    for result in results:
+        scans.setdefault(result.source, []).extend(result.scans)
+    pieces, survey = plan_pieces(scans, results[0].piece_bytes)
     survey.warnings += [warning for _, earlier in surveys for warning in earlier.warnings]
     if not job.options.dry_run:
         _files.make_folder(job.work)

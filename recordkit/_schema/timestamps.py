@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -18,30 +18,33 @@ _YEAR_FIRST = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _COMPACT = re.compile(r"\d{8}(T\d{4}(\d\d([.,]\d+)?)?(Z|[+-]\d\d(\d\d)?)?)?", re.ASCII)
+_MONTH_NAME = re.compile(r"(?i)(\d\d?[ -])?(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[ -]\d")
+_NAMED_DATES = [form.replace("%b", month) for month in ("%b", "%B") for form in ("%d %b %Y", "%b %d, %Y", "%d-%b-%Y")]
 _DATES = [
     *(order.replace("/", mark) for mark in "/.-" for order in ("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y")),
-    *(form.replace("%b", month) for month in ("%b", "%B") for form in ("%d %b %Y", "%b %d, %Y", "%d-%b-%Y")),
+    *_NAMED_DATES,
     "%d-%b-%y",
 ]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 
 
-def formats_fitting(text: str) -> list[str]:
+def formats_fitting(text: str, dates: Sequence[str] = _DATES) -> Iterator[str]:
     """The usual strptime patterns that can read `text`."""
-    fitting = []
-    for pattern in (date + time for date in _DATES for time in _TIMES) if len(text) < 50 else ():
+    for pattern in (date + time for date in dates for time in _TIMES) if len(text) < 50 else ():
         try:
             dt.datetime.strptime(text, pattern)
         except ValueError:
             continue
-        fitting.append(pattern)
-    return fitting
+        yield pattern
 
 
-def _iso(text: str) -> int | None:
+def _unambiguous(text: str) -> int | None:
+    """ISO 8601, and other spellings that put the year first or name the month."""
     if parts := _YEAR_FIRST.fullmatch(text):
         year, _, month, day, hour, rest, zone = parts.groups("")
         text = f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{zone.upper().replace('UTC', 'Z')}"
+    elif _MONTH_NAME.match(text) and (fitting := next(formats_fitting(text, _NAMED_DATES), None)):
+        text = dt.datetime.strptime(text, fitting).isoformat()
     elif not _COMPACT.fullmatch(text):
         return None
     try:
@@ -81,7 +84,7 @@ def _read_text(text: pa.Array, pattern: str | None) -> Reading:
             pass
     distinct = text.view(pa.binary()).dictionary_encode()
     texts = [value.decode(errors="replace") for value in distinct.dictionary.to_pylist()]
-    moments = _by_format(texts, pattern) if pattern else pa.array(map(_iso, texts), pa.int64())
+    moments = _by_format(texts, pattern) if pattern else pa.array(map(_unambiguous, texts), pa.int64())
     reading = Reading(moments.take(distinct.indices))
     wrong = ~matching(distinct.dictionary, MISSING) & as_mask(moments.is_null())
     if wrong.any():

@@ -15,7 +15,7 @@ from .._schema.columns import folded
 from .._schema.reading import Notation
 
 # Large enough that the cost of a NumPy call vanishes, small enough to stay in the processor's cache.
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from .csv_text import ENCODING_HINT, never_closed, read_head, too_long
 
 NUMBER_LIKE = r"^[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?$"
 NUMBER_OR_GAP = rf"(?i){NUMBER_LIKE}|^(|NA|N/A|NaN|null|\?)$"
+_IS_NUMBER, _IS_NUMBER_OR_GAP = (re.compile(pattern, re.ASCII).match for pattern in (NUMBER_LIKE, NUMBER_OR_GAP))
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t ]*(\r\n?|\n)', re.IGNORECASE)
 _SEPARATORS = ("\t", ";", "|", ",")
 
@@ -40,6 +41,7 @@ class Head:
         self.cells = whole_rows(text, syntax)
         self.rows = np.flatnonzero(~self.cells.lines.blank[self.cells.row_lines])
         self.counts = self.cells.counts[self.rows]
+        self._names: dict[int, list[str]] = {}
         self.is_cut = self.cells.edges[-1] < len(text)
         self.width = commonest(self.counts[len(self.counts) // 2 :])  # Titles stand in the first half.
 
@@ -66,9 +68,13 @@ class Head:
         return self.cells.row(self.rows[at])
 
     def names(self, at: int) -> list[str]:
-        return [value.decode(errors="replace") for value in self.values(at).to_pylist()]
+        if at not in self._names:
+            self._names[at] = [value.decode(errors="replace") for value in self.values(at).to_pylist()]
+        return self._names[at]
 
     def check_utf8(self, at: int) -> None:
+        if "\ufffd" not in "".join(self.names(at)):
+            return
         try:
             b",".join(self.values(at).to_pylist()).decode()
         except UnicodeDecodeError as error:
@@ -77,10 +83,9 @@ class Head:
 
     def is_numbers(self, at: int) -> bool:
         """Whether a row holds only numbers, and not the 0,1,2... that pandas writes as a header."""
-        values = self.values(at)
-        if not matching(values, NUMBER_OR_GAP).all() or not matching(values, NUMBER_LIKE).any():
-            return False
         names = [name for name in self.names(at) if name]
+        if not all(map(_IS_NUMBER_OR_GAP, names)) or not any(map(_IS_NUMBER, names)):
+            return False
         return names != [str(number) for number in range(len(names))]
 
     def block(self, below: int, places: np.ndarray) -> pa.Array:

@@ -74,7 +74,7 @@ def whole_lines(stream: pa.NativeFile, size: int, length: int | None = None) -> 
     """The stream's next `length` bytes, or all, in chunks of about `size` that end with a line break."""
     rest = bytearray()
     while length is None or length > 0:
-        step = max(size, len(rest)) if length is None else min(max(size, len(rest)), length)
+        step = min(max(size, len(rest)), length or 1 << 62)
         text = bytearray(len(rest) + step)
         text[: len(rest)] = rest
         with memoryview(text) as view:
@@ -125,7 +125,7 @@ def read_head(path: str, options: Csv, least: int = 0) -> tuple[bytes, int, bool
                 if found.end() == len(head) and not complete:
                     break
                 start, skipped = found.end(), skipped + 1
-            lines = sum(1 for _ in zip(range(20), _LINE_BREAK.finditer(head, start), strict=False))
+            lines = head.count(b"\n", start) or head.count(b"\r", start)
             if complete or lines >= (20 if wanted < 4 << 20 else 3) or wanted > 2 * _limits.ROW_BYTES:
                 break
             if not lines and len(head) - start > _limits.ROW_BYTES:

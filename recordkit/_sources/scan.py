@@ -1,5 +1,7 @@
 """Opens input files: finds each one's layout and counts its rows."""
 
+import contextlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,11 +10,11 @@ import pyarrow as pa
 
 from .._arrays import is_list
 from .._errors import DataError
-from .._files import Entry
+from .._files import Entry, is_remote
 from .._schema.columns import Binding, ColumnError, Header, holds_lists, resolve
 from .._schema.field import Field
 from .._schema.model import Csv
-from .batch import partitions_of, reading
+from .batch import BLOCK_BYTES, partitions_of, reading
 from .csv_dialect import CsvLayout, find_dialect
 from .csv_head import EmptyFileError
 from .csv_scan import CsvScan, scan_csv
@@ -21,6 +23,8 @@ from .parquet import ParquetLayout, columns_of, is_parquet, open_parquet, parque
 from .span import Span
 
 _FILES_A_TASK = 64
+# A small file takes many tiny NumPy calls. Threads that trade the GIL at each are slower than one alone.
+_SMALL_FILES = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,8 @@ def scan(task: ScanTask, stopped: Callable[[], None] = lambda: None) -> list[Csv
     opener = Opener(task.source)
     scans: list[CsvScan | FileScan] = []
     for file, stretch in task.stretches:
-        with reading(file):
+        small = file.size < BLOCK_BYTES // 8 and not is_remote(file.path)
+        with _SMALL_FILES if small else contextlib.nullcontext(), reading(file):
             if is_parquet(file):
                 scans.extend([] if stretch.start else [opener.parquet(file, task.piece_bytes)])
                 continue

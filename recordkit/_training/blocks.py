@@ -11,7 +11,7 @@ from .parsing import graph_function
 _BLOCK_ROWS, _BLOCK_BYTES = 2048, 4 << 20
 _WINDOW_ROWS, _WINDOW_BYTES = 16_384, 96 << 20
 _STRIPS = 32  # A window is made of this many short runs, drawn from a buffer of as many again.
-_FILES_AT_ONCE = 8
+_FILES_AT_ONCE, _BLOCKS_AHEAD = 8, 8
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,10 @@ def _reader(stretches: Sequence[Stretch], size: int) -> Callable[..., tf.data.Da
 
 
 def in_order(stretches: Sequence[Stretch], record_bytes: int) -> tf.data.Dataset:
-    return _table(stretches).flat_map(_reader(stretches, block_rows(record_bytes))).prefetch(2)
+    """One file at a time, while the next few are already being unpacked, which is most of the work."""
+    read = _reader(stretches, block_rows(record_bytes))
+    ahead = graph_function(lambda *stretch: read(*stretch).prefetch(_BLOCKS_AHEAD))
+    return _table(stretches).interleave(ahead, cycle_length=1, num_parallel_calls=1, deterministic=True)
 
 
 def shuffled(stretches: Sequence[Stretch], record_bytes: int, seed: int | None) -> tf.data.Dataset:

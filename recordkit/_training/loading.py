@@ -109,7 +109,7 @@ def load(
         return data.unbatch() if batch_size is None else data.rebatch(int(batch_size), drop_remainder)
 
     def parsed(data: tf.data.Dataset) -> tf.data.Dataset:
-        return data.map(graph_function(parser), num_parallel_calls=2, deterministic=True)
+        return data.map(graph_function(parser), num_parallel_calls=2, deterministic=True).prefetch(2)
 
     # Lists are padded to the longest of their batch, so they are parsed a batch at a time.
     result = parsed(batched(records)) if parser.has_lists else batched(parsed(records))
@@ -121,5 +121,6 @@ def load(
         result = result.apply(tf.data.experimental.assert_cardinality(steps))
     options, policies = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = policies.OFF if input_context else policies.DATA
-    ahead = min(max(blocks.block_rows(record_bytes) // int(batch_size or 1), 1), 64)
-    return result.prefetch(ahead).with_options(options)
+    # Parsed blocks wait ready. Handing each small batch over from another thread would cost more than cutting it.
+    options.experimental_optimization.inject_prefetch = False
+    return result.with_options(options)

@@ -54,6 +54,9 @@ class _Step(beam.DoFn):
             else:
                 raise
 
+    def __dir__(self) -> list[str]:
+        return ["process"]  # Beam inspects every listed method, several times over, for state that we do not have.
+
     def infer_output_type(self, input_type: Any) -> Any:
         return tuple[Any, Any]
 

@@ -1,0 +1,54 @@
+"""How often each distinct value occurs, up to a cap."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .. import _limits
+from .._arrays import byte_lengths
+
+
+class Counts:
+    """Holds Arrow arrays, and adds them up only now and then. Past the cap it holds nothing."""
+
+    def __init__(self, *, unlimited: bool) -> None:
+        self._unlimited, self.capped = unlimited, False
+        self._values: list[pa.Array] = []
+        self._counts: list[np.ndarray] = []
+
+    def _over(self, distinct: pa.Array) -> bool:
+        size = byte_lengths(distinct).sum() if distinct.type == pa.binary() else 0
+        return not self._unlimited and (len(distinct) > _limits.VOCABULARY or size > _limits.VOCABULARY_BYTES)
+
+    def _keep(self, values: list[pa.Array], counts: list[np.ndarray], *, capped: bool) -> None:
+        self.capped |= capped
+        self._values, self._counts = ([], []) if self.capped else (values, counts)
+        if len(self._values) > 1 and sum(part.nbytes + 256 for part in self._values) > _limits.VOCABULARY_BYTES:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        distinct = pa.concat_arrays(self._values).dictionary_encode()
+        counts = np.bincount(distinct.indices.to_numpy(), np.concatenate(self._counts)).astype(np.int64)
+        self._keep([distinct.dictionary], [counts], capped=self._over(distinct.dictionary))
+
+    def add(self, values: pa.Array) -> None:
+        if self.capped:
+            return
+        known = values.drop_null()
+        first = known if self._values else known[: _limits.VOCABULARY + 1]  # For an id, these are enough to know.
+        found = pc.value_counts(first)
+        if len(first) < len(known) and not self._over(found.field(0)):
+            found = pc.value_counts(known)
+        distinct, counts = found.field(0), found.field(1).to_numpy()
+        self._keep([*self._values, distinct], [*self._counts, counts], capped=self._over(distinct))
+
+    def merge(self, other: "Counts") -> None:
+        self._keep(self._values + other._values, self._counts + other._counts, capped=other.capped)
+
+    def result(self) -> dict[Any, int] | None:
+        if len(self._values) > 1:
+            self._add_up()
+        pairs = (zip(v.to_pylist(), c.tolist(), strict=True) for v, c in zip(self._values, self._counts, strict=True))
+        return None if self.capped else dict(next(pairs, ()))
