@@ -9,7 +9,7 @@ import tensorflow as tf
 from .parsing import graph_function
 
 _BLOCK_ROWS, _BLOCK_BYTES = 2048, 4 << 20
-_WINDOW_ROWS, _WINDOW_BYTES = 16_384, 96 << 20
+_WINDOW_ROWS, _WINDOW_BYTES = 16_384, 40 << 20
 _STRIPS = 32  # A window is made of this many short runs, drawn from a buffer of as many again.
 _FILES_AT_ONCE, _BLOCKS_AHEAD = 8, 8
 
