@@ -89,7 +89,7 @@ def _beam_share(path: str, output: str, share: int) -> None:
 
     with apache_beam.Pipeline("FnApiRunner", argv=[]) as pipeline:
         records = pipeline | apache_beam.Create([share]) | apache_beam.FlatMap(rows) | apache_beam.Map(_example)
-        _ = records | apache_beam.io.WriteToTFRecord(f"{output}/{share}", ".tfrecord.gz")
+        _ = records | apache_beam.io.WriteToTFRecord(f"{output}/{share}", file_name_suffix=".tfrecord.gz")
 
 
 def beam(path: str, output: str) -> None:

@@ -113,10 +113,7 @@ class Bench:
             peers = [self.peer("bsl", workload, form) for form in FORMS]
             for form in FORMS:
                 self.peer("floor", workload, form, frames)
-            ours += [
-                self.ours(workload, "parquet", "--workers", 1),
-                self.ours(workload, "parquet", "--compression-level", 1),
-            ]
+            ours.append(self.ours(workload, "parquet", "--workers", 1))
             self.run(
                 f"floor {workload} parquet 1",
                 [
@@ -131,12 +128,12 @@ class Bench:
                     frames,
                 ],
             )
-            peers.append(self.peer("bsl", workload, "parquet", 1))
             self.ours(workload, "bad.csv", "--max-bad-rows", "0.1%")
+            ours.append(self.ours(workload, "csv", "--shuffle"))
             self.ours(workload, "100.csv")
             self.run("import beam", [sys.executable, "-c", "import apache_beam"])
-        ours.append(self.ours(workload, "parquet", "--compression-level", 6))
-        peers.append(self.peer("beam", workload, "parquet"))
+        ours += [self.ours(workload, "parquet", "--compression-level", level) for level in (1, 6)]
+        peers += [self.peer("bsl", workload, "parquet", 1), self.peer("beam", workload, "parquet")]
         digests = self.tensorflow("digest", workload, ours[0], *peers)
         same("the peers' records", list(digests.values()))
         same("our records", [aside(frame_sum, folder) for folder in ours])
@@ -145,7 +142,6 @@ class Bench:
             large = self.ours(workload, form, *options, "--workers", 2)
             same("ten times the records", [expected, aside(frame_sum, large)])
             shutil.rmtree(large)
-        self.ours(workload, "csv", "--shuffle")
 
     def loaders(self, workload: str) -> list[dict]:
         share = LOADED_ROWS / ROWS[workload]
@@ -191,11 +187,13 @@ def main() -> None:
     arguments = parser.parse_args()
     bench = Bench(arguments.folder.resolve(), arguments.peer_python, arguments.repeats)
     results = {"runs": bench.runs, "loaded_rows": LOADED_ROWS, "loaders": {}}
-    bench.large_records()
-    for workload in WORKLOADS:
-        results["loaders"][workload] = bench.loaders(workload)
-        bench.converters(workload)
-        shutil.rmtree(bench.folder / "out")
+    try:
+        bench.large_records()
+        for workload in WORKLOADS:
+            results["loaders"][workload] = bench.loaders(workload)
+            bench.converters(workload)
+            shutil.rmtree(bench.folder / "out")
+    finally:
         (bench.folder / "results.json").write_text(json.dumps(results, indent=1))
     report.publish(results)
 

@@ -71,6 +71,15 @@ def test_work_files_become_shards_also_without_hard_links(small_pieces, monkeypa
     assert recordkit.verify("out").ok
 
 
+def test_short_lists_with_long_padding_are_encoded_a_few_at_a_time(monkeypatch):
+    sizes, encode = [], converting.encode
+    monkeypatch.setattr(converting, "encode", lambda *both: sizes.append((frames := encode(*both)).nbytes) or frames)
+    convert(
+        write("in.csv", "v\n" + "[1]\n" * 100), {"fields": {"v": {"type": "float32", "shape": [250_000], "pad": 0}}}
+    )
+    assert (sum(sizes) > 100_000_000, max(sizes) < 20_000_000) == (True, True)
+
+
 def test_the_summary_ends_with_the_line_to_paste(cli):
     status, out, err = cli("convert", SIGNALS_CSV, "--schema", SIGNALS_SCHEMA, "--output", "data/signals")
     assert status == 0

@@ -110,6 +110,7 @@ def workbook():
     ("content", "words", "keys", "value"),
     [
         ('x,t\n"1,234",a\n', ["line 2", "1,234", "csv.decimal", "csv.thousands"], {"thousands": ","}, 1234),
+        ("x;t\n1.200;a\n950;b\n", ["line 2", "1.200", "ambiguous"], {"thousands": "."}, 1200),
         ("x;t\n1,250;a\n", ["ambiguous"], {"decimal": ","}, 1.25),
         ("x;t\n1.234,5;a\n", ["csv.thousands"], {"thousands": "."}, 1234.5),
         ("x,t\n1,2,a\n2,2,b\n", ["shorter", "csv.names"], {"names": ["row", "x", "t"]}, 2),

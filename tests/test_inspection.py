@@ -221,6 +221,7 @@ def test_a_mixed_column_gives_bad_rows_and_an_arrow_table_works():
 
 
 def test_a_script_needs_no_main_guard():
-    script = "import pandas, recordkit\nprint('once')\nprint(recordkit.convert(pandas.DataFrame({'n': [1]}), {'fields': {'n': 'int64'}}, 'out'))"
+    script = "import pandas, recordkit\nprint('once')\n"
+    script += "print(recordkit.convert(pandas.DataFrame({'n': [1]}), {'fields': {'n': 'int64'}}, 'out'))"
     out = python(write("script.py", script)).stdout
     assert (out.count("once"), "recordkit dataset, 1 row" in out) == (1, True)

@@ -177,9 +177,11 @@ def test_a_real_strategy_on_two_logical_devices_sees_each_row_once():
     convert(numbered(103), {"fields": {"n": "float32", "y": {"type": "float32", "columns": "n"}}, "label": "y"})
     done = python("-c", """
 import tensorflow as tf, keras, recordkit
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-shares = strategy.distribute_datasets_from_function(lambda context: recordkit.load("out", batch_size=8, shuffle=True, input_context=context))
+share = lambda context: recordkit.load("out", batch_size=8, shuffle=True, input_context=context)
+shares = strategy.distribute_datasets_from_function(share)
 step = tf.function(lambda batch: strategy.reduce("SUM", strategy.run(lambda x, y: tf.reduce_sum(x), batch), None))
 print(strategy.num_replicas_in_sync, sum(int(step(batch)) for batch in shares))
 with strategy.scope():

@@ -73,7 +73,8 @@ def class_counts(dataset: DatasetInfo) -> dict[str, dict[str, list[int]]]:
     balance = {}
     for name in dataset.schema.fields:
         per_split = [split.statistics[name].classes or {} for split in dataset.splits.values()]
-        if classes := dict.fromkeys(key for counts in per_split for key in counts):
+        classes = dict.fromkeys(key for counts in per_split for key in counts)
+        if dataset.schema.fields[name].classes or 0 < len(classes) <= 100:  # More are a quantity, not classes.
             balance[name] = {key: [counts.get(key, 0) for counts in per_split] for key in classes}
     return balance
 

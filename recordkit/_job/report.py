@@ -50,7 +50,9 @@ def too_many_bad_rows(
 ) -> DataError:
     allowed = options.bad_rows_allowed(rows)
     found = f"{'' if all_seen else 'at least '}{counted(rejected, 'bad row')} among {rows:,}"
-    budget = f", over the {allowed:,} that --max-bad-rows allows" if options.budget else ""
-    remedy = "raise --max-bad-rows" if options.budget else "leave such rows out with --max-bad-rows N (or P%)"
+    budget = f", over the {allowed:,} that --max-bad-rows allows" if 0 < allowed < rejected else ""
+    remedy = ", or raise --max-bad-rows" if options.budget else ", or leave such rows out with --max-bad-rows N (or P%)"
     lines = [f"Found {found}{budget}.", *(f"  {describe_reject(reject)}" for reject in first)]
-    return DataError("\n".join([*lines, f"Nothing was written. Correct the data or the schema, or {remedy}."]))
+    return DataError(
+        "\n".join([*lines, f"Nothing was written. Correct the data or the schema{remedy if rejected < rows else ''}."])
+    )

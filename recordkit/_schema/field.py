@@ -96,7 +96,7 @@ class Field(Section):
             return None
         if self.type in ("float32", "float64") and spelled(token).lower() in ("nan", ".nan"):
             return pa.scalar(math.nan, self._kind.held)
-        if self.type == "timestamp" and type(token) is int:
+        if self.type == "timestamp" and type(token) is int and not self.format:
             return pa.scalar(token, pa.int64())
         text = pa.array([spelled(token)])
         reading = self._read(text, Notation(format=self.format))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from .. import _limits
 from .._arrays import matching
@@ -188,25 +189,33 @@ def _check_rows(top: _Top) -> None:
             )
 
 
+def _ambiguous(top: _Top, values: pa.Array, at: int, mark: str) -> DataError:
+    head, (row, place) = top.head, divmod(at, len(top.numeric))
+    line = top.body + np.flatnonzero(head.counts[top.body :] > top.numeric.max())[row]
+    return DataError(
+        f"{head.where(line)}, column {quoted(top.names[top.numeric[place]])}: {quoted(values[at].as_py())} is "
+        f'ambiguous: "{mark}" may be a decimal mark or group thousands. '
+        f'Set `csv.decimal: "{mark}"` or `csv.thousands: "{mark}"`.'
+    )
+
+
 def _notation(top: _Top, options: Csv) -> Notation:
-    head = top.head
+    head, separator = top.head, top.head.syntax.separator
     if options.decimal or options.thousands in (",", "."):
         return Notation(options.decimal or ("," if options.thousands == "." else "."), options.thousands)
-    commas = b"," in head.cells.lines.text and (head.syntax.separator != "," or len(head.cells.lines.marks))
-    if not commas or not len(top.numeric):
+    commas = b"," in head.cells.lines.text and (separator != "," or len(head.cells.lines.marks))
+    if not (commas or separator == ";") or not len(top.numeric):
         return Notation(".", options.thousands)
     values = head.block(top.body, top.numeric)
     either = matching(values, _EITHER)
     comma, point = ((matching(values, pattern) & ~either).sum() for pattern in (_COMMA, _POINT))
-    open_question = np.flatnonzero(either & matching(values, ","))
-    if len(open_question) > 50 * comma and not point:
-        row, place = divmod(int(open_question[0]), len(top.numeric))
-        at = top.body + np.flatnonzero(head.counts[top.body :] > top.numeric.max())[row]
-        raise DataError(
-            f"{head.where(at)}, column {quoted(top.names[top.numeric[place]])}: "
-            f"{quoted(values[open_question[0]].as_py())} is ambiguous: the comma may be a decimal mark or "
-            'group thousands. Set `csv.decimal: ","` or `csv.thousands: ","`.'
-        )
+    with_comma = either & matching(values, ",")
+    if with_comma.sum() > 50 * comma and not point:  # One typo among many grouped numbers is no evidence.
+        raise _ambiguous(top, values, int(with_comma.argmax()), ",")
+    if separator == ";" and not comma and not point:  # Where semicolons are usual, 950 is followed by 1.200.
+        bare = matching(values, r"^[+-]?\d{1,3}$").reshape(-1, len(top.numeric)).any(axis=0)
+        if (with_point := either & np.tile(bare, len(values) // len(bare))).any():
+            raise _ambiguous(top, values, int(with_point.argmax()), ".")
     return Notation("," if comma > point else ".", options.thousands)
 
 

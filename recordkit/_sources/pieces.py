@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import DataError
+from .._schema.model import Schema
 from .._wording import counted, listed
-from .batch import Batch, changed, check_unchanged
+from .batch import BLOCK_BYTES, Batch, changed, check_unchanged
 from .csv_dialect import CsvLayout
 from .csv_reader import read_csv
 from .csv_scan import CsvScan, csv_spans
@@ -130,9 +131,15 @@ def _batches(skip: int, spans: Sequence[Span[Any]], rows: int, zipped: bool) -> 
         raise changed(spans[0].file.path)
 
 
-def read_piece(piece: Piece) -> Iterator[dict[str | None, Batch]]:
+def _most_rows(schema: Schema) -> int:
+    """Padding, defaults and long names can make a block's records far larger than its input."""
+    record = sum(len(name) + 4 * field._size + 8 for name, field in schema.fields.items())
+    return max(4 * BLOCK_BYTES // record, 1)
+
+
+def read_piece(piece: Piece, schema: Schema) -> Iterator[dict[str | None, Batch]]:
     """The piece's rows, with the same rows of every input side by side."""
-    zipped = len(piece.spans) > 1
+    zipped, most = len(piece.spans) > 1, _most_rows(schema)
     streams = {name: _batches(skip, spans, piece.rows, zipped) for name, (skip, spans) in piece.spans.items()}
     rests: dict[str | None, Batch] = {}
     while True:
@@ -140,6 +147,6 @@ def read_piece(piece: Piece) -> Iterator[dict[str | None, Batch]]:
         batches = {name: batch for name, batch in current.items() if batch}
         if not batches:
             return
-        rows = min(batch.rows for batch in batches.values())
+        rows = min(most, *(batch.rows for batch in batches.values()))
         yield {name: batch.slice(0, rows) for name, batch in batches.items()}
         rests = {name: batch.slice(rows, batch.rows) for name, batch in batches.items() if batch.rows > rows}

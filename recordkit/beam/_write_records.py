@@ -1,5 +1,6 @@
 """The PTransform for users' own pipelines."""
 
+import contextlib
 import os
 import secrets
 from collections.abc import Iterable, Mapping
@@ -123,7 +124,8 @@ class WriteRecords(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         job = Job(self._output, self._schema, self._options, label="the elements given to WriteRecords")
-        commit.check_room(manifest.find(job.output), job.schema, job.options.fractions, job.options.mode)
+        with commit.locked(job.output, shared=True) if _files.stat(job.output) else contextlib.nullcontext():
+            commit.check_room(manifest.find(job.output), job.schema, job.options.fractions, job.options.mode)
         staged = rows | "One window" >> beam.WindowInto(GlobalWindows()) | "Stage" >> beam.ParDo(_Stage(job))
         graph = Graph(job)
         return graph.convert(graph.each(graph.start(rows.pipeline), list_staged, staged)) | beam.Values()
