@@ -108,30 +108,19 @@ class Bench:
                 with shard.open("rb") as file:
                     shutil.copyfileobj(file, joined)
         variants = ["files", *(["spaces.txt", "cells.csv"] if workload == "signals" else [])]
-        for _ in range(self.repeats):
-            ours = [self.ours(workload, form) for form in (*FORMS, *variants)]
-            peers = [self.peer("bsl", workload, form) for form in FORMS]
+        ours, peers = {}, {}
+        for _ in range(self.repeats):  # The two sides of each ratio take turns, because the machine's speed drifts.
             for form in FORMS:
+                peers[form], ours[form] = self.peer("bsl", workload, form), self.ours(workload, form)
                 self.peer("floor", workload, form, frames)
-            ours.append(self.ours(workload, "parquet", "--workers", 1))
-            self.run(
-                f"floor {workload} parquet 1",
-                [
-                    "taskset",
-                    "-c",
-                    "0",
-                    sys.executable,
-                    HERE / "peers.py",
-                    "floor",
-                    self.input(workload, "parquet"),
-                    None,
-                    frames,
-                ],
-            )
-            self.ours(workload, "bad.csv", "--max-bad-rows", "0.1%")
-            ours.append(self.ours(workload, "csv", "--shuffle"))
+            ours["one"] = self.ours(workload, "parquet", "--workers", 1)
+            ours |= {form: self.ours(workload, form) for form in variants}
             self.ours(workload, "100.csv")
             self.run("import beam", [sys.executable, "-c", "import apache_beam"])
+        floor = [sys.executable, HERE / "peers.py", "floor", self.input(workload, "parquet"), None, frames]
+        self.run(f"floor {workload} parquet 1", ["taskset", "-c", "0", *floor])
+        self.ours(workload, "bad.csv", "--max-bad-rows", "0.1%")
+        ours, peers = [*ours.values(), self.ours(workload, "csv", "--shuffle")], list(peers.values())
         ours += [self.ours(workload, "parquet", "--compression-level", level) for level in (1, 6)]
         peers += [self.peer("bsl", workload, "parquet", 1), self.peer("beam", workload, "parquet")]
         digests = self.tensorflow("digest", workload, ours[0], *peers)

@@ -25,7 +25,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check_job(job: Job) -> None:
+def _check_job(job: Job) -> None:
     """Refuses what can be seen from the output folder, the listings and the first headers."""
     if (entry := _files.stat(job.output)) and not entry.is_folder:
         raise UsageError(f"{job.output} is a file. --output takes a folder.")
@@ -53,25 +53,28 @@ def _writing(job: Job) -> Iterator[None]:
             raise
 
 
+def _run_elsewhere(job: Job, options: Any) -> DatasetInfo:
+    from .beam._flags import check_remote
+    from .beam._remote import submit, wait
+
+    check_remote(job, options)
+    _check_job(job)
+    zipped = {name: _files.anchored(path) for name, path in job.zipped.items()}
+    job = dataclasses.replace(job, inputs=tuple(map(_files.anchored, job.inputs)), zipped=zipped)
+    with _writing(job):
+        wait(submit(job, options))
+    return manifest.info(job.output)
+
+
 def _run(job: Job, runner: str | None, flags: Sequence[str], workers: int, quiet: bool, scratch: str) -> DatasetInfo:
-    if runner is None and not flags:  # Mistakes are refused before the second that importing Beam takes.
-        check_job(job)
-    from .beam import _flags
+    """Beam takes a second to import, so without flags for it, mistakes are refused first."""
+    options = None
+    if runner or flags:
+        from .beam._flags import beam_options, is_embedded
 
-    options = _flags.beam_options(runner, flags)
-    embedded = _flags.is_embedded(options)
-    if not embedded:
-        _flags.check_remote(job, options)
-    if runner is not None or flags:
-        check_job(job)
-    if not embedded:
-        from .beam._remote import submit, wait
-
-        job = dataclasses.replace(job, inputs=tuple(map(_files.anchored, job.inputs)))
-        job = dataclasses.replace(job, zipped={name: _files.anchored(path) for name, path in job.zipped.items()})
-        with _writing(job):
-            wait(submit(job, options))
-        return manifest.info(job.output)
+        if not is_embedded(options := beam_options(runner, flags)):
+            return _run_elsewhere(job, options)
+    _check_job(job)
     from .beam._embedded import run_embedded
 
     on_disk = not job.options.dry_run and not _files.is_remote(job.output)

@@ -56,6 +56,20 @@ def test_a_label_or_an_id_never_gets_a_default():
     assert schema.to_yaml().count("--max-bad-rows") == 2
 
 
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("id,400,410,420\na,0.1,0.2,0.3\n", 1),
+        ("400,410,420\n0.1,0.2,0.3\n", 1),
+        ("0,1,2\n5,6,7\n", 1),
+        ("1,2,3\n6,5,4\n", 2),
+        ("a,0.5,1\nb,0.7,2\n", 2),
+    ],
+)
+def test_a_header_of_numbers_is_told_from_data(text, rows):
+    assert convert("in.csv", recordkit.infer(write("in.csv", text))).rows_written == rows
+
+
 def test_a_file_without_a_header_below_a_title():
     schema = recordkit.infer(write("in.txt", "Run 5\n" + "".join(f"{n % 2 * 2 - 1} 0.{n} 1.5 2.5\n" for n in range(6))))
     assert (schema.csv.header, schema.csv.skip_rows, schema.label, schema.fields["signal"].shape) == (

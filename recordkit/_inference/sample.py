@@ -16,14 +16,16 @@ from .._schema.model import Csv
 from .._schema.reading import Notation
 from .._sources.batch import Batch, partitions_of, reading
 from .._sources.csv_cells import Lines, Syntax
-from .._sources.csv_dialect import CsvLayout, find_dialect, first_full_row, header_spellings
-from .._sources.csv_head import NUMBER_LIKE, NUMBER_OR_GAP, EmptyFileError, Head, likely_heads
+from .._sources.csv_dialect import CsvLayout, find_dialect, header_spellings
+from .._sources.csv_head import EmptyFileError, likely_heads
 from .._sources.csv_text import can_be_cut, line_start, open_text
 from .._sources.parquet import ParquetLayout, columns_of, is_parquet, open_parquet, parquet_spans
 from .._sources.pieces import read_spans
 from .._sources.span import Span
+from .header import csv_keys, header_row, numeric_columns
 
 _SAMPLE_BYTES, _SAMPLE_FILES, _WINDOWS = 96 << 20, 512, 32
+_JUNK = "neither its name nor its values have a letter or digit"
 Chunks = list[tuple[pa.Array, Notation]]
 
 
@@ -40,55 +42,11 @@ class Sample:
     whole: bool = True
 
 
-def _numeric_columns(head: Head, below: int) -> np.ndarray:
-    places = np.arange(head.width)
-    values = head.block(below, places)
-    plausible, number = (matching(values, p).reshape(-1, head.width) for p in (NUMBER_OR_GAP, NUMBER_LIKE))
-    return places[plausible.all(axis=0) & number.any(axis=0)]
-
-
-def _titles_numbers(head: Head, at: int) -> bool:
-    """Whether a row has a word above a column of numbers."""
-    return bool(
-        np.isin(np.flatnonzero(~matching(head.values(at), NUMBER_OR_GAP)), _numeric_columns(head, at + 1)).any()
-    )
-
-
-def _header_row(head: Head, options: Csv) -> int | None:
-    at = first_full_row(head, head.width)
-    if options.header is False:
-        return None
-    if _titles_numbers(head, at):
-        return at
-    numbers = [
-        name for name, number in zip(head.names(at), matching(head.values(at), NUMBER_LIKE), strict=True) if number
-    ]
-    if len(numbers) > 1 and numbers == [str(n) for n in range(len(numbers))]:
-        return at
-    if at and head.width > 1:
-        width = len(header_spellings(head, at - 1)[-1])
-        if width == head.width if head.is_comment(at - 1) else width == head.width - 1 > 1 and numbers:
-            return at - 1  # Written as a comment; or too short, which is refused later.
-    return None if numbers and not options.header else at
-
-
-def _csv_keys(path: str, given: dict[str, Any]) -> dict[str, Any]:
-    """What a schema must say about the file's header, since `convert` will not guess it."""
-    head = likely_heads(path, Csv(**given))[0]
-    at = first_full_row(head, head.width)
-    if "header" in given or "names" in given:
-        return given
-    if _header_row(head, Csv(**given)) is not None:
-        return given | ({"header": True} if head.is_numbers(at) else {})
-    titles = any(not head.is_comment(above) or head.counts[above] == head.width for above in range(at))
-    return given | {"header": False} | ({"skip_rows": head.position(head.rows[at])[1] - 1} if titles else {})
-
-
 def _csv_spans(file: Entry, options: Csv, budget: int) -> list[Span[CsvLayout]]:
     head = likely_heads(file.path, options)[0]
-    at = _header_row(head, options.model_copy(update={"header": options.header is not False}))
+    at = None if options.header is False else header_row(head, certain=True)
     wanted = [] if at is None else header_spellings(head, at)[-1]
-    numeric = _numeric_columns(head, 0 if at is None else at + 1)
+    numeric = numeric_columns(head, 0 if at is None else at + 1)
 
     def fit(names: tuple[str, ...]) -> np.ndarray:
         if wanted and not options.names and (not names or list(names) != wanted[: len(names)]):
@@ -136,7 +94,7 @@ def _file_columns(
     if is_parquet(file):
         spans, whole = _parquet_spans(file, budget)
     else:
-        sample.csv = sample.csv if sample.separators else _csv_keys(file.path, given)
+        sample.csv = sample.csv if sample.separators else csv_keys(file.path, given)
         spans = _csv_spans(file, Csv(**sample.csv), budget)
         whole = spans[0].stop is None
         sample.separators.add(spans[0].layout.dialect.syntax.separator)
@@ -175,10 +133,10 @@ def _add(sample: Sample, names: Sequence[str], batch: Batch, path: str) -> None:
     junk = [name for name in found if not any(c.isalnum() for c in name) and found[name].type == pa.binary()]
     junk = [name for name in junk if not matching(found[name], r"[^ -/:-@]").any()] if len(junk) < len(found) else []
     for name in junk:
-        sample.left_out[name] = "neither its name nor its values have a letter or digit"
+        sample.left_out[name] = _JUNK
         sample.columns.pop(name, None)
         del found[name]
-    if junk or any("neither" in why for why in sample.left_out.values()):
+    if _JUNK in sample.left_out.values():
         good &= np.any([(byte_lengths(values) > 0) & as_mask(values.is_valid()) for values in found.values()], axis=0)
     for name, values in found.items():
         sample.columns.setdefault(name, []).append((values if good.all() else values.filter(good), batch.notation))

@@ -81,7 +81,7 @@ def _without_header(head: Head, options: Csv, fit: Fit) -> _Top:
     while body < len(head.rows) - 1 and head.is_comment(body) and head.counts[body] != head.width:
         body += 1
     count = commonest(head.counts[body:], int(head.counts[body]))
-    head.values(body)
+    head.check_width(body)
     filled = int(head.filled[body:][head.counts[body:] == count].max())
     options_of_names = [options.names] if options.names else [tuple(map(str, range(n))) for n in (filled, count)]
     for names in options_of_names:

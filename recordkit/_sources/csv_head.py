@@ -61,10 +61,13 @@ class Head:
         edge = self.cells.edges[self.rows[at]]
         return self.cells.lines.text[edge : edge + 40].lstrip(b' \t"').startswith((b"#", b"//", b"%"))
 
-    def values(self, at: int) -> pa.Array:
+    def check_width(self, at: int) -> None:
         if self.counts[at] > _limits.COLUMNS:
             limit = f"over the limit of {_limits.COLUMNS:,}. Store long signals as lists in Parquet"
             raise DataError(f"{self.where(at)}: {self.counts[at]:,} columns, which is {limit}.")
+
+    def values(self, at: int) -> pa.Array:
+        self.check_width(at)
         return self.cells.row(self.rows[at])
 
     def names(self, at: int) -> list[str]:
@@ -154,7 +157,7 @@ def likely_heads(path: str, options: Csv) -> list[Head]:
         if complete:
             raise never_closed(path, line)
         if offset + len(text) - start > _limits.ROW_BYTES or not len(best.rows):
-            raise too_long(path, f"line {line}", quoted=True)
+            raise too_long(path, line, quoted=True)
     if not len(best.rows):
         raise EmptyFileError(f"{path} is empty")
     return [head for head in heads if len(head.rows)]

@@ -95,11 +95,11 @@ def csv_spans(scans: Iterable[CsvScan], *, keep_blanks: bool) -> tuple[list[Span
     for scan in scans:
         count, base = scan.counts[inside], scan.first_line + line
         if last and (count.first[0] if count.first else scan.stop) - last[0] > _limits.ROW_BYTES:
-            raise too_long(scan.file.path, f"line {last[1]}", quoted=inside)
+            raise too_long(scan.file.path, last[1], quoted=inside)
         if count.too_long is not None:
-            raise too_long(scan.file.path, f"line {base + count.too_long}", quoted=True)
+            raise too_long(scan.file.path, base + count.too_long, quoted=True)
         if scan.unbroken:
-            raise too_long(scan.file.path, f"line {base + scan.lines}", quoted=count.inside)
+            raise too_long(scan.file.path, base + scan.lines, quoted=count.inside)
         if count.first and count.last:
             starts.append((count.first[0], base + count.first[1], count.rows + keep_blanks * count.blanks))
             last = count.last[0], base + count.last[1]

@@ -20,7 +20,7 @@ _OTHER_KINDS = [
     (rb"PK(\x03\x04|\x05\x06)", "a zip archive. Unpack it, and convert the files in it"),
     (rb"(?i:(\s*%[^\n]*\n)*+\s*@relation\s)", "an ARFF file. Save its data as CSV"),
     (rb"\x1f\x8b\x08|BZh[1-9]1AY|\x28\xb5\x2f\xfd", "compressed. End its name in .gz, .bz2 or .zst, as fits"),
-    (rb"\xfd7zXZ|7z\xbc\xaf|.{257}ustar", "an xz, 7z or tar archive. Unpack it first"),
+    (rb"\xfd7zXZ|7z\xbc\xaf|.{257}ustar *\0", "an xz, 7z or tar archive. Unpack it first"),
     (rb"PAR1\x15", "a compressed Parquet file. Unpack it first"),
     (rb"\x93NUMPY|\x89HDF|ARROW1\0|%PDF-", "neither CSV nor Parquet. Save its data as one of them"),
     (rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', "JSON, not CSV. Save its data as CSV or Parquet"),
@@ -45,12 +45,12 @@ def open_text(path: str, options: Csv, start: int = 0) -> pa.NativeFile:
     return stream
 
 
-def too_long(path: str, where: str, *, quoted: bool) -> DataError:
+def too_long(path: str, line: int, *, quoted: bool) -> DataError:
     cause = "Check the file's line breaks"
     if quoted:
         cause = "A quote that opens there is not closed: close it, or set `csv.quote: null` if nothing is quoted"
     limit = f"{_limits.ROW_BYTES >> 20} MiB"
-    return DataError(f"{path}, {where}: the row is longer than the limit of {limit}. {cause}.")
+    return DataError(f"{path}, line {line}: the row is longer than the limit of {limit}. {cause}.")
 
 
 def never_closed(path: str, line: int) -> DataError:
@@ -61,13 +61,13 @@ def never_closed(path: str, line: int) -> DataError:
 
 
 class LineTooLongError(Exception):
-    pass
+    """Raised where the line's number is not known."""
 
 
-def _first_break(text: bytes | bytearray, start: int = 0) -> int:
-    """The offset of the first CR or LF from `start` on, or the text's length."""
-    feed = text.find(b"\n", start) % (len(text) + 1)
-    return feed if (back := text.find(b"\r", start, feed)) < 0 else back
+def _first_break(text: bytes | bytearray) -> int:
+    """The offset of the first CR or LF, or the text's length."""
+    feed = text.find(b"\n") % (len(text) + 1)
+    return feed if (back := text.find(b"\r", 0, feed)) < 0 else back
 
 
 def whole_lines(stream: pa.NativeFile, size: int, length: int | None = None) -> Iterator[bytearray]:
@@ -129,7 +129,7 @@ def read_head(path: str, options: Csv, least: int = 0) -> tuple[bytes, int, bool
             if complete or lines >= (20 if wanted < 4 << 20 else 3) or wanted > 2 * _limits.ROW_BYTES:
                 break
             if not lines and len(head) - start > _limits.ROW_BYTES:
-                raise too_long(path, f"line {skipped + 1}", quoted=False)
+                raise too_long(path, skipped + 1, quoted=False)
             head += stream.read(wanted)
             wanted *= 2
     if skipped < (options.skip_rows or 0):

@@ -18,7 +18,10 @@ from ._graph import add_conversion
 logging.getLogger(fn_runner.__name__).addFilter(lambda record: "direct_running_mode" not in str(record.msg))
 
 
-def run_embedded(job: Job, options: PipelineOptions, workers: int, show: Callable[[Monitor], None]) -> DatasetInfo:
+def run_embedded(
+    job: Job, options: PipelineOptions | None, workers: int, show: Callable[[Monitor], None]
+) -> DatasetInfo:
+    options = PipelineOptions([]) if options is None else options
     direct = options.view_as(DirectOptions)
     direct.direct_num_workers, direct.direct_running_mode = workers, "in_memory"
     pipeline = beam.Pipeline(FnApiRunner(), options)  # Named, because DirectRunner tries to download Prism.
