@@ -214,7 +214,7 @@ def _notation(top: _Top, options: Csv) -> Notation:
         raise _ambiguous(top, values, int(with_comma.argmax()), ",")
     if separator == ";" and not comma and not point:  # Where semicolons are usual, 950 is followed by 1.200.
         bare = matching(values, r"^[+-]?\d{1,3}$").reshape(-1, len(top.numeric)).any(axis=0)
-        if (with_point := either & np.tile(bare, len(values) // len(bare))).any():
+        if (with_point := either & np.tile(bare, len(values) // len(top.numeric))).any():
             raise _ambiguous(top, values, int(with_point.argmax()), ".")
     return Notation("," if comma > point else ".", options.thousands)
 
