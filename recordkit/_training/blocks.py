@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -87,18 +88,29 @@ def in_order(stretches: Sequence[Stretch], record_bytes: int) -> tf.data.Dataset
     return _table(stretches).interleave(ahead, cycle_length=1, num_parallel_calls=1, deterministic=True)
 
 
-def shuffled(stretches: Sequence[Stretch], record_bytes: int, seed: int | None) -> tf.data.Dataset:
-    """Shuffles the files, then short runs of records from several files, then every record of a window."""
-    window = int(np.clip(_WINDOW_BYTES // record_bytes, 2, _WINDOW_ROWS))
+def _window_rows(record_bytes: int) -> int:
+    return int(np.clip(_WINDOW_BYTES // record_bytes, 2, _WINDOW_ROWS))
+
+
+def strips(stretches: Sequence[Stretch], record_bytes: int, seed: int | None) -> tf.data.Dataset:
+    """The first half of a shuffle: of the files, and of short runs of records from several files."""
+    window = _window_rows(record_bytes)
     strip = max(window // _STRIPS, 1)
-    strips = (
+    return (
         _table(stretches)
         .shuffle(max(len(stretches), 1), seed)
         .interleave(_reader(stretches, strip), _FILES_AT_ONCE, num_parallel_calls=_FILES_AT_ONCE, deterministic=True)
         .shuffle(window // strip, None if seed is None else seed + 1)
     )
+
+
+def mixed(blocks: tf.data.Dataset, record_bytes: int, seed: int | None) -> tf.data.Dataset:
+    """The second half: permutes the rows of each window. They may be records, or parsed."""
+
+    def permuted(window: Any, key: tf.Tensor) -> Any:
+        order = tf.random.experimental.stateless_shuffle(tf.range(tf.shape(tf.nest.flatten(window)[0])[0]), key)
+        return tf.nest.map_structure(lambda tensor: tf.gather(tensor, order), window)
+
     seeds = tf.data.Dataset.random(None if seed is None else seed + 2, rerandomize_each_iteration=True).batch(2)
-    mixed = tf.data.Dataset.zip(strips.rebatch(window), seeds).map(
-        graph_function(lambda records, key: tf.random.experimental.stateless_shuffle(records, key))
-    )
-    return mixed.prefetch(1).rebatch(block_rows(record_bytes))
+    windows = blocks.rebatch(_window_rows(record_bytes))
+    return tf.data.Dataset.zip(windows, seeds).map(graph_function(permuted)).prefetch(1)

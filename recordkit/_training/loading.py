@@ -100,22 +100,25 @@ def load(
         worker, workers = input_context.input_pipeline_id, input_context.num_input_pipelines
         first, stop = rows * worker // workers, rows * (worker + 1) // workers
         stretches, steps = (blocks.share(stretches, first, stop), rows // workers if drop_remainder else stop - first)
-    if shuffle:
-        records = blocks.shuffled(stretches, record_bytes, None if seed is None else int(seed) % 2**62)
-    else:
-        records = blocks.in_order(stretches, record_bytes)
+    size = None if batch_size is None else int(batch_size)
+    seed = None if seed is None else int(seed) % 2**62
 
     def batched(data: tf.data.Dataset) -> tf.data.Dataset:
-        return data.unbatch() if batch_size is None else data.rebatch(int(batch_size), drop_remainder)
+        return data.unbatch() if size is None else data.rebatch(size, drop_remainder)
 
     def parsed(data: tf.data.Dataset) -> tf.data.Dataset:
         return data.map(graph_function(parser), num_parallel_calls=2, deterministic=True).prefetch(2)
 
-    # Lists are padded to the longest of their batch, so they are parsed a batch at a time.
-    result = parsed(batched(records)) if parser.has_lists else batched(parsed(records))
+    records = blocks.strips(stretches, record_bytes, seed) if shuffle else blocks.in_order(stretches, record_bytes)
+    if shuffle and not parser.has_lists and parser.row_bytes <= record_bytes:  # Numbers move faster than records.
+        result = batched(blocks.mixed(parsed(records), record_bytes, seed))
+    else:
+        if shuffle:
+            records = blocks.mixed(records, record_bytes, seed).rebatch(blocks.block_rows(record_bytes))
+        # Lists are padded to the longest of their batch, so they are parsed a batch at a time.
+        result = parsed(batched(records)) if parser.has_lists else batched(parsed(records))
     if steps is not None:
-        size = int(batch_size or 1)
-        steps = steps // size if drop_remainder else -(-steps // size)
+        steps = steps // (size or 1) if drop_remainder else -(-steps // (size or 1))
         if input_context and drop_remainder:
             result = result.take(steps)
         result = result.apply(tf.data.experimental.assert_cardinality(steps))
@@ -123,4 +126,6 @@ def load(
     options.experimental_distribute.auto_shard_policy = policies.OFF if input_context else policies.DATA
     # Parsed blocks wait ready. Handing each small batch over from another thread would cost more than cutting it.
     options.experimental_optimization.inject_prefetch = False
+    # Nothing here is left to the autotuner, and the end of an epoch can wait a second for its sleeping thread.
+    options.autotune.enabled = False
     return result.with_options(options)

@@ -70,6 +70,8 @@ class Parser:
         self._roles, self._stack, self._ragged, self._foreign = roles, stack, ragged, foreign
         self._fields = {name: schema.fields[name] for name in roles.names}
         self.has_lists = any(field._variable for field in self._fields.values())
+        # Of one parsed row, but for the content of texts.
+        self.row_bytes = sum(field._size * _parsed_type(field).size for field in self._fields.values())
         for name in role_names(roles.features) if stack else ():
             field = schema.fields[name]
             if field._variable or field._kind.is_text or field.type == "timestamp":
