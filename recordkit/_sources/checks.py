@@ -4,6 +4,7 @@ A checked column is a flat array for a single value, a fixed-size list for a sha
 variable length; n-d values are flattened row-major. A null stands for the field's default.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ from .._schema.reading import MISSING, Notation, WrongTypeError
 from .._schema.tokens import Token, find_missing
 from .._wording import counted, quoted
 from .batch import Batch, Fault
+from .csv_reader import CsvBatch
 from .lists import flatten, misfit
 
 Reject = dict[str, object]
@@ -45,8 +47,13 @@ class _FieldCheck:
             names = np.array(self.names, object)[np.broadcast_to(columns, rows.shape)]
             self.faults.append(Fault(rows, reason, values, names))
 
-    def read(self, raw: pa.Array, notation: Notation, column: int, per_row: np.ndarray | int) -> pa.Array:
-        """`per_row` is how many columns from `column` on `raw` spans, or each row's count in that one."""
+    def read(
+        self, raw: pa.Array, notation: Notation, column: int, per_row: np.ndarray | int, only: np.ndarray | None = None
+    ) -> pa.Array:
+        """`per_row` is how many columns from `column` on `raw` spans, or each row's count in that one.
+
+        With `only`, `raw` holds just the values at those positions.
+        """
         try:
             if pa.types.is_nested(raw.type):
                 raise WrongTypeError
@@ -62,11 +69,44 @@ class _FieldCheck:
             reading.refuse(as_mask(reading.values.is_null()), _NO_VALUE)
         for at, reason in reading.faults:
             if isinstance(per_row, int):
-                self.refuse(at // per_row, reason, raw.take(at), column + at % per_row)
+                place = at if only is None else only[at]
+                self.refuse(place // per_row, reason, raw.take(at), column + place % per_row)
             else:
                 self.refuse(np.searchsorted(np.cumsum(per_row), at, "right"), reason, raw.take(at), column)
         self.warnings = reading.warnings | self.warnings
         return reading.values
+
+    def _numbers(self) -> pa.Array | None:
+        """What `_cells` gives, by a shorter way that most numbers in a CSV can take."""
+        field, batch = self.field, self.batch
+        if not isinstance(batch, CsvBatch) or field.classes or field.type not in ("float32", "float64", "int64"):
+            return None
+        if any(map(str.isdigit, "".join(map(str, self.tokens)))):  # A number may stand for a missing value.
+            return None
+        if (wide := batch.short_numbers(self.name)) is None:
+            return None
+        with np.errstate(invalid="ignore"):
+            numbers = wide.astype(field.type, copy=False)
+        if field.type == "int64":
+            others = np.flatnonzero(numbers != wide)
+        else:  # Past 2**24, float32 may round a whole number, which the reader warns of.
+            others = np.flatnonzero(~(np.abs(numbers) < 2**24))
+        if not len(others):
+            return pa.array(numbers)
+        rest = self.read(batch.texts(self.name, others), self.notation, 0, len(self.names), others)
+        missing = np.zeros(len(numbers), bool)
+        numbers[others], missing[others] = rest.fill_null(0), as_mask(rest.is_null())
+        return pa.array(numbers, mask=missing if rest.null_count else None)
+
+    def _cells(self) -> pa.Array:
+        """The values of columns that hold one each, row-major."""
+        if (numbers := self._numbers()) is not None:
+            return numbers
+        blocks = self.batch.values(self.name, by_column=False)
+        widths = [width for _, width in blocks]
+        starts = itertools.accumulate(widths, initial=0)
+        read = [self.read(raw, self.notation, at, width) for (raw, width), at in zip(blocks, starts, strict=False)]
+        return interleaved(read, widths)
 
     def fit(self, values: pa.Array, counts: np.ndarray, size: int, absent: np.ndarray | None = None) -> pa.Array:
         """Pads or cuts every list to `size`. An absent list becomes missing values."""
@@ -127,19 +167,15 @@ class _FieldCheck:
 
     def column(self) -> pa.Array:
         field, rows, count = self.field, self.batch.rows, len(self.names)
-        in_lists = holds_lists(field, count)
-        blocks = self.batch.values(self.name, by_column=in_lists)
-        if in_lists:
+        if holds_lists(field, count):
+            blocks = self.batch.values(self.name, by_column=True)
             parts = [self.lists(cells, at) for at, (cells, _) in enumerate(blocks)]
             if field._variable:
                 values, counts, absent = parts[0]
                 return pa.ListArray.from_arrays(offsets_of(counts), values, mask=pa.array(absent))
             values = interleaved([part[0] for part in parts], [field._size // count] * count)
         else:
-            widths = [width for _, width in blocks]
-            starts = offsets_of(np.array(widths)).tolist()
-            read = [self.read(raw, self.notation, at, w) for (raw, w), at in zip(blocks, starts, strict=False)]
-            values = interleaved(read, widths)
+            values = self._cells()
             if not field.shape:
                 return values
             if field._variable:
@@ -178,6 +214,8 @@ class Checked:
 
 
 def _as_text(one: pa.Array) -> str | None:
+    if getattr(one.type, "unit", None) == "ns":  # As Python values, these would depend on whether pandas is there.
+        one = one.cast(pa.string())
     if pa.types.is_temporal(one.type):
         try:
             return str(one[0].as_py()) if one[0].is_valid else None

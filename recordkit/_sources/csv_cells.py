@@ -149,12 +149,16 @@ class Cells:
             self.bounds = np.zeros(2 * len(marks), np.int32)
             self.bounds[1::2] = marks
             np.add(self.bounds[1:-1:2], 1, out=self.bounds[2::2])
-            places = np.searchsorted(marks, edges)
+            places = np.arange(len(edges)) * (len(marks) // max(len(row_lines), 1))
+            if not np.array_equal(self.bounds[2 * places[1:] - 1] + 1, edges[1:]):  # Most often all rows are alike.
+                places = np.searchsorted(marks, edges)
             self.counts = np.diff(places)
             if lines.has_returns:  # CR LF ends two cells, and the second is none.
                 last, long = edges[1:] - 1, np.diff(edges) > 1
                 self.counts -= (self.data[last] == _LF) & (self.data[last - 1] == _CR) & long
         self.first = places[:-1]
+        spans = np.diff(places)
+        self.width = int(spans[0]) if len(spans) and (spans == spans[0]).all() else None  # If all rows take as many.
         self.starts, self.stops = self.bounds[0::2], self.bounds[1::2]
         self.malformed = np.zeros(len(row_lines), bool)
         self._escaped: np.ndarray | None = None

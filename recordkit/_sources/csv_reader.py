@@ -16,8 +16,10 @@ from .batch import BLOCK_BYTES, Fault, changed, reading
 from .csv_cells import Cells, Lines, Text
 from .csv_dialect import CsvLayout
 from .csv_text import LineTooLongError, open_text, whole_lines
+from .short_numbers import read_short
 from .span import Span
 
+_SAMPLE = 2048
 _MALFORMED = (
     "has text after a closing quote. Write a quote mark inside quotes twice, "
     "or set `csv.quote: null` if nothing in the file is quoted"
@@ -32,10 +34,19 @@ class _Block:
     row_lines: np.ndarray
     stop: int
     origins: list[tuple[int, str, int]]
+    decimal: str
 
     @lazy
     def cells(self) -> Cells:
         return Cells(self.lines, self.row_lines, self.stop)
+
+    @lazy
+    def numbers(self) -> np.ndarray | None:
+        """All cells as short numbers, if enough of the first are that for it to pay."""
+        data, starts, stops = self.cells.data, self.cells.starts, self.cells.stops
+        if not len(stops) or np.isnan(read_short(data, starts[:_SAMPLE], stops[:_SAMPLE], self.decimal)).mean() > 0.3:
+            return None
+        return read_short(data, starts, stops, self.decimal)
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,26 @@ class CsvBatch:
                 blocks.append((cells.take(wanted, np.repeat(absent, len(run)) if absent.any() else None), len(run)))
         return blocks
 
+    def short_numbers(self, field: str) -> np.ndarray | None:
+        """The field's cells, row-major, as doubles, and NaN where they are left to `texts`. None if all are."""
+        cells, places, width = self.block.cells, self.layout.places[field], len(self.layout.dialect.names)
+        used = sum(map(len, self.layout.places.values()))
+        if max(places) >= width or 2 * used < width or self.block.numbers is None:
+            return None
+        absent = np.logical_or(*self._misfits)
+        if cells.width and places == list(range(places[0], places[0] + len(places))):
+            numbers = self.block.numbers.reshape(-1, cells.width)[self.chosen, places[0] : places[0] + len(places)]
+        else:
+            numbers = self.block.numbers.take(cells.first[self.chosen, None] + np.array(places), mode="clip")
+        numbers[absent] = np.nan
+        return numbers.ravel()
+
+    def texts(self, field: str, positions: np.ndarray) -> pa.Array:
+        """Some of the field's cells, by their row-major positions."""
+        rows, columns = np.divmod(positions, len(places := np.array(self.layout.places[field])))
+        cells = self.block.cells
+        return cells.take(cells.first[self.chosen[rows]] + places[columns], np.logical_or(*self._misfits)[rows])
+
     def locate(self, row: int) -> dict[str, str | int]:
         edges, origins = self.block.lines.edges, self.block.origins
         line = int(self.block.row_lines[self.chosen[row]])
@@ -106,16 +137,16 @@ class CsvBatch:
 
 
 def _span_blocks(span: Span[CsvLayout]) -> Iterator[_Block]:
-    path, line = span.file.path, span.first
+    path, line, dialect = span.file.path, span.first, span.layout.dialect
     rest: Text = b""
     with reading(span.file), open_text(path, span.layout.options, span.start) as stream:
         try:
             for text in whole_lines(stream, BLOCK_BYTES, None if span.stop is None else span.size):
-                lines = Lines(rest + text if rest else text, span.layout.dialect.syntax)
+                lines = Lines(rest + text if rest else text, dialect.syntax)
                 rows, inside = lines.rows()
                 done = int(rows[-1]) if inside else len(lines)
                 stop = int(lines.edges[done])
-                yield _Block(lines, rows[: len(rows) - inside], stop, [(0, path, line)])
+                yield _Block(lines, rows[: len(rows) - inside], stop, [(0, path, line)], dialect.notation.decimal)
                 rest, line = lines.text[stop:], line + done
         except LineTooLongError:
             raise changed(path) from None
@@ -129,11 +160,12 @@ def _joined_block(spans: Sequence[Span[CsvLayout]]) -> _Block:
             text += stream.read(span.size)
         if not text.endswith(b"\n"):
             text += b"\n"
-    lines = Lines(text, spans[0].layout.dialect.syntax)
+    dialect = spans[0].layout.dialect
+    lines = Lines(text, dialect.syntax)
     rows, inside = lines.rows()
     if inside:
         raise changed(spans[0].file.path)
-    return _Block(lines, rows, len(text), origins)
+    return _Block(lines, rows, len(text), origins, dialect.notation.decimal)
 
 
 def _blocks(spans: Sequence[Span[CsvLayout]]) -> Iterator[_Block]:
