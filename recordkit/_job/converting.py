@@ -13,15 +13,24 @@ from .._dataset.statistics import Tally
 from .._records.encoder import encode
 from .._sources.batch import BLOCK_BYTES
 from .._sources.checks import Checked, check
-from .._sources.pieces import Piece, read_piece
+from .._sources.pieces import Piece, most_rows, read_piece
 from .exchange import Parcel, pack, unpack
 from .hashing import SHUFFLE, hash_numbers
 from .job import Job
 from .monitor import Watch
+from .narrowing import columns_of, keyed
 from .report import SHOWN, Report, too_many_bad_rows
 from .splitting import check_split_count, split_rows
 
-_RUN_BYTES = {True: 32 << 20, False: 128 << 20}  # Of one parcel to shuffle: spilled, and on a cluster.
+_RUN_BYTES = {True: 24 << 20, False: 128 << 20}  # Of one parcel to shuffle: spilled, and on a cluster.
+
+
+def _write(job: Job, split: str, columns: Mapping[str, pa.Array], report: Report, writer: PartWriter) -> None:
+    data, offsets = binary_parts(encode(columns, job.schema.fields))
+    report.record_bytes[split] += len(data)
+    report.largest[split] = max(report.largest[split], int(np.diff(offsets).max()))
+    if not job.options.dry_run:
+        writer.add(split, data.data, len(offsets) - 1)
 
 
 class _Output:
@@ -49,18 +58,12 @@ class _Output:
             report.tallies[split] = Tally(job.schema)
             check_split_count(len(report.tallies))
         report.tallies[split].add(columns)
-        frames = encode(columns, job.schema.fields)
-        data, offsets = binary_parts(frames)
-        report.record_bytes[split] += len(data)
-        report.largest[split] = max(report.largest[split], int(np.diff(offsets).max()))
-        if job.options.dry_run:
-            return
-        if job.options.shuffle:
-            keys = hash_numbers(rows, job.options.seed, SHUFFLE)
-            self.unshuffled.setdefault(split, []).append(pa.record_batch({"key": keys, "frame": frames}))
-            self.waiting += len(data)
+        if job.options.shuffle and not job.options.dry_run:
+            batch = keyed(hash_numbers(rows, job.options.seed, SHUFFLE), columns, job.schema.fields)
+            self.unshuffled.setdefault(split, []).append(batch)
+            self.waiting += batch.nbytes
         else:
-            self.writer.add(split, data.data, len(rows))
+            _write(job, split, columns, report, self.writer)
 
     def parcels(self) -> Iterator[Parcel]:
         while self.unshuffled:
@@ -93,9 +96,10 @@ def convert_piece(job: Job, piece: Piece, total: int, dealt: list[Parcel], watch
 
 def write_bucket(job: Job, split: str, order: int, parcels: list[Parcel]) -> Report:
     """Writes one range of shuffle keys, in key order."""
-    data, offsets = binary_parts(unpack(parcels)["frame"])
-    cuts = np.unique(np.append(np.searchsorted(offsets, np.arange(0, len(data), BLOCK_BYTES)), len(offsets) - 1))
+    batch, report = unpack(parcels), Report(order)
+    step = min(max(BLOCK_BYTES * len(batch) // batch.nbytes, 1), most_rows(job.schema))
     with PartWriter(job.work, job.options.level) as writer:
-        for first, stop in itertools.pairwise(cuts.tolist()):
-            writer.add(split, data[offsets[first] : offsets[stop]].data, stop - first)
-    return Report(order, writer.parts)
+        for first in range(0, len(batch), step):
+            _write(job, split, columns_of(batch.slice(first, step), job.schema.fields), report, writer)
+    report.parts = writer.parts
+    return report

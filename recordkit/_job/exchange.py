@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .. import _files
 
@@ -54,8 +55,11 @@ def _parcel(lane: str, batch: pa.RecordBatch, spill: str | None) -> Parcel:
 
 
 def _sorted(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-    return batch.take(np.argsort(batch["key"].to_numpy()))
+    """Integer columns of different widths take the widest."""
+    table = pa.concat_tables([pa.table(batch) for batch in batches], promote_options="permissive")
+    order = pa.array(np.argsort(table["key"].to_numpy()))
+    columns = [pc.take(column.combine_chunks(), order, boundscheck=False) for column in table.columns]
+    return pa.record_batch(columns, table.schema)
 
 
 def pack(lane: str, batches: Sequence[pa.RecordBatch], spill: str | None) -> Parcel:
@@ -73,7 +77,7 @@ def bucket_counts(sizes: Iterable[tuple[str, int]]) -> dict[str, int]:
     for lane, size in sizes:
         totals[lane] += size
     total = totals.total()
-    target = max(min(max(total // 16, 2 << 20), 32 << 20), min(total // 512, 256 << 20))
+    target = max(min(max(total // 16, 2 << 20), 24 << 20), min(total // 512, 256 << 20))
     return {lane: math.ceil(size / target) for lane, size in totals.items()}
 
 

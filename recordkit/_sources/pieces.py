@@ -131,7 +131,7 @@ def _batches(skip: int, spans: Sequence[Span[Any]], rows: int, zipped: bool) -> 
         raise changed(spans[0].file.path)
 
 
-def _most_rows(schema: Schema) -> int:
+def most_rows(schema: Schema) -> int:
     """Padding, defaults and long names can make a block's records far larger than its input."""
     record = sum(len(name) + 4 * field._size + 8 for name, field in schema.fields.items())
     return max(4 * BLOCK_BYTES // record, 1)
@@ -139,7 +139,7 @@ def _most_rows(schema: Schema) -> int:
 
 def read_piece(piece: Piece, schema: Schema) -> Iterator[dict[str | None, Batch]]:
     """The piece's rows, with the same rows of every input side by side."""
-    zipped, most = len(piece.spans) > 1, _most_rows(schema)
+    zipped, most = len(piece.spans) > 1, most_rows(schema)
     streams = {name: _batches(skip, spans, piece.rows, zipped) for name, (skip, spans) in piece.spans.items()}
     rests: dict[str | None, Batch] = {}
     while True:
