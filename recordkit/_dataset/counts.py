@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from .. import _limits
 from .._arrays import byte_lengths
 
+_GLANCE = 512
+
 
 class Counts:
     """Holds Arrow arrays, and adds them up only now and then. Past the cap it holds nothing."""
@@ -25,10 +27,12 @@ class Counts:
     def _keep(self, values: list[pa.Array], counts: list[np.ndarray], *, capped: bool) -> None:
         self.capped |= capped
         self._values, self._counts = ([], []) if self.capped else (values, counts)
-        if len(self._values) > 1 and sum(part.nbytes + 256 for part in self._values) > _limits.VOCABULARY_BYTES:
+        if sum(part.get_total_buffer_size() + 256 for part in self._values) > _limits.VOCABULARY_BYTES:
             self._add_up()
 
     def _add_up(self) -> None:
+        if len(self._values) < 2:
+            return
         distinct = pa.concat_arrays(self._values).dictionary_encode()
         counts = np.bincount(distinct.indices.to_numpy(), np.concatenate(self._counts)).astype(np.int64)
         self._keep([distinct.dictionary], [counts], capped=self._over(distinct.dictionary))
@@ -37,7 +41,8 @@ class Counts:
         if self.capped:
             return
         known = values.drop_null()
-        first = known if self._values else known[: _limits.VOCABULARY + 1]  # For an id, these are enough to know.
+        like_an_id = not self._values and len(known[:_GLANCE].unique()) == _GLANCE
+        first = known[: _limits.VOCABULARY + 1] if like_an_id else known  # These are enough to pass the cap.
         found = pc.value_counts(first)
         if len(first) < len(known) and not self._over(found.field(0)):
             found = pc.value_counts(known)
@@ -47,8 +52,11 @@ class Counts:
     def merge(self, other: "Counts") -> None:
         self._keep(self._values + other._values, self._counts + other._counts, capped=other.capped)
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._add_up()  # Every piece sends its counts, and one process may hold them all.
+        return vars(self)
+
     def result(self) -> dict[Any, int] | None:
-        if len(self._values) > 1:
-            self._add_up()
+        self._add_up()
         pairs = (zip(v.to_pylist(), c.tolist(), strict=True) for v, c in zip(self._values, self._counts, strict=True))
         return None if self.capped else dict(next(pairs, ()))

@@ -14,6 +14,7 @@ from .._arrays import distinct_lengths
 HEADER = struct.Struct("<QI")
 EMPTY_TRAILER = bytes(4)
 OVERHEAD = HEADER.size + len(EMPTY_TRAILER)
+_CACHED_BYTES = 128 << 10  # BytesIO needs a copy. One this small is read back from the processor's cache.
 _Crc = TypeVar("_Crc", int, np.ndarray)
 
 
@@ -39,8 +40,12 @@ def seal(data: np.ndarray, offsets: np.ndarray) -> None:
     This is the only step with a call for each record, and it holds the GIL. So each call takes the next
     stretch of the bytes, from one trailer to the next, and nothing is sliced or kept.
     """
-    sizes, stream = np.diff(offsets), io.BytesIO(EMPTY_TRAILER + data.data)
-    crcs = np.fromiter(map(google_crc32c.value, map(stream.read, sizes.tolist())), np.uint32, len(sizes))
+    sizes = np.diff(offsets)
+    crcs, step = np.empty(len(sizes), np.uint32), max(_CACHED_BYTES * len(sizes) // len(data), 1)
+    for at in range(0, len(sizes), step):
+        own = sizes[at : at + step].tolist()
+        stream = io.BytesIO(EMPTY_TRAILER + data[offsets[at] : offsets[at + len(own)]].data)
+        crcs[at : at + step] = np.fromiter(map(google_crc32c.value, map(stream.read, own)), np.uint32, len(own))
     distinct, places = distinct_lengths(sizes)
     crcs ^= np.array([_prefix_effect(size) for size in distinct], np.uint32)[places]
     at_any_offset = np.ndarray(len(data) - 3, "<u4", data.data, strides=(1,))

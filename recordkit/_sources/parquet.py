@@ -1,6 +1,7 @@
 """Reads Parquet row groups as batches."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -19,7 +20,7 @@ from .batch import BLOCK_BYTES, Fault, reading
 from .span import Span
 
 Path = tuple[str, ...]  # A column's name, then the members of the structs that lead to the values.
-_MOST_ROWS = 32_768
+_MOST_ROWS = 65_536
 _PROBE_ROWS = 16
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000_000, 253_402_300_800_000_000
 
@@ -189,7 +190,7 @@ def _keep_nanoseconds(data: pa.RecordBatch, finer: pa.RecordBatch) -> pa.RecordB
 def _record_batches(span: Span[ParquetLayout], wanted: list[str]) -> Iterator[tuple[pa.RecordBatch, tuple[str, ...]]]:
     """Each batch, with the names of its INT96 columns."""
     groups = range(span.start, span.stop or 0)
-    rows = int(np.clip(BLOCK_BYTES * span.rows // span.size, 1, _MOST_ROWS))
+    rows = math.ceil(span.rows / max(round(span.size / BLOCK_BYTES), math.ceil(span.rows / _MOST_ROWS)))
     with open_parquet(span.file.path) as file:
         stored = [file.schema.column(at) for at in _stored_columns(file, wanted)]
         # A dictionary can hide how long texts are, so a few rows are measured first.
@@ -197,9 +198,13 @@ def _record_batches(span: Span[ParquetLayout], wanted: list[str]) -> Iterator[tu
         old = [c.path for c in stored if c.physical_type == "INT96" and c.path in file.schema_arrow.names]
         files = [(file, wanted), *([(open_parquet(span.file.path, "ns"), old)] if old else [])]
         streams = [f.iter_batches(probe, groups, columns, use_threads=False) for f, columns in files]
-        for data, *finer in zip(*streams, strict=True):
+        batches = zip(*streams, strict=True)
+        for at, (data, *finer) in enumerate(batches):
+            fitting = int(np.clip(2 * BLOCK_BYTES * len(data) // (data.nbytes + 1), 1, rows))
             for each, _ in files:
-                each.reader.set_batch_size(int(np.clip(2 * BLOCK_BYTES * len(data) // (data.nbytes + 1), 1, rows)))
+                each.reader.set_batch_size(fitting)
+            if not at and probe < fitting and (more := next(batches, None)):  # Each batch has a fixed cost.
+                data, *finer = map(pa.concat_batches, zip((data, *finer), more, strict=True))
             yield _keep_nanoseconds(data, finer[0]) if finer else data, tuple(old)
 
 
