@@ -15,6 +15,7 @@ from ._errors import DataError, RecordkitError, RecordkitWarning, UsageError
 from ._job.job import Job, StillRunningError
 from ._job.options import read_options, whole_number
 from ._job.steps import list_inputs
+from ._job.workers import started
 from ._listing import as_paths
 from ._progress import progress
 from ._schema.model import Schema, SchemaLike
@@ -25,15 +26,17 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _check_job(job: Job) -> None:
-    """Refuses what can be seen from the output folder, the listings and the first headers."""
+def _check_job(job: Job) -> int:
+    """Refuses what can be seen from the output folder, the listings and the first headers. Gives the input's size."""
     if (entry := _files.stat(job.output)) and not entry.is_folder:
         raise UsageError(f"{job.output} is a file. --output takes a folder.")
     old = manifest.find(job.output)
     if not (job.options.dry_run and job.options.mode == "create"):
         commit.check_room(old, job.schema, job.options.fractions, job.options.mode)
-    for name, files in list_inputs(job).files.items():
+    listing = list_inputs(job)
+    for name, files in listing.files.items():
         job.bound(name, files)
+    return listing.size
 
 
 @contextlib.contextmanager
@@ -66,7 +69,7 @@ def _run_elsewhere(job: Job, options: Any) -> DatasetInfo:
     return manifest.info(job.output)
 
 
-def _run(job: Job, runner: str | None, flags: Sequence[str], workers: int, quiet: bool, scratch: str) -> DatasetInfo:
+def _run(job: Job, runner: str | None, flags: Sequence[str], threads: int, quiet: bool, scratch: str) -> DatasetInfo:
     """Beam takes a second to import, so without flags for it, mistakes are refused first."""
     options = None
     if runner or flags:
@@ -74,13 +77,14 @@ def _run(job: Job, runner: str | None, flags: Sequence[str], workers: int, quiet
 
         if not is_embedded(options := beam_options(runner, flags)):
             return _run_elsewhere(job, options)
-    _check_job(job)
-    from .beam._embedded import run_embedded
-
+    size = _check_job(job)
     on_disk = not job.options.dry_run and not _files.is_remote(job.output)
     job = dataclasses.replace(job, spill=job.work if on_disk else scratch)
-    with contextlib.nullcontext() if job.options.dry_run else _writing(job), progress(quiet) as show:
-        return run_embedded(job, options, workers, show)
+    with contextlib.nullcontext() if job.options.dry_run else _writing(job), started(threads, size) as workers:
+        from .beam._embedded import run_embedded
+
+        with progress(quiet) as show:
+            return run_embedded(job, options, threads, workers, show)
 
 
 def convert(

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._errors import UsageError
+from .._process import spare_pandas
 from .._wording import counted, printable, quoted, size_of
 from .output import print_json
 
 if TYPE_CHECKING:
     from .._dataset.info import DatasetInfo
+
+_NO_KEYWORDS = {"command", "json", "flags", "others", "own_process"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--compression-level", type=int, metavar="1..9", help="1 and 2 (default) are fast, the rest smaller")
 
     add = parser.add_argument_group("running", "Beam's own flags, such as --project, may be given too.").add_argument
-    add("--workers", type=int, metavar="N", help="local threads (default: every core)")
+    add("--workers", type=int, metavar="N", help="local workers (default: one for each core)")
     add("--runner", metavar="NAME", help="a Beam runner, such as DataflowRunner (default: embedded)")
     add("--quiet", action="store_true", help="show no progress")
 
@@ -81,15 +84,16 @@ def run(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
     from .._convert import convert
     from .._inspection.text import load_lines
+    from .._schema.model import Schema
 
-    keywords = {
-        key: value for key, value in vars(arguments).items() if key not in ("command", "json", "flags", "others")
-    }
+    keywords = {key: value for key, value in vars(arguments).items() if key not in _NO_KEYWORDS}
     if arguments.others:
         from ..beam._flags import check_known
 
         check_known(arguments.others, arguments.flags)
-    keywords.update(zip=_zipped(arguments.zip), beam_args=arguments.others)
+    keywords.update(schema=Schema.read(arguments.schema), zip=_zipped(arguments.zip), beam_args=arguments.others)
+    if arguments.own_process and not arguments.runner:
+        spare_pandas(keywords["schema"])
     dataset = convert(**keywords)
     if arguments.json:
         print_json(dataset)

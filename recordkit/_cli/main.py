@@ -1,7 +1,6 @@
 """The command line's entry point. A command imports the library only when it runs, so --help is instant."""
 
 import argparse
-import ctypes
 import gc
 import io
 import os
@@ -11,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .._errors import DataError, RecordkitError, RecordkitWarning, UsageError
+from .._process import keep_freed_memory
 from .._wording import printable_lines
 from . import convert, export, infer, inspect, verify
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 _COMMANDS = {"infer": infer, "convert": convert, "inspect": inspect, "verify": verify, "export": export}
 
 
@@ -55,11 +54,11 @@ def _tell(kind: str, message: object) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command, and returns its exit status."""
+    """Runs one command, and returns its exit status. Without `argv`, the process is the command's own."""
     try:
         parser = _parser()
         arguments, others = parser.parse_known_args(argv)
-        arguments.others = others
+        arguments.others, arguments.own_process = others, argv is None
         if arguments.others and arguments.command != "convert":
             raise UsageError(f"Unknown argument {arguments.others[0]!r}. See `recordkit {arguments.command} --help`.")
         with warnings.catch_warnings(action="always", category=RecordkitWarning):
@@ -77,17 +76,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _keep_freed_memory() -> None:
-    """glibc gives NumPy's temporaries back to the kernel and faults them in again, a tenth of a CSV job."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for setting, value in ((_TRIM_THRESHOLD, 64 << 20), (_TOP_PAD, 32 << 20), (_MMAP_THRESHOLD, 16 << 20)):
-            mallopt(setting, value)
-
-
 def run() -> NoReturn:
     """The whole process. Beam makes so many objects that collecting and freeing them shows in a short job."""
     gc.set_threshold(1_000_000)
-    _keep_freed_memory()
+    keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

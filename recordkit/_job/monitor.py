@@ -6,7 +6,8 @@ text. Steps on another machine find no monitor, and simply raise.
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from .._dataset.info import DatasetInfo
 
@@ -19,9 +20,9 @@ class StoppedError(Exception):
 
 
 class Monitor:
-    def __init__(self, workers: int = 1) -> None:
+    def __init__(self, delegate: Callable[..., Any] | None = None) -> None:
         self._lock = threading.Lock()
-        self.workers = workers
+        self.delegate = delegate  # Runs a step in another process.
         self.total: int | None = None
         self.done = 0
         self.failure: tuple[Order, BaseException] | None = None
@@ -47,10 +48,10 @@ def monitor_of(run: str) -> Monitor | None:
 
 
 @contextlib.contextmanager
-def monitored(run: str, workers: int) -> Iterator[Monitor]:
-    _MONITORS[run] = Monitor(workers)
+def monitored(run: str, monitor: Monitor) -> Iterator[Monitor]:
+    _MONITORS[run] = monitor
     try:
-        yield _MONITORS[run]
+        yield monitor
     finally:
         del _MONITORS[run]
 
@@ -58,8 +59,8 @@ def monitored(run: str, workers: int) -> Iterator[Monitor]:
 class Watch:
     """What one step, on one element, sees of the monitor."""
 
-    def __init__(self, run: str, order: Order) -> None:
-        self.monitor, self._order = monitor_of(run) or Monitor(), order
+    def __init__(self, monitor: Monitor, order: Order) -> None:
+        self.monitor, self._order = monitor, order
 
     def check(self) -> None:
         self.monitor.check(self._order)

@@ -39,6 +39,10 @@ class Listing:
     files: dict[str | None, list[Entry]]
     warnings: list[str]
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for files in self.files.values() for file in files)
+
 
 @dataclass(frozen=True)
 class _Scanned:
@@ -69,7 +73,7 @@ def find_files(job: Job, watch: Watch, key: int, nothing: None) -> Pairs:
 
 
 def plan_scans(job: Job, watch: Watch, key: int, listing: Listing) -> Pairs:
-    size = piece_bytes(sum(file.size for files in listing.files.values() for file in files))
+    size = piece_bytes(listing.size)
     order = 0
     for name, files in listing.files.items():
         source = job.bound(name, files)
@@ -195,3 +199,7 @@ def finish(job: Job, watch: Watch, key: int, draft: DatasetInfo, written: Iterab
             dataset = commit.commit(dataset, job.run, job.options.mode)
     watch.monitor.result = dataset
     yield 0, dataset
+
+
+# The steps that go through rows, and are worth handing to a worker process.
+HEAVY = frozenset({scan_files, take_census, total_strata, deal_strata, convert_rows, write_shuffled, join_shard})

@@ -9,25 +9,25 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
 
 from .._dataset.info import DatasetInfo
-from .._errors import DataError
 from .._job.job import Job
 from .._job.monitor import Monitor, monitored
+from .._job.workers import Workers, died
 from ._graph import add_conversion
 
-# Beam warns that in-memory workers share the GIL. Ours spend most of their time outside it.
+# Beam warns that in-memory workers share the GIL. Ours hand heavy steps to processes.
 logging.getLogger(fn_runner.__name__).addFilter(lambda record: "direct_running_mode" not in str(record.msg))
 
 
 def run_embedded(
-    job: Job, options: PipelineOptions | None, workers: int, show: Callable[[Monitor], None]
+    job: Job, options: PipelineOptions | None, threads: int, workers: Workers | None, show: Callable[[Monitor], None]
 ) -> DatasetInfo:
     options = PipelineOptions([]) if options is None else options
     direct = options.view_as(DirectOptions)
-    direct.direct_num_workers, direct.direct_running_mode = workers, "in_memory"
+    direct.direct_num_workers, direct.direct_running_mode = threads, "in_memory"
     pipeline = beam.Pipeline(FnApiRunner(), options)  # Named, because DirectRunner tries to download Prism.
     add_conversion(pipeline, job)
     ended = threading.Event()
-    with monitored(job.run, workers) as monitor:
+    with monitored(job.run, Monitor(workers.run if workers else None)) as monitor:
 
         def run() -> None:
             try:
@@ -46,8 +46,7 @@ def run_embedded(
             ended.wait()
             raise
     if monitor.failure and isinstance(failure := monitor.failure[1], MemoryError | SystemExit):
-        remedy = "Run the same command again, with fewer --workers if memory ran out"
-        raise DataError(f"A worker died ({type(failure).__name__}). {remedy}.") from failure
+        raise died(type(failure).__name__) from failure
     if monitor.failure:
         raise monitor.failure[1]
     show(monitor)

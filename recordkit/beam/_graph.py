@@ -1,6 +1,7 @@
 """Connects the steps of a conversion. The graph is the same on every runner and for any amount of data."""
 
 import base64
+import functools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from .._errors import DataError, RecordkitError, SchemaError, UsageError
 from .._job import steps
 from .._job.exchange import Parcel
 from .._job.job import Job
-from .._job.monitor import StoppedError, Watch, monitor_of
+from .._job.monitor import Monitor, StoppedError, Watch, monitor_of
 from .._sources.pieces import Survey
 
 _ERRORS = {kind.__name__: kind for kind in (DataError, SchemaError, UsageError)}
@@ -38,15 +39,18 @@ class _Step(beam.DoFn):
     def process(self, element: Any, *sides: Any):  # type: ignore[no-untyped-def]  # Beam reads annotations.
         job, (key, values) = self._job, element
         order = self._place, key if isinstance(key, int) else 0
-        watch = Watch(job.run, order)
+        monitor, step = monitor_of(job.run), self._step
+        if monitor and monitor.delegate and step in steps.HEAVY:
+            step = functools.partial(monitor.delegate, step)
+        watch = Watch(monitor or Monitor(), order)
         try:
             watch.check()
-            for pair in self._step(job, watch, key, values, *sides):
+            for pair in step(job, watch, key, values, *sides):
                 yield TaggedOutput("aside", pair) if type(pair[1]) is self._aside else pair
         except (StoppedError, GeneratorExit):
             pass
         except BaseException as error:
-            if monitor := monitor_of(job.run):
+            if monitor:
                 monitor.fail(order, error)
             elif job.launched and type(error).__name__ in _ERRORS:
                 mark = base64.b64encode(json.dumps([type(error).__name__, str(error)]).encode()).decode()

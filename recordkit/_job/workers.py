@@ -1,0 +1,141 @@
+"""Worker processes, to which the embedded runner's threads hand their heavy steps.
+
+Threads alone wait for the GIL. Beam's own subprocess workers listen on every interface, import Beam
+again, and hang the job if one dies. Ours talk over pipes, and start while the launcher imports Beam.
+
+A worker is sent a job, a step and its arguments. It answers with a number of rows after each block,
+and at last with the step's pairs or its error. It ends when either pipe closes.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NoReturn
+
+from .._errors import DataError
+from .._process import keep_freed_memory, spare_pandas
+from .job import Job
+from .monitor import Monitor, Order, Watch
+from .steps import Pairs
+
+_LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
+_STARTED_AHEAD = 3  # Others start when a step needs them: one large file that cannot be cut never does.
+
+
+def died(cause: str) -> DataError:
+    return DataError(f"A worker died ({cause}). Run the same command again, with fewer --workers if memory ran out.")
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0,  # Ctrl-C is for the launcher, which then ends its workers.
+        )
+
+    def ask(self, task: object, watch: Watch) -> Any:
+        process = self._process
+        assert process.stdin and process.stdout
+        try:
+            _send(process.stdin, task)
+            while isinstance(answer := pickle.load(process.stdout), int):
+                watch.monitor.advance(answer)
+                watch.check()
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            self.end()
+            status = process.returncode
+            raise died(f"signal {-status}" if status < 0 else f"exit status {status}") from None
+        return answer
+
+    def end(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self._process:
+            self._process.kill()
+
+
+class Workers:
+    """One step at a time runs in this process, and each further one in a worker."""
+
+    def __init__(self, ahead: int) -> None:
+        self._here = threading.Lock()
+        self._idle = [_Worker() for _ in range(ahead)]
+
+    def run(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, *inputs: Any) -> Pairs:
+        if self._here.acquire(blocking=False):
+            try:
+                return iter(list(step(job, watch, key, *inputs)))
+            finally:
+                self._here.release()
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = _Worker()
+        try:
+            answer = worker.ask((job, step, key, [list(values) for values in inputs]), watch)
+        except BaseException:
+            worker.end()
+            raise
+        self._idle.append(worker)
+        if isinstance(answer, BaseException):
+            raise answer
+        return iter(answer)
+
+    def end(self) -> None:
+        while self._idle:
+            self._idle.pop().end()
+
+
+@contextlib.contextmanager
+def started(threads: int, input_bytes: int) -> Iterator[Workers | None]:
+    """The workers for that many threads, or None if the threads are better off doing the work themselves."""
+    if threads == 1 or input_bytes < _LEAST_INPUT:
+        yield None
+        return
+    workers = Workers(min(threads - 1, _STARTED_AHEAD))
+    try:
+        yield workers
+    finally:
+        workers.end()
+
+
+class _Relay(Monitor):
+    """In a worker, stands for the launcher's monitor."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        super().__init__()
+        self._pipe = pipe
+
+    def advance(self, rows: int) -> None:
+        _send(self._pipe, rows)
+
+    def check(self, order: Order) -> None:
+        _send(self._pipe, 0)
+
+
+def serve() -> NoReturn:
+    """A worker's whole life."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    keep_freed_memory()
+    with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
+        while True:
+            job, step, key, inputs = pickle.load(sys.stdin.buffer)
+            spare_pandas(job.schema)
+            try:
+                _send(answers, list(step(job, Watch(_Relay(answers), (0, 0)), key, *inputs)))
+            except Exception as error:
+                error.add_note(f"In a worker process:\n{''.join(traceback.format_tb(error.__traceback__))}")
+                _send(answers, error)
+    os._exit(0)
