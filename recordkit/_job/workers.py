@@ -15,6 +15,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NoReturn
 
 from .._errors import DataError
@@ -66,13 +67,17 @@ class _Worker:
 
 
 class Workers:
-    """One step at a time runs in this process, and each further one in a worker."""
+    """Runs `count` steps at a time, in the order of asking: one in this process, and the others in workers."""
 
-    def __init__(self, ahead: int) -> None:
-        self._here = threading.Lock()
-        self._idle = [_Worker() for _ in range(ahead)]
+    def __init__(self, count: int) -> None:
+        self._turns, self._here = ThreadPoolExecutor(count, "recordkit"), threading.Lock()
+        self._idle = [_Worker() for _ in range(min(count - 1, _STARTED_AHEAD))]
 
-    def run(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, *inputs: Any) -> Pairs:
+    def run(self, step: Callable[..., Pairs], *arguments: Any) -> Pairs:
+        return self._turns.submit(self._run, step, *arguments).result()
+
+    def _run(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, *inputs: Any) -> Pairs:
+        watch.check()
         if self._here.acquire(blocking=False):
             try:
                 return iter(list(step(job, watch, key, *inputs)))
@@ -93,17 +98,18 @@ class Workers:
         return iter(answer)
 
     def end(self) -> None:
+        self._turns.shutdown()
         while self._idle:
             self._idle.pop().end()
 
 
 @contextlib.contextmanager
-def started(threads: int, input_bytes: int) -> Iterator[Workers | None]:
-    """The workers for that many threads, or None if the threads are better off doing the work themselves."""
-    if threads == 1 or input_bytes < _LEAST_INPUT:
+def started(count: int, input_bytes: int) -> Iterator[Workers | None]:
+    """The workers, or None if the runner's threads are better off doing the work themselves."""
+    if count == 1 or input_bytes < _LEAST_INPUT:
         yield None
         return
-    workers = Workers(min(threads - 1, _STARTED_AHEAD))
+    workers = Workers(count)
     try:
         yield workers
     finally:

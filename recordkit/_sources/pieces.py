@@ -23,7 +23,7 @@ _FILES_A_PIECE = 256
 
 def piece_bytes(total: int) -> int:
     """The size of a piece. It depends on the input alone, so output never depends on the workers."""
-    return min(max(total // 48, 2 << 20), 256 << 20)
+    return min(max(total // 48, min(total // 16, 8 << 20), 2 << 20), 256 << 20)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ def run_embedded(
 ) -> DatasetInfo:
     options = PipelineOptions([]) if options is None else options
     direct = options.view_as(DirectOptions)
-    direct.direct_num_workers, direct.direct_running_mode = threads, "in_memory"
+    # Beam deals work out to its threads in advance. With a spare one they take turns, so no core waits for a slower.
+    direct.direct_num_workers, direct.direct_running_mode = threads + bool(workers), "in_memory"
     pipeline = beam.Pipeline(FnApiRunner(), options)  # Named, because DirectRunner tries to download Prism.
     add_conversion(pipeline, job)
     ended = threading.Event()
