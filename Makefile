@@ -19,7 +19,9 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 
 # A plain install of its own, because the gcp extra makes Beam slower to import.
+# It is editable, so the bytecode that pip would have compiled is compiled here.
 bench: .venv-bench/.installed .venv-peer/.installed
+	.venv-bench/bin/python -m compileall -q recordkit
 	.venv-bench/bin/python benchmarks/run.py --peer-python .venv-peer/bin/python $(BENCH)
 
 schema: $(VENV)/.installed

@@ -57,23 +57,27 @@ def _dataset(kind: str, workload: str, folder: str) -> tf.data.Dataset:
     return batches.map(lambda batch: as_pair(tf.io.parse_example(batch, spec)), auto).prefetch(auto)
 
 
+@tf.function
+def _in_graph(batches: tf.data.Iterator) -> tf.Tensor:
+    count = 0
+    for _ in batches:
+        count += 1
+    return count
+
+
+def _in_python(batches: tf.data.Iterator) -> int:
+    return sum(1 for _ in batches)
+
+
 def _epoch_seconds(dataset: tf.data.Dataset) -> dict[str, float]:
-    @tf.function
-    def in_graph() -> tf.Tensor:
-        count = 0
-        for _ in dataset:
-            count += 1
-        return count
-
-    def in_python() -> None:
-        for _ in dataset:
-            pass
-
+    """Up to the last batch. Freeing the iterator is left out: with the autotuner on, that can sleep for seconds."""
+    _in_graph.get_concrete_function(tf.data.IteratorSpec(dataset.element_spec))
     seconds = {}
-    for name, epoch in (("graph", in_graph.get_concrete_function()), ("python", in_python)):
+    for name, epoch in (("graph", _in_graph), ("python", _in_python)):
         started = time.perf_counter()
-        epoch()
+        epoch(batches := iter(dataset))
         seconds[name] = time.perf_counter() - started
+        del batches
     return seconds
 
 

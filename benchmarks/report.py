@@ -74,7 +74,7 @@ def _levels(f: Figures) -> Iterator[list]:
 def _shapes(f: Figures) -> Iterator[list]:
     yield ["Case", "Compared with", *WORKLOADS]
     for title, other, name, base, target in [
-        ("100 rows", "importing Beam", "ours {} 100.csv", "import beam", 1.5),
+        ("100 rows", "importing Beam", "ours {} 100.csv", "import beam {}", 1.5),
         ("2,000 files", "one CSV", "ours {} files", "ours {} csv", 2),
         ("Runs of spaces", "one CSV", "ours {} spaces.txt", "ours {} csv", 2),
         ("Lists in cells", "one CSV", "ours {} cells.csv", "ours {} csv", 2),
@@ -87,13 +87,15 @@ def _shapes(f: Figures) -> Iterator[list]:
             other,
             *(against(f.ratio(*pair), target) if pair[0] in f.results["runs"] else "" for pair in pairs),
         ]
-    ours, floor = [], []
-    for w in WORKLOADS:
-        start, beam = f.seconds(f"ours {w} 100.csv"), f.seconds("import beam")
-        ours.append((f.seconds(f"ours {w} parquet --workers 1") - start) / (f.seconds(f"ours {w} parquet") - start))
-        floor.append((f.seconds(f"floor {w} parquet 1") - beam) / (f.seconds(f"floor {w} parquet") - beam))
-    yield ["1 worker, start-up aside", "2 workers", *(against(ratio, 1.7, at_least=True) for ratio in ours)]
-    yield ["The floor on 1 core, start-up aside", "2 cores", *(f"{ratio:.2f}" for ratio in floor)]
+
+
+def _workers(f: Figures) -> Iterator[list]:
+    yield ["Input", "Start-up, s", "1 worker, s", "2 workers, s", "Times as fast, start-up aside"]
+    for key, title in INPUTS:
+        start = f.seconds(f"ours {key.split()[0]} 100.csv")
+        one, two = f"ours {key} --workers 1", f"ours {key}"
+        gain = against((f.seconds(one) - start) / (f.seconds(two) - start), 1.7, at_least=True)
+        yield [title, f"{start:.1f}", f.spread(one), f.spread(two), gain]
 
 
 def _scale(f: Figures) -> Iterator[list]:
@@ -115,7 +117,7 @@ def _scale(f: Figures) -> Iterator[list]:
         ]:
             yield [
                 f"{w}, {title}",
-                f"{f.seconds(name):.1f}",
+                f.spread(name),
                 against(f.ratio(name, base), target),
                 other,
                 f"{f.megabytes(name, 'memory'):.0f}",
@@ -134,11 +136,11 @@ def _large(f: Figures) -> Iterator[list]:
 
 def _loaders(f: Figures) -> Iterator[list]:
     yield ["Workload", "Loop", "recordkit, rows/s", "Usual, rows/s", "Times as fast"]
-    for workload, runs in f.results["loaders"].items():
+    for workload, found in f.results["loaders"].items():
         for order, title, target in (("shuffled", "shuffled", 2.5), ("ordered", "in order", 4)):
             for loop, name in (("graph", "tf.function"), ("python", "Python")):
                 ours, usual = (
-                    f.results["loaded_rows"] / median(run[f"{who}-{order}"][loop] for run in runs)
+                    found["rows"] / median(run[f"{who}-{order}"][loop] for run in found["runs"])
                     for who in ("ours", "usual")
                 )
                 yield [
@@ -173,7 +175,7 @@ def _chart(f: Figures) -> None:
 
 def publish(results: dict) -> None:
     figures, page = Figures(results), (DOCS / "performance.md").read_text()
-    for table in (_converters, _levels, _shapes, _scale, _large, _loaders):
+    for table in (_converters, _levels, _shapes, _workers, _scale, _large, _loaders):
         head, *rows = table(figures)
         text = "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
         name = table.__name__.strip("_")

@@ -19,7 +19,7 @@ from workloads import ROWS, input_path
 
 HERE = Path(__file__).parent
 WORKLOADS, FORMS = ("signals", "tabular"), ("csv", "parquet")
-LOADED_ROWS = 200_000  # Of each workload: the usual readers need over a minute for an epoch of all tabular rows.
+LOADED_ROWS = 400_000  # At most: the usual readers need over a minute for an epoch of all tabular rows.
 
 
 def measure(command: list, warm: Path | None = None) -> dict:
@@ -33,7 +33,7 @@ def measure(command: list, warm: Path | None = None) -> dict:
     process = subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
     def watch() -> None:
-        while not ended.wait(0.25):
+        while not ended.wait(0.2):
             try:
                 family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
                 peak.append(sum(member.memory_info().rss for member in family))
@@ -88,10 +88,13 @@ class Bench:
         print(f"{name}: {result['seconds']:.2f} s, {result['memory'] / 1e6:.0f} MB", flush=True)
         return output
 
+    def command(self, workload: str, source: Path, *options: object) -> list:
+        schema = self.folder / f"{workload}.json"
+        return [sys.executable, "-m", "recordkit", "convert", source, "--schema", schema, "--output", None, *options]
+
     def ours(self, workload: str, form: str, *options: object) -> Path:
-        source, schema = self.input(workload, form), self.folder / f"{workload}.json"
-        command = [sys.executable, "-m", "recordkit", "convert", source, "--schema", schema, "--output", None, *options]
-        return self.run(" ".join(["ours", workload, form, *map(str, options)]), command, source)
+        source, name = self.input(workload, form), " ".join(["ours", workload, form, *map(str, options)])
+        return self.run(name, self.command(workload, source, *options), source)
 
     def peer(self, kind: str, workload: str, form: str, *more: object) -> Path:
         source, python = self.input(workload, form), self.peer_python if kind == "bsl" else sys.executable
@@ -101,59 +104,54 @@ class Bench:
     def tensorflow(self, *arguments: object) -> dict:
         return json.loads(measure([sys.executable, HERE / "readers.py", *arguments])["output"].splitlines()[-1])
 
-    def converters(self, workload: str) -> None:
+    def frames(self, workload: str) -> Path:
+        """The finished, uncompressed records, for the floor to deflate."""
         plain, frames = self.ours(workload, "parquet", "--compression", "none"), self.folder / "frames"
         with frames.open("wb") as joined:
             for shard in sorted(plain.glob("*.tfrecord")):
                 with shard.open("rb") as file:
                     shutil.copyfileobj(file, joined)
-        variants = ["files", *(["spaces.txt", "cells.csv"] if workload == "signals" else [])]
-        ours, peers = {}, {}
-        for _ in range(self.repeats):  # The two sides of each ratio take turns, because the machine's speed drifts.
-            for form in FORMS:
-                peers[form], ours[form] = self.peer("bsl", workload, form), self.ours(workload, form)
-                self.peer("floor", workload, form, frames)
-            ours["one"] = self.ours(workload, "parquet", "--workers", 1)
-            ours |= {form: self.ours(workload, form) for form in variants}
-            self.ours(workload, "100.csv")
-            self.run("import beam", [sys.executable, "-c", "import apache_beam"])
-        floor = [sys.executable, HERE / "peers.py", "floor", self.input(workload, "parquet"), None, frames]
-        self.run(f"floor {workload} parquet 1", ["taskset", "-c", "0", *floor])
-        self.ours(workload, "bad.csv", "--max-bad-rows", "0.1%")
-        ours, peers = [*ours.values(), self.ours(workload, "csv", "--shuffle")], list(peers.values())
-        ours += [self.ours(workload, "parquet", "--compression-level", level) for level in (1, 6)]
-        peers += [self.peer("bsl", workload, "parquet", 1), self.peer("beam", workload, "parquet")]
-        digests = self.tensorflow("digest", workload, ours[0], *peers)
-        same("the peers' records", list(digests.values()))
-        same("our records", [aside(frame_sum, folder) for folder in ours])
-        expected = tuple(10 * figure for figure in aside(frame_sum, ours[0]))
-        for form, *options in (["x10.csv"], ["x10.csv", "--shuffle"], ["x10.parquet"]):
-            large = self.ours(workload, form, *options, "--workers", 2)
-            same("ten times the records", [expected, aside(frame_sum, large)])
-            shutil.rmtree(large)
+        return frames
 
-    def loaders(self, workload: str) -> list[dict]:
-        share = LOADED_ROWS / ROWS[workload]
+    def converters(self, workload: str) -> Path:
+        """Returns one of our outputs. The two sides of each ratio take turns, because the machine's speed drifts."""
+        frames, ours, peers = self.frames(workload), set(), set()
+        variants = ["files", *(["spaces.txt", "cells.csv"] if workload == "signals" else [])]
+        for turn in range(2 * self.repeats + 1):  # Short runs scatter more, so there are more of them.
+            for form in FORMS:
+                ours |= {self.ours(workload, form), self.ours(workload, form, "--workers", 1)}
+                self.peer("floor", workload, form, frames)
+                if turn % 2:
+                    peers.add(self.peer("bsl", workload, form))
+            self.ours(workload, "100.csv")
+            self.run(f"import beam {workload}", [sys.executable, "-c", "import apache_beam"])
+            if turn % 2:
+                ours |= {self.ours(workload, form) for form in variants} | {self.ours(workload, "csv", "--shuffle")}
+                ours |= {self.ours(workload, "parquet", "--compression-level", level) for level in (1, 6)}
+                peers.add(self.peer("bsl", workload, "parquet", 1))
+                self.ours(workload, "bad.csv", "--max-bad-rows", "0.1%")
+        peers.add(self.peer("beam", workload, "parquet"))
+        same("the peers' records", list(self.tensorflow("digest", workload, min(ours), *peers).values()))
+        same("our records", [aside(frame_sum, folder) for folder in ours])
+        return min(ours)
+
+    def ten_times(self, workload: str, once: Path) -> None:
+        expected = tuple(10 * figure for figure in aside(frame_sum, once))
+        for turn in range(self.repeats):
+            for form, *options in (["x10.csv"], ["x10.csv", "--shuffle"], ["x10.parquet"]):
+                large = self.ours(workload, form, *options, "--workers", 2)
+                if not turn:
+                    same("ten times the records", [expected, aside(frame_sum, large)])
+                shutil.rmtree(large)
+
+    def loaders(self, workload: str) -> dict:
+        rows = min(LOADED_ROWS, ROWS[workload])
+        share, source = rows / ROWS[workload], self.input(workload, "parquet")
         options = ["--split", f"train={share},rest={1 - share}", "--split-mode", "ordered"] if share < 1 else []
-        source, output = self.input(workload, "parquet"), self.folder / "out" / "loaded"
-        measure(
-            [
-                sys.executable,
-                "-m",
-                "recordkit",
-                "convert",
-                source,
-                "--schema",
-                self.folder / f"{workload}.json",
-                "--output",
-                output,
-                "--overwrite",
-                *options,
-            ]
-        )
+        output = self.run(f"to load {workload}", self.command(workload, source, *options))
         found = self.tensorflow("time", workload, output, self.repeats)
         same("the readers' batches", list(found["digests"].values()))
-        return found["runs"]
+        return {"rows": rows, "runs": found["runs"]}
 
     def large_records(self) -> None:
         self.ours("large", "parquet", "--shuffle")
@@ -175,12 +173,12 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     bench = Bench(arguments.folder.resolve(), arguments.peer_python, arguments.repeats)
-    results = {"runs": bench.runs, "loaded_rows": LOADED_ROWS, "loaders": {}}
+    results = {"runs": bench.runs, "loaders": {}}
     try:
         bench.large_records()
         for workload in WORKLOADS:
             results["loaders"][workload] = bench.loaders(workload)
-            bench.converters(workload)
+            bench.ten_times(workload, bench.converters(workload))
             shutil.rmtree(bench.folder / "out")
     finally:
         (bench.folder / "results.json").write_text(json.dumps(results, indent=1))
