@@ -68,3 +68,9 @@ def test_a_conversion_is_the_same_with_it_and_without():
 def test_a_number_that_stands_for_a_missing_value_is_missing():
     fields = {"a": {"type": "float32", "missing": -200, "default": 0}}
     assert converted("a\n1\n-200.0\n-200\n2\n", fields) == {"a": [1, 0, 0, 2]}
+
+
+def test_a_block_whose_rows_are_all_too_short_is_bad_rows(small_pieces):
+    write("in.csv", "a,b,c\n" + "1,2,3\n" * 200 + "4,5\n" * 200)
+    run = convert("in.csv", {"fields": dict.fromkeys("abc", "float32")}, max_bad_rows=200).conversions[0]
+    assert (run.rows_written, {reject["value"] for reject in rejects()}) == (200, {"4,5"})

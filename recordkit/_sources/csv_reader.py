@@ -116,8 +116,10 @@ class CsvBatch:
         if max(places) >= width or 2 * used < width or self.block.numbers is None:
             return None
         absent = np.logical_or(*self._misfits)
-        if cells.width and places == list(range(places[0], places[0] + len(places))):
-            numbers = self.block.numbers.reshape(-1, cells.width)[self.chosen, places[0] : places[0] + len(places)]
+        top, left, right = int(self.chosen[0]), places[0], places[0] + len(places)
+        is_rectangle = self.chosen[-1] == top + self.rows - 1 and places == list(range(left, right))
+        if is_rectangle and cells.width and cells.width >= right:
+            numbers = self.block.numbers.reshape(-1, cells.width)[top : top + self.rows, left:right].copy()
         else:
             numbers = self.block.numbers.take(cells.first[self.chosen, None] + np.array(places), mode="clip")
         numbers[absent] = np.nan
