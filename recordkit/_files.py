@@ -149,6 +149,13 @@ def replacing(path: str, scratch: str, *, durable: bool = False) -> Iterator[pa.
         raise
 
 
+def creating(path: str) -> contextlib.AbstractContextManager[pa.NativeFile]:
+    """Like `replacing`, for a file that the user named: its folder is made, and serves as the scratch."""
+    folder = anchored(path).rpartition("/")[0] or "/"
+    make_folder(folder)
+    return replacing(path, folder)
+
+
 def duplicate(source: str, path: str, scratch: str) -> None:
     """Puts a file's bytes at `path` in one step, without reading them: a hard link, or a copy within the store."""
     system, inner = _locate(path)

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 import recordkit
-from recordkit._job.job import TemplateOnlyError
+from recordkit._job.job import TemplateOnlyError  # Private: this file ships with its own recordkit.
 
 _TEXTS = ("split", "split_mode", "group_by", "split_by", "max_bad_rows", "compression")
 _NUMBERS = ("shards", "seed", "split_seed", "compression_level")

@@ -33,7 +33,10 @@ def run(arguments: argparse.Namespace) -> int:
     if found := sequences(arguments.paths):
         counts = f"{counted(found.records, 'SequenceExample record')} in {counted(found.files, 'file')}"
         advice = "recordkit reads only tf.train.Example; parse these with tf.io.parse_sequence_example"
-        print_json(found) if arguments.json else print(f"{counts}. {advice}.")
+        if arguments.json:
+            print_json(found)
+        else:
+            print(f"{counts}. {advice}.")
         return int(bool(arguments.html))  # No page was written.
     dataset, files = survey(arguments.paths, arguments.schema and Schema.read(arguments.schema), arguments.label)
     fields, split = dataset.schema.fields, dataset._name(arguments.split or main_split(dataset))
@@ -43,9 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         for record in as_rows(pa.record_batch({name: restored(columns[name], fields[name]) for name in fields}))
     )
     if arguments.html:
-        folder = _files.anchored(arguments.html).rpartition("/")[0]
-        _files.make_folder(folder)
-        with _files.replacing(arguments.html, folder) as file:
+        with _files.creating(arguments.html) as file:
             file.write(page(dataset, files).encode())
     if arguments.json:
         head = [{name: json_value(value) for name, value in record.items()} for record in records]

@@ -12,7 +12,7 @@ from .._schema.model import Schema, parse_schema
 from .._wording import printable
 
 LABEL_NAME = re.compile(r"(?i)(label|target|class|y)")
-NO_DEFAULT = "has missing values, and gets no default: fill them in, or convert with --max-bad-rows"
+NO_DEFAULT = "has missing values, and gets no default"
 
 
 @dataclass

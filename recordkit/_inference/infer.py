@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._inspection.record_files import dataset_at, foreign_files, holds_records
+from .._dataset.record_files import dataset_at, foreign_files, holds_records
 from .._listing import Paths, as_paths, list_files
 from .._schema.model import Schema
 from .draft import find_role

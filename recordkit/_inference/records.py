@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from .._dataset.record_files import RecordFile
 from .._errors import DataError
-from .._inspection.record_files import RecordFile
 from .._records.decoder import Feature
 from .._schema.model import Schema
 from .._schema.types import invalid_utf8
@@ -49,9 +49,7 @@ def _guess(key: _Key, rows: int, role: str | None) -> Guess:
     elif role == "label" and kind == "int64_list" and key.low == 0 < key.high < _MOST_CLASSES:
         guess.keys["classes"] = list(range(key.high + 1))
     if key.present < rows and role:
-        guess.notes.append(
-            NO_DEFAULT.replace("fill them in, or convert with --max-bad-rows", "filter those records out")
-        )
+        guess.notes.append(f"{NO_DEFAULT}: filter those records out")
     elif key.present < rows:
         spare = key.low - 1 if key.low > -(2**63) else 0
         guess.keys["default"] = {"float_list": ".nan", "int64_list": spare}.get(kind or "", "")

@@ -129,7 +129,7 @@ def _fields(columns: dict[str, Column], label: str | None, id: str | None) -> di
             if name not in (label, id):
                 give_default([column], column)
             elif column.missing:
-                column.notes.append(NO_DEFAULT)
+                column.notes.append(f"{NO_DEFAULT}: fill them in, or convert with --max-bad-rows")
     return fields
 
 

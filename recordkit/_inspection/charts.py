@@ -11,7 +11,7 @@ def _svg(title: str, shapes: str) -> str:
 
 
 def histogram(counts: np.ndarray) -> str:
-    step, heights = (_WIDTH / len(counts), np.where(counts, np.maximum(counts / max(counts.max(), 1) * _HEIGHT, 1), 0))
+    step, heights = _WIDTH / len(counts), np.where(counts, np.maximum(counts / max(counts.max(), 1) * _HEIGHT, 1), 0)
     bars = (
         f'<rect x="{at * step:.1f}" y="{_HEIGHT - height:.1f}" width="{step - 1:.1f}" height="{height:.1f}">'
         f"<title>{count:,}</title></rect>"

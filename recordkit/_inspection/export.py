@@ -16,13 +16,13 @@ import pyarrow.parquet as pq
 from .. import _files
 from .._arrays import as_mask, flat, is_list, list_lengths, offsets_of
 from .._dataset import manifest
+from .._dataset.record_files import RecordFile, dataset_at, foreign_files, own_files
 from .._errors import UsageError
 from .._inference.records import infer_records
 from .._listing import Paths, as_paths
 from .._schema.field import Field
 from .._schema.model import Schema, SchemaLike
 from .._wording import quoted
-from .record_files import RecordFile, dataset_at, foreign_files, own_files
 
 _GROUP_BYTES = 16 << 20
 
@@ -129,10 +129,9 @@ def export(path: Paths, output: str, split: str | None, schema: SchemaLike | Non
     if extension.lower() not in ("parquet", "jsonl") or not stem:
         raise UsageError(f"--output must end in .parquet or .jsonl; found {quoted(output, 300)}.")
     used, files = _open(path, split, schema)
-    folder, has_nan = _files.anchored(output).rpartition("/")[0], set[str]()
-    _files.make_folder(folder)
+    has_nan = set[str]()
     batches = _batches(used, files, has_nan)
-    with _files.replacing(output, folder) as file:
+    with _files.creating(output) as file:
         rows = (
             _write_jsonl(batches, file)
             if extension.lower() == "jsonl"
@@ -141,7 +140,7 @@ def export(path: Paths, output: str, split: str | None, schema: SchemaLike | Non
     plain = used._stored().to_dict()
     for name in has_nan:  # NaN is missing on the way in, so only this default brings it back.
         plain["fields"][name]["default"] = ".nan"
-    with _files.replacing(f"{stem}.schema.yaml", folder) as file:
+    with _files.creating(f"{stem}.schema.yaml") as file:
         file.write(Schema.read(plain).to_yaml().encode())
     return Export(output, f"{stem}.schema.yaml", rows)
 

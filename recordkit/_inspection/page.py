@@ -11,10 +11,10 @@ import pyarrow as pa
 from .. import _files
 from .._arrays import flat
 from .._dataset.info import DatasetInfo
+from .._dataset.record_files import RecordFile
 from .._schema.model import role_names
 from .._wording import counted, printable
 from . import charts
-from .record_files import RecordFile
 from .survey import first_rows
 from .text import Rows, class_counts, field_rows, figure, load_lines, main_split, shortened, split_rows
 

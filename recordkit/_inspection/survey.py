@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from .._dataset.info import DatasetInfo, Shard, Split
+from .._dataset.record_files import BadRecordError, RecordFile, dataset_at, foreign_files, own_files
 from .._dataset.statistics import Tally
 from .._inference.records import infer_records
 from .._records.decoder import SEQUENCE_EXAMPLE
 from .._records.frames import OVERHEAD
 from .._schema.model import Schema
-from .record_files import BadRecordError, RecordFile, dataset_at, foreign_files, own_files
 
 FOREIGN_SPLIT = "all"
 

@@ -10,14 +10,16 @@ import google_crc32c
 from .. import _files
 from .._dataset import manifest
 from .._dataset.info import DatasetInfo, Shard
+from .._dataset.record_files import BadRecordError, RecordFile, is_one_folder, own_files, record_file
 from .._errors import DataError
 from .._listing import Paths, as_paths, list_files
 from .._schema.model import Schema
 from .._wording import counted
-from .record_files import BadRecordError, RecordFile, own_files, record_file
 
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})-of-(\d{1,9})(\D[^/]*|)", re.DOTALL)
 _MOST_GAPS = 100
+_STRAY = "the manifest does not list it, but a glob would take it. Remove it"
+_EMPTY = "it has no bytes. Copy it again, or remove it if it had no records"
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,7 @@ def _dataset(dataset: DatasetInfo) -> Iterator[tuple[int, Problem | None]]:
     for path, entry in present.items():
         name = _files.name_of(path)
         if not entry.is_folder and not name.startswith(".") and (".tfrec" in name or manifest.OWN_FILE.fullmatch(name)):
-            yield (
-                0,
-                Problem(path, "stray", None, "the manifest does not list it, but a glob would take it. Remove it"),
-            )
+            yield 0, Problem(path, "stray", None, _STRAY)
 
 
 def _gaps(paths: Sequence[str]) -> Iterator[Problem]:
@@ -102,10 +101,7 @@ def _gaps(paths: Sequence[str]) -> Iterator[Problem]:
 def _foreign(paths: Sequence[str]) -> Iterator[tuple[int, Problem | None]]:
     entries = list_files(paths)
     for entry in entries:
-        empty = Problem(
-            entry.path, "damaged", None, "it has no bytes. Copy it again, or remove it if it had no records"
-        )
-        yield _read(record_file(entry), None) if entry.size else (0, empty)
+        yield _read(record_file(entry), None) if entry.size else (0, Problem(entry.path, "damaged", None, _EMPTY))
     if [entry.path for entry in entries] != [paths[0]]:  # One file by its name makes no claim to be a set.
         yield from ((0, gap) for gap in _gaps([entry.path for entry in entries]))
 
@@ -113,8 +109,7 @@ def _foreign(paths: Sequence[str]) -> Iterator[tuple[int, Problem | None]]:
 def verify(path: Paths) -> Verification:
     """Checks a dataset against its manifest, or the CRCs of anyone's TFRecords (a file, glob or folder)."""
     paths = as_paths(path)
-    entry = _files.stat(paths[0]) if len(paths) == 1 else None
-    text = manifest.read_text(paths[0]) if entry and entry.is_folder else None
+    text = manifest.read_text(paths[0]) if is_one_folder(paths) else None
     flaws = []
     if text is None:
         results = list(_foreign(paths))

@@ -34,7 +34,7 @@ def _write(job: Job, split: str, columns: Mapping[str, pa.Array], report: Report
 
 
 class _Output:
-    """Where one piece's rows go: to parts, or to parcels for the shuffle."""
+    """Where one piece's rows go: to parts as records, or to parcels for the shuffle as columns."""
 
     def __init__(self, job: Job, report: Report, writer: PartWriter, total: int) -> None:
         self.job, self.report, self.writer, self.total = job, report, writer, total

@@ -1,7 +1,7 @@
 """The side channel between a launcher and steps that run in its own process.
 
 Beam's embedded runner has no live metrics, cannot be cancelled, and reports a failure late and as
-text. Steps on another machine find no monitor, and simply raise.
+text. A worker process relays to it. Steps on another machine find no monitor, and simply raise.
 """
 
 import contextlib

@@ -37,8 +37,8 @@ def _prefix_effect(size: int) -> int:
 def seal(data: np.ndarray, offsets: np.ndarray) -> None:
     """Fills in the empty trailers of the frames that lie between `offsets`.
 
-    This is the only step with a call for each record, and it holds the GIL. So each call takes the next
-    stretch of the bytes, from one trailer to the next, and nothing is sliced or kept.
+    This is the only step with a call for each record. To keep that cheap, each call takes the next
+    stretch of the bytes, from one trailer to the next, and nothing is kept.
     """
     sizes = np.diff(offsets)
     crcs, step = np.empty(len(sizes), np.uint32), max(_CACHED_BYTES * len(sizes) // len(data), 1)

@@ -14,7 +14,7 @@ from .._errors import DataError
 from .._schema.columns import folded
 from .._schema.reading import Notation
 
-# Large enough that the cost of a NumPy call vanishes, small enough to stay in the processor's cache.
+# A block costs some milliseconds whatever its size, and a larger one falls out of the processor's cache.
 BLOCK_BYTES = 4 << 20
 
 

@@ -19,7 +19,7 @@ from .csv_text import LineTooLongError, open_text, whole_lines
 from .short_numbers import read_short
 from .span import Span
 
-_SAMPLE = 2048
+_SAMPLE, _MOST_LEFT = 2048, 0.3  # If a larger share of the first cells is no short number, all are read as text.
 _MALFORMED = (
     "has text after a closing quote. Write a quote mark inside quotes twice, "
     "or set `csv.quote: null` if nothing in the file is quoted"
@@ -42,11 +42,11 @@ class _Block:
 
     @lazy
     def numbers(self) -> np.ndarray | None:
-        """All cells as short numbers, if enough of the first are that for it to pay."""
+        """All cells as short numbers, where that pays."""
         data, starts, stops = self.cells.data, self.cells.starts, self.cells.stops
-        if not len(stops) or np.isnan(read_short(data, starts[:_SAMPLE], stops[:_SAMPLE], self.decimal)).mean() > 0.3:
-            return None
-        return read_short(data, starts, stops, self.decimal)
+        first = read_short(data, starts[:_SAMPLE], stops[:_SAMPLE], self.decimal)
+        pays = np.count_nonzero(np.isnan(first)) < _MOST_LEFT * len(first)
+        return read_short(data, starts, stops, self.decimal) if pays else None
 
 
 @dataclass(frozen=True)

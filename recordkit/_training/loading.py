@@ -10,8 +10,8 @@ import tensorflow as tf
 from .. import _files
 from .._dataset import manifest
 from .._dataset.info import DatasetInfo
+from .._dataset.record_files import RecordFile, dataset_at, foreign_files
 from .._errors import DataError, RecordkitWarning, UsageError
-from .._inspection.record_files import RecordFile, dataset_at, foreign_files
 from .._listing import Paths, as_paths
 from .._schema.model import Schema, SchemaLike, role_names
 from .._schema.roles import Choice, Roles, choose_roles
@@ -99,7 +99,7 @@ def load(
     if input_context and rows is not None:
         worker, workers = input_context.input_pipeline_id, input_context.num_input_pipelines
         first, stop = rows * worker // workers, rows * (worker + 1) // workers
-        stretches, steps = (blocks.share(stretches, first, stop), rows // workers if drop_remainder else stop - first)
+        stretches, steps = blocks.share(stretches, first, stop), rows // workers if drop_remainder else stop - first
     size = None if batch_size is None else int(batch_size)
     seed = None if seed is None else int(seed) % 2**62
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from .. import _files, _limits
-from .._dataset import manifest
-from .._dataset.info import DatasetInfo
 from .._errors import DataError, UsageError
 from .._listing import list_files
 from .._records.compression import compression_of, inflate
 from .._records.decoder import Feature, MisfitError, as_columns, decode
 from .._records.frames import HEADER, OVERHEAD, DamageError, starts_with_frame, unframe
 from .._schema.field import Field
+from . import manifest
+from .info import DatasetInfo
 
 _CHUNK = 1 << 20
 _MOST_RECORDS = 8192
@@ -107,10 +107,14 @@ def foreign_files(paths: Sequence[str]) -> list[RecordFile]:
     return [record_file(entry) for entry in entries]
 
 
+def is_one_folder(paths: Sequence[str]) -> bool:
+    entry = _files.stat(paths[0]) if len(paths) == 1 else None
+    return bool(entry and entry.is_folder)
+
+
 def dataset_at(paths: Sequence[str], split: str | None = None) -> DatasetInfo | None:
     """The dataset that `paths` name, or None if they are just files, which have no `split`."""
-    entry = _files.stat(paths[0]) if len(paths) == 1 else None
-    dataset = manifest.find(paths[0]) if entry and entry.is_folder else None
+    dataset = manifest.find(paths[0]) if is_one_folder(paths) else None
     if dataset is None and split is not None:
         raise UsageError(f"{paths[0]} has no manifest, so it has no splits. Name the split's files instead.")
     return dataset
