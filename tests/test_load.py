@@ -39,6 +39,18 @@ def test_each_epoch_has_a_new_order_and_a_seed_repeats_the_sequence():
     assert values(unseeded) != values(unseeded)
 
 
+def test_a_seed_gives_one_order_whichever_fields_are_loaded():
+    """Narrow fields are parsed before they are shuffled; wide ones and lists afterwards."""
+    rows = range(20_000)
+    table = pa.table({"n": rows, "wide": [[n % 100] * 40 for n in rows], "list": [[n] for n in rows]})
+    fields = {"n": "int64", "wide": {"type": "int64", "shape": [40]}, "list": {"type": "int64", "shape": [None]}}
+    convert(write("in.parquet", table), {"fields": fields}, shards=3)
+    order = np.array(values(recordkit.load("out", features="n", shuffle=True, seed=1)))
+    for name, expected in (("wide", order % 100), ("list", order)):
+        found = values(recordkit.load("out", features=name, shuffle=True, seed=1))
+        assert [row[0] for row in found] == expected.tolist()
+
+
 def test_shuffling_mixes_at_least_as_well_as_a_buffer_of_10000():
     convert(numbered(120_000), ONE, shards=1)
 

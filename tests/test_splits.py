@@ -144,3 +144,37 @@ def test_labels_that_would_train_badly_get_a_warning(labels, field, shuffle, wor
         convert(labelled(labels), {"fields": {"n": "int64", "y": field}, "label": "y"}, shuffle=shuffle)
     )
     assert word in found if word else not found
+
+
+def test_the_shuffle_keeps_every_value_when_integer_widths_differ_between_blocks(small_pieces):
+    edges = [sign * 2**bits + step for bits in (7, 15, 31, 62) for sign in (1, -1) for step in (-1, 0)]
+    numbers = [n for edge in (0, *edges, 2**63 - 1, -(2**63)) for n in (edge, *[1] * 29)]
+    columns = {
+        "row": range(len(numbers)),
+        "key": numbers,
+        "pair": [[n, None] for n in numbers],
+        "list": [None if at % 7 == 3 else [n] * (at % 4 + 1) for at, n in enumerate(numbers)],
+        "words": [[str(n)] * (at % 3) for at, n in enumerate(numbers)],
+        "real": [None if at % 2 else n / 3 for at, n in enumerate(numbers)],
+        "flag": [n > 1 for n in numbers],
+        "when": pa.array([n // 2**10 for n in numbers], pa.timestamp("us")),
+    }
+    fields = {
+        "row": "int64",
+        "key": "int64",
+        "pair": {"type": "int64", "shape": [2], "default": 2**40},
+        "list": {"type": "int64", "shape": [None], "default": []},
+        "words": {"type": "string", "shape": [None]},
+        "real": {"type": "float64", "default": 0.5},
+        "flag": "bool",
+        "when": "timestamp",
+    }
+    source = write("in.parquet", pa.table(columns))
+    plain, mixed = (convert(source, {"fields": fields}, out, shuffle=out == "mixed") for out in ("plain", "mixed"))
+    found = stored("mixed")
+    order = np.argsort(found["row"])
+    assert found["row"] != sorted(found["row"])
+    assert {name: [values[at] for at in order] for name, values in found.items()} == stored("plain")
+    assert stored("plain")["key"] == numbers
+    sizes = [(run.splits["train"].uncompressed_bytes, run.splits["train"].largest_record) for run in (plain, mixed)]
+    assert sizes[0] == sizes[1]
