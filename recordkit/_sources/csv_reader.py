@@ -81,6 +81,15 @@ class CsvBatch:
         blank = self.block.lines.blank[self.block.row_lines[self.chosen]]
         return wrong & ~blank, blank
 
+    @lazy
+    def _absent(self) -> np.ndarray:
+        """A mask of the rows whose cells are not read."""
+        return np.logical_or(*self._misfits)
+
+    @lazy
+    def _uses_most_cells(self) -> bool:
+        return 2 * sum(map(len, self.layout.places.values())) >= len(self.layout.dialect.names)
+
     def faults(self) -> list[Fault]:
         cells, width = self.block.cells, len(self.layout.dialect.names)
         counts, wrong = cells.counts[self.chosen], self._misfits[0]
@@ -98,8 +107,7 @@ class CsvBatch:
     def values(self, field: str, *, by_column: bool) -> list[tuple[pa.Array, int]]:
         cells, places = self.block.cells, self.layout.places[field]
         width, first = len(self.layout.dialect.names), cells.first[self.chosen].astype(np.int32)
-        absent = np.logical_or(*self._misfits)
-        blocks = []
+        absent, blocks = self._absent, []
         for run in [[at] for at in places] if by_column or max(places) >= width else [places]:
             if run[0] >= width:
                 value = list(self.layout.partitions.values())[run[0] - width]
@@ -112,24 +120,22 @@ class CsvBatch:
     def short_numbers(self, field: str) -> np.ndarray | None:
         """The field's cells, row-major, as doubles, and NaN where they are left to `texts`. None if all are."""
         cells, places, width = self.block.cells, self.layout.places[field], len(self.layout.dialect.names)
-        used = sum(map(len, self.layout.places.values()))
-        if max(places) >= width or 2 * used < width or self.block.numbers is None:
+        if max(places) >= width or not self._uses_most_cells or self.block.numbers is None:
             return None
-        absent = np.logical_or(*self._misfits)
         top, left, right = int(self.chosen[0]), places[0], places[0] + len(places)
         is_rectangle = self.chosen[-1] == top + self.rows - 1 and places == list(range(left, right))
         if is_rectangle and cells.width and cells.width >= right:
             numbers = self.block.numbers.reshape(-1, cells.width)[top : top + self.rows, left:right].copy()
         else:
             numbers = self.block.numbers.take(cells.first[self.chosen, None] + np.array(places), mode="clip")
-        numbers[absent] = np.nan
+        numbers[self._absent] = np.nan
         return numbers.ravel()
 
     def texts(self, field: str, positions: np.ndarray) -> pa.Array:
         """Some of the field's cells, by their row-major positions."""
         rows, columns = np.divmod(positions, len(places := np.array(self.layout.places[field])))
         cells = self.block.cells
-        return cells.take(cells.first[self.chosen[rows]] + places[columns], np.logical_or(*self._misfits)[rows])
+        return cells.take(cells.first[self.chosen[rows]] + places[columns], self._absent[rows])
 
     def locate(self, row: int) -> dict[str, str | int]:
         edges, origins = self.block.lines.edges, self.block.origins
