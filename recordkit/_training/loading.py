@@ -18,6 +18,7 @@ from .._schema.roles import Choice, Roles, choose_roles
 from .._wording import quoted
 from . import blocks
 from .blocks import Stretch
+from .iteration import QuickDataset
 from .parsing import Parser, graph_function
 
 
@@ -128,4 +129,4 @@ def load(
     options.experimental_optimization.inject_prefetch = False
     # Nothing here is left to the autotuner, and the end of an epoch can wait a second for its sleeping thread.
     options.autotune.enabled = False
-    return result.with_options(options)
+    return QuickDataset(result.with_options(options))
