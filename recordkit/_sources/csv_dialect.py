@@ -10,6 +10,7 @@ import pyarrow as pa
 from .. import _limits
 from .._arrays import matching
 from .._errors import DataError
+from .._lazy import lazy
 from .._schema.columns import ColumnError
 from .._schema.model import Csv
 from .._schema.reading import Notation
@@ -240,7 +241,7 @@ class CsvLayout:
     places: Mapping[str, list[int]]
     partitions: Mapping[str, str | None]
 
-    @property
+    @lazy
     def names(self) -> tuple[str, ...]:
         return (*self.dialect.names, *self.partitions)
 
