@@ -15,7 +15,7 @@ from ._errors import DataError, RecordkitError, RecordkitWarning, UsageError
 from ._job.job import Job, StillRunningError
 from ._job.options import read_options, whole_number
 from ._job.steps import list_inputs
-from ._job.workers import started
+from ._job.workers import Workers
 from ._listing import as_paths
 from ._progress import progress
 from ._schema.model import Schema, SchemaLike
@@ -69,7 +69,7 @@ def _run_elsewhere(job: Job, options: Any) -> DatasetInfo:
     return manifest.info(job.output)
 
 
-def _run(job: Job, runner: str | None, flags: Sequence[str], threads: int, quiet: bool, scratch: str) -> DatasetInfo:
+def _run(job: Job, runner: str | None, flags: Sequence[str], cores: int, quiet: bool, scratch: str) -> DatasetInfo:
     """Beam takes a second to import, so without flags for it, mistakes are refused first."""
     options = None
     if runner or flags:
@@ -80,11 +80,12 @@ def _run(job: Job, runner: str | None, flags: Sequence[str], threads: int, quiet
     size = _check_job(job)
     on_disk = not job.options.dry_run and not _files.is_remote(job.output)
     job = dataclasses.replace(job, spill=job.work if on_disk else scratch)
-    with contextlib.nullcontext() if job.options.dry_run else _writing(job), started(threads, size) as workers:
+    holding = contextlib.nullcontext() if job.options.dry_run else _writing(job)
+    with holding, contextlib.closing(Workers(cores, size)) as workers:
         from .beam._embedded import run_embedded
 
         with progress(quiet) as show:
-            return run_embedded(job, options, threads, workers, show)
+            return run_embedded(job, options, workers, show)
 
 
 def convert(
@@ -124,7 +125,7 @@ def convert(
         compression_level=compression_level, max_bad_rows=max_bad_rows, append=append, overwrite=overwrite,
         dry_run=dry_run,
     )  # fmt: skip
-    threads = _cores() if workers is None else whole_number("workers", workers, 1, 1024)
+    cores = _cores() if workers is None else whole_number("workers", workers, 1, 1024)
     zipped = {str(name): os.fspath(path) for name, path in (zip or {}).items()}
     if not os.fspath(output):
         raise UsageError("--output is empty. Name a folder.")
@@ -135,7 +136,7 @@ def convert(
             job = Job(_files.absolute(os.fspath(output)), schema, options, paths, zipped, label, launched=True)
             if label:
                 write_table(as_table(inputs), paths[0])
-            dataset = _run(job, runner, beam_args, threads, quiet, scratch)
+            dataset = _run(job, runner, beam_args, cores, quiet, scratch)
     except OSError as error:
         remedy = "Check the free space and your permissions, and run the same command again"
         raise DataError(f"Could not convert to {os.fspath(output)}: {str(error).rstrip('.')}. {remedy}.") from error

@@ -29,7 +29,7 @@ from support import (
 )
 
 import recordkit
-from recordkit._job import converting
+from recordkit._job import converting, steps
 
 
 def test_order_and_bytes_do_not_depend_on_the_workers(small_pieces):
@@ -45,6 +45,21 @@ def test_one_file_is_shared_among_the_workers(small_pieces, monkeypatch):
     monkeypatch.setattr(converting, "encode", lambda *both: threads.add(threading.get_ident()) or encode(*both))
     convert(numbered(2000), NUMBERED, workers=2)
     assert len(threads) >= 2
+
+
+def test_a_slow_piece_holds_up_no_other(small_pieces, monkeypatch):
+    all_begun, convert_piece, left = threading.Event(), steps.convert_piece, [2000]
+
+    def first_waits(job, piece, *arguments):
+        left.append(-piece.rows)
+        if not sum(left):
+            all_begun.set()
+        assert piece.index or all_begun.wait(60)
+        return convert_piece(job, piece, *arguments)
+
+    monkeypatch.setattr(steps, "convert_piece", first_waits)
+    convert(numbered(2000), NUMBERED, workers=2)
+    assert stored("out")["n"] == list(range(2000))
 
 
 @pytest.mark.parametrize(

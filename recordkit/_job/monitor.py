@@ -6,10 +6,13 @@ text. A worker process relays to it. Steps on another machine find no monitor, a
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from .._dataset.info import DatasetInfo
+
+if TYPE_CHECKING:
+    from .workers import Workers
 
 Order = tuple[int, int]  # The step's place in the pipeline, and the element's place in the input.
 _MONITORS: dict[str, "Monitor"] = {}
@@ -20,9 +23,9 @@ class StoppedError(Exception):
 
 
 class Monitor:
-    def __init__(self, delegate: Callable[..., Any] | None = None) -> None:
+    def __init__(self, workers: "Workers | None" = None) -> None:
         self._lock = threading.Lock()
-        self.delegate = delegate  # Runs a step in another process.
+        self.workers = workers
         self.total: int | None = None
         self.done = 0
         self.failure: tuple[Order, BaseException] | None = None

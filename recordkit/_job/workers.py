@@ -1,9 +1,10 @@
-"""Worker processes, to which the embedded runner's threads hand their heavy steps.
+"""The workers to which the embedded runner hands its heavy steps.
 
-Threads alone wait for the GIL. Beam's own subprocess workers listen on every interface, import Beam
-again, and hang the job if one dies. Ours talk over pipes, and start while the launcher imports Beam.
+Beam's own threads get their shares in advance, so one ends while another has steps left, and they wait for the GIL.
+Its subprocess workers listen on every interface, import Beam again, and hang the job if one dies. Ours take steps
+from one queue. For a large input all but one are processes, which talk over pipes and start while Beam is imported.
 
-A worker is sent a job, a step and its arguments. It answers with a number of rows after each block,
+A process is sent a job, a step and its arguments. It answers with a number of rows after each block,
 and at last with the step's pairs or its error. It ends when either pipe closes.
 """
 
@@ -14,8 +15,8 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, NoReturn
 
 from .._errors import DataError
@@ -67,17 +68,19 @@ class _Worker:
 
 
 class Workers:
-    """Runs `count` steps at a time, in the order of asking: one in this process, and the others in workers."""
+    """Runs `count` steps at a time, in the order of the queue."""
 
-    def __init__(self, count: int) -> None:
-        self._turns, self._here = ThreadPoolExecutor(count, "recordkit"), threading.Lock()
-        self._idle = [_Worker() for _ in range(min(count - 1, _STARTED_AHEAD))]
+    def __init__(self, count: int, input_bytes: int) -> None:
+        processes = count - 1 if input_bytes >= _LEAST_INPUT else 0
+        self._turns, self._here = ThreadPoolExecutor(count, "recordkit"), threading.Semaphore(count - processes)
+        self._idle = [_Worker() for _ in range(min(processes, _STARTED_AHEAD))]
 
-    def run(self, step: Callable[..., Pairs], *arguments: Any) -> Pairs:
-        return self._turns.submit(self._run, step, *arguments).result()
+    def queue(self, pairs: Pairs) -> Future[list[Any]]:
+        """Goes through `pairs` when its turn comes. It is a generator that calls `run`."""
+        return self._turns.submit(list, pairs)
 
-    def _run(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, *inputs: Any) -> Pairs:
-        watch.check()
+    def run(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, *inputs: Any) -> Pairs:
+        """Runs a step in this process if there is room, and otherwise in another."""
         if self._here.acquire(blocking=False):
             try:
                 return iter(list(step(job, watch, key, *inputs)))
@@ -97,23 +100,10 @@ class Workers:
             raise answer
         return iter(answer)
 
-    def end(self) -> None:
-        self._turns.shutdown()
+    def close(self) -> None:
+        self._turns.shutdown(cancel_futures=True)
         while self._idle:
             self._idle.pop().end()
-
-
-@contextlib.contextmanager
-def started(count: int, input_bytes: int) -> Iterator[Workers | None]:
-    """The workers, or None if the runner's threads are better off doing the work themselves."""
-    if count == 1 or input_bytes < _LEAST_INPUT:
-        yield None
-        return
-    workers = Workers(count)
-    try:
-        yield workers
-    finally:
-        workers.end()
 
 
 class _Relay(Monitor):

@@ -1,12 +1,11 @@
-"""Runs a conversion on Beam's embedded runner: threads of this process, and no socket at all."""
+"""Runs a conversion on Beam's embedded runner: a thread of this process, and no socket at all."""
 
-import logging
 import threading
 from collections.abc import Callable
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from .._dataset.info import DatasetInfo
 from .._job.job import Job
@@ -14,21 +13,17 @@ from .._job.monitor import Monitor, monitored
 from .._job.workers import Workers, died
 from ._graph import add_conversion
 
-# Beam warns that in-memory workers share the GIL. Ours hand heavy steps to processes.
-logging.getLogger(fn_runner.__name__).addFilter(lambda record: "direct_running_mode" not in str(record.msg))
-
 
 def run_embedded(
-    job: Job, options: PipelineOptions | None, threads: int, workers: Workers | None, show: Callable[[Monitor], None]
+    job: Job, options: PipelineOptions | None, workers: Workers, show: Callable[[Monitor], None]
 ) -> DatasetInfo:
     options = PipelineOptions([]) if options is None else options
     direct = options.view_as(DirectOptions)
-    # Beam deals work out to its threads in advance. With a spare one they take turns, so no core waits for a slower.
-    direct.direct_num_workers, direct.direct_running_mode = threads + bool(workers), "in_memory"
+    direct.direct_num_workers, direct.direct_running_mode = 1, "in_memory"  # It only feeds our workers.
     pipeline = beam.Pipeline(FnApiRunner(), options)  # Named, because DirectRunner tries to download Prism.
     add_conversion(pipeline, job)
     ended = threading.Event()
-    with monitored(job.run, Monitor(workers.run if workers else None)) as monitor:
+    with monitored(job.run, Monitor(workers)) as monitor:
 
         def run() -> None:
             try:

@@ -4,11 +4,15 @@ import base64
 import functools
 import json
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, TaggedOutput
+from apache_beam.runners.worker import statesampler
+from apache_beam.transforms.window import GlobalWindows
 
 from .._dataset.info import DatasetInfo
 from .._errors import DataError, RecordkitError, SchemaError, UsageError
@@ -31,22 +35,45 @@ def error_in(report: str) -> RecordkitError | None:
 
 
 class _Step(beam.DoFn):
-    """Runs one step. Values of the type `aside` go to a second output."""
+    """Runs one step. Values of the type `aside` go to a second output.
+
+    Under our own launcher, heavy steps queue for its workers, and their pairs come out when the bundle ends.
+    """
 
     def __init__(self, job: Job, step: Callable[..., steps.Pairs], place: int, aside: type | None) -> None:
         self._job, self._step, self._place, self._aside = job, step, place, aside
+        self._queued: deque[Future[list[Any]]] = deque()
+
+    def start_bundle(self) -> None:
+        # A bundle ends only when the thread that times it wakes, up to 0.2 s late. Our own launcher reads no timings.
+        if monitor_of(self._job.run) and (timer := statesampler.get_current_tracker()):
+            timer.stop_if_still_running()
 
     def process(self, element: Any, *sides: Any):  # type: ignore[no-untyped-def]  # Beam reads annotations.
+        monitor = monitor_of(self._job.run)
+        if monitor and monitor.workers and self._step in steps.HEAVY:
+            step = functools.partial(monitor.workers.run, self._step)
+            self._queued.append(monitor.workers.queue(self._pairs(monitor, step, element, sides)))
+        else:
+            yield from (self._tagged(pair, pair) for pair in self._pairs(monitor, self._step, element, sides))
+
+    def finish_bundle(self):  # type: ignore[no-untyped-def]
+        while self._queued:
+            for pair in self._queued.popleft().result():
+                yield self._tagged(pair, GlobalWindows.windowed_value(pair))
+
+    def _tagged(self, pair: tuple[Any, Any], output: Any) -> Any:
+        return TaggedOutput("aside", output) if type(pair[1]) is self._aside else output
+
+    def _pairs(
+        self, monitor: Monitor | None, step: Callable[..., steps.Pairs], element: Any, sides: Any
+    ) -> steps.Pairs:
         job, (key, values) = self._job, element
         order = self._place, key if isinstance(key, int) else 0
-        monitor, step = monitor_of(job.run), self._step
-        if monitor and monitor.delegate and step in steps.HEAVY:
-            step = functools.partial(monitor.delegate, step)
         watch = Watch(monitor or Monitor(), order)
         try:
             watch.check()
-            for pair in step(job, watch, key, values, *sides):
-                yield TaggedOutput("aside", pair) if type(pair[1]) is self._aside else pair
+            yield from step(job, watch, key, values, *sides)
         except (StoppedError, GeneratorExit):
             pass
         except BaseException as error:
