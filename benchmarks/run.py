@@ -117,15 +117,16 @@ class Bench:
         """Returns one of our outputs. The two sides of each ratio take turns, because the machine's speed drifts."""
         frames, ours, peers = self.frames(workload), set(), set()
         variants = ["files", *(["spaces.txt", "cells.csv"] if workload == "signals" else [])]
-        for turn in range(2 * self.repeats + 1):  # Short runs scatter more, so there are more of them.
+        for turn in range(5 * self.repeats):  # Short runs scatter more, and the workers' ratio is of their differences.
+            long_too = turn % 5 == 2
             for form in FORMS:
                 ours |= {self.ours(workload, form), self.ours(workload, form, "--workers", 1)}
                 self.peer("floor", workload, form, frames)
-                if turn % 2:
+                if long_too:
                     peers.add(self.peer("bsl", workload, form))
             self.ours(workload, "100.csv")
             self.run(f"import beam {workload}", [sys.executable, "-c", "import apache_beam"])
-            if turn % 2:
+            if long_too:
                 ours |= {self.ours(workload, form) for form in variants} | {self.ours(workload, "csv", "--shuffle")}
                 ours |= {self.ours(workload, "parquet", "--compression-level", level) for level in (1, 6)}
                 peers.add(self.peer("bsl", workload, "parquet", 1))
