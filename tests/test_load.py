@@ -205,6 +205,20 @@ print(losses[-1] < losses[0])
     assert done.stdout.split() == ["2", str(sum(range(103))), "True"], done.stderr
 
 
+def test_a_session_graph_gives_the_same_values():
+    """There `==` compares the tensors' identities, not their values."""
+    table = pa.table({"flag": [True, False], "pairs": [[1, 2], [3, 4, 5, 6]], "n": [5, 6]})
+    fields = {"flag": "bool", "pairs": {"type": "int64", "shape": [None, 2]}, "n": {"type": "int64", "default": 9}}
+    convert(write("in.parquet", table), {"fields": fields})
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        dataset = recordkit.load("out", schema={"fields": fields | {"absent": fields["n"]}})
+        batches = tf.compat.v1.data.make_initializable_iterator(dataset)
+        session.run(batches.initializer)
+        found = {name: array.tolist() for name, array in session.run(batches.get_next()).items()}
+    pairs = [[[1, 2], [0, 0]], [[3, 4], [5, 6]]]
+    assert found == {"flag": [True, False], "pairs": pairs, "n": [5, 6], "absent": [9, 9]}
+
+
 def test_a_moved_dataset_loads_from_a_path_with_odd_characters():
     convert(numbered(5), ONE, compression="none")
     shutil.move("out", "a [1] *é")

@@ -55,7 +55,7 @@ def _counted(path: tf.Tensor, blocks: tf.data.Dataset, rows: tf.Tensor, size: in
     the file, and a block that is shorter than it should be raises one that has the name."""
 
     def checked(index: tf.Tensor, block: tf.Tensor) -> tf.Tensor:
-        whole = tf.size(block, tf.int64) == tf.minimum(rows - index * size, size)
+        whole = tf.equal(tf.size(block, tf.int64), tf.minimum(rows - index * size, size))
         message = ["The shard", path, "is cut short or damaged. Run `recordkit verify` on its folder."]
         with tf.control_dependencies([tf.debugging.Assert(whole, message)]):
             return tf.identity(block)

@@ -55,10 +55,11 @@ def _doubles(strings: tf.RaggedTensor) -> tf.RaggedTensor:
 def _dense(name: str, field: Field, lists: tf.RaggedTensor) -> tf.Tensor:
     """Fills a shape from lists that may be absent, of no kind, or empty: all three are missing values."""
     lengths, size, default = lists.row_lengths(), field._size, _constant(field, "default")
-    fits = (lengths == size) | ((lengths > size) & field.truncate) | ((lengths < size) & (field.pad is not None))
+    fits = tf.equal(lengths, size) | ((lengths > size) & field.truncate) | ((lengths < size) & (field.pad is not None))
     dense = lists.to_tensor(_constant(field, "pad"), shape=[None, size])
     if default is not None:
-        fits, dense = fits | (lengths == 0), tf.where(lengths[:, None] == 0, default, dense)
+        empty = tf.equal(lengths, 0)
+        fits, dense = fits | empty, tf.where(empty[:, None], default, dense)
     message = f"a record does not have {size} values. Correct `shape`, or set `default`, `pad` or `truncate`."
     return _check(fits, name, message, dense)
 
@@ -96,7 +97,7 @@ class Parser:
             count = len(field.classes)
             message = f"a stored class index is outside 0 to {count - 1}. Correct `classes`, or leave it out."
             values = _check((values >= 0) & (values < count), name, message, values)
-        return values != 0 if field.type == "bool" else values
+        return tf.not_equal(values, 0) if field.type == "bool" else values
 
     def _tensor(self, name: str, field: Field, parsed: Any) -> Any:
         if field._kind.storage == "doubles":
@@ -109,7 +110,7 @@ class Parser:
         values, splits = self._values(name, field, parsed.values), parsed.row_splits
         if field.shape[1:]:
             message = f"a record's length is no multiple of {field._size}. Correct `shape`."
-            splits = _check(splits % field._size == 0, name, message, splits) // field._size
+            splits = _check(tf.equal(splits % field._size, 0), name, message, splits) // field._size
             values = tf.reshape(values, [-1, *field.shape[1:]])
         return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 
