@@ -1,5 +1,6 @@
 """What steps tell the end of the pipeline about their share of the rows."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,10 +27,14 @@ class Report:
     first_rejects: list[Reject] = field(default_factory=list)
     changes: dict[tuple[str, str], object] = field(default_factory=dict)
 
+    def sealed(self) -> bytes:
+        """How it travels. Beam would pickle it anew at each hop, on one core, which is slow with many fields."""
+        return pickle.dumps(self)
 
-def merged(reports: Iterable[Report]) -> Report:
+
+def merged(reports: Iterable[bytes]) -> Report:
     """Merges in input order, so that even the last digit of a mean is the same on every run."""
-    ordered = sorted(reports, key=lambda report: report.order)
+    ordered = sorted(map(pickle.loads, reports), key=lambda report: report.order)
     total = Report(ordered[0].order)
     for report in ordered:
         for split, parts in report.parts.items():

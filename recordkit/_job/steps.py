@@ -128,16 +128,16 @@ def convert_rows(job: Job, watch: Watch, key: int, values: Iterable[_Work | Parc
     (work,) = (value for value in values if isinstance(value, _Work))
     dealt = [value for value in values if isinstance(value, Parcel)]
     for result in convert_piece(job, work.piece, work.total, dealt, watch):
-        yield key // _FAN_IN, result
+        yield key // _FAN_IN, result.sealed() if isinstance(result, Report) else result
 
 
 def write_shuffled(job: Job, watch: Watch, key: Bucket, values: Iterable[Parcel]) -> Pairs:
     order = _AFTER_PIECES + key[1]
-    yield order // _FAN_IN, write_bucket(job, key[0], order, list(values))
+    yield order // _FAN_IN, write_bucket(job, key[0], order, list(values)).sealed()
 
 
-def merge_reports(job: Job, watch: Watch, key: int, values: Iterable[Report]) -> Pairs:
-    yield 0, merged(values)
+def merge_reports(job: Job, watch: Watch, key: int, values: Iterable[bytes]) -> Pairs:
+    yield 0, merged(values).sealed()
 
 
 def _draft(job: Job, survey: Survey, report: Report) -> DatasetInfo:
@@ -171,7 +171,7 @@ def _draft(job: Job, survey: Survey, report: Report) -> DatasetInfo:
     return manifest.assemble(job.output, job.schema, splits, (conversion,))
 
 
-def plan_output(job: Job, watch: Watch, key: int, values: Iterable[Report], surveys: Iterable[Any]) -> Pairs:
+def plan_output(job: Job, watch: Watch, key: int, values: Iterable[bytes], surveys: Iterable[Any]) -> Pairs:
     ((_, survey),) = surveys
     report = merged(values)
     draft = _draft(job, survey, report)
