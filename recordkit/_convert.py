@@ -81,7 +81,7 @@ def _run(job: Job, runner: str | None, flags: Sequence[str], cores: int, quiet: 
     on_disk = not job.options.dry_run and not _files.is_remote(job.output)
     job = dataclasses.replace(job, spill=job.work if on_disk else scratch)
     holding = contextlib.nullcontext() if job.options.dry_run else _writing(job)
-    with holding, contextlib.closing(Workers(cores, size)) as workers:
+    with holding, contextlib.closing(Workers(cores, job.schema, size)) as workers:
         from .beam._embedded import run_embedded
 
         with progress(quiet) as show:

@@ -24,7 +24,10 @@ class _NoPandas:
             raise ModuleNotFoundError("This process does without pandas.", name=name)
 
 
-def spare_pandas(schema: "Schema") -> None:
-    """Beam and pyarrow import pandas if they can, which takes a quarter of a second. Only `format` needs it."""
-    if _NoPandas not in sys.meta_path and not any(field.format for field in schema.fields.values()):
-        sys.meta_path.insert(0, _NoPandas)
+def needs_pandas(schema: "Schema") -> bool:
+    return any(field.format for field in schema.fields.values())
+
+
+def spare_pandas() -> None:
+    """Beam and pyarrow import pandas if they can, which takes a quarter of a second."""
+    sys.meta_path.insert(0, _NoPandas)

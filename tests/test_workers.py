@@ -28,7 +28,7 @@ def asked(monkeypatch, small_pieces):
 
 def workers_of(launcher):
     everyone = psutil.process_iter(["ppid", "cmdline"])
-    return [p for p in everyone if p.info["ppid"] == launcher and "serve()" in " ".join(p.info["cmdline"] or ())]
+    return [p for p in everyone if p.info["ppid"] == launcher and "serve(" in " ".join(p.info["cmdline"] or ())]
 
 
 def test_workers_write_what_one_thread_writes(asked):

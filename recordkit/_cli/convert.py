@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._errors import UsageError
-from .._process import spare_pandas
+from .._process import needs_pandas, spare_pandas
 from .._wording import counted, printable, quoted, size_of
 from .output import print_json
 
@@ -92,8 +92,8 @@ def run(arguments: argparse.Namespace) -> int:
 
         check_known(arguments.others, arguments.flags)
     keywords.update(schema=Schema.read(arguments.schema), zip=_zipped(arguments.zip), beam_args=arguments.others)
-    if arguments.own_process and not arguments.runner:
-        spare_pandas(keywords["schema"])
+    if arguments.own_process and not arguments.runner and not needs_pandas(keywords["schema"]):
+        spare_pandas()
     dataset = convert(**keywords)
     if arguments.json:
         print_json(dataset)

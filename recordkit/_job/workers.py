@@ -9,6 +9,7 @@ and at last with the step's pairs or its error. It ends when either pipe closes.
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import subprocess
@@ -19,8 +20,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, NoReturn
 
+import numpy as np
+import pyarrow as pa
+
 from .._errors import DataError
-from .._process import keep_freed_memory, spare_pandas
+from .._process import keep_freed_memory, needs_pandas, spare_pandas
+from .._schema.model import Schema
 from .job import Job
 from .monitor import Monitor, Order, Watch
 from .steps import Pairs
@@ -39,9 +44,9 @@ def _send(pipe: IO[bytes], message: object) -> None:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, schema: Schema) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({needs_pandas(schema)})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
@@ -70,10 +75,10 @@ class _Worker:
 class Workers:
     """Runs `count` steps at a time, in the order of the queue."""
 
-    def __init__(self, count: int, input_bytes: int) -> None:
+    def __init__(self, count: int, schema: Schema, input_bytes: int) -> None:
         processes = count - 1 if input_bytes >= _LEAST_INPUT else 0
         self._turns, self._here = ThreadPoolExecutor(count, "recordkit"), threading.Semaphore(count - processes)
-        self._idle = [_Worker() for _ in range(min(processes, _STARTED_AHEAD))]
+        self._idle = [_Worker(schema) for _ in range(min(processes, _STARTED_AHEAD))]
 
     def queue(self, pairs: Pairs) -> Future[list[Any]]:
         """Goes through `pairs` when its turn comes. It is a generator that calls `run`."""
@@ -89,7 +94,7 @@ class Workers:
         try:
             worker = self._idle.pop()
         except IndexError:
-            worker = _Worker()
+            worker = _Worker(job.schema)
         try:
             answer = worker.ask((job, step, key, [list(values) for values in inputs]), watch)
         except BaseException:
@@ -120,15 +125,19 @@ class _Relay(Monitor):
         _send(self._pipe, 0)
 
 
-def serve() -> NoReturn:
+def serve(with_pandas: bool) -> NoReturn:
     """A worker's whole life."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     keep_freed_memory()
+    if not with_pandas:
+        spare_pandas()
+    # pyarrow imports more at its first conversions. That is best done now, while the launcher is not ready.
+    pa.array([0]), pa.array(np.zeros(1))
+    gc.freeze()
     with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
         while True:
             job, step, key, inputs = pickle.load(sys.stdin.buffer)
-            spare_pandas(job.schema)
             try:
                 _send(answers, list(step(job, Watch(_Relay(answers), (0, 0)), key, *inputs)))
             except Exception as error:
