@@ -150,7 +150,7 @@ class Bench:
         share, source = rows / ROWS[workload], self.input(workload, "parquet")
         options = ["--split", f"train={share},rest={1 - share}", "--split-mode", "ordered"] if share < 1 else []
         output = self.run(f"to load {workload}", self.command(workload, source, *options))
-        found = self.tensorflow("time", workload, output, self.repeats)
+        found = self.tensorflow("time", workload, output, 2 * self.repeats - 1)
         same("the readers' batches", list(found["digests"].values()))
         return {"rows": rows, "runs": found["runs"]}
 
