@@ -29,7 +29,7 @@ def read(text, cuts, block, separator, trim=False):
     ):
         scans = [s for part in map(range, edges, edges[1:]) for s in scan(ScanTask(source, ((file, part),), 1))]
         for piece in plan_pieces({None: scans}, 1)[0]:
-            for batches in read_piece(piece, schema):
+            for batches in read_piece(piece, schema, lambda: None):
                 checked = check(batches, schema)
                 rows += zip(*(checked.columns[name].cast("string").to_pylist() for name in "xy"), strict=True)
                 bad += [reject["line"] for reject in checked.rejects()]

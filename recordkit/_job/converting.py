@@ -77,7 +77,7 @@ def convert_piece(job: Job, piece: Piece, total: int, dealt: list[Parcel], watch
     report, row, schema = Report(piece.index), piece.first_row, job.reading
     with PartWriter(job.work, job.options.level) as writer:
         output = _Output(job, report, writer, total)
-        for batches in read_piece(piece, schema):
+        for batches in read_piece(piece, schema, watch.check):
             watch.check()
             checked = check(batches, schema)
             report.changes = checked.warnings | report.changes

@@ -39,7 +39,7 @@ def census(job: Job, piece: Piece, watch: Watch) -> Iterator[Parcel]:
         needed = {name: schema.fields[name] for name in (label, job.options.group_by) if name}
         schema = schema.model_copy(update={"fields": needed})
     waiting, row = [], piece.first_row
-    for batches in read_piece(piece, schema):
+    for batches in read_piece(piece, schema, watch.check):
         watch.check()
         checked = check(batches, schema)
         rows, row = row + np.flatnonzero(checked.good), row + len(checked.good)

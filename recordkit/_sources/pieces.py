@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,11 +14,12 @@ from .batch import BLOCK_BYTES, Batch, changed, check_unchanged
 from .csv_dialect import CsvLayout
 from .csv_reader import read_csv
 from .csv_scan import CsvScan, csv_spans
-from .parquet import read_parquet
+from .parquet import ParquetLayout, read_parquet
 from .scan import FileScan
 from .span import Span
 
 _FILES_A_PIECE = 256
+_LARGE_ROW = 32 << 10  # Arrow writes 1,024 values to a page however large they are, and each reader holds a whole page.
 
 
 def piece_bytes(total: int) -> int:
@@ -75,7 +76,12 @@ def _spans(scans: Iterable[CsvScan | FileScan], survey: Survey, keep_blanks: boo
 def _cuts(spans: Sequence[Span[Any]], size: int) -> Iterator[int]:
     """The row numbers at which pieces end."""
     row = total = files = 0
+    # Arrow cannot seek in a row group, so its second half costs decoding the first again, and a third part would cost
+    # more. That pays only where the rest of the input is too small to keep a second worker busy.
+    dominant = max(2 * size, sum(span.size for span in spans) * 2 // 3)
     for span in spans:
+        if isinstance(span.layout, ParquetLayout) and dominant < span.size < _LARGE_ROW * (span.rows - 1):
+            yield row + span.rows // 2
         row, total, files = row + span.rows, total + span.size, files + 1
         if total >= 0.7 * size or files == _FILES_A_PIECE or span is spans[-1]:
             yield row
@@ -115,15 +121,20 @@ def read_spans(spans: Sequence[Span[Any]], *, keep_blanks: bool) -> Iterator[Bat
             yield from itertools.chain.from_iterable(map(read_parquet, run))
 
 
-def _batches(skip: int, spans: Sequence[Span[Any]], rows: int, zipped: bool) -> Iterator[Batch]:
+def _batches(
+    skip: int, spans: Sequence[Span[Any]], rows: int, zipped: bool, stopped: Callable[[], None]
+) -> Iterator[Batch]:
+    shared = zipped or skip + rows < sum(span.rows for span in spans)
     for batch in read_spans(spans, keep_blanks=zipped):
         start, stop = min(skip, batch.rows), min(skip + rows, batch.rows)
-        if stop < batch.rows and not zipped:
+        if stop < batch.rows and not shared:
             raise changed(spans[0].file.path)
         if start < stop:
             yield batch.slice(start, stop)
+        else:
+            stopped()
         skip, rows = skip - start, rows - (stop - start)
-        if zipped and not rows:  # The rest of a shared span is another piece's.
+        if shared and not rows:  # The rest of a shared span is another piece's.
             for span in spans:
                 check_unchanged(span.file)
             return
@@ -137,10 +148,13 @@ def most_rows(schema: Schema) -> int:
     return max(4 * BLOCK_BYTES // record, 1)
 
 
-def read_piece(piece: Piece, schema: Schema) -> Iterator[dict[str | None, Batch]]:
-    """The piece's rows, with the same rows of every input side by side."""
+def read_piece(piece: Piece, schema: Schema, stopped: Callable[[], None]) -> Iterator[dict[str | None, Batch]]:
+    """The piece's rows, with the same rows of every input side by side.
+
+    `stopped` is called after each block that is only skipped, and raises to end the reading early.
+    """
     zipped, most = len(piece.spans) > 1, most_rows(schema)
-    streams = {name: _batches(skip, spans, piece.rows, zipped) for name, (skip, spans) in piece.spans.items()}
+    streams = {name: _batches(skip, own, piece.rows, zipped, stopped) for name, (skip, own) in piece.spans.items()}
     rests: dict[str | None, Batch] = {}
     while True:
         current = {name: rests.get(name) or next(stream, None) for name, stream in streams.items()}
