@@ -1,6 +1,7 @@
 """Opens input files: finds each one's layout and counts its rows."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from .parquet import ParquetLayout, columns_of, is_parquet, open_parquet, parque
 from .span import Span
 
 _FILES_A_TASK = 64
+_STRETCHES_A_TASK = 3  # Of one file. Finding its dialect costs up to half as much as counting one of them.
 # A small file takes many tiny NumPy calls. Threads that trade the GIL at each are slower than one alone.
 _SMALL_FILES = threading.Lock()
 
@@ -124,6 +126,8 @@ def stretches(files: Sequence[Entry], options: Csv, size: int) -> Iterator[tuple
         for part in range(parts):
             waiting.append((file, range(file.size * part // parts, file.size * (part + 1) // parts)))
             total += len(waiting[-1][1])
+            if part + 1 < parts and len(waiting) < _STRETCHES_A_TASK:
+                continue
             if parts > 1 or total >= size or len(waiting) == _FILES_A_TASK:
                 yield tuple(waiting)
                 waiting, total = [], 0
@@ -135,14 +139,16 @@ def scan(task: ScanTask, stopped: Callable[[], None] = lambda: None) -> list[Csv
     """`stopped` is called between blocks, and raises to end the scan early."""
     opener = Opener(task.source)
     scans: list[CsvScan | FileScan] = []
-    for file, stretch in task.stretches:
+    for file, pairs in itertools.groupby(task.stretches, lambda pair: pair[0]):
+        own = [stretch for _, stretch in pairs]
         small = file.size < BLOCK_BYTES // 8 and not is_remote(file.path)
         with _SMALL_FILES if small else contextlib.nullcontext(), reading(file):
             if is_parquet(file):
-                scans.extend([] if stretch.start else [opener.parquet(file, task.piece_bytes)])
+                scans.extend([] if own[0].start else [opener.parquet(file, task.piece_bytes)])
                 continue
             try:
-                scans.append(scan_csv(file, *opener.csv(file), stretch, stopped))
+                layout, data = opener.csv(file)
+                scans += [scan_csv(file, layout, data, stretch, stopped) for stretch in own]
             except EmptyFileError:
                 scans.append(FileScan(file, None, []))
     return scans
