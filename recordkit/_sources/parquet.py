@@ -20,7 +20,7 @@ from .batch import BLOCK_BYTES, Fault, reading
 from .span import Span
 
 Path = tuple[str, ...]  # A column's name, then the members of the structs that lead to the values.
-_MOST_ROWS = 65_536
+_MOST_ROWS = 40_000  # About what a block of narrow CSV rows holds. More only takes memory.
 _PROBE_ROWS = 16
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000_000, 253_402_300_800_000_000
 
