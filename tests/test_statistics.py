@@ -61,3 +61,8 @@ def test_the_vocabulary_has_a_cap(count, length, capped):
     words = [str(n).zfill(length) for n in range(count)]
     found = tallied("string", [words[:999], words[999:]])
     assert (found.vocabulary_capped, found.vocabulary is None, found.count) == (capped, capped, count)
+
+
+def test_words_that_recur_in_every_piece_do_not_pass_the_cap():
+    words = [str(n) for n in range(6000)]
+    assert tallied("string", [words] * 5 + [["new"]]).vocabulary == dict.fromkeys(words, 5) | {"new": 1}

@@ -16,7 +16,7 @@ class Counts:
     """Holds Arrow arrays, and adds them up only now and then. Past the cap it holds nothing."""
 
     def __init__(self, *, unlimited: bool) -> None:
-        self._unlimited, self.capped = unlimited, False
+        self._unlimited, self.capped, self._added_up = unlimited, False, False
         self._values: list[pa.Array] = []
         self._counts: list[np.ndarray] = []
 
@@ -27,12 +27,15 @@ class Counts:
     def _keep(self, values: list[pa.Array], counts: list[np.ndarray], *, capped: bool) -> None:
         self.capped |= capped
         self._values, self._counts = ([], []) if self.capped else (values, counts)
-        if sum(part.get_total_buffer_size() + 256 for part in self._values) > _limits.VOCABULARY_BYTES:
+        # An id shows itself by passing the cap at the first chance, and costs nothing after that.
+        first_chance = not self._added_up and sum(map(len, self._values)) > _limits.VOCABULARY
+        if first_chance or sum(part.get_total_buffer_size() + 256 for part in self._values) > _limits.VOCABULARY_BYTES:
             self._add_up()
 
     def _add_up(self) -> None:
         if len(self._values) < 2:
             return
+        self._added_up = True
         distinct = pa.concat_arrays(self._values).dictionary_encode()
         counts = np.bincount(distinct.indices.to_numpy(), np.concatenate(self._counts)).astype(np.int64)
         self._keep([distinct.dictionary], [counts], capped=self._over(distinct.dictionary))

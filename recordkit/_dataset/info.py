@@ -126,6 +126,8 @@ class DatasetInfo:
 
 def as_json(value: object) -> Any:
     """A result as plain JSON values, with the fields that its dataclass has."""
+    if isinstance(value, str | int | float):  # First, because a vocabulary has thousands.
+        return value
     if isinstance(value, Schema):
         return value.to_dict()
     if dataclasses.is_dataclass(value):

@@ -188,6 +188,8 @@ def join_shard(job: Job, watch: Watch, key: int, values: Iterable[ShardPlan]) ->
 
 
 def finish(job: Job, watch: Watch, key: int, draft: DatasetInfo, written: Iterable[tuple[str, Shard]]) -> Pairs:
+    if watch.monitor.workers:
+        watch.monitor.workers.dismiss()
     files: dict[str, list[Shard]] = {}
     for split, shard in sorted(written, key=lambda pair: pair[1].file):
         files.setdefault(split, []).append(shard)

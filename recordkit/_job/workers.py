@@ -67,9 +67,12 @@ class _Worker:
             raise died(f"signal {-status}" if status < 0 else f"exit status {status}") from None
         return answer
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def end(self) -> None:
         with contextlib.suppress(BrokenPipeError), self._process:
-            self._process.kill()
+            self.kill()
 
 
 class Workers:
@@ -104,6 +107,11 @@ class Workers:
         if isinstance(answer, BaseException):
             raise answer
         return iter(answer)
+
+    def dismiss(self) -> None:
+        """For when no step is left to queue. The processes' memory is then freed while the job ends, not after."""
+        for worker in self._idle:
+            worker.kill()
 
     def close(self) -> None:
         self._turns.shutdown(cancel_futures=True)
