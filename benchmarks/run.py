@@ -117,8 +117,8 @@ class Bench:
         """Returns one of our outputs. The two sides of each ratio take turns, because the machine's speed drifts."""
         frames, ours, peers = self.frames(workload), set(), set()
         variants = ["files", *(["spaces.txt", "cells.csv"] if workload == "signals" else [])]
-        for turn in range(5 * self.repeats):  # Short runs scatter more, and the workers' ratio is of their differences.
-            long_too = turn % 5 == 2
+        for turn in range(7 * self.repeats):  # Short runs scatter more, and the workers' ratio is of their differences.
+            long_too = turn % 7 == 3
             for form in FORMS:
                 ours |= {self.ours(workload, form), self.ours(workload, form, "--workers", 1)}
                 self.peer("floor", workload, form, frames)
@@ -150,7 +150,7 @@ class Bench:
         share, source = rows / ROWS[workload], self.input(workload, "parquet")
         options = ["--split", f"train={share},rest={1 - share}", "--split-mode", "ordered"] if share < 1 else []
         output = self.run(f"to load {workload}", self.command(workload, source, *options))
-        found = self.tensorflow("time", workload, output, 2 * self.repeats - 1)
+        found = self.tensorflow("time", workload, output, 2 * self.repeats + 1)
         same("the readers' batches", list(found["digests"].values()))
         return {"rows": rows, "runs": found["runs"]}
 
