@@ -12,22 +12,19 @@ from . import _files
 from ._dataset import commit, manifest
 from ._dataset.info import DatasetInfo
 from ._errors import DataError, RecordkitError, RecordkitWarning, UsageError
+from ._job import spawning
+from ._job.head_start import head_start
 from ._job.job import Job, StillRunningError
 from ._job.options import read_options, whole_number
-from ._job.steps import list_inputs
-from ._job.workers import Workers
+from ._job.steps import Listing, list_inputs
 from ._listing import as_paths
 from ._progress import progress
 from ._schema.model import Schema, SchemaLike
 from ._sources.tables import as_table, is_table, write_table
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _check_job(job: Job) -> int:
-    """Refuses what can be seen from the output folder, the listings and the first headers. Gives the input's size."""
+def _check_job(job: Job) -> Listing:
+    """Refuses what can be seen from the output folder, the listings and the first headers."""
     if (entry := _files.stat(job.output)) and not entry.is_folder:
         raise UsageError(f"{job.output} is a file. --output takes a folder.")
     old = manifest.find(job.output)
@@ -36,7 +33,7 @@ def _check_job(job: Job) -> int:
     listing = list_inputs(job)
     for name, files in listing.files.items():
         job.bound(name, files)
-    return listing.size
+    return listing
 
 
 @contextlib.contextmanager
@@ -77,15 +74,14 @@ def _run(job: Job, runner: str | None, flags: Sequence[str], cores: int, quiet: 
 
         if not is_embedded(options := beam_options(runner, flags)):
             return _run_elsewhere(job, options)
-    size = _check_job(job)
+    listing = _check_job(job)
     on_disk = not job.options.dry_run and not _files.is_remote(job.output)
     job = dataclasses.replace(job, spill=job.work if on_disk else scratch)
     holding = contextlib.nullcontext() if job.options.dry_run else _writing(job)
-    with holding, contextlib.closing(Workers(cores, job.schema, size)) as workers:
+    with holding, head_start(job, listing, cores) as monitor, progress(quiet) as show:
         from .beam._embedded import run_embedded
 
-        with progress(quiet) as show:
-            return run_embedded(job, options, workers, show)
+        return run_embedded(job, options, monitor, show)
 
 
 def convert(
@@ -125,7 +121,7 @@ def convert(
         compression_level=compression_level, max_bad_rows=max_bad_rows, append=append, overwrite=overwrite,
         dry_run=dry_run,
     )  # fmt: skip
-    cores = _cores() if workers is None else whole_number("workers", workers, 1, 1024)
+    cores = spawning.cores() if workers is None else whole_number("workers", workers, 1, 1024)
     zipped = {str(name): os.fspath(path) for name, path in (zip or {}).items()}
     if not os.fspath(output):
         raise UsageError("--output is empty. Name a folder.")

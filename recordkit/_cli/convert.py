@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from .._errors import UsageError
+from .._job.spawning import cores, spawned_early
 from .._process import needs_pandas, spare_pandas
 from .._wording import counted, printable, quoted, size_of
 from .output import print_json
@@ -81,6 +82,12 @@ def _summary(dataset: "DatasetInfo", seconds: float, dry_run: bool) -> Iterator[
 
 
 def run(arguments: argparse.Namespace) -> int:
+    has_workers = not arguments.runner and (cores() if arguments.workers is None else arguments.workers) > 1
+    with spawned_early(arguments.inputs if arguments.own_process and has_workers else ()):
+        return _convert(arguments)
+
+
+def _convert(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
     from .._convert import convert
     from .._inspection.text import load_lines

@@ -51,10 +51,10 @@ def monitor_of(run: str) -> Monitor | None:
 
 
 @contextlib.contextmanager
-def monitored(run: str, monitor: Monitor) -> Iterator[Monitor]:
+def monitored(run: str, monitor: Monitor) -> Iterator[None]:
     _MONITORS[run] = monitor
     try:
-        yield monitor
+        yield
     finally:
         del _MONITORS[run]
 

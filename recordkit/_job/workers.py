@@ -4,15 +4,14 @@ Beam's own threads get their shares in advance, so one ends while another has st
 Its subprocess workers listen on every interface, import Beam again, and hang the job if one dies. Ours take steps
 from one queue. For a large input all but one are processes, which talk over pipes and start while Beam is imported.
 
-A process is sent a job, a step and its arguments. It answers with a number of rows after each block,
-and at last with the step's pairs or its error. It ends when either pipe closes.
+A process is first told whether it needs pandas. Then it is sent a job, a step and its arguments, and answers with a
+number of rows after each block, and at last with the step's pairs or its error. It ends when either pipe closes.
 """
 
 import contextlib
 import gc
 import os
 import pickle
-import subprocess
 import sys
 import threading
 import traceback
@@ -26,11 +25,11 @@ import pyarrow as pa
 from .._errors import DataError
 from .._process import keep_freed_memory, needs_pandas, spare_pandas
 from .._schema.model import Schema
+from . import spawning
 from .job import Job
-from .monitor import Monitor, Order, Watch
+from .monitor import Monitor, Order, StoppedError, Watch
 from .steps import Pairs
 
-_LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
 _STARTED_AHEAD = 3  # Others start when a step needs them: one large file that cannot be cut never does.
 
 
@@ -45,13 +44,10 @@ def _send(pipe: IO[bytes], message: object) -> None:
 
 class _Worker:
     def __init__(self, schema: Schema) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({needs_pandas(schema)})"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-            process_group=0,  # Ctrl-C is for the launcher, which then ends its workers.
-        )
+        self._process = spawning.spawn()
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):  # `ask` reports it.
+            _send(self._process.stdin, needs_pandas(schema))
 
     def ask(self, task: object, watch: Watch) -> Any:
         process = self._process
@@ -71,45 +67,72 @@ class _Worker:
         self._process.kill()
 
     def end(self) -> None:
-        with contextlib.suppress(BrokenPipeError), self._process:
-            self.kill()
+        spawning.end(self._process)
 
 
 class Workers:
     """Runs `count` steps at a time, in the order of the queue."""
 
     def __init__(self, count: int, schema: Schema, input_bytes: int) -> None:
-        processes = count - 1 if input_bytes >= _LEAST_INPUT else 0
+        processes = count - 1 if input_bytes >= spawning.LEAST_INPUT else 0
         self._turns, self._here = ThreadPoolExecutor(count, "recordkit"), threading.Semaphore(count - processes)
         self._idle = [_Worker(schema) for _ in range(min(processes, _STARTED_AHEAD))]
+        self._waiting = processes > 0
+        self._ahead: dict[tuple[Callable[..., Pairs], Any], tuple[list[list[Any]], Future[list[Any]]]] = {}
+
+    def while_waiting(self, work: Callable[[], None]) -> None:
+        """If there is a process to spare, starts `work`, which calls `run_ahead`. What it raises only ends it."""
+        if self._waiting:
+            self._turns.submit(work)
+
+    def run_ahead(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, value: Any) -> list[Any]:
+        """Runs a step in another process and keeps the outcome for `run`, but only until the queue is in use."""
+        if not self._waiting:
+            raise StoppedError
+        watch.check()
+        outcome: Future[list[Any]] = Future()
+        self._ahead[step, key] = [[value]], outcome
+        try:
+            outcome.set_result(self._run_elsewhere(step, job, watch, key, [[value]]))
+        except BaseException as error:
+            outcome.set_exception(error)
+        return outcome.result()
 
     def queue(self, pairs: Pairs) -> Future[list[Any]]:
         """Goes through `pairs` when its turn comes. It is a generator that calls `run`."""
+        self._waiting = False
         return self._turns.submit(list, pairs)
 
     def run(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, *inputs: Any) -> Pairs:
         """Runs a step in this process if there is room, and otherwise in another."""
+        given = [list(values) for values in inputs]
+        if (ahead := self._ahead.pop((step, key), None)) and ahead[0] == given:
+            return iter(ahead[1].result())
         if self._here.acquire(blocking=False):
             try:
-                return iter(list(step(job, watch, key, *inputs)))
+                return iter(list(step(job, watch, key, *given)))
             finally:
                 self._here.release()
+        return iter(self._run_elsewhere(step, job, watch, key, given))
+
+    def _run_elsewhere(self, step: Callable[..., Pairs], job: Job, watch: Watch, key: Any, inputs: Any) -> list[Any]:
         try:
             worker = self._idle.pop()
         except IndexError:
             worker = _Worker(job.schema)
         try:
-            answer = worker.ask((job, step, key, [list(values) for values in inputs]), watch)
+            answer: list[Any] | BaseException = worker.ask((job, step, key, inputs), watch)
         except BaseException:
             worker.end()
             raise
         self._idle.append(worker)
         if isinstance(answer, BaseException):
             raise answer
-        return iter(answer)
+        return answer
 
     def dismiss(self) -> None:
         """For when no step is left to queue. The processes' memory is then freed while the job ends, not after."""
+        self._turns.shutdown()  # A step that ran ahead in vain must not write after the commit.
         for worker in self._idle:
             worker.kill()
 
@@ -133,17 +156,17 @@ class _Relay(Monitor):
         _send(self._pipe, 0)
 
 
-def serve(with_pandas: bool) -> NoReturn:
+def serve() -> NoReturn:
     """A worker's whole life."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     keep_freed_memory()
-    if not with_pandas:
-        spare_pandas()
-    # pyarrow imports more at its first conversions. That is best done now, while the launcher is not ready.
-    pa.array([0]), pa.array(np.zeros(1))
-    gc.freeze()
     with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):
+        if not pickle.load(sys.stdin.buffer):
+            spare_pandas()
+        # pyarrow imports more at its first conversions. That is best done now, while the launcher is not ready.
+        pa.array([0]), pa.array(np.zeros(1))
+        gc.freeze()
         while True:
             job, step, key, inputs = pickle.load(sys.stdin.buffer)
             try:

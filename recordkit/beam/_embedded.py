@@ -10,12 +10,12 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from .._dataset.info import DatasetInfo
 from .._job.job import Job
 from .._job.monitor import Monitor, monitored
-from .._job.workers import Workers, died
+from .._job.workers import died
 from ._graph import add_conversion
 
 
 def run_embedded(
-    job: Job, options: PipelineOptions | None, workers: Workers, show: Callable[[Monitor], None]
+    job: Job, options: PipelineOptions | None, monitor: Monitor, show: Callable[[Monitor], None]
 ) -> DatasetInfo:
     options = PipelineOptions([]) if options is None else options
     direct = options.view_as(DirectOptions)
@@ -23,7 +23,7 @@ def run_embedded(
     pipeline = beam.Pipeline(FnApiRunner(), options)  # Named, because DirectRunner tries to download Prism.
     add_conversion(pipeline, job)
     ended = threading.Event()
-    with monitored(job.run, Monitor(workers)) as monitor:
+    with monitored(job.run, monitor):
 
         def run() -> None:
             try:
