@@ -91,9 +91,10 @@ def _shapes(f: Figures) -> Iterator[list]:
 
 def _workers(f: Figures) -> Iterator[list]:
     yield ["Input", "Start-up, s", "1 worker, s", "2 workers, s", "Times as fast, start-up aside"]
-    for key, title in INPUTS:
+    tenfold = [(f"{workload} x10.csv", f"{workload}, CSV, ten times the rows") for workload in WORKLOADS]
+    for key, title in INPUTS + tenfold:
         start = f.seconds(f"ours {key.split()[0]} 100.csv")
-        one, two = f"ours {key} --workers 1", f"ours {key}"
+        one, two = f"ours {key} --workers 1", f"ours {key} --workers 2" if "x10" in key else f"ours {key}"
         gain = against((f.seconds(one) - start) / (f.seconds(two) - start), 1.7, at_least=True)
         yield [title, f"{start:.1f}", f.spread(one), f.spread(two), gain]
 

@@ -139,8 +139,8 @@ class Bench:
     def ten_times(self, workload: str, once: Path) -> None:
         expected = tuple(10 * figure for figure in aside(frame_sum, once))
         for turn in range(self.repeats):
-            for form, *options in (["x10.csv"], ["x10.csv", "--shuffle"], ["x10.parquet"]):
-                large = self.ours(workload, form, *options, "--workers", 2)
+            for workers, *case in ([1, "x10.csv"], [2, "x10.csv"], [2, "x10.csv", "--shuffle"], [2, "x10.parquet"]):
+                large = self.ours(workload, *case, "--workers", workers)
                 if not turn:
                     same("ten times the records", [expected, aside(frame_sum, large)])
                 shutil.rmtree(large)
