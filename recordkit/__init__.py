@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from recordkit._api.infer import infer
     from recordkit._api.loading import load, parse_fn
     from recordkit._api.schema import Schema
-    from recordkit._dataset.figures import FieldStatistics
+    from recordkit._dataset.field_statistics import FieldStatistics
     from recordkit._dataset.history import InputFile, SeriesCounts, Splitting
     from recordkit._dataset.info import Conversion, Shard, Split
     from recordkit._inspection.checking.check import check
@@ -35,7 +35,7 @@ _HOMES = {
     "_api.infer": ["infer"],
     "_api.schema": ["Schema"],
     "_dataset.info": ["Conversion", "Shard", "Split"],
-    "_dataset.figures": ["FieldStatistics"],
+    "_dataset.field_statistics": ["FieldStatistics"],
     "_dataset.history": ["InputFile", "SeriesCounts", "Splitting"],
     "_inspection.checking.check": ["check"],
     "_inspection.checking.findings": ["CheckReport", "Finding"],

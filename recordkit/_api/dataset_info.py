@@ -10,7 +10,7 @@ from recordkit._base.errors import UsageError
 from recordkit._base.lazy import lazy
 from recordkit._base.storage import PathLike
 from recordkit._dataset import labels, manifest
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import cross_validation, select
 from recordkit._dataset.splits import SplitChoice

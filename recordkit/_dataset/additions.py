@@ -7,7 +7,7 @@ from typing import Literal
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset import manifest
-from recordkit._dataset.figures import FieldStatistics, merge_splits
+from recordkit._dataset.field_statistics import FieldStatistics, merge_splits
 from recordkit._dataset.info import Manifest, Split
 from recordkit._dataset.selection import select
 from recordkit._dataset.splits import fold_name, main_split, whole_splits

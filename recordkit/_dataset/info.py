@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._dataset.history import InputFile, SeriesCounts, Splitting
 from recordkit._schema.model import SchemaModel
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from recordkit._base.errors import SchemaError
 from recordkit._base.wording import listed, quoted, suggestion
-from recordkit._dataset.figures import stored_classes
+from recordkit._dataset.field_statistics import stored_classes
 from recordkit._dataset.selection import Selection
 from recordkit._schema.specs import RecordSpec, role_names
 

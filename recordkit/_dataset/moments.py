@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 
 # The square of a double beyond this overflows, and of one below its inverse vanishes.
 _HUGE = 1e100

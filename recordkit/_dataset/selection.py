@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from recordkit._base import storage
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import counted, listed, quoted, suggestion
-from recordkit._dataset.figures import FieldStatistics, merge_splits
+from recordkit._dataset.field_statistics import FieldStatistics, merge_splits
 from recordkit._dataset.info import Manifest, Shard, Split
 from recordkit._dataset.splits import (
     SplitChoice,

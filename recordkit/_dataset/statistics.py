@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from recordkit._base import limits
 from recordkit._base.arrays import flat, list_lengths, offsets_of
 from recordkit._dataset.counts import Counts
-from recordkit._dataset.figures import FieldStatistics, by_frequency, pooled
+from recordkit._dataset.field_statistics import FieldStatistics, by_frequency, pooled
 from recordkit._dataset.moments import Moments, moments_of
 from recordkit._schema.specs import RecordSpec, StoredField, role_names
 
@@ -195,7 +195,7 @@ class _Lengths:
         )
 
 
-class LabelTally:
+class LabelAccumulator:
     """How the stored values of a label with no shape follow one another.
 
     Attributes:
@@ -235,13 +235,13 @@ class LabelTally:
         return {str(number): counts[number] for number in sorted(counts)}
 
 
-class Tally:
+class StatisticsAccumulator:
     """Running statistics of every field of one split."""
 
     def __init__(self, record: RecordSpec) -> None:
         self.rows = 0
         self.labels = {
-            name: LabelTally(record.fields[name])
+            name: LabelAccumulator(record.fields[name])
             for name in role_names(record.label)
             if not record.fields[name].shape
         }

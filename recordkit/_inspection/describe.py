@@ -21,7 +21,7 @@ from recordkit._dataset.read_ahead import map_blocks
 from recordkit._dataset.record_files import Block, RecordFile
 from recordkit._dataset.selection import select
 from recordkit._dataset.splits import SplitChoice, main_split, whole_splits
-from recordkit._dataset.statistics import Tally
+from recordkit._dataset.statistics import StatisticsAccumulator
 from recordkit._inference.records import infer_records
 from recordkit._inspection.restoring import as_rows, restored_batch
 from recordkit._inspection.tables import load_lines
@@ -45,12 +45,12 @@ class Description:
 def _measure(
     files: Sequence[RecordFile], record: RecordSpec, progress: Callable[[Block], None]
 ) -> Split:
-    def tally_of(block: Block) -> tuple[Block, Tally]:
-        own = Tally(record)
+    def tally_of(block: Block) -> tuple[Block, StatisticsAccumulator]:
+        own = StatisticsAccumulator(record)
         own.add(block.columns(record.fields))
         return block, own
 
-    tally, total_bytes, largest = Tally(record), 0, 0
+    tally, total_bytes, largest = StatisticsAccumulator(record), 0, 0
     rows = dict.fromkeys(files, 0)
     for block, own in map_blocks(tally_of, files, progress, fields=record.fields):
         tally.merge(own)

@@ -7,7 +7,7 @@ import numpy as np
 
 from recordkit._base.errors import SchemaError
 from recordkit._base.wording import counted, printable, quoted, size_of
-from recordkit._dataset.figures import FieldStatistics, merge_splits, stored_classes
+from recordkit._dataset.field_statistics import FieldStatistics, merge_splits, stored_classes
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.splits import main_split, whole_splits
 from recordkit._inspection.channels import channel_names, title_of

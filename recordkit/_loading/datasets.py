@@ -7,7 +7,7 @@ from recordkit._base.caller import warn
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset import manifest
-from recordkit._dataset.figures import FieldStatistics, largest_magnitude, merge_splits
+from recordkit._dataset.field_statistics import FieldStatistics, largest_magnitude, merge_splits
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import Selection, select
 from recordkit._dataset.splits import SplitChoice

@@ -21,7 +21,7 @@ import numpy as np
 from recordkit._base.caller import warn
 from recordkit._base.errors import SchemaError
 from recordkit._base.wording import quoted
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
 LARGEST = float(np.finfo(np.float32).max)

@@ -9,7 +9,7 @@ from typing import Any
 from recordkit._base.caller import warn
 from recordkit._base.errors import SchemaError, UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._loading.encoding import Encoding, encodings_for, varies_in_length
 from recordkit._schema.roles import Roles
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names

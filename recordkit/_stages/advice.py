@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from recordkit._base.wording import listed, quoted
-from recordkit._dataset.figures import FieldStatistics, stored_classes
+from recordkit._dataset.field_statistics import FieldStatistics, stored_classes
 from recordkit._dataset.info import Split
-from recordkit._dataset.statistics import LabelTally
+from recordkit._dataset.statistics import LabelAccumulator
 from recordkit._schema.specs import StoredField
 from recordkit._stages.job import Job
 from recordkit._stages.join import join_warnings
@@ -30,7 +30,7 @@ _MOST_COMPARED_CLASSES = 100
 
 
 def _stored_counts(
-    field: StoredField, found: FieldStatistics, label: LabelTally
+    field: StoredField, found: FieldStatistics, label: LabelAccumulator
 ) -> _Counts:
     if field.type.is_discrete:
         counts = stored_classes(field, found) or {}
@@ -45,7 +45,7 @@ def _stored_counts(
     return stored
 
 
-def is_clumped(field: StoredField, found: FieldStatistics, label: LabelTally) -> bool:
+def is_clumped(field: StoredField, found: FieldStatistics, label: LabelAccumulator) -> bool:
     """Whether a split's records are sorted or clumped by a label."""
     counts = _stored_counts(field, found, label)
     rows = sum(counts.values())

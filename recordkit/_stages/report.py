@@ -11,7 +11,7 @@ from recordkit._base import limits
 from recordkit._base.errors import DataError
 from recordkit._base.storage import Entry
 from recordkit._dataset.shards import RecordBlock
-from recordkit._dataset.statistics import Tally
+from recordkit._dataset.statistics import StatisticsAccumulator
 from recordkit._sources.inputs import Input
 from recordkit._sources.planning import InputSummary
 from recordkit._stages.check.rejects import Reject
@@ -48,7 +48,7 @@ class Report:
     changes: dict[tuple[str, str], object] = field(default_factory=dict)
 
     # From Split. Tallies are by split.
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    tallies: dict[str, StatisticsAccumulator] = field(default_factory=dict)
 
     # From WriteShards, by split.
     record_bytes: Counter[str] = field(default_factory=Counter)

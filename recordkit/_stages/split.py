@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.errors import DataError
-from recordkit._dataset.statistics import Tally
+from recordkit._dataset.statistics import StatisticsAccumulator
 from recordkit._stages.check.rejects import describe_reject
 from recordkit._stages.cuts import NO_SPLIT_NAME, splits_from
 from recordkit._stages.hashing import SPLIT, hash_numbers, hash_texts
@@ -163,6 +163,6 @@ def tally(task: Task, rows: Rows) -> None:
     """Adds rows to the statistics of their split."""
     tallies = task.report.tallies
     if rows.split not in tallies:
-        tallies[rows.split] = Tally(task.job.record)
+        tallies[rows.split] = StatisticsAccumulator(task.job.record)
         check_split_count(len(tallies))
     tallies[rows.split].add(rows.columns)

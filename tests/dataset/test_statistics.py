@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from support import convert, warnings_of, write
 
 import recordkit
-from recordkit._dataset.figures import pooled
-from recordkit._dataset.statistics import Tally
+from recordkit._dataset.field_statistics import pooled
+from recordkit._dataset.statistics import StatisticsAccumulator
 from recordkit._schema.resolve import record_spec
 
 
 def tallied(field, parts):
     schema = recordkit.Schema.read({"fields": {"x": field}})
-    whole = Tally(record_spec(schema))
+    whole = StatisticsAccumulator(record_spec(schema))
     for part in parts:
-        own = Tally(record_spec(schema))
+        own = StatisticsAccumulator(record_spec(schema))
         own.add({"x": pa.array(part, record_spec(schema).fields["x"].type.held)})
         whole.merge(own)
     return whole.result(record_spec(schema))["x"]
@@ -122,7 +122,7 @@ def test_fields_that_are_tallied_together_keep_their_own_figures():
         "d": {"type": "int64", "classes": ["p", "q", "r"]},
     }
     record = record_spec(recordkit.Schema.read({"fields": fields}))
-    tally = Tally(record)
+    tally = StatisticsAccumulator(record)
     tally.add({n: pa.array(v, record.fields[n].type.held) for n, v in columns.items()})
     found = tally.result(record)
     assert [(own.count, own.missing, own.mean) for own in found.values()] == [
@@ -186,7 +186,7 @@ def test_lengths_count_steps_as_they_are_stored():
     record = record_spec(recordkit.Schema.read({"fields": {"x": field}}))
     found = []
     for lists in ([[1, 2], [1, 2, 3, 4]], [None, [1] * 6]):
-        tally = Tally(record)
+        tally = StatisticsAccumulator(record)
         tally.add({"x": pa.array(lists)})
         found.append(tally.result(record)["x"])
     lengths = [

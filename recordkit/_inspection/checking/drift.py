@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, flat
 from recordkit._base.wording import counted, listed, quoted
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._inspection.checking import chance
 from recordkit._inspection.checking.evidence import Evidence, Sample
 from recordkit._inspection.checking.findings import Finding

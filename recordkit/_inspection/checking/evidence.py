@@ -13,7 +13,7 @@ import pyarrow as pa
 from recordkit._dataset.progress import reading
 from recordkit._dataset.read_ahead import Mapper, bounded, map_files
 from recordkit._dataset.record_files import Block, RecordFile
-from recordkit._dataset.statistics import LabelTally
+from recordkit._dataset.statistics import LabelAccumulator
 from recordkit._inspection.checking.fingerprints import combined, fingerprint, scrambled
 from recordkit._inspection.checking.repeats import (
     NO_LABEL,
@@ -52,7 +52,7 @@ class Sample:
 class Evidence:
     samples: Mapping[str, Sample]  # By whole split.
     repeats: Mapping[Key, Repeats]
-    label_order: Mapping[str, LabelTally]  # Of the training split, by label.
+    label_order: Mapping[str, LabelAccumulator]  # Of the training split, by label.
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class _Gatherer:
             for key in subject.keys
         }
         self.label_order = {
-            name: LabelTally(subject.record.fields[name]) for name in subject.labels
+            name: LabelAccumulator(subject.record.fields[name]) for name in subject.labels
         }
 
     def _keep(self, found: _BlockEvidence, start: _Start) -> None:

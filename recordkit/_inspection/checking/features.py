@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from recordkit._base.wording import counted, quoted
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._inspection.channels import (
     channel_names,
     doubles,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordkit._dataset.figures import FieldStatistics
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._dataset.info import Manifest
 from recordkit._inspection.channels import (
     Steps,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from recordkit._base.errors import DataError, SchemaError, UsageError
 from recordkit._base.wording import quoted, suggestion
-from recordkit._dataset.figures import FieldStatistics, merge_splits
+from recordkit._dataset.field_statistics import FieldStatistics, merge_splits
 from recordkit._dataset.info import Conversion, Manifest
 from recordkit._dataset.splits import main_split, whole_splits
 from recordkit._dataset.unlabelled import without_label

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from recordkit._dataset.figures import by_frequency
+from recordkit._dataset.field_statistics import by_frequency
 from recordkit._inspection.channels import Steps, channel_names, is_numeric, title_of
 from recordkit._inspection.checking.evidence import Sample
 from recordkit._inspection.checking.findings import Finding

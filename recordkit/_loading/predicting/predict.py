@@ -11,7 +11,7 @@ import pyarrow as pa
 from recordkit._base.caller import warn
 from recordkit._base.errors import DataError, SchemaError, UsageError
 from recordkit._base.wording import counted, listed, quoted, suggestion
-from recordkit._dataset.figures import pooled
+from recordkit._dataset.field_statistics import pooled
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import select
 from recordkit._dataset.splits import SplitChoice

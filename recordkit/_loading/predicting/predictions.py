@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.figures import FieldStatistics, stored_classes
+from recordkit._dataset.field_statistics import FieldStatistics, stored_classes
 from recordkit._schema.specs import StoredField
 
 # How far probabilities may be from summing to 1. Those of bfloat16 have 3 digits.

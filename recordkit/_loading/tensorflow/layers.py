@@ -12,7 +12,7 @@ import numpy as np
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.figures import FieldStatistics, largest_magnitude
+from recordkit._dataset.field_statistics import FieldStatistics, largest_magnitude
 from recordkit._loading.encoding import (
     LARGEST,
     Encoding,
