@@ -1,6 +1,7 @@
 """What the manifest remembers of each conversion, for the steps that come after it."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,27 @@ class Splitting:
     first_split: str | None = None
     seed: int = 0
     folds: int | None = None
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Which records belong together. Converting a dataset again passes it on.
+
+    Attributes:
+        group_by: The field or column whose value is each record's group.
+        has_series: The records were cut from series.
+        by: The names that tell those series apart. None if each file was one.
+        order: The name that sorted each series.
+        in_one_split: What the splits keep together, if rows were dealt out that way.
+        is_known: False if records belong together, or may, but nothing says which.
+    """
+
+    group_by: str | None = None
+    has_series: bool = False
+    by: tuple[str, ...] | None = None
+    order: str | None = None
+    in_one_split: Literal["group", "series", "id"] | None = None
+    is_known: bool = True
 
 
 @dataclass(frozen=True)

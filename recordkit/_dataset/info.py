@@ -1,11 +1,12 @@
 """The manifest as frozen dataclasses."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from recordkit._dataset.field_statistics import FieldStatistics
-from recordkit._dataset.history import InputFile, SeriesCounts, Splitting
+from recordkit._dataset.history import Grouping, InputFile, SeriesCounts, Splitting
 from recordkit._schema.model import SchemaModel
 
 
@@ -18,12 +19,14 @@ class Shard:
         rows: Its records or, in a list of rejects, its lines.
         bytes: Its size.
         checksum: The CRC-32C of the whole file.
+        origins: The file that says where each record came from, from format 3 on.
     """
 
     file: str
     rows: int
     bytes: int
     checksum: str
+    origins: "Shard | None" = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Conversion:
         series: What became of the rows, if the schema has `series`.
         clipped: For each field, the values that were stored as its `min` or `max`.
         repeated_headers: Copies of the header amid the rows, which count as no row.
+        grouping: Which of its records belong together. None before format 3.
         unmatched: For each joined table, the rows that had no match in it.
     """
 
@@ -87,6 +91,7 @@ class Conversion:
     series: SeriesCounts | None = None
     clipped: dict[str, int] = field(default_factory=dict)
     repeated_headers: int = 0
+    grouping: Grouping | None = None
     unmatched: dict[str, int] = field(default_factory=dict)
 
 
@@ -103,11 +108,70 @@ class Manifest:
     splits: dict[str, Split]
     conversions: tuple[Conversion, ...]
 
+    @property
+    def grouping(self) -> Grouping:
+        """Which records belong together, over all its conversions."""
+        return combined_grouping(
+            [_grouping_of(conversion, self.schema) for conversion in self.conversions]
+        )
+
+
+def _grouping_of(conversion: Conversion, schema: SchemaModel) -> Grouping:
+    """Formats 1 and 2 tell by what records were grouped, but not each record's group."""
+    if conversion.grouping is not None:
+        return conversion.grouping
+    if conversion.splitting is None:  # The first release did not note --group-by.
+        return Grouping(is_known=len(conversion.splits) == 1)
+    grouping = grouping_for(schema, conversion.splitting)
+    is_known = not grouping.has_series and grouping.group_by is None
+    return dataclasses.replace(grouping, is_known=is_known)
+
+
+def grouping_for(schema: SchemaModel, splitting: Splitting) -> Grouping:
+    """Which records belong together, if rows of this schema are split so."""
+    series = schema.series
+    grouping = Grouping(
+        group_by=splitting.group_by,
+        has_series=series is not None,
+        by=series.by if series else None,
+        order=series.order if series else None,
+    )
+    return with_unit(grouping, splitting, has_id=schema.id is not None)
+
+
+def with_unit(grouping: Grouping, splitting: Splitting, *, has_id: bool) -> Grouping:
+    """The grouping, with what `splitting` keeps in one split."""
+    if len(splitting.fractions) < 2 or splitting.split_by:
+        return grouping
+    if splitting.mode not in ("hash", "stratified"):
+        return grouping
+    if grouping.group_by is not None:
+        return dataclasses.replace(grouping, in_one_split="group")
+    if grouping.has_series:
+        return dataclasses.replace(grouping, in_one_split="series")
+    return dataclasses.replace(grouping, in_one_split="id" if has_id else None)
+
+
+def combined_grouping(groupings: Sequence[Grouping]) -> Grouping:
+    """The grouping of the records of several conversions. The first one that says counts."""
+    series = next((each for each in groupings if each.has_series), Grouping())
+    groups = [each.group_by for each in groupings if each.group_by is not None]
+    units = [each.in_one_split for each in groupings if each.in_one_split]
+    keys = {each.by for each in groupings if each.has_series}
+    agree = len(set(groups)) < 2 and len(keys) < 2
+    return dataclasses.replace(
+        series,
+        group_by=groups[0] if groups else None,
+        in_one_split=units[0] if units else None,
+        is_known=agree and all(each.is_known for each in groupings),
+    )
+
 
 def listed_files(dataset: Manifest) -> list[Shard]:
     """Every file that the manifest lists."""
     shards = [shard for split in dataset.splits.values() for shard in split.shards]
-    return shards + [run.rejects for run in dataset.conversions if run.rejects]
+    origins = [shard.origins for shard in shards if shard.origins]
+    return shards + origins + [run.rejects for run in dataset.conversions if run.rejects]
 
 
 def columns_of(dataset: Manifest, name: str) -> tuple[str, ...] | None:

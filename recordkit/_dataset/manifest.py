@@ -11,15 +11,16 @@ import pydantic
 from recordkit._base import storage
 from recordkit._base.errors import DataError, SchemaError
 from recordkit._base.wording import quoted
-from recordkit._dataset import versions
 from recordkit._dataset.info import Conversion, Manifest, Split, as_json, listed_files
 from recordkit._dataset.unlabelled import without_label
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec
 
 NAME = "manifest.json"
+FORMAT_VERSION = 3  # What is written. Every earlier one is read.
 OWN_FILE = re.compile(
-    r"\w+-[0-9a-f]{8}-\d{5}-of-\d{5}\.tfrecord(\.gz)?|rejects-[0-9a-f]{8}\.jsonl",
+    r"\w+-[0-9a-f]{8}-\d{5}-of-\d{5}\.(tfrecord(\.gz)?|parquet)"
+    r"|rejects-[0-9a-f]{8}\.jsonl",
     re.ASCII,
 )
 _LEAVES_FOLDER = re.compile(r"^\.{0,2}$|[/\\:\0]")
@@ -44,7 +45,7 @@ def assemble(
 ) -> Manifest:
     return Manifest(
         path=path,
-        format_version=versions.format_version(schema, splits),
+        format_version=FORMAT_VERSION,
         schema=schema,
         rows_read=sum(own.rows_read for own in conversions),
         rows_written=sum(own.rows_written for own in conversions),
@@ -57,7 +58,7 @@ def assemble(
 def to_bytes(dataset: Manifest) -> bytes:
     plain = {
         "format_version": dataset.format_version,
-        **versions.schema_entries(dataset.schema, dataset.format_version),
+        "schema": dataset.schema.to_dict(),
         "rows_read": dataset.rows_read,
         "rows_written": dataset.rows_written,
         "rows_rejected": dataset.rows_rejected,
@@ -89,16 +90,17 @@ def _decoded(folder: str, data: bytes) -> dict[str, Any]:
             folder,
             "it has no valid format_version, so recordkit may not have written it",
         )
-    if version > versions.LATEST:
+    if version > FORMAT_VERSION:
         raise DataError(
             f"{storage.join(folder, NAME)} has format_version {version}, and this "
-            f"recordkit reads up to {versions.LATEST}. Upgrade recordkit."
+            f"recordkit reads up to {FORMAT_VERSION}. Upgrade recordkit."
         )
     return dict(plain)
 
 
 def _validated(folder: str, plain: dict[str, Any]) -> Manifest:
-    written = plain.get(versions.FULL_SCHEMA, plain.get("schema"))
+    # In format 1, `schema` may lack the keys that the first release did not know.
+    written = plain.get("full_schema", plain.get("schema"))
     try:
         schema = read_schema(written if isinstance(written, dict) else {})
         return _adapter().validate_python(plain | {"path": folder, "schema": schema})

@@ -63,7 +63,7 @@ def test_an_extended_dataset_equals_one_converted_from_both_files(keys, options)
         assert_same_statistics(extended.statistics(split), both.statistics(split))
     del before["manifest.json"]
     assert before.items() <= folder_bytes().items()
-    assert (extended.format_version, extended.rows_read) == (1, 290)
+    assert (extended.format_version, extended.rows_read) == (3, 290)
     assert recordkit.verify("out").ok
 
 
@@ -161,7 +161,7 @@ def test_a_split_without_label_and_weight():
     with pytest.raises(recordkit.DataError, match="give --no-label"):
         convert("2.csv", None, append=True, split="test")
     dataset = convert("2.csv", None, append=True, split="test", no_label=True)
-    assert (dataset.format_version, dataset.schema.label) == (2, "y")
+    assert (dataset.format_version, dataset.schema.label) == (3, "y")
     assert stored(split="test") == {"n": [20, 21], "g": ["u", "v"]}
     assert [batch.tolist() for batch in recordkit.batches("out", "test")] == [
         [b"u", b"v"]
@@ -177,7 +177,7 @@ def test_a_split_without_label_and_weight():
 
 def test_a_new_dataset_without_label_simply_has_none():
     dataset = convert(write("in.csv", "n,g,x\n1,u,2\n"), SCHEMA, no_label=True)
-    assert (dataset.format_version, dataset.schema.label) == (1, None)
+    assert (dataset.format_version, dataset.schema.label) == (3, None)
     assert list(stored()) == ["n", "g", "x"]
 
 

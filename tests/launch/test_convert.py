@@ -147,7 +147,7 @@ def test_json_has_the_fields_of_the_result(cli):
         json.loads(Path("out/manifest.json").read_text()),
     )
     assert (list(result), err) == (list(vars(recordkit.info("out"))), "")
-    assert (manifest["format_version"], manifest["splits"]) == (1, result["splits"])
+    assert (manifest["format_version"], manifest["splits"]) == (3, result["splits"])
 
 
 @pytest.mark.parametrize(

@@ -336,7 +336,7 @@ def test_the_lock_dies_with_its_process(running):
         (lambda text: text.replace('"rows"', '"row"'), "damaged"),
         (lambda text: text.replace('"mean": 1.0', '"mean": 9.0'), "checksum"),
         (
-            lambda text: text.replace('"format_version": 1', '"format_version": 99'),
+            lambda text: text.replace('"format_version": 3', '"format_version": 99'),
             "format_version 99",
         ),
         (lambda text: text.replace('"file": "', '"file": "../'), "outside its folder"),
