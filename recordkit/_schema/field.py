@@ -1,5 +1,6 @@
 """One field of a schema: its keys, and the rules for using them together."""
 
+import dataclasses
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -19,7 +20,7 @@ from recordkit._base.wording import quoted
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import FieldType
 from recordkit._schema.types.classes import Classes
-from recordkit._schema.types.reading import Notation, Token, Unit, spelled
+from recordkit._schema.types.reading import Ambiguous, Notation, Token, Unit, spelled
 
 if TYPE_CHECKING:
     TypeName = str
@@ -124,6 +125,9 @@ class Field(Section):
     unit: Unit | None = described(
         "What a timestamp given as a number counts, or the unit to store durations in."
     )
+    ambiguous: Ambiguous | None = described(
+        "Which to take of a local time that occurs twice. Default: it is a bad row."
+    )
     strip: _Marks = described("Text to take off either end of a number.", ())
     literals: StrictBool = described(
         "Text such as '=1' or b'a' is read as Python reads it.", False
@@ -167,8 +171,14 @@ def type_of(field: Field) -> FieldType:
     return Classes(written, field.classes)
 
 
-def notation_of(field: Field) -> Notation:
-    return Notation(format=field.format, unit=field.unit, strip=field.strip)
+def notation_of(field: Field, timezone: str | None = None) -> Notation:
+    return Notation(
+        format=field.format,
+        unit=field.unit,
+        strip=field.strip,
+        timezone=timezone,
+        ambiguous=field.ambiguous,
+    )
 
 
 def sources_of(field: Field) -> tuple[str | None, ...]:
@@ -176,15 +186,16 @@ def sources_of(field: Field) -> tuple[str | None, ...]:
     return field.source if isinstance(field.source, tuple) else (field.source,)
 
 
-def constant_of(field: Field, key: str) -> pa.Scalar | None:
+def constant_of(
+    field: Field, key: str, timezone: str | None = None
+) -> pa.Scalar | None:
     """The field's `default`, `pad`, `min` or `max` as it is stored."""
     token = getattr(field, key)
     if token is None or token == ():
         return None
     try:
-        return type_of(field).constant(
-            token, Notation(format=field.format, unit=field.unit)
-        )
+        notation = dataclasses.replace(notation_of(field, timezone), strip=())
+        return type_of(field).constant(token, notation)
     except ValueError as reason:
         raise ValueError(f"the {key} {quoted(spelled(token))} {reason}") from None
 

@@ -23,6 +23,7 @@ from recordkit._schema.field import (
     Section,
     Tokens,
     TypeName,
+    constant_of,
     described,
     notation_of,
     selects_many,
@@ -33,6 +34,7 @@ from recordkit._schema.roles import check_role
 from recordkit._schema.series import Series, check_series
 from recordkit._schema.specs import RecordSpec, RowSpec
 from recordkit._schema.types import TYPES
+from recordkit._schema.types.zones import zone_named
 
 _Role = Name | NameList | None
 _KeyPairs = Annotated[dict[Name, Name], pydantic.Field(min_length=1)]
@@ -72,6 +74,17 @@ def _check_channel_order(name: str, field: Field, series: Series | None) -> None
         )
 
 
+def _check_timezone(timezone: str, fields: Mapping[str, Field]) -> None:
+    """The zone must exist, and so must the times in it that the fields give."""
+    zone_named(timezone)
+    for name, field in fields.items():
+        try:
+            for key in ("default", "pad", "min", "max"):
+                constant_of(field, key, timezone)
+        except ValueError as reason:
+            raise FieldError(name, str(reason)) from None
+
+
 class SchemaModel(Section):
     """What each record stores, the roles of its fields, and how the input is read."""
 
@@ -86,6 +99,9 @@ class SchemaModel(Section):
         "Identifies a row. Stored, but no feature unless asked for."
     )
     missing: Tokens = described("More tokens that mean no value.", ())
+    timezone: str | None = described(
+        "The zone of times that have none, such as Europe/Berlin. Records hold UTC."
+    )
     csv: Csv = described("How CSV input is laid out.", Csv())
     sources: dict[Name, Source] = described(
         "The keys of joined files, and the layout of zipped files that differ.", {}
@@ -112,6 +128,8 @@ class SchemaModel(Section):
             )
         if self.path is not None:
             PathTemplate(self.path)
+        if self.timezone is not None:
+            _check_timezone(self.timezone, self.fields)
         for name, field in self.fields.items():
             _check_channel_order(name, field, self.series)
         check_series(self.series, self.fields)

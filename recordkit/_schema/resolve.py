@@ -18,14 +18,14 @@ from recordkit._schema.specs import InputField, RecordSpec, RowSpec, StoredField
 _STORED_SECTIONS = ("fields", "features", "label", "weight", "id")
 
 
-def _values(field: Field) -> dict[str, Any]:
+def _values(field: Field, timezone: str | None) -> dict[str, Any]:
     """What reading a field and storing it have in common."""
     return {
         "type": type_of(field),
         "shape": field.shape,
         "may_be_missing": field.default is not None,
-        "default": constant_of(field, "default"),
-        "pad": constant_of(field, "pad"),
+        "default": constant_of(field, "default", timezone),
+        "pad": constant_of(field, "pad", timezone),
         "truncate": field.truncate,
     }
 
@@ -34,7 +34,7 @@ def _input_field(schema: SchemaModel, field: Field) -> InputField:
     tokens = (*schema.missing, *field.missing)
     kind = type_of(field)
     return InputField(
-        **_values(field),
+        **_values(field, schema.timezone),
         columns=field.columns,
         sources=sources_of(field),
         is_stacked=isinstance(field.source, tuple),
@@ -43,9 +43,11 @@ def _input_field(schema: SchemaModel, field: Field) -> InputField:
         format=field.format,
         unit=field.unit,
         strip=field.strip,
+        timezone=schema.timezone,
+        ambiguous=field.ambiguous,
         literals=field.literals,
-        min=constant_of(field, "min"),
-        max=constant_of(field, "max"),
+        min=constant_of(field, "min", schema.timezone),
+        max=constant_of(field, "max", schema.timezone),
         clip=field.clip,
         take=field.take,
         over=field.over,
@@ -101,16 +103,21 @@ def _channel_names(field: Field) -> tuple[str, ...]:
     return selectors
 
 
-def _stored_field(field: Field) -> StoredField:
+def _stored_field(field: Field, timezone: str | None) -> StoredField:
     return StoredField(
-        **_values(field), multi_hot=field.multi_hot, channel_names=_channel_names(field)
+        **_values(field, timezone),
+        multi_hot=field.multi_hot,
+        channel_names=_channel_names(field),
     )
 
 
 def record_spec(schema: SchemaModel) -> RecordSpec:
     """Worked out once for each schema, which is frozen."""
     if schema._record is None:
-        fields = {name: _stored_field(field) for name, field in schema.fields.items()}
+        fields = {
+            name: _stored_field(field, schema.timezone)
+            for name, field in schema.fields.items()
+        }
         schema._record = RecordSpec(
             fields, schema.features, schema.label, schema.weight, schema.id
         )
@@ -122,8 +129,9 @@ def stored_schema(schema: SchemaModel) -> SchemaModel:
     plain = {k: v for k, v in schema.to_dict().items() if k in _STORED_SECTIONS}
     for name, field in schema.fields.items():
         kept = {k: v for k, v in plain["fields"][name].items() if k in STORED_KEYS}
-        default = constant_of(field, "default")
-        if default is not None and (field.format or field.unit):
+        default = constant_of(field, "default", schema.timezone)
+        is_local = schema.timezone and type_of(field).is_time
+        if default is not None and (field.format or field.unit or is_local):
             kept["default"] = default.as_py()  # It may be spelled by one of those keys.
         plain["fields"][name] = kept
     return SchemaModel.model_validate(plain)

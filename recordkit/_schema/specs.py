@@ -16,7 +16,7 @@ from recordkit._schema.csv import Csv
 from recordkit._schema.field import Over, Take
 from recordkit._schema.paths import PathTemplate
 from recordkit._schema.types.base import FieldType
-from recordkit._schema.types.reading import Token, Unit
+from recordkit._schema.types.reading import Ambiguous, Notation, Token, Unit
 
 Role = str | tuple[str, ...]  # A name gives a tensor, and several give a dict.
 
@@ -70,6 +70,10 @@ class InputField(FieldSpec):
     format: str | None = None
     unit: Unit | None = None
     strip: tuple[str, ...] = ()
+    timezone: str | None = None  # The schema's.
+    ambiguous: Ambiguous | None = None
+    century_start: int | None = None
+    separator: str | None = None
     literals: bool = False
     min: pa.Scalar | None = None
     max: pa.Scalar | None = None
@@ -87,13 +91,26 @@ class InputField(FieldSpec):
         """Whether a single missing value makes a bad row."""
         return self.default is None and not self.carry
 
+    @lazy
+    def notation(self) -> Notation:
+        """How its values are written, apart from the number marks of each file."""
+        return Notation(
+            format=self.format,
+            unit=self.unit,
+            strip=self.strip,
+            timezone=self.timezone,
+            ambiguous=self.ambiguous,
+            century_start=self.century_start,
+            separator=self.separator,
+        )
+
     @property
     def way_of_reading(self) -> tuple[object, ...]:
         """All that decides what becomes of one cell."""
         tokens = repr(self.missing)  # As numbers, 1 and 1.0 would be equal.
         return (
             *(self.sources, self.type, tokens, self.literals, self.needs_a_value),
-            *(self.format, self.unit, self.strip, self.min, self.max, self.clip),
+            *(self.notation, self.min, self.max, self.clip),
         )
 
     def read_from(self, source: str | None) -> "InputField":
@@ -126,10 +143,13 @@ class RowSpec:
 
     @lazy
     def alike_scalars(self) -> list[list[str]]:
-        """The fields without a shape, in groups whose cells are read the same way."""
+        """The fields without a shape, in groups whose cells are read the same way.
+
+        Timestamps are left out, as each field's zones are looked at separately.
+        """
         groups: dict[tuple[object, ...], list[str]] = {}
         for name, field in self.fields.items():
-            if not field.shape:
+            if not field.shape and not field.type.is_time:
                 groups.setdefault(field.way_of_reading, []).append(name)
         return list(groups.values())
 

@@ -16,12 +16,15 @@ from recordkit._stages.check.rejects import (
     describe_reject,
     json_lines,
 )
+from recordkit._stages.check.zones import ZonesSeen
+from recordkit._stages.cuts import check_zones_of_cuts
 from recordkit._stages.options import Options
 from recordkit._stages.report import REJECTS_SHOWN, Report
 from recordkit._stages.rows import RawRows, Rows
 from recordkit._stages.task import Task
 
 CLIPPED = "clipped:"  # With a field's name, a key of the report's counts.
+ZONES = "zones"  # A key of the report's extras.
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,20 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
         report.changes = checked.warnings | report.changes
         for name, count in checked.clipped.items():
             report.counts[CLIPPED + name] += count
+        if checked.zones:
+            _check_zones(task, checked)
         if checked.rejected:
             reject_rows(task, checked.rejected, checked.rejects())
         yield CheckedRows(raw, checked)
+
+
+def _check_zones(task: Task, checked: Checked) -> None:
+    """The reports of all tasks merge, which compares the files and pieces too."""
+    job = task.job
+    task.report.extras.setdefault(ZONES, ZonesSeen()).merge(ZonesSeen(checked.zones))
+    if job.options.split_from and job.split_field in checked.zones:
+        field = job.row.fields[job.split_field]
+        check_zones_of_cuts(job.options, field, checked.zones[job.split_field])
 
 
 def good_rows(task: Task, batches: Iterable[CheckedRows]) -> Iterator[Rows]:

@@ -86,7 +86,9 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
             fields[deciding] = InputField(type=TYPES["string"], missing=schema.missing)
     for (use, name), field in wanted.items():
         if name not in row.fields:
-            fields[f"{use}: {name}"] = field
+            fields[f"{use}: {name}"] = dataclasses.replace(
+                field, timezone=schema.timezone
+            )
     return dataclasses.replace(row, fields=fields)
 
 

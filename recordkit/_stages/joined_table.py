@@ -49,6 +49,9 @@ def _their_key(ours: InputField, column: str) -> InputField:
         format=ours.format if is_one_column else None,
         unit=ours.unit,
         strip=ours.strip,
+        timezone=ours.timezone,
+        ambiguous=ours.ambiguous,
+        century_start=ours.century_start,
         may_be_missing=True,
         default=pa.scalar(b"" if ours.type.is_text else 0, ours.type.held),
     )

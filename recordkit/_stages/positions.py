@@ -69,7 +69,7 @@ def _as_array(positions: Positions, absent: np.ndarray) -> pa.Array:
 
 
 def _with_no_field(reason: str) -> str:
-    if "`format" not in reason:
+    if "`format" not in reason and "`ambiguous" not in reason:
         return reason
     return f"{reason}. For that, make the column a field with `type: timestamp`"
 
@@ -164,6 +164,10 @@ def _either(reading: Reading, other: Reading) -> Reading:
         both.take(np.arange(count) + count * is_other),
         [(at, reason) for at, reason in faults if len(at)],
         reading.warnings,
+        zones=reading.zones or other.zones,
+        repeats_after=other.repeats_after
+        if reading.repeats_after is None
+        else reading.repeats_after,
     )
 
 

@@ -1,6 +1,6 @@
 """What every field type's reader takes and gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,8 @@ MISSING = r"(?i)^(|NA|N/A|[+-]?NaN|null)$"
 
 Token = str | bool | int | float  # A value as a schema gives it.
 Unit = Literal["s", "ms", "us", "ns", "excel"]
+Ambiguous = Literal["earlier", "later"]  # Which, of a local time that occurs twice.
+ZoneKind = Literal["none", "utc", "offset"]  # What a time says of its zone.
 
 
 def spelled(token: Token) -> str:
@@ -25,6 +27,14 @@ class Notation:
     format: str | None = None
     unit: Unit | None = None
     strip: tuple[str, ...] = ()
+    timezone: str | None = None
+    ambiguous: Ambiguous | None = None
+    century_start: int | None = None
+    separator: str | None = None
+
+    def in_iso_8601(self) -> "Notation":
+        """For a time that a schema or a flag gives, which need not look like the input."""
+        return replace(self, format=None, unit=None)
 
 
 @dataclass
@@ -42,6 +52,11 @@ class Reading:
     warnings: dict[str, np.ndarray] = field(default_factory=dict)
     # The numbers as doubles, if `values` holds them as float32.
     unrounded: np.ndarray | None = None
+    # Without `timezone`: the position of the first time of each kind.
+    zones: dict[ZoneKind, int] = field(default_factory=dict)
+    # With `ambiguous: earlier`: the microseconds until each local time occurs again,
+    # or 0. None if none does.
+    repeats_after: np.ndarray | None = None
 
     def refuse(self, mask: np.ndarray, reason: str) -> None:
         if mask.any():

@@ -90,6 +90,11 @@ def check_pattern(pattern: str) -> None:
         )
 
 
+def gives_zone(pattern: str) -> bool:
+    """Whether the pattern has a zone: as a directive, or as a plain Z, UTC or GMT."""
+    return re.search(r"%z|%Z|Z$|UTC|GMT", pattern) is not None
+
+
 def with_twelve_hours(pattern: str) -> str | None:
     """The pattern as it was meant, if it has AM and PM beside an hour up to 23."""
     tokens = _tokens(pattern)

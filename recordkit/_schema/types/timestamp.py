@@ -21,6 +21,7 @@ from recordkit._schema.types.reading import (
 from recordkit._schema.types.strptime import (
     FINER_DIGITS,
     check_pattern,
+    gives_zone,
     read_times,
     with_twelve_hours,
 )
@@ -32,8 +33,10 @@ from recordkit._schema.types.time_advice import (
     time_faults,
 )
 from recordkit._schema.types.time_counts import FINER, read_arrow_times, read_counts
+from recordkit._schema.types.zones import apply_zone
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+NOT_A_TIME = -(2**63)  # What `default: NaT` stores, as NumPy and pandas do.
 # Python would take 99 minutes in an offset.
 _YEAR_FIRST = re.compile(
     r"(\d{4})([-/.])(\d\d?)\2(\d\d?)"
@@ -62,11 +65,14 @@ def _as_iso(text: str) -> str | None:
     return text if _COMPACT.fullmatch(text) else None
 
 
-def _micros(text: bytes) -> int | None:
+def _moment(text: bytes) -> dt.datetime | None:
     try:
-        moment = dt.datetime.fromisoformat(_as_iso(text.decode()) or "")
+        return dt.datetime.fromisoformat(_as_iso(text.decode()) or "")
     except ValueError:
         return None
+
+
+def _micros(moment: dt.datetime) -> int:
     moment = moment.replace(tzinfo=moment.tzinfo or dt.UTC)
     return (moment - EPOCH) // dt.timedelta(microseconds=1)
 
@@ -77,7 +83,7 @@ def _all_iso(text: pa.Array) -> pa.Array | None:
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         try:
             text[:_TRIED_FIRST].cast(kind)
-            return text.cast(kind).cast(pa.int64())
+            return text.cast(kind)
         except pa.ArrowInvalid:
             continue
     return None
@@ -90,12 +96,15 @@ def _unread(text: pa.Array, micros: pa.Array) -> np.ndarray:
     return unread
 
 
-def _read_without_format(text: pa.Array) -> Reading:
+def _read_without_format(text: pa.Array) -> tuple[Reading, np.ndarray | bool]:
+    """The times, and which of them have a zone."""
     if (iso := _all_iso(text)) is not None:
-        return Reading(iso)
+        return Reading(iso.cast(pa.int64())), iso.type.tz is not None
     encoded = text.view(pa.binary()).dictionary_encode()
     distinct = encoded.dictionary
-    micros = pa.array(map(_micros, distinct.to_pylist()), pa.int64())
+    moments = list(map(_moment, distinct.to_pylist()))
+    micros = pa.array([moment and _micros(moment) for moment in moments], pa.int64())
+    has_zone = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
     reading = Reading(micros.take(encoded.indices))
 
     def wherever(mask: np.ndarray) -> np.ndarray:
@@ -108,7 +117,7 @@ def _read_without_format(text: pa.Array) -> Reading:
             mask[unread] = among_unread
             reading.refuse(wherever(mask), reason)
     reading.warn(wherever(matching(distinct, FINER_DIGITS) & ~unread), FINER)
-    return reading
+    return reading, wherever(has_zone)
 
 
 def _misfit(pattern: str) -> str:
@@ -146,20 +155,28 @@ class Timestamp(FieldType):
     storage = "varints"
     tensor = "int64"
     exported = pa.timestamp("us", "UTC")
-    keys = ("format", "unit", "min", "max", "clip")
+    keys = ("format", "unit", "ambiguous", "min", "max", "clip")
     is_time = True
 
     def read(self, values: pa.Array, notation: Notation) -> Reading:
+        reading, has_zone = self._read_as_written(values, notation)
+        apply_zone(reading, has_zone, values, notation)
+        return reading
+
+    def _read_as_written(
+        self, values: pa.Array, notation: Notation
+    ) -> tuple[Reading, np.ndarray | bool]:
+        """The times, and which of them have a zone. The others count as if in UTC."""
         kind = values.type
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            return read_arrow_times(values)
+            return read_arrow_times(values), getattr(kind, "tz", None) is not None
         is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
         if notation.unit and not pa.types.is_boolean(kind):
-            return read_counts(values, notation)
+            return read_counts(values, notation), notation.unit != "excel"
         if notation.format and is_number:
-            return _read_digits(values, notation.format)
+            return _read_digits(values, notation.format), False
         if notation.format and is_text(kind):
-            return _read_by_format(values, notation.format)
+            return _read_by_format(values, notation.format), gives_zone(notation.format)
         if is_text(kind):
             return _read_without_format(values)
         if is_number:
@@ -184,9 +201,11 @@ class Timestamp(FieldType):
 
     def constant(self, token: Token, notation: Notation) -> pa.Scalar:
         """A constant is written as the field's input is, or else in ISO 8601."""
+        if token in ("NaT", NOT_A_TIME):
+            return pa.scalar(NOT_A_TIME, self.held)
         if type(token) is int and not notation.format and not notation.unit:
             return pa.scalar(token, self.held)
         try:
             return super().constant(token, notation)
         except ValueError:
-            return super().constant(token, Notation())
+            return super().constant(token, notation.in_iso_8601())

@@ -16,6 +16,7 @@ from recordkit._stages.check.pooling import pools
 from recordkit._stages.check.rejects import REJECTS_AT_ONCE, BatchFault, Reject, Rejects
 from recordkit._stages.check.shapes import read_column, stacked
 from recordkit._stages.check.values import FieldCheck
+from recordkit._stages.check.zones import ZoneExamples
 
 
 def _rows_with(faults: Sequence[Fault], rows: int) -> np.ndarray:
@@ -51,6 +52,17 @@ class Checked:
             (check.name, change): value
             for check in checks
             for change, value in check.warnings.items()
+        }
+        # By field, if the schema has no `timezone`: the kinds of times that it has.
+        self.zones: dict[str, ZoneExamples] = {
+            check.name: check.zones for check in checks if check.zones
+        }
+        # By field with one value a row and `ambiguous: earlier`, if it has a local time
+        # that occurs twice: the microseconds until each row's time occurs again, or 0.
+        self.repeats_after: dict[str, np.ndarray] = {
+            check.name: check.repeats_after
+            for check in checks
+            if check.repeats_after is not None
         }
         # By field: how many values of the good rows were clipped.
         self.clipped: Counter[str] = Counter()

@@ -13,7 +13,7 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._schema.specs import InputField
 from recordkit._schema.types.literals import read_literals
-from recordkit._schema.types.reading import Notation, Reading, WrongTypeError
+from recordkit._schema.types.reading import Notation, Reading, WrongTypeError, ZoneKind
 from recordkit._schema.types.rounding import LOST_SPREAD, lost_spreads
 from recordkit._schema.types.tokens import find_missing
 from recordkit._sources.batch import Batch, Fault
@@ -27,7 +27,7 @@ _ROWS_FOR_A_SPREAD = 16
 def notation_for(field: InputField, marks: Notation) -> Notation:
     """The marks of a file, with the keys of one of its fields."""
     return dataclasses.replace(
-        marks, format=field.format, unit=field.unit, strip=field.strip
+        field.notation, decimal=marks.decimal, thousands=marks.thousands
     )
 
 
@@ -102,6 +102,8 @@ class FieldCheck:
         self.faults: list[Fault] = []
         self.warnings: dict[str, str | None] = {}  # A change, and a value that had it.
         self.clipped_rows: list[np.ndarray] = []  # Once for each clipped value.
+        self.zones: dict[ZoneKind, str] = {}  # As `ZoneExamples`.
+        self.repeats_after: np.ndarray | None = None  # As in `Reading`.
 
     @property
     def notation(self) -> Notation:
@@ -125,6 +127,7 @@ class FieldCheck:
         """Reads `width` neighbouring columns, whose values lie row by row."""
         values = self._read(raw, self.notation, first_column, are_cells=True)
         self._note(values, np.arange(0, len(raw) + 1, width), first_column, width)
+        self.repeats_after = values.reading.repeats_after
         self._warn_of_lost_spread(values, 1)
         if width > 1 and self.batch.rows >= _ROWS_FOR_A_SPREAD:
             self._warn_of_lost_spread(values, width)
@@ -175,6 +178,13 @@ class FieldCheck:
             self.refuse(rows, reason, values.raw.take(firsts), columns)
         for change, positions in values.reading.warnings.items():
             self.warn(change, values.raw, positions[0])
+        for kind, position in values.reading.zones.items():
+            row = int(np.searchsorted(offsets[1:], position, "right"))
+            (_, file), (unit, number) = self.batch.locate(row).items()
+            (value,) = as_texts(values.raw.slice(position, 1))
+            column = self.columns[first_column + position % width]
+            place = f"{file}, {unit} {number}, column {quoted(column)}"
+            self.zones.setdefault(kind, f"{quoted(value)} ({place})")
         if len(values.clipped):
             self.clipped_rows.append(
                 np.searchsorted(offsets[1:], values.clipped, "right")
