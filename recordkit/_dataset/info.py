@@ -42,6 +42,8 @@ class Split:
         statistics: The `FieldStatistics` of each field that it stores.
         labelled: False if it stores neither the label nor the weight.
         series: How many series have records in it, counted once for each conversion.
+        fitted: The statistics that `preprocess` still goes by, if `statistics` have
+            changed since: those from before --extend.
     """
 
     rows: int
@@ -52,6 +54,7 @@ class Split:
     statistics: dict[str, FieldStatistics]
     labelled: bool = True
     series: int | None = None
+    fitted: dict[str, FieldStatistics] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ class Conversion:
         repeated_headers: Copies of the header amid the rows, which count as no row.
         grouping: Which of its records belong together. None before format 3.
         unmatched: For each joined table, the rows that had no match in it.
+        shuffled: It was run with --shuffle.
+        refit: It was run with --refit.
     """
 
     splits: tuple[str, ...]
@@ -93,6 +98,8 @@ class Conversion:
     repeated_headers: int = 0
     grouping: Grouping | None = None
     unmatched: dict[str, int] = field(default_factory=dict)
+    shuffled: bool = False
+    refit: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -171,7 +178,9 @@ def listed_files(dataset: Manifest) -> list[Shard]:
     """Every file that the manifest lists."""
     shards = [shard for split in dataset.splits.values() for shard in split.shards]
     origins = [shard.origins for shard in shards if shard.origins]
-    return shards + origins + [run.rejects for run in dataset.conversions if run.rejects]
+    return (
+        shards + origins + [run.rejects for run in dataset.conversions if run.rejects]
+    )
 
 
 def columns_of(dataset: Manifest, name: str) -> tuple[str, ...] | None:

@@ -97,15 +97,19 @@ class Selection:
             )
         return roles
 
-    def statistics(self) -> dict[str, FieldStatistics]:
-        """The statistics of the fields in `record`, merged over its splits."""
+    def whole_splits(self) -> list[Split]:
+        """The splits that it consists of, for their statistics."""
         if self.whole is None:
             raise UsageError(
                 f"Statistics are kept for whole splits, and {quoted(self.name)} is a "
                 "slice. Name the whole split or, so that held-out rows stay out of "
                 "them, convert with --split train=0.8,validation=0.2 or --folds 5."
             )
-        return merge_splits([self.dataset.splits[n].statistics for n in self.whole])
+        return [self.dataset.splits[name] for name in self.whole]
+
+    def statistics(self) -> dict[str, FieldStatistics]:
+        """The statistics of the fields in `record`, merged over its splits."""
+        return merge_splits([split.statistics for split in self.whole_splits()])
 
     def files(self) -> list[str]:
         """The paths of its shards."""

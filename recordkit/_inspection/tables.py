@@ -7,7 +7,11 @@ import numpy as np
 
 from recordkit._base.errors import SchemaError
 from recordkit._base.wording import counted, printable, quoted, size_of
-from recordkit._dataset.field_statistics import FieldStatistics, merge_splits, stored_classes
+from recordkit._dataset.field_statistics import (
+    FieldStatistics,
+    merge_splits,
+    stored_classes,
+)
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.splits import main_split, whole_splits
 from recordkit._inspection.channels import channel_names, title_of
@@ -79,7 +83,8 @@ def _values(field: StoredField, found: FieldStatistics) -> str:
         return f"{len(field.type.class_names):,} classes"
     if words := found.vocabulary:
         commonest = max(words, key=words.__getitem__)
-        return f"{len(words):,} distinct, commonest {quoted(commonest, 24)}"
+        over = "over " if found.vocabulary_capped else ""
+        return f"{over}{len(words):,} distinct, commonest {quoted(commonest, 24)}"
     return "too many distinct values to list" if found.vocabulary_capped else ""
 
 

@@ -105,18 +105,19 @@ def choose_roles(
     return Roles(the_features, the_label, the_weight)
 
 
-def _describe_tensor(field: StoredField) -> str:
+def _describe_tensor(field: StoredField, is_target: bool) -> str:
     if field.multi_hot:
         return f"float32 (batch, {len(field.type.class_names)})"
     lengths = "".join(f", {length}" for length in field.shape) or ","
-    return f"{field.type.tensor} (batch{lengths})"
+    is_bool_target = is_target and field.type.tensor == "bool"
+    return f"{'float32' if is_bool_target else field.type.tensor} (batch{lengths})"
 
 
-def _describe_role(record: RecordSpec, role: Role) -> str:
+def _describe_role(record: RecordSpec, role: Role, is_target: bool) -> str:
     if isinstance(role, str):
-        return _describe_tensor(record.fields[role])
+        return _describe_tensor(record.fields[role], is_target)
     items = [
-        f"{name!r}: {_describe_tensor(record.fields[name])}"
+        f"{name!r}: {_describe_tensor(record.fields[name], is_target)}"
         for name in role[:_MOST_DESCRIBED]
     ]
     if len(role) > _MOST_DESCRIBED:
@@ -128,7 +129,7 @@ def describe_tensors(record: RecordSpec, roles: Roles) -> str:
     """The shapes and types that a batch has, as the summary shows them."""
     named = {"features": roles.features, "label": roles.label, "weight": roles.weight}
     return "; ".join(
-        f"{title}: {_describe_role(record, role)}"
+        f"{title}: {_describe_role(record, role, title != 'features')}"
         for title, role in named.items()
         if role
     )

@@ -128,6 +128,25 @@ class StoredField(FieldSpec):
 
     multi_hot: bool = False
     channel_names: tuple[str, ...] = ()  # Of the last axis, if the schema tells them.
+    is_row_of_columns: bool = False  # A vector, each of whose values is another column.
+
+    @property
+    def batch_padding(self) -> bytes | int | float:
+        """What readers fill a list with, up to the longest of its batch.
+
+        -0.0 equals 0 in all arithmetic, but its sign tells the preprocessor where the
+        list ends. So readers yield a real zero as +0.0.
+        """
+        if self.type.class_names:
+            return -1
+        if self.type.is_text:
+            return b""
+        return -0.0 if self.type.is_float else 0
+
+    @property
+    def has_distinct_padding(self) -> bool:
+        """Whether `batch_padding` is never a real value."""
+        return self.type.is_float or bool(self.type.class_names)
 
 
 @dataclass(frozen=True)
@@ -184,3 +203,10 @@ class RecordSpec:
     label: Role | None
     weight: str | None
     id: str | None
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """Those that the schema names, or else the fields with no other role."""
+        taken = {*role_names(self.label), self.weight, self.id}
+        free = tuple(name for name in self.fields if name not in taken)
+        return role_names(self.features) or free

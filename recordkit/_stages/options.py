@@ -49,6 +49,7 @@ class Options:
     first_split: str | None = None  # Takes the rows before those of `split_from`.
     folds: int | None = None
     no_label: bool = False
+    refit: bool = False
     rows_before: int = 0  # Rows dealt out earlier; new ones are hashed as their sequel.
     # The columns that fields took when the dataset was first written.
     known_columns: Binding = field(default_factory=dict)
@@ -320,12 +321,17 @@ def read_options(
     max_bad_rows: int | str = 0,
     append: bool = False,
     extend: bool = False,
+    refit: bool = False,
     overwrite: bool = False,
     no_label: bool = False,
     dry_run: bool = False,
 ) -> Options:
     """Checks the keywords of `convert`, each by itself and against the others."""
     splits = _splits(split, split_by, split_from, folds)
+    if refit and not extend:
+        raise UsageError(
+            "--refit needs --extend: it takes the encoding anew from old and new rows."
+        )
     if shards is not None:
         shards = whole_number("shards", shards, 1, limits.SHARDS)
     options = Options(
@@ -346,6 +352,7 @@ def read_options(
         first_split=splits.first_split,
         folds=splits.folds,
         no_label=bool(no_label),
+        refit=bool(refit),
     )
     _check_dealing(options)
     _check_against(options, schema)

@@ -52,5 +52,5 @@ def measures_of(dataset: Manifest, name: str, column: pa.Array) -> Iterator[Meas
 def counts_of(field: StoredField, found: FieldStatistics) -> dict[str, int] | None:
     """How often each class or word occurs. None for a quantity, or too many words."""
     if field.type.has_vocabulary:
-        return found.vocabulary
+        return None if found.vocabulary_capped else found.vocabulary
     return class_counts(field, found)
