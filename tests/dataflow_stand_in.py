@@ -2,7 +2,7 @@
 
 As a script it is the worker: a fresh process that installs the staged packages as
 Beam's container does, but with no package index, and cannot import TensorFlow. If the
-job has staged its libraries, the worker has nothing else but Beam and what Beam needs.
+job has staged its libraries, the worker has nothing else but Beam and GCS's client.
 Otherwise it borrows them from this environment.
 """
 
@@ -39,11 +39,17 @@ def pack_installed(names, folder):
                 wheel.write(file.locate(), file)
 
 
+def _package_of(file):
+    """Several distributions have packages under google/ and google/cloud/."""
+    shared = (file.parts[0] == "google") + (file.parts[:2] == ("google", "cloud"))
+    return Path(*file.parts[: shared + 1])
+
+
 def _link_stock_image(folder):
-    """Links Beam and what it requires, and nothing else, into `folder`."""
+    """Links Beam, the client of GCS and what they require, and nothing else, into `folder`."""
     from packaging.requirements import Requirement
 
-    waiting, seen = ["apache-beam"], set()
+    waiting, seen = ["apache-beam", "google-cloud-storage"], set()
     while waiting:
         found = importlib.metadata.distribution(waiting.pop())
         if found.name in seen:
@@ -52,11 +58,7 @@ def _link_stock_image(folder):
         for need in map(Requirement, found.requires or ()):
             if need.marker is None or need.marker.evaluate({"extra": ""}):
                 waiting.append(need.name)
-        # Other distributions have packages under google/ too.
-        for top in {
-            Path(*file.parts[: 2 if file.parts[0] == "google" else 1])
-            for file in _installed_files(found)
-        }:
+        for top in set(map(_package_of, _installed_files(found))):
             (folder / top).parent.mkdir(parents=True, exist_ok=True)
             if not (folder / top).exists():
                 (folder / top).symlink_to(found.locate_file(top))

@@ -90,9 +90,8 @@ def s3(monkeypatch):
     port = free_port()
     endpoint = f"http://127.0.0.1:{port}"
     _point_s3_at(endpoint, monkeypatch)
-    with serve(
-        port, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)
-    ) as process:
+    script = Path(__file__).parent / "s3_emulator.py"
+    with serve(port, str(script), str(port)) as process:
         system = fs.S3FileSystem(endpoint_override=endpoint, allow_bucket_creation=True)
         system.create_dir("bucket")
         yield "s3://bucket"

@@ -105,8 +105,9 @@ class Store:
     def fail(self, what, kind="read", name="", times=1, after=0):
         """Spoils the next requests of a kind, once `after` of them have passed.
 
-        `what` is a status, "drop" (no answer), "cut" (half of the promised body) or
-        "short" (half of the bytes, as if that were all).
+        `what` is a status, "drop" (no answer), "cut" (half of the promised body),
+        "short" (half of the bytes, as if that were all) or "unanswered" (a conditional
+        write is done, but gets no answer).
         """
         self._call("add_fault", Fault(what, kind, name, times, after))
 

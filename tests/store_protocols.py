@@ -23,6 +23,12 @@ def _unchunked(stream):
     return data
 
 
+def _two_parts(body):
+    boundary = body.partition(b"\r\n")[0]
+    parts = (b"\r\n" + body).split(b"\r\n" + boundary)[1:3]
+    return (part.partition(b"\r\n\r\n")[2] for part in parts)
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -69,6 +75,20 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.command != "HEAD":
             self.wfile.write(body)
 
+    def put_if(self, name, data, generation):
+        """Stores an object, or refuses to. The generation 0 stands for no object."""
+        with self.server.lock:
+            found = self.server.objects.get(name)
+            matches = generation == (found.generation if found else 0)
+            if matches:
+                self.server.put(name, data)
+        if not matches:
+            self.refuse(412)
+        elif self.fault == "unanswered":
+            self.hang_up()
+        else:
+            self.stored(name)
+
     def on_read(self, name):
         own = self.server.objects[name]
         if own.unpacked is not None:
@@ -93,6 +113,8 @@ class Gcs(_Handler):
         self.rest = path.partition("/b/bucket")[2]
         name = unquote(self.rest[len("/o/") :])
         if path.startswith("/upload"):
+            if self.query.get("uploadType") == "multipart":
+                self.body, self.content = _two_parts(self.body)
             return "write", self.query.get("name") or json.loads(self.body)["name"]
         if "/rewriteTo/" in self.rest:
             return "copy", unquote(self.rest.rpartition("/")[2])
@@ -123,6 +145,8 @@ class Gcs(_Handler):
     def on_stat(self, name):
         self.answer(json.dumps(self.described(name)))
 
+    stored = on_stat
+
     def on_list(self, prefix):
         objects, folders, token = self.server.page(
             prefix, self.query.get("delimiter"), self.query.get("pageToken", "")
@@ -133,6 +157,8 @@ class Gcs(_Handler):
 
     def on_write(self, name):
         uploads = self.server.uploads
+        if "ifGenerationMatch" in self.query:
+            return self.put_if(name, self.content, int(self.query["ifGenerationMatch"]))
         if self.command == "POST":
             upload = uuid.uuid4().hex
             uploads[upload] = bytearray()
@@ -183,6 +209,7 @@ class S3(_Handler):
 
     def refuse(self, status):
         codes = {400: "InvalidRequest", 403: "AccessDenied", 404: "NoSuchKey"}
+        codes |= {409: "ConditionalRequestConflict", 412: "PreconditionFailed"}
         code = codes.get(status, "SlowDown")
         self.answer(_xml("Error", Code=code, Message=f"Status {status}"), status)
 
@@ -223,8 +250,15 @@ class S3(_Handler):
             parts = sorted(uploads[self.query["uploadId"]].items())
             self.server.put(name, b"".join(part for _, part in parts))
             return self.answer(_xml("CompleteMultipartUploadResult", Key=name))
+        if "If-Match" in self.headers:
+            return self.put_if(name, data, int(self.headers["If-Match"].strip('"')))
+        if "If-None-Match" in self.headers:
+            return self.put_if(name, data, 0)
         self.server.put(name, data)
-        return self.answer(ETag='"whole"')
+        return self.stored(name)
+
+    def stored(self, name):
+        self.answer(ETag='"whole"')
 
     def on_copy(self, name):
         path = unquote(self.headers["x-amz-copy-source"])

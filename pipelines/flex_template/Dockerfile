@@ -13,7 +13,8 @@ COPY pipelines/flex_template/main.py ./
 # Converting needs no TensorFlow, so the other dependencies are named one by one.
 RUN pip install --no-cache-dir --no-deps ./source \
     && pip install --no-cache-dir -c source/constraints.txt \
-        "apache-beam[gcp]" cityhash google-crc32c isal numpy packaging pandas protobuf pyarrow pydantic pyyaml rich ruamel.yaml \
+        "apache-beam[gcp]" botocore cityhash google-cloud-storage google-crc32c \
+        isal numpy packaging pandas protobuf pyarrow pydantic pyyaml rich ruamel.yaml \
     && rm -r source
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/main.py

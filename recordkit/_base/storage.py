@@ -1,6 +1,7 @@
 """The one file layer: local paths, gs:// and s3://, through pyarrow's file systems."""
 
 import contextlib
+import hashlib
 import os
 import re
 import secrets
@@ -217,6 +218,36 @@ def replacing(
         with contextlib.suppress(OSError):
             remove(draft)
         raise
+
+
+def version(path: str) -> str | None:
+    """What tells a small file's content from any other. None if there is no file."""
+    if stat(path) is None:
+        return None
+    if not is_remote(path):
+        return hashlib.blake2b(read_bytes(path), digest_size=16).hexdigest()
+    with _naming(path):
+        system, inner = _locate(path)
+        with system.open_input_file(inner) as file:
+            return stores.version(path, file)
+
+
+def replace_if(path: str, data: bytes, expected: str | None, scratch: str) -> bool:
+    """Writes a file if `expected` is still its `version`, and says whether it did.
+
+    An object store does both in one step. On a disk the caller must hold a lock.
+    """
+    if is_remote(path):
+        with _naming(path):
+            return stores.put_if(path, data, expected)
+    if version(path) != expected:
+        return False
+    durable = expected is not None  # There is something to lose in a power cut.
+    with replacing(path, scratch, durable=durable) as file:
+        file.write(data)
+    if durable:
+        sync(os.path.dirname(anchored(path)))
+    return True
 
 
 def creating(path: str) -> contextlib.AbstractContextManager[pa.NativeFile]:

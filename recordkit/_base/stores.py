@@ -6,6 +6,7 @@ import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -21,11 +22,20 @@ _GCS_PATIENCE = datetime.timedelta(seconds=60)  # The client's own is 15 minutes
 _S3_ATTEMPTS = 6  # About 15 s of waiting. The client's own 3 end within 3 s.
 
 
+def _gcs_emulator() -> str | None:
+    host = os.environ.get("STORAGE_EMULATOR_HOST")
+    return f"http://{host}" if host and "://" not in host else host
+
+
+def _s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
 @functools.cache
 def _gcs(emulator: str | None) -> fs.FileSystem:
     if not emulator:
         return fs.GcsFileSystem(retry_time_limit=_GCS_PATIENCE)
-    url = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
+    url = urlsplit(emulator)
     return fs.GcsFileSystem(
         anonymous=True,
         endpoint_override=url.netloc,
@@ -59,14 +69,86 @@ def _s3(bucket: str, region: str | None, endpoint: str | None) -> fs.FileSystem:
 
 
 def file_system(scheme: str, bucket: str) -> fs.FileSystem:
-    setting = os.environ.get
     if scheme == "gs":
-        return _gcs(setting("STORAGE_EMULATOR_HOST"))
-    return _s3(
-        bucket,
-        setting("AWS_REGION") or setting("AWS_DEFAULT_REGION"),
-        setting("AWS_ENDPOINT_URL_S3") or setting("AWS_ENDPOINT_URL"),
+        return _gcs(_gcs_emulator())
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return _s3(bucket, region, _s3_endpoint())
+
+
+def _gcs_client() -> Any:
+    """Google's client, for what Arrow's cannot do."""
+    from google.auth.credentials import AnonymousCredentials
+    from google.cloud.storage import Client
+
+    if emulator := _gcs_emulator():
+        options = {"api_endpoint": emulator}
+        return Client(None, AnonymousCredentials(), client_options=options)
+    return Client(project=None)
+
+
+def _s3_client(bucket: str) -> Any:
+    """Amazon's client, for what Arrow's cannot do."""
+    from botocore.config import Config
+    from botocore.session import Session
+
+    config = Config(
+        region_name=file_system("s3", bucket).region or None,
+        retries={"mode": "standard", "total_max_attempts": _S3_ATTEMPTS},
+        request_checksum_calculation="when_required",  # Not all stores take the others.
     )
+    return Session().create_client("s3", endpoint_url=_s3_endpoint(), config=config)
+
+
+def version(path: str, file: pa.NativeFile) -> str:
+    """The generation or ETag of an object that Arrow has opened."""
+    with fetching(path):
+        metadata = file.metadata()
+    return str(metadata["generation" if path.startswith("gs://") else "ETag"].decode())
+
+
+def _gcs_put_if(bucket: str, name: str, data: bytes, expected: str | None) -> bool:
+    from google.api_core.exceptions import GoogleAPIError, PreconditionFailed
+    from google.auth.exceptions import GoogleAuthError
+    from google.cloud.storage.retry import DEFAULT_RETRY
+
+    try:
+        _gcs_client().bucket(bucket).blob(name).upload_from_string(
+            data,
+            "application/octet-stream",
+            if_generation_match=int(expected or 0),  # 0 means that there is none.
+            retry=DEFAULT_RETRY.with_timeout(_GCS_PATIENCE.total_seconds()),
+        )
+    except PreconditionFailed:
+        return False
+    except (GoogleAPIError, GoogleAuthError) as error:
+        raise OSError(str(error)) from error
+    return True
+
+
+def _s3_put_if(bucket: str, name: str, data: bytes, expected: str | None) -> bool:
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    condition = {"IfMatch": expected} if expected else {"IfNoneMatch": "*"}
+    try:
+        _s3_client(bucket).put_object(Bucket=bucket, Key=name, Body=data, **condition)
+    except ClientError as error:
+        # The object is gone, is being written, or has changed.
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] in (404, 409, 412):
+            return False
+        raise OSError(str(error)) from error
+    except BotoCoreError as error:
+        raise OSError(str(error)) from error
+    return True
+
+
+def put_if(path: str, data: bytes, expected: str | None) -> bool:
+    """Writes an object if `expected` is its `version`, or is None and there is none.
+
+    Arrow has no conditional writes, so this takes the provider's client.
+    """
+    scheme, _, rest = path.partition("://")
+    bucket, _, name = rest.partition("/")
+    return (_gcs_put_if if scheme == "gs" else _s3_put_if)(bucket, name, data, expected)
 
 
 def opened(path: str, file: pa.NativeFile) -> pa.NativeFile:
@@ -85,8 +167,8 @@ def opened(path: str, file: pa.NativeFile) -> pa.NativeFile:
             "and it cannot be read in parts. Upload it again without that encoding "
             "(without -z or -Z): as it is, or compressed and with .gz ending its name."
         )
-    version = metadata.get("generation") or metadata.get("ETag") or object()
-    return pa.PythonFile(RemoteFile(path, file, version), "r")
+    content = metadata.get("generation") or metadata.get("ETag") or object()
+    return pa.PythonFile(RemoteFile(path, file, content), "r")
 
 
 @dataclass(frozen=True)
@@ -99,18 +181,14 @@ class Listed:
 
 
 def _gcs_names(bucket: str, prefix: str) -> Iterator[Listed]:
-    from google.cloud.storage import Client
-
-    blobs = Client(project=None).list_blobs(bucket, prefix=prefix, delimiter="/")
+    blobs = _gcs_client().list_blobs(bucket, prefix=prefix, delimiter="/")
     # Arrow too gives the time of creation, because an object's bytes never change.
     yield from (Listed(blob.name, blob.size, blob.time_created) for blob in blobs)
     yield from map(Listed, blobs.prefixes)
 
 
 def _s3_names(bucket: str, prefix: str) -> Iterator[Listed]:
-    from botocore.session import Session
-
-    pages = Session().create_client("s3").get_paginator("list_objects_v2")
+    pages = _s3_client(bucket).get_paginator("list_objects_v2")
     for page in pages.paginate(Bucket=bucket, Prefix=prefix, Delimiter="/"):
         for found in page.get("Contents", ()):
             yield Listed(found["Key"], found["Size"], found["LastModified"])

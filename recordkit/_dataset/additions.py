@@ -123,17 +123,26 @@ def _old_words_first(old: FieldStatistics, merged: FieldStatistics) -> FieldStat
     return dataclasses.replace(merged, vocabulary=old.vocabulary | merged.vocabulary)
 
 
+def _check_records_are_new(old: Manifest, new: Manifest) -> None:
+    def contents(dataset: Manifest) -> set[tuple[str, int, str]]:
+        return {
+            (name, shard.bytes, shard.checksum)
+            for name, split in dataset.splits.items()
+            for shard in split.shards
+        }
+
+    if contents(new) <= contents(old):
+        raise UsageError(
+            f"The split {listed(new.splits)} already holds these very records. Nothing "
+            "was added. Name only new input."
+        )
+
+
 def _extended(name: str, old: Split, new: Split) -> Split:
     if new.compression != old.compression:
         raise UsageError(
             f"The split {quoted(name)} has the compression {old.compression}. Give "
             f"--compression {old.compression}."
-        )
-    # Shards are named by their content.
-    if {shard.file for shard in old.shards} & {shard.file for shard in new.shards}:
-        raise UsageError(
-            f"The split {quoted(name)} already holds these very records. Nothing was "
-            "added. Name only new input."
         )
     merged = merge_splits([old.statistics, new.statistics])
     return dataclasses.replace(
@@ -195,6 +204,7 @@ def _word_warnings(old: Manifest, new: Manifest) -> Iterator[str]:
 
 def combined(old: Manifest, new: Manifest) -> Manifest:
     """The dataset `old` with the splits, or the further rows, that `new` describes."""
+    _check_records_are_new(old, new)
     schema = widened(old.schema, new.schema)
     record = record_spec(schema)
     splits = {name: _with_classes(own, record) for name, own in old.splits.items()}

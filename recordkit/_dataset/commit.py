@@ -1,9 +1,12 @@
 """Changes a dataset's folder so that a reader always sees one whole dataset, or none.
 
-A run works in a hidden folder of its own. Before it puts any file beside the manifest
-it lists, in that folder, the names that it adds and replaces. Moving the manifest into
-place is the commit. A sweep then deletes every listed name that the live manifest
-lacks, whichever run listed it.
+A transaction works in a hidden folder. Before it puts any file beside the manifest it
+lists, in that folder, the names that it adds and replaces: its claims. Replacing the
+manifest is the commit, which succeeds only if the manifest is still the one that the
+transaction started from. Then it deletes every claimed file that the manifest lacks.
+
+Two transactions never claim one new name at the same time. Either a transaction holds
+the folder's lock from start to end, or its id goes into the names of its files.
 """
 
 import contextlib
@@ -12,26 +15,80 @@ import fcntl
 import json
 import os
 import re
+import secrets
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from recordkit._base import storage
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, RecordkitError
 from recordkit._dataset import manifest
 from recordkit._dataset.additions import Mode, check_room, combined, nothing_to_extend
 from recordkit._dataset.info import Manifest, listed_files
 from recordkit._dataset.selection import check_sizes
 
-_WORK = re.compile(r"\.recordkit-[0-9a-f]{16}")
-_CLAIMS = "claims.json"
+_WORK = re.compile(r"\.recordkit-[0-9a-f]{16}(?P<unlocked>-unlocked)?")
+_CLAIMS = "claims"
+_COMMITTING = "committing"  # In a work folder: the store may still accept the commit.
+_ABANDONED_AFTER = 24 * 3600 * 10**9  # A day, in nanoseconds.
 
 
-def work_folder(output: str, run: str) -> str:
-    return storage.join(output, f".recordkit-{run}")
+class ConflictError(DataError):
+    """Another conversion committed first."""
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """One change of a dataset: one conversion, or one for each split of the input.
+
+    Attributes:
+        output: The dataset's folder.
+        started_from: The manifest's version at the start, or None if there was none.
+        holds_lock: The folder is locked for as long as the transaction lives.
+        part: Which of its conversions is running. Only the last one commits.
+        parts: How many conversions it has.
+        id: Tells it from all others.
+    """
+
+    output: str
+    started_from: str | None = None
+    holds_lock: bool = False
+    part: int = 0
+    parts: int = 1
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    @property
+    def work(self) -> str:
+        ending = "" if self.holds_lock else "-unlocked"
+        return storage.join(self.output, f".recordkit-{self.id}{ending}")
+
+    @property
+    def salt(self) -> str:
+        """Goes into the hash that names its files, along with their content."""
+        return "" if self.holds_lock else self.id
+
+
+def _manifest_path(output: str) -> str:
+    return storage.join(output, manifest.NAME)
+
+
+def _version(output: str) -> str | None:
+    try:
+        return storage.version(_manifest_path(output))
+    except OSError as error:
+        raise DataError(
+            f"Cannot read {_manifest_path(output)}: {error}. Check the path and your "
+            "permissions."
+        ) from error
+
+
+def begin(output: str, *, holds_lock: bool = False) -> Transaction:
+    """Call it before anything is decided by what `output` holds."""
+    return Transaction(output, _version(output), holds_lock)
 
 
 @contextlib.contextmanager
-def locked(output: str, *, shared: bool = False) -> Iterator[None]:
-    """Keeps other writers out of a local folder.
+def locked(output: str, *, wait: bool = False) -> Iterator[None]:
+    """Keeps other writers out of a local folder. An object store has no lock.
 
     The lock is the kernel's, so it dies with its process.
     """
@@ -39,10 +96,9 @@ def locked(output: str, *, shared: bool = False) -> Iterator[None]:
         yield
         return
     descriptor = os.open(output, os.O_RDONLY)
-    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         try:
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
             raise DataError(
                 f"Another conversion is writing to {output}. Wait until it ends, or "
@@ -53,96 +109,177 @@ def locked(output: str, *, shared: bool = False) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _with_lock(
+    transaction: Transaction, *, wait: bool
+) -> contextlib.AbstractContextManager[None]:
+    if transaction.holds_lock:
+        return contextlib.nullcontext()
+    return locked(transaction.output, wait=wait)
+
+
+def _conflict(output: str) -> ConflictError:
+    return ConflictError(
+        f"Another conversion changed {output} while this one ran, so this one changed "
+        "nothing. Run the same command again."
+    )
+
+
+def _is_outdated(transaction: Transaction) -> bool:
+    return _version(transaction.output) != transaction.started_from
+
+
+def _pending_path(transaction: Transaction, part: int) -> str:
+    return storage.join(transaction.work, f"manifest-{part}.json")
+
+
+def dataset_before(transaction: Transaction) -> Manifest | None:
+    """The dataset that the running conversion adds to or replaces, if there is one.
+
+    For the first it is the one that the transaction started from, and for each later
+    one it is what the earlier ones have made of that. All its files are in `output`.
+
+    Raises:
+        ConflictError: Another transaction has committed since the start.
+    """
+    try:
+        if transaction.part == 0:
+            return manifest.find(transaction.output)
+        pending = storage.read_bytes(_pending_path(transaction, transaction.part - 1))
+        return manifest.parse(transaction.output, pending)[0]
+    finally:  # Asked after reading, so that it vouches for what was read.
+        if _is_outdated(transaction):
+            raise _conflict(transaction.output) from None
+
+
 def _names_in(dataset: Manifest | None) -> set[str]:
     return {shard.file for shard in listed_files(dataset)} if dataset else set()
 
 
-def claim(output: str, run: str, names: Iterable[str]) -> None:
-    """Lists the files that a run is about to add, with those that it may replace."""
-    claimed = sorted(_names_in(manifest.find(output)).union(names))
-    work = work_folder(output, run)
-    with storage.replacing(storage.join(work, _CLAIMS), work) as file:
-        file.write(json.dumps(claimed).encode())
+def _write_in_work(transaction: Transaction, path: str, data: bytes) -> None:
+    with storage.replacing(path, transaction.work) as file:
+        file.write(data)
 
 
-def _claims(work: str) -> list[str]:
-    try:
-        return list(json.loads(storage.read_bytes(storage.join(work, _CLAIMS))))
-    except (FileNotFoundError, ValueError):  # The run had not got that far.
-        return []
+def claim(transaction: Transaction, names: Iterable[str]) -> None:
+    """Lists the files that a conversion is about to add, with those it may replace."""
+    claimed = sorted(_names_in(dataset_before(transaction)).union(names))
+    path = storage.join(transaction.work, f"{_CLAIMS}-{transaction.part}.json")
+    _write_in_work(transaction, path, json.dumps(claimed).encode())
 
 
-def sweep(output: str, live: Manifest | None, only: str | None = None) -> None:
-    """Deletes what runs left behind and the `live` manifest does not list.
+def _claims(work: str) -> Iterator[str]:
+    for entry in storage.children(work):
+        if storage.name_of(entry.path).startswith(_CLAIMS):
+            with contextlib.suppress(ValueError):  # A power cut left it half written.
+                yield from json.loads(storage.read_bytes(entry.path))
 
-    With `only`, it deletes just what that run left.
-    """
-    kept = _names_in(live)
-    for entry in storage.children(output):
-        name = storage.name_of(entry.path)
-        is_work_folder = entry.is_folder and _WORK.fullmatch(name)
-        if not is_work_folder or not name.endswith(only or ""):
+
+def _remove_work(output: str, work: str, live: Manifest | None) -> None:
+    """Deletes a work folder, and the files that it claims but `live` does not list."""
+    for name in set(_claims(work)) - _names_in(live):
+        if manifest.OWN_FILE.fullmatch(name):
+            storage.remove(storage.join(output, name))
+    storage.remove(work)
+
+
+def _abandoned_work(output: str) -> Iterator[str]:
+    """The work folders of killed conversions. Call it after a commit, with the lock."""
+    entries = {storage.name_of(entry.path): entry for entry in storage.children(output)}
+    for name, entry in entries.items():
+        found = _WORK.fullmatch(name)
+        if not found or not entry.is_folder:
             continue
-        for file in _claims(entry.path):
-            if file not in kept and manifest.OWN_FILE.fullmatch(file):
-                storage.remove(storage.join(output, file))
-        storage.remove(entry.path)
+        if not found["unlocked"] and not storage.is_remote(output):
+            yield entry.path  # If it lived, it would have the lock.
+            continue
+        # Only time tells. Should it still live, it is too old to be able to commit.
+        last_write = max(
+            (file.modified for file in storage.children(entry.path)), default=0
+        )
+        if 0 < last_write < entries[manifest.NAME].modified - _ABANDONED_AFTER:
+            yield entry.path
 
 
-def _is_addition(mode: Mode) -> bool:
-    return mode in ("append", "extend")
+def roll_back(transaction: Transaction) -> None:
+    """Deletes what a failed transaction wrote. What it cannot, a later commit does."""
+    output, work = transaction.output, transaction.work
+    with (
+        contextlib.suppress(OSError, RecordkitError),
+        _with_lock(transaction, wait=False),
+    ):
+        if _is_outdated(transaction) or not storage.stat(
+            storage.join(work, _COMMITTING)
+        ):
+            _remove_work(output, work, manifest.find(output))
 
 
-def _is_committed(live: Manifest, new: Manifest, mode: Mode) -> bool:
-    if not _is_addition(mode):
-        return live == new
-    # The commit may have added warnings to the conversion.
-    ours = dataclasses.replace(new.conversions[0], warnings=())
-    theirs = (dataclasses.replace(own, warnings=()) for own in live.conversions)
-    return ours in theirs and _names_in(new) <= _names_in(live)
-
-
-def _publish(old: Manifest | None, new: Manifest, run: str, mode: Mode) -> Manifest:
+def _dataset_after(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
+    old = dataset_before(transaction)
     if old is None and mode == "extend":
         raise nothing_to_extend(new.path)
     labelled = all(split.labelled for split in new.splits.values())
     check_room(old, new.schema, new.splits, mode, labelled=labelled)
-    added = listed_files(new)
-    check_sizes(new.path, added)
-    dataset = combined(old, new) if old and _is_addition(mode) else new
-    # If there is something to lose, the new files must outlast a power cut first.
-    durable = old is not None
-    if durable:
-        for shard in added:
+    check_sizes(new.path, listed_files(new))
+    if transaction.started_from is not None:
+        # There is something to lose, so the new files must outlast a power cut first.
+        for shard in listed_files(new):
             storage.sync(storage.join(new.path, shard.file))
-    path, work = storage.join(new.path, manifest.NAME), work_folder(new.path, run)
-    with storage.replacing(path, work, durable=durable) as file:
-        file.write(manifest.to_bytes(dataset))
-    if durable:
-        storage.sync(new.path)
-    return dataset
+    return combined(old, new) if old and mode in ("append", "extend") else new
 
 
-def _publish_once(new: Manifest, run: str, mode: Mode) -> Manifest:
-    live = manifest.find(new.path)
-    if live and _is_committed(live, new, mode):
-        return live
+def _replace_manifest(transaction: Transaction, dataset: Manifest) -> None:
+    output, work = transaction.output, transaction.work
+    if storage.is_remote(output):
+        storage.open_output(storage.join(work, _COMMITTING)).close()
+    data, path = manifest.to_bytes(dataset), _manifest_path(output)
+    if not storage.replace_if(path, data, transaction.started_from, work):
+        raise _conflict(output)
+
+
+def _committed_earlier(transaction: Transaction, new: Manifest) -> Manifest | None:
+    """The dataset, if another attempt has committed, or one whose answer was lost."""
+    if not _is_outdated(transaction) and storage.stat(transaction.work):
+        return None
+    live = manifest.find(transaction.output)
+    return live if _names_in(new) <= _names_in(live) else None
+
+
+def _commit_once(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
     try:
-        return _publish(live, new, run, mode)
-    except OSError:  # Its twin may have committed, and swept the work folder away.
-        live = manifest.find(new.path)
-        if live and _is_committed(live, new, mode):
+        dataset = _dataset_after(transaction, new, mode)
+        _replace_manifest(transaction, dataset)
+    except (OSError, ConflictError):
+        if live := _committed_earlier(transaction, new):
             return live
         raise
-
-
-def commit(new: Manifest, run: str, mode: Mode) -> Manifest:
-    """Makes `new`, whose shards are in place, the dataset or a part of it.
-
-    It may run twice, even at the same time.
-    """
-    dataset = _publish_once(new, run, mode)
-    # The dataset is whole by now, and the next commit sweeps again.
-    with contextlib.suppress(OSError):
-        sweep(new.path, dataset)
     return dataset
+
+
+def commit(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
+    """Makes `new`, whose files are in place, the dataset or a part of it.
+
+    Readers see nothing until the transaction's last conversion calls this. It may run
+    twice, even at the same time.
+    """
+    output = transaction.output
+    if transaction.part < transaction.parts - 1:
+        dataset = _dataset_after(transaction, new, mode)
+        path = _pending_path(transaction, transaction.part)
+        _write_in_work(transaction, path, manifest.to_bytes(dataset))
+        return dataset
+    with _with_lock(transaction, wait=True):
+        dataset = _commit_once(transaction, new, mode)
+        # The dataset is whole by now, and a later commit deletes what this one cannot.
+        with contextlib.suppress(OSError):
+            for work in [transaction.work, *_abandoned_work(output)]:
+                _remove_work(output, work, dataset)
+    return dataset
+
+
+def result_of(transaction: Transaction) -> Manifest:
+    """The dataset after the running conversion, once that has ended on other machines."""
+    if transaction.part == transaction.parts - 1:
+        return manifest.read(transaction.output)
+    result = dataset_before(dataclasses.replace(transaction, part=transaction.part + 1))
+    assert result is not None
+    return result

@@ -134,22 +134,28 @@ def _cuts_at_work_files(blocks: Sequence[RecordBlock]) -> list[int]:
 
 
 def _token(
-    blocks: Mapping[str, Sequence[RecordBlock]], shards: int | None, level: int | None
+    blocks: Mapping[str, Sequence[RecordBlock]],
+    shards: int | None,
+    level: int | None,
+    salt: str,
 ) -> str:
-    """Goes into the files' names. It follows from the content, as retries need."""
+    """Goes into the files' names. Every attempt gets the same one, as retries need."""
     content = [
         (split, [(block.crc, block.size) for block in own])
         for split, own in sorted(blocks.items())
     ]
-    described = repr((content, shards, level)).encode()
+    described = (repr((content, shards, level)) + salt).encode()
     return hashlib.blake2b(described, digest_size=4).hexdigest()
 
 
 def plan_shards(
-    blocks: Mapping[str, Sequence[RecordBlock]], shards: int | None, level: int | None
+    blocks: Mapping[str, Sequence[RecordBlock]],
+    shards: int | None,
+    level: int | None,
+    salt: str = "",
 ) -> list[ShardPlan]:
     """The files for the blocks of each split: `shards` even ones, or else by size."""
-    token = _token(blocks, shards, level)
+    token = _token(blocks, shards, level, salt)
     ending = "tfrecord" if level is None else "tfrecord.gz"
     plans = []
     for split, own in blocks.items():

@@ -1,5 +1,6 @@
 """`convert`: from a call's arguments to the jobs that it means."""
 
+import contextlib
 import dataclasses
 import os
 import tempfile
@@ -14,11 +15,11 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._base.listing import as_paths
 from recordkit._base.storage import PathLike
 from recordkit._base.wording import listed
-from recordkit._dataset import manifest
+from recordkit._dataset import commit, manifest
 from recordkit._dataset.finding import InputSplit, input_splits
-from recordkit._dataset.info import Manifest
+from recordkit._dataset.info import Conversion, Manifest
 from recordkit._inference.records import infer_if_records
-from recordkit._launch.running import Runner, run_job
+from recordkit._launch.running import Runner, choose_runner, run_job, writing
 from recordkit._local.pool import cores
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._sources.tables import as_table, is_table, write_table
@@ -41,42 +42,74 @@ class _Call:
     runner: Runner
 
 
-def _convert(call: _Call, inputs: Any, **changes: Any) -> Manifest:
+def _convert(
+    call: _Call, transaction: commit.Transaction, inputs: Any, **changes: Any
+) -> Manifest:
     """Runs one conversion of paths or of a table, with some keywords changed."""
     keywords = {**call.keywords, **changes}
-    schema, options = schema_and_options(call.schema, call.output, **keywords)
+    schema, options = schema_and_options(call.schema, transaction, **keywords)
     with tempfile.TemporaryDirectory(prefix="recordkit-") as scratch:
         label = f"the {type(inputs).__name__}" if is_table(inputs) else None
         paths = (os.path.join(scratch, "table.parquet"),) if label else inputs
         job = Job(
-            call.output, schema, options, paths, call.zipped, label, launched=True
+            transaction, schema, options, paths, call.zipped, label, launched=True
         )
         if label:
             write_table(as_table(inputs), paths[0])
-        dataset = run_job(job, call.runner, scratch)
-    for message in dataset.conversions[-1].warnings:
-        warn(message)
+        return run_job(job, call.runner, scratch)
+
+
+def _transaction(call: _Call) -> contextlib.AbstractContextManager[commit.Transaction]:
+    entry = storage.stat(call.output)
+    if entry and not entry.is_folder:
+        raise UsageError(f"{call.output} is a file. --output takes a folder.")
+    if call.keywords["dry_run"]:
+        return contextlib.nullcontext(commit.begin(call.output))
+    return writing(call.output, call.runner)
+
+
+def _raise_warnings(conversions: Sequence[Conversion]) -> None:
+    for conversion in conversions:
+        for message in conversion.warnings:
+            warn(message)
+
+
+def _convert_one(call: _Call, inputs: Any) -> Manifest:
+    with _transaction(call) as transaction:
+        dataset = _convert(call, transaction, inputs)
+    _raise_warnings(dataset.conversions[-1:])
     return dataset
 
 
+def _has_label(call: _Call) -> bool:
+    return (call.schema or manifest.read(call.output).schema).label is not None
+
+
 def _convert_each(call: _Call, splits: Mapping[str, InputSplit]) -> Manifest:
-    """Keeps the input's own splits apart: each is one conversion."""
+    """Keeps the input's splits apart: each is one conversion, and all are one commit."""
     is_dry_run = call.keywords["dry_run"]
     results: list[Manifest] = []
-    for name, own in splits.items():
-        changes = {"split": name, "no_label": call.keywords["no_label"]}
-        if not own.labelled and call.schema and call.schema.label:
-            changes["no_label"] = True
-        if results and not is_dry_run:
-            changes |= {"append": True, "overwrite": False}
-        results.append(_convert(call, own.paths, **changes))
+    with _transaction(call) as transaction:
+        for part, (name, split) in enumerate(splits.items()):
+            changes = {"split": name, "no_label": call.keywords["no_label"]}
+            if not split.labelled and _has_label(call):
+                changes["no_label"] = True
+            if not is_dry_run:
+                transaction = dataclasses.replace(
+                    transaction, part=part, parts=len(splits)
+                )
+                if part > 0:
+                    changes |= {"append": True, "overwrite": False}
+            results.append(_convert(call, transaction, split.paths, **changes))
+    conversions = tuple(result.conversions[-1] for result in results)
+    _raise_warnings(conversions)
     if not is_dry_run:
         return results[-1]
     return manifest.assemble(
         call.output,
         results[0].schema,
-        {name: split for own in results for name, split in own.splits.items()},
-        tuple(own.conversions[-1] for own in results),
+        {name: split for result in results for name, split in result.splits.items()},
+        conversions,
     )
 
 
@@ -87,14 +120,14 @@ def _with_schema(call: _Call, paths: Sequence[str]) -> _Call:
     is_addition = call.keywords["append"] or call.keywords["extend"]
     old = manifest.find(call.output) if is_addition else None
     if old:
-        return dataclasses.replace(call, schema=old.schema)
+        return call  # Each conversion takes the dataset's.
     schema = infer_if_records(paths, everything=True, quiet=call.runner.quiet)
     return dataclasses.replace(call, schema=schema)
 
 
 def _convert_any(call: _Call, inputs: Any) -> Manifest:
     if is_table(inputs):
-        return _convert(call, inputs)
+        return _convert_one(call, inputs)
     paths = as_paths(inputs)
     call = _with_schema(call, paths)
     splits = input_splits(paths)
@@ -102,7 +135,7 @@ def _convert_any(call: _Call, inputs: Any) -> Manifest:
         raise UsageError(f"{paths[0]} is the input too. Give another --output.")
     if splits and not any(call.keywords[key] for key in _CHOOSING_SPLITS):
         return _convert_each(call, splits)
-    dataset = _convert(call, paths)
+    dataset = _convert_one(call, paths)
     if len(splits) > 1:
         warn(
             f"{paths[0]} has the splits {listed(splits)}. Their rows were pooled; to "
@@ -226,7 +259,7 @@ def convert(
             "no_label": no_label,
             "dry_run": dry_run,
         },
-        runner=Runner(
+        runner=choose_runner(
             runner, beam_args, whole_number("workers", workers, 1, _MOST_WORKERS), quiet
         ),
     )

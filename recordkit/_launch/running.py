@@ -1,15 +1,16 @@
-"""Runs one job: refuses what it can at once, holds the output, and hands it to Beam."""
+"""Holds the output folder, refuses what it can at once, and hands each job to Beam."""
 
 import contextlib
+import copy
 import dataclasses
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from recordkit._base import storage
-from recordkit._base.errors import DataError, RecordkitError, UsageError
-from recordkit._dataset import commit, manifest
+from recordkit._base.errors import DataError, RecordkitError
+from recordkit._dataset import commit
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.unlabelled import label_fields, unlabelled_schema
 from recordkit._local.pool import Pool
@@ -21,12 +22,65 @@ from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
 @dataclass(frozen=True)
 class Runner:
-    """Where and how a job runs. With no name and no flags, that is on this machine."""
+    """Where and how jobs run.
 
-    name: str | None
-    flags: Sequence[str]
+    Attributes:
+        beam_options: Beam's PipelineOptions, or None if the call gave none.
+        is_local: Jobs run on this machine, and end with this process.
+    """
+
+    beam_options: Any
+    is_local: bool
     workers: int
     quiet: bool
+
+
+def choose_runner(
+    name: str | None, flags: Sequence[str], workers: int, quiet: bool
+) -> Runner:
+    """With no name and no flags it is this machine, and Beam is not yet imported."""
+    if not name and not flags:
+        return Runner(None, True, workers, quiet)
+    from recordkit.beam._flags import beam_options, is_embedded
+
+    options = beam_options(name, flags)
+    return Runner(options, is_embedded(options), workers, quiet)
+
+
+@contextlib.contextmanager
+def _output_folder(output: str) -> Iterator[None]:
+    """Makes a local folder, and after a failure removes it again if it is empty."""
+    if storage.is_remote(output):
+        yield
+        return
+    new = [path for path in (Path(output), *Path(output).parents) if not path.exists()]
+    storage.make_folder(output)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for path in new:
+                path.rmdir()
+        raise
+
+
+@contextlib.contextmanager
+def writing(output: str, runner: Runner) -> Iterator[commit.Transaction]:
+    """A transaction on the output folder, which a failure leaves as it was."""
+    holds_lock = runner.is_local and not storage.is_remote(output)
+    with (
+        _output_folder(output),
+        commit.locked(output) if holds_lock else contextlib.nullcontext(),
+    ):
+        transaction = commit.begin(output, holds_lock=holds_lock)
+        try:
+            yield transaction
+        except BaseException as error:
+            has_lost_touch = isinstance(error, KeyboardInterrupt | StillRunningError)
+            # A remote job may still be running, and then needs its work folder.
+            if runner.is_local or not has_lost_touch:
+                commit.roll_back(transaction)
+            raise
 
 
 def _lacks_only_the_label(job: Job, listing: Listing) -> bool:
@@ -42,9 +96,6 @@ def _lacks_only_the_label(job: Job, listing: Listing) -> bool:
 
 def _check_job(job: Job) -> Listing:
     """Refuses what the output folder, the listings and the first headers show."""
-    entry = storage.stat(job.output)
-    if entry and not entry.is_folder:
-        raise UsageError(f"{job.output} is a file. --output takes a folder.")
     listing = list_inputs(job)
     check_output(job, listing.files[None])
     try:
@@ -57,25 +108,6 @@ def _check_job(job: Job) -> Listing:
             ) from None
         raise
     return listing
-
-
-@contextlib.contextmanager
-def _writing(job: Job) -> Iterator[None]:
-    """Holds the output folder, and after a failure leaves it as it was."""
-    is_new = storage.stat(job.output) is None
-    storage.make_folder(job.output)
-    with commit.locked(job.output):
-        try:
-            yield
-        except BaseException as error:
-            has_lost_touch = isinstance(error, KeyboardInterrupt | StillRunningError)
-            if has_lost_touch and job.spill is None:
-                raise  # A remote job may still be running, and needs its work folder.
-            with contextlib.suppress(OSError, RecordkitError):
-                commit.sweep(job.output, manifest.find(job.output), only=job.run)
-                if is_new and not storage.is_remote(job.output):
-                    os.rmdir(job.output)
-            raise
 
 
 def _anchored(job: Job) -> Job:
@@ -95,33 +127,27 @@ def _run_elsewhere(job: Job, beam_options: Any) -> Manifest:
 
     check_remote(job, beam_options)
     _check_job(job)
-    with _writing(job):
-        wait(submit(_anchored(job), beam_options))
-    return manifest.read(job.output)
+    # Submitting writes the job's name and packages into the options.
+    wait(submit(_anchored(job), copy.deepcopy(beam_options)))
+    return commit.result_of(job.transaction)
 
 
-def _run_here(job: Job, beam_options: Any, runner: Runner, scratch: str) -> Manifest:
+def _run_here(job: Job, runner: Runner, scratch: str) -> Manifest:
     listing = _check_job(job)
-    writes_to_disk = not job.options.dry_run and not storage.is_remote(job.output)
-    job = dataclasses.replace(job, spill=job.work if writes_to_disk else scratch)
+    spill = job.work if job.transaction.holds_lock else scratch
+    job = dataclasses.replace(job, spill=spill)
     with (
-        contextlib.nullcontext() if job.options.dry_run else _writing(job),
         Pool(job.run, runner.workers, listing.size) as pool,
         progress(runner.quiet) as show,
     ):
         # Beam takes a second to import. By now mistakes are refused and workers start.
         from recordkit.beam._embedded import run_embedded
 
-        return run_embedded(job, beam_options, pool.monitor, show)
+        return run_embedded(job, runner.beam_options, pool.monitor, show)
 
 
 def run_job(job: Job, runner: Runner, scratch: str) -> Manifest:
     """The dataset after the job. `scratch` is a local folder that the caller removes."""
-    if not runner.name and not runner.flags:
-        return _run_here(job, None, runner, scratch)
-    from recordkit.beam._flags import beam_options, is_embedded
-
-    options = beam_options(runner.name, runner.flags)
-    if is_embedded(options):
-        return _run_here(job, options, runner, scratch)
-    return _run_elsewhere(job, options)
+    if runner.is_local:
+        return _run_here(job, runner, scratch)
+    return _run_elsewhere(job, runner.beam_options)

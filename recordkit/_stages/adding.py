@@ -11,8 +11,8 @@ from recordkit._base import storage
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.storage import Entry
 from recordkit._base.wording import listed, quoted
-from recordkit._dataset import manifest
 from recordkit._dataset.additions import check_room, nothing_to_extend
+from recordkit._dataset.commit import Transaction, dataset_before
 from recordkit._dataset.fingerprints import fingerprint
 from recordkit._dataset.history import Splitting
 from recordkit._dataset.info import Conversion, Manifest
@@ -220,15 +220,15 @@ def _known_columns(old: Manifest, schema: SchemaModel) -> Binding:
 
 
 def schema_and_options(
-    schema: SchemaLike | None, output: str, **keywords: Any
+    schema: SchemaLike | None, transaction: Transaction, **keywords: Any
 ) -> tuple[SchemaModel, Options]:
-    """What a conversion to `output` goes by. `keywords` are those of `read_options`."""
+    """What a conversion goes by. `keywords` are those of `read_options`."""
     is_addition = keywords.get("append") or keywords.get("extend")
-    old = manifest.find(output) if is_addition else None
+    old = dataset_before(transaction) if is_addition else None
     is_extension = keywords.get("extend") and not keywords.get("overwrite")
     if is_extension:
         if old is None:
-            raise nothing_to_extend(output)
+            raise nothing_to_extend(transaction.output)
         used = _schema_to_use(schema, old)
         options = _extending(old, used, keywords)
     else:
@@ -276,7 +276,7 @@ def _check_is_new(old: Manifest, entries: Sequence[Entry], label: str | None) ->
 
 def check_output(job: Job, entries: Sequence[Entry]) -> Manifest | None:
     """The dataset in the output folder, if the job may write its input files there."""
-    old, options = manifest.find(job.output), job.options
+    old, options = dataset_before(job.transaction), job.options
     if options.dry_run and options.mode == "create":
         return old
     labelled = not options.no_label

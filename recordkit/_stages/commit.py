@@ -1,6 +1,5 @@
 """Commit: judges the reports, puts the shards in place, and publishes the manifest."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,8 +62,11 @@ def draft_dataset(task: Task, reports: list[MergedReports]) -> Iterator[Draft]:
     dataset = describe_dataset(job, report)
     plans = []
     if not job.options.dry_run:
-        plans = plan_shards(report.blocks, job.options.shards, job.options.level)
-        commit.claim(job.output, job.run, (plan.file for plan in plans))
+        options, transaction = job.options, job.transaction
+        plans = plan_shards(
+            report.blocks, options.shards, options.level, transaction.salt
+        )
+        commit.claim(transaction, (plan.file for plan in plans))
     yield Draft(dataset, plans)
 
 
@@ -98,9 +100,6 @@ def publish(task: Task, draft: Draft, placed: list[PlacedShard]) -> Iterator[Man
     job = task.job
     dataset = _with_files(draft.dataset, placed)
     if not job.options.dry_run:
-        with contextlib.ExitStack() as stack:
-            if not job.launched:  # A launcher holds the lock itself.
-                stack.enter_context(commit.locked(job.output, shared=True))
-            dataset = commit.commit(dataset, job.run, job.options.mode)
+        dataset = commit.commit(job.transaction, dataset, job.options.mode)
     task.monitor.result = dataset
     yield dataset

@@ -127,7 +127,6 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
     splits = _splits(job, report)
     warnings = list(_warnings(job, report, splits))
     if job.options.mode == "extend":
-        # Another conversion may have come between the launcher's look and its lock.
         old = check_output(job, report.files)
         warnings += extension_warnings(old, job.options) if old else []
     conversion = Conversion(

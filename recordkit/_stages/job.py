@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.lazy import lazy
-from recordkit._dataset.commit import work_folder
+from recordkit._dataset.commit import Transaction
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec, series_spec
 from recordkit._schema.series import SeriesSpec
@@ -34,13 +34,14 @@ class Job:
     """A conversion.
 
     Attributes:
+        transaction: The change of the output folder that it is, or is a part of.
         label: What messages call an input that was a table, not a file.
         spill: A local folder for exchanges. Without one, the runner carries the rows.
-        launched: A launcher holds the output's lock, and waits for the job's errors.
-        run: Tells this conversion's work folder and job from all others.
+        launched: A launcher waits for the job's errors.
+        run: Tells this conversion from all others.
     """
 
-    output: str
+    transaction: Transaction
     schema: SchemaModel
     options: Options
     inputs: tuple[str, ...] = ()
@@ -56,8 +57,12 @@ class Job:
             read_cuts(self.options, self.row.fields[self.split_field])
 
     @property
+    def output(self) -> str:
+        return self.transaction.output
+
+    @property
     def work(self) -> str:
-        return work_folder(self.output, self.run)
+        return self.transaction.work
 
     @property
     def record(self) -> RecordSpec:

@@ -20,13 +20,6 @@ from recordkit.beam._packages import NO_STAGING, download_wheels, pinned_require
 _REQUIRED_FLAGS = ("project", "region", "temp_location")
 
 
-def _is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:  # Not even its parent is.
-        return False
-
-
 def _check_path(path: str, has_own_image: bool) -> None:
     if not storage.is_remote(path):
         raise UsageError(
@@ -42,7 +35,7 @@ def _check_path(path: str, has_own_image: bool) -> None:
 
 
 def check_dataflow(job: Job, options: PipelineOptions) -> None:
-    if not (_is_installed("google.cloud.storage") and _is_installed("google.auth")):
+    if importlib.util.find_spec("apitools") is None:  # Only that extra brings it.
         raise UsageError(
             "Dataflow needs the gcp extra. Install recordkit again as recordkit[gcp]."
         )

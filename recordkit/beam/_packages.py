@@ -16,7 +16,7 @@ from recordkit._base.errors import DataError
 NO_STAGING = "skip"  # Beam's value of --requirements_cache for staging no library.
 _UNUSED_BY_WORKERS = {"tensorflow", "keras", "rich"}
 # Beam's image has these. Its other packages were built against that very protobuf.
-_LEFT_TO_THE_IMAGE = {"apache-beam", "packaging", "protobuf"}
+_LEFT_TO_THE_IMAGE = {"apache-beam", "google-cloud-storage", "packaging", "protobuf"}
 _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: recordkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _WORKERS_PLATFORM = {"sys_platform": "linux", "platform_system": "Linux", "extra": ""}
 # Beam's image is Debian on x86-64. pip takes only the tags that it is given, so these

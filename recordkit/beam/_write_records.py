@@ -1,6 +1,6 @@
 """The PTransform for users' own pipelines."""
 
-import contextlib
+import functools
 import os
 import secrets
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from recordkit._api.dataset_info import as_dataset_info
 from recordkit._base import storage
 from recordkit._base.errors import DataError, UsageError
 from recordkit._dataset import commit
-from recordkit._schema.model import SchemaLike, SchemaModel
+from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import series_spec
 from recordkit._sources.tables import as_table, from_dicts, is_table, write_table
 from recordkit._stages.adding import check_output, schema_and_options
@@ -164,9 +164,9 @@ class WriteRecords(beam.PTransform):
         super().__init__()
         self._output = storage.absolute(os.fspath(output))
         joined = {name: os.fspath(path) for name, path in (join or {}).items()}
-        self._schema, self._options = schema_and_options(
-            schema,
-            self._output,
+        self._schema_and_options = functools.partial(
+            schema_and_options,
+            schema if schema is None else read_schema(schema),
             join={name: storage.anchored(path) for name, path in joined.items()},
             split=split,
             split_mode=split_mode,
@@ -186,19 +186,16 @@ class WriteRecords(beam.PTransform):
             overwrite=overwrite,
             no_label=no_label,
         )
-        _check_needs_no_order(self._schema, self._options)
+        _check_needs_no_order(*self._schema_and_options(commit.begin(self._output)))
 
     def expand(self, rows: Any) -> Any:
-        job = Job(
-            self._output,
-            self._schema,
-            self._options,
-            label="the elements given to WriteRecords",
-        )
-        with contextlib.ExitStack() as stack:
-            if storage.stat(job.output):
-                stack.enter_context(commit.locked(job.output, shared=True))
-            check_output(job, entries=())
+        transaction = commit.begin(self._output)
+        schema, options = self._schema_and_options(transaction)
+        label = "the elements given to WriteRecords"
+        job = Job(transaction, schema, options, label=label)
+        if storage.stat(job.output):
+            with commit.locked(job.output):  # Refuses a folder that is being written.
+                check_output(job, entries=())
         saved = (
             rows
             | "OneWindow" >> beam.WindowInto(GlobalWindows())

@@ -84,7 +84,9 @@ def test_rights_on_objects_are_enough_even_for_a_bare_bucket(store):
     storage.remove(f"{store.url}/in.csv")
     convert(write("in.csv", numbered_text(3)), NUMBERED, store.url)
     assert stored(store.url) == stored("out")
-    assert (stored("out")["n"], store.count("bucket")) == ([0, 1, 2], 0)
+    assert stored("out")["n"] == [0, 1, 2]
+    # Google's client asks about the bucket for its traces, and takes no for an answer.
+    assert store.count("bucket") <= (store.scheme == "gs")
 
 
 def test_an_object_that_gcs_unpacks_is_refused_and_the_advice_works(gs_store):

@@ -4,6 +4,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from support import NUMBERED
 
+from recordkit._dataset.commit import Transaction
 from recordkit._schema.model import read_schema
 from recordkit._stages.job import Job
 from recordkit._stages.options import read_options
@@ -13,7 +14,9 @@ from recordkit.beam._layout import add_conversion
 def test_the_stages_are_the_graphs_labels():
     schema = read_schema(NUMBERED)
     pipeline = beam.Pipeline("FnApiRunner", PipelineOptions([]))
-    add_conversion(pipeline, Job("out", schema, read_options(schema, shuffle=True)))
+    add_conversion(
+        pipeline, Job(Transaction("out"), schema, read_options(schema, shuffle=True))
+    )
     graph = pipeline.to_runner_api()
     transforms = graph.components.transforms
     (root,) = graph.root_transform_ids

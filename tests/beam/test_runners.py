@@ -21,6 +21,7 @@ from support import NUMBERED, ROOT, convert, numbered, python, stored, write
 
 import recordkit
 from recordkit._base import storage
+from recordkit._dataset.commit import Transaction
 from recordkit._schema.model import read_schema
 from recordkit._stages.job import Job
 from recordkit._stages.options import read_options
@@ -131,7 +132,12 @@ def test_the_users_requirements_are_kept_beside_ours(tmp_path):
 
 def test_s3_with_an_image_of_ones_own_gets_a_warning(gs_store, s3_store):
     schema = read_schema(LABELLED)
-    job = Job("gs://bucket/out", schema, read_options(schema), ("s3://bucket/in",))
+    job = Job(
+        Transaction("gs://bucket/out"),
+        schema,
+        read_options(schema),
+        ("s3://bucket/in",),
+    )
     flags = ["--project=p", "--region=r", "--temp_location=gs://bucket/temp"]
     with pytest.warns(recordkit.RecordkitWarning, match="credentials are not sent"):
         check_dataflow(job, PipelineOptions([*flags, "--sdk_container_image=mine"]))
@@ -192,7 +198,7 @@ def test_mistakes_are_refused_before_anything_is_submitted(
     ]:
         status, _, err = cli(*arguments)
         assert (status, words in err) == (2, True), err
-    monkeypatch.setitem(sys.modules, "google.cloud.storage", None)
+    monkeypatch.setitem(sys.modules, "apitools", None)
     assert "recordkit[gcp]" in cli(*command, *flags)[2]
     assert dataflow.jobs == []
 

@@ -40,7 +40,7 @@ def test_it_gives_the_shards_that_convert_gives(elements):
         write("in.parquet", pa.Table.from_pylist(ROWS)), SCHEMA, "twin", **options
     )
     shards, wanted = (
-        {n: data for n, data in folder_bytes(folder).items() if n != "manifest.json"}
+        [data for n, data in folder_bytes(folder).items() if n != "manifest.json"]
         for folder in ("out", "twin")
     )
     assert shards == wanted

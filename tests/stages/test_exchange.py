@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import NUMBERED
 
+from recordkit._dataset.commit import Transaction
 from recordkit._schema.model import read_schema
 from recordkit._stages import exchange
 from recordkit._stages.job import Job
@@ -32,7 +33,7 @@ PARTS = {
 
 def exchanged(streams, key, buckets, *, spill=None, whole_keys=False):
     """`streams` holds each task's batches with their splits. Elements are pickled."""
-    job = Job("out", SCHEMA, read_options(SCHEMA), spill=spill)
+    job = Job(Transaction("out"), SCHEMA, read_options(SCHEMA), spill=spill)
     chunks = []
     for index, batches in reversed(list(enumerate(streams))):
         sorter = exchange.Sorter(Task(job, order=Order(0, 0, index)), key)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from recordkit._dataset.commit import Transaction
 from recordkit._schema.model import read_schema
 from recordkit._stages.job import Job
 from recordkit._stages.options import read_options
@@ -15,7 +16,9 @@ SCHEMA = read_schema({"fields": {"x": "int64"}})
 
 
 def test_removing_the_spill_leaves_other_work_files_and_may_run_twice():
-    task = Task(Job("out", SCHEMA, read_options(SCHEMA), spill=os.getcwd()))
+    task = Task(
+        Job(Transaction("out"), SCHEMA, read_options(SCHEMA), spill=os.getcwd())
+    )
     spilled = {store(task, pa.record_batch({"x": [x]})).content for x in range(3)}
     Path("blocks").write_bytes(b"records")
     listed = list(list_spill(task, None))

@@ -6,6 +6,7 @@ import pytest
 from support import NUMBERED, numbered
 
 from recordkit._dataset import shards
+from recordkit._dataset.commit import Transaction
 from recordkit._records.frames import frame_offset
 from recordkit._schema.model import read_schema
 from recordkit._stages import read
@@ -21,7 +22,7 @@ from recordkit._stages.write import write_records
 
 def streams_of(path, **keywords):
     schema = read_schema(NUMBERED)
-    job = Job("out", schema, read_options(schema, **keywords), (path,))
+    job = Job(Transaction("out"), schema, read_options(schema, **keywords), (path,))
     task = Task(job)
     scans = [
         s for work in read.plan_scans(task, None) for s in read.scan_files(task, work)

@@ -11,6 +11,7 @@ from recordkit._base.caller import warn
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.storage import PathLike
 from recordkit._base.wording import counted, quoted
+from recordkit._dataset.commit import Transaction
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import select
 from recordkit._dataset.splits import SplitChoice
@@ -96,7 +97,9 @@ class RawRecords:
             max_bad_rows=reading.max_bad_rows,
             dry_run=True,
         )
-        return Job("", schema, options, zipped=_paths_for(reading.zip, unused))
+        return Job(
+            Transaction(""), schema, options, zipped=_paths_for(reading.zip, unused)
+        )
 
     def _raw_rows(self, row: RowSpec, zipped: Mapping[str, str]) -> Iterator[RawRows]:
         first = 0

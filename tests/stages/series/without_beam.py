@@ -4,6 +4,7 @@ import itertools
 
 import pyarrow as pa
 
+from recordkit._dataset.commit import Transaction
 from recordkit._schema.model import read_schema
 from recordkit._stages import exchange
 from recordkit._stages.job import Job
@@ -64,7 +65,7 @@ class OnLists:
 def dry_job(paths, schema, **keywords):
     schema = read_schema(schema)
     options = read_options(schema, dry_run=True, **keywords)
-    return Job("out", schema, options, tuple(paths))
+    return Job(Transaction("out"), schema, options, tuple(paths))
 
 
 def cut_batches(paths, schema, **keywords):
