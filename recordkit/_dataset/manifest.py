@@ -173,7 +173,7 @@ def read_text(folder: str) -> bytes | None:
         ) from error
 
 
-def find(folder: str) -> Manifest | None:
+def _find_once(folder: str) -> Manifest | None:
     data = read_text(folder)
     if data is None:
         return None
@@ -181,6 +181,16 @@ def find(folder: str) -> Manifest | None:
     if flaw:
         raise flaw
     return dataset
+
+
+def find(folder: str) -> Manifest | None:
+    try:
+        return _find_once(folder)
+    except DataError:
+        if not storage.is_remote(folder):
+            raise
+    # An object is read in several requests, and a commit may have come between them.
+    return _find_once(folder)
 
 
 def no_dataset(folder: str) -> DataError:
