@@ -125,8 +125,14 @@ class Field(Section):
     unit: Unit | None = described(
         "What a timestamp given as a number counts, or the unit to store durations in."
     )
+    century_start: Annotated[StrictInt, pydantic.Field(ge=1, le=9900)] | None = (
+        described("The first of the hundred years that %y stands for. Default: 1969.")
+    )
     ambiguous: Ambiguous | None = described(
         "Which to take of a local time that occurs twice. Default: it is a bad row."
+    )
+    separator: Annotated[str, pydantic.Field(min_length=1)] | None = described(
+        "What alone parts the items of a list in one cell."
     )
     strip: _Marks = described("Text to take off either end of a number.", ())
     literals: StrictBool = described(
@@ -178,6 +184,8 @@ def notation_of(field: Field, timezone: str | None = None) -> Notation:
         strip=field.strip,
         timezone=timezone,
         ambiguous=field.ambiguous,
+        century_start=field.century_start,
+        separator=field.separator,
     )
 
 
@@ -224,6 +232,8 @@ def _check_shape(field: Field) -> None:
     is_fixed_list = bool(shape) and not is_variable
     if (field.pad is not None or field.truncate) and not is_fixed_list:
         raise ValueError("`pad` and `truncate` need a fixed shape, such as [100]")
+    if field.separator is not None and not shape:
+        raise ValueError("`separator` parts a list, so it needs a shape such as [null]")
     if field.default == () and not is_variable:
         raise ValueError("the default [] needs a shape of any length, such as [null]")
 

@@ -45,6 +45,8 @@ def _input_field(schema: SchemaModel, field: Field) -> InputField:
         strip=field.strip,
         timezone=schema.timezone,
         ambiguous=field.ambiguous,
+        century_start=field.century_start,
+        separator=field.separator,
         literals=field.literals,
         min=constant_of(field, "min", schema.timezone),
         max=constant_of(field, "max", schema.timezone),

@@ -2,7 +2,6 @@
 
 import datetime as dt
 
-import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -37,8 +36,6 @@ FORMATS = [
     "%c",
     "%H:%M",
 ]
-# Rare formats go through pandas, which before version 3 refuses far years.
-YEARS = (1000, 9998) if int(pd.__version__.split(".")[0]) >= 3 else (1678, 2261)
 OFFSETS = st.integers(-1439, 1439).map(lambda m: dt.timezone(dt.timedelta(minutes=m)))
 
 
@@ -46,7 +43,7 @@ OFFSETS = st.integers(-1439, 1439).map(lambda m: dt.timezone(dt.timedelta(minute
 @given(
     st.lists(
         st.datetimes(
-            dt.datetime(YEARS[0], 1, 9), dt.datetime(YEARS[1], 1, 1), timezones=OFFSETS
+            dt.datetime(1000, 1, 9), dt.datetime(9998, 1, 1), timezones=OFFSETS
         ),
         min_size=1,
     ),

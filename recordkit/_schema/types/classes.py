@@ -100,6 +100,9 @@ class Classes(FieldType):
         """The class of each text, or null. Python sees only the unusual spellings."""
         spellings, classes = self._by_spelling
         indexes = classes.take(pc.index_in(texts, spellings))
+        if indexes.null_count:  # Spaces around a class are no part of it.
+            texts = pc.replace_substring_regex(texts, r"^\s+|\s+$", "")
+            indexes = pc.coalesce(indexes, classes.take(pc.index_in(texts, spellings)))
         if self.keeps_text or not indexes.null_count:
             return indexes
         unusual = pc.and_(indexes.is_null(), texts.is_valid())

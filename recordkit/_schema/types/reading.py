@@ -34,7 +34,7 @@ class Notation:
 
     def in_iso_8601(self) -> "Notation":
         """For a time that a schema or a flag gives, which need not look like the input."""
-        return replace(self, format=None, unit=None)
+        return replace(self, format=None, unit=None, century_start=None)
 
 
 @dataclass

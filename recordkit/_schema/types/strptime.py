@@ -6,9 +6,9 @@ column has few layouts, so only those are matched in Python. That tells where ea
 part's digits stand, and NumPy does the rest.
 """
 
-import datetime as dt
 import functools
 import re
+import string
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +37,13 @@ _NUMBERS = {
     "m": _Number(2, 1, 12, absent=1),
     "d": _Number(2, 1, 31, absent=1),
     "j": _Number(3, 1, 366, absent=1),
-    "H": _Number(2, 0, 23, absent=0),
+    "G": _Number(4, 1, 9999, absent=1900),  # The year that an ISO week belongs to.
+    "V": _Number(2, 1, 53, absent=1),  # An ISO week.
+    "W": _Number(2, 0, 53, absent=1),  # Week 1 starts on the year's first Monday,
+    "U": _Number(2, 0, 53, absent=1),  # or on its first Sunday.
+    "u": _Number(1, 1, 7, absent=1),  # The weekday, where Sunday is 7,
+    "w": _Number(1, 0, 6, absent=1),  # or 0.
+    "H": _Number(2, 0, 24, absent=0),  # 24:00 is the end of the day.
     "I": _Number(2, 1, 12, absent=12),
     "M": _Number(2, 0, 59, absent=0),
     "S": _Number(2, 0, 60, absent=0),  # The 60th is a leap second.
@@ -63,10 +69,12 @@ _WORDS = {
     "p": "am|pm",
     "f": "0*",
     "z": "Z|(?P<sign>[+-])(?P<zH>00)(?::?(?P<zM>00)(?::?(?P<zS>00))?)?",
+    "Z": r"(?![ap]m\b)[a-z][a-z_/-]{0,39}",
 }
 _SHORTHANDS = {"%c": "%a %b %d %H:%M:%S %Y", "%x": "%m/%d/%y", "%X": "%H:%M:%S"}
 _SPACE = "(?:\\s|\u00a0|\u202f)"
-_FIRST_YEAR = 1969  # Of the hundred that %y stands for, as POSIX says.
+_CENTURY_START = 1969  # Of the hundred years that %y stands for, as POSIX says.
+_MONDAY, _THURSDAY, _SUNDAY = 0, 3, 6
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -76,23 +84,30 @@ def _tokens(pattern: str) -> list[str]:
     return re.findall(r"(?s)%.|\s+|.", spelled_out)
 
 
+def directives(pattern: str) -> list[str]:
+    """The letters of a pattern's directives, such as Y for %Y."""
+    return [
+        token[1:] for token in _tokens(pattern) if token[0] == "%" and token != "%%"
+    ]
+
+
 def check_pattern(pattern: str) -> None:
-    """Raises ValueError unless Python's strptime takes the pattern."""
-    example = dt.datetime(2001, 2, 3, tzinfo=dt.UTC).strftime(pattern)
-    try:
-        dt.datetime.strptime(example, pattern)
-        is_valid = example != pattern
-    except (ValueError, re.error):  # A directive given twice is a re.error.
-        is_valid = False
-    if not is_valid:
+    """Raises ValueError unless the directives are strptime's, each given once."""
+    letters = directives(pattern)
+    known = set(letters) & {*_NUMBERS, *_WORDS}
+    if not known or len(known) < len(letters):
         raise ValueError(
             f"the format {quoted(pattern)} is no strptime pattern, such as '%d/%m/%Y'"
+        )
+    if ("V" in known) != ("G" in known):
+        raise ValueError(
+            "the ISO week %V goes with the ISO year %G, as in `format: '%G-%V'`"
         )
 
 
 def gives_zone(pattern: str) -> bool:
     """Whether the pattern has a zone: as a directive, or as a plain Z, UTC or GMT."""
-    return re.search(r"%z|%Z|Z$|UTC|GMT", pattern) is not None
+    return re.search(r"%[zZ]|(%.|[^A-Za-z])Z$|(UTC|GMT)(?![+-])", pattern) is not None
 
 
 def with_twelve_hours(pattern: str) -> str | None:
@@ -108,22 +123,23 @@ class _Pattern:
     layout: re.Pattern[bytes]
     # The directives that start a run of digits with no separator, as in %d%m%Y.
     run_starts: tuple[str, ...]
-    # It has weeks, a zone's name or digits of its own, which are left to pandas.
-    is_rare: bool
+    # The digits that stand in the pattern itself, by the name of their group.
+    literal_digits: dict[str, int]
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> _Pattern:
     tokens = _tokens(pattern)
     letters = [token[1:] if token[0] == "%" else "" for token in tokens]
-    regex, run_starts, is_rare = "", [], False
+    regex, run_starts = "", []
+    literal_digits: dict[str, int] = {}
     before, after = ["", *letters[:-1]], [*letters[1:], ""]
     for token, letter, last, following in zip(
         tokens, letters, before, after, strict=True
     ):
         if letter in _NUMBERS:
             digits = _NUMBERS[letter].digits
-            may_be_short = letter not in ("Y", "y") and last not in _NUMBERS
+            may_be_short = letter not in ("Y", "y", "G") and last not in _NUMBERS
             if may_be_short and letter == "d":
                 regex += " ?"  # C pads a day with a space.
             regex += f"(?P<{letter}>0{{{1 if may_be_short else digits},{digits}}})"
@@ -133,13 +149,20 @@ def _compiled(pattern: str) -> _Pattern:
             regex += f"(?P<{letter}>{_WORDS[letter]})"
         elif token.isspace():
             regex += f"{_SPACE}++"
-        elif token.isdigit() or letter not in ("", "%"):
-            regex += "0" if token.isdigit() else r"[\w/+-]{1,40}"
-            is_rare = True
+        elif token in string.digits:
+            name = f"digit{len(literal_digits)}"
+            literal_digits[name] = int(token)
+            regex += f"(?P<{name}>0)"
         else:
             regex += re.escape(token[-1])
     layout = re.compile(rf"\s*?{regex}\s*".encode(), re.IGNORECASE)
-    return _Pattern(layout, tuple(run_starts), is_rare)
+    return _Pattern(layout, tuple(run_starts), literal_digits)
+
+
+def has_layout(text: str, pattern: str) -> bool:
+    """Whether the text's digits, words and marks stand where the pattern has them."""
+    layout = text.encode(errors="replace").translate(_DIGITS_AS_ZERO)
+    return _compiled(pattern).layout.fullmatch(layout) is not None
 
 
 class _Parts:
@@ -165,9 +188,18 @@ class _Parts:
     def has_word(self, name: str, word: str) -> np.ndarray:
         return self._for_each_value([found == word for found in self._words(name)])
 
-    def month_of_name(self, name: str) -> np.ndarray:
-        numbers = {month[:3]: at for at, month in enumerate(_MONTHS, 1)}
-        return self._for_each_value([numbers.get(w[:3], 1) for w in self._words(name)])
+    def index_of_word(self, name: str, words: tuple[str, ...]) -> np.ndarray:
+        """Which of the words each value has, going by the first three letters."""
+        indexes = {word[:3]: at for at, word in enumerate(words)}
+        return self._for_each_value([indexes.get(w[:3], 0) for w in self._words(name)])
+
+    def by_word(self, name: str) -> dict[str, np.ndarray]:
+        """Each word that the part has, as it is written, with a mask of its values."""
+        found = [match[name].decode() if match else "" for match in self._matches]
+        return {
+            word: self._for_each_value([other == word for other in found])
+            for word in dict.fromkeys(filter(None, found))
+        }
 
     def lengths(self, name: str) -> np.ndarray:
         return self._for_each_value(list(map(len, self._words(name))))
@@ -196,17 +228,50 @@ class Times:
     are_read: np.ndarray
     are_ambiguous: np.ndarray  # Digits without separators that part in two ways.
     are_cut: np.ndarray  # They had parts of a microsecond.
+    # Each name that %Z found, with a mask of its values. They are still local times.
+    zone_names: dict[str, np.ndarray]
+
+
+def _new_year(year: np.ndarray) -> np.ndarray:
+    """1 January, in days since 1970."""
+    return (year - 1970).astype("datetime64[Y]").astype("datetime64[D]").view(np.int64)
+
+
+def _next_weekday(days: np.ndarray, weekday: np.ndarray | int) -> np.ndarray:
+    """The first day with that weekday, from each of `days` on. 1970 began on Thursday."""
+    return days + (weekday - _THURSDAY - days) % 7
+
+
+def _days_by_week(
+    parts: _Parts, numbers: dict[str, np.ndarray], year: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `_days`. A week without a weekday stands for its first day."""
+    if "V" in parts.names:  # An ISO week belongs to the year that has its Thursday.
+        year = numbers["G"]
+        thursday = _next_weekday(_new_year(year), _THURSDAY) + 7 * (numbers["V"] - 1)
+        days, are_real = thursday - _THURSDAY, thursday < _new_year(year + 1)
+    else:
+        letter, first_day = ("W", _MONDAY) if "W" in parts.names else ("U", _SUNDAY)
+        days = _next_weekday(_new_year(year), first_day) + 7 * (numbers[letter] - 1)
+        are_real = days < _new_year(year + 1)
+    for letter in parts.names & {"u", "w"}:
+        days = _next_weekday(days, numbers[letter] - 1)
+    for letter in parts.names & {"a", "A"}:
+        days = _next_weekday(days, parts.index_of_word(letter, _WEEKDAYS))
+    return days, are_real
 
 
 def _days(
-    parts: _Parts, numbers: dict[str, np.ndarray]
+    parts: _Parts, numbers: dict[str, np.ndarray], century_start: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Days since 1970, and a mask of the dates that the calendar has."""
     year, month, day = numbers["Y"], numbers["m"], numbers["d"]
     if "y" in parts.names:
-        year = _FIRST_YEAR + (numbers["y"] - _FIRST_YEAR) % 100
+        year = century_start + (numbers["y"] - century_start) % 100
+    if parts.names & {"V", "W", "U"} and not parts.names & {"d", "j"}:
+        return _days_by_week(parts, numbers, year)
     for letter in parts.names & {"b", "B"}:
-        month = parts.month_of_name(letter)
+        month = parts.index_of_word(letter, _MONTHS) + 1
     months_counted = 1
     if "j" in parts.names:  # The day counts through the whole year.
         month, day, months_counted = np.ones_like(month), numbers["j"], 12
@@ -227,6 +292,10 @@ def _seconds(
             hour = hour + 12 * parts.has_word("p", "pm")
     seconds = 3600 * hour + 60 * numbers["M"] + numbers["S"]
     are_real = (numbers["S"] < 60) | (numbers["M"] == 59)
+    is_past_the_hour = (numbers["M"] > 0) | (numbers["S"] > 0)
+    if "f" in parts.names:
+        is_past_the_hour = is_past_the_hour | (parts.number("f", 6) > 0)
+    are_real = are_real & ~((hour == 24) & is_past_the_hour)
     if "z" in parts.names:
         hours, minutes, rest = (parts.number(name, 2) for name in ("zH", "zM", "zS"))
         offset = 3600 * hours + 60 * minutes + rest
@@ -248,22 +317,12 @@ def _ambiguous_runs(parts: _Parts, pattern: _Pattern) -> np.ndarray:
     return ambiguous & parts.fit
 
 
-def _by_pandas(text: pa.Array, pattern: str) -> pa.Array:
-    import pandas as pd
-
-    distinct = text.view(pa.binary()).dictionary_encode()
-    texts = [
-        value.decode(errors="replace") for value in distinct.dictionary.to_pylist()
-    ]
-    moments = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True)
-    micros = pa.array(moments.tz_localize(None).as_unit("us").to_numpy())
-    return micros.cast(pa.int64()).take(distinct.indices)
-
-
-def read_times(text: pa.Array, written_as: str) -> Times:
+def read_times(
+    text: pa.Array, written_as: str, century_start: int | None = None
+) -> Times:
     pattern, none = _compiled(written_as), np.zeros(len(text), bool)
     if not len(binary_parts(text)[0]):
-        return Times(np.zeros(len(text), np.int64), none, none, none)
+        return Times(np.zeros(len(text), np.int64), none, none, none, {})
     parts = _Parts(text, pattern.layout)
     are_ambiguous = _ambiguous_runs(parts, pattern) & as_mask(text.is_valid())
     are_read = parts.fit & ~are_ambiguous & as_mask(text.is_valid())
@@ -273,8 +332,10 @@ def read_times(text: pa.Array, written_as: str) -> Times:
         if letter in parts.names:
             numbers[letter] = parts.number(letter, rule.digits)
             are_read &= (rule.low <= numbers[letter]) & (numbers[letter] <= rule.high)
+    for name, digit in pattern.literal_digits.items():
+        are_read &= parts.number(name, 1) == digit
 
-    days, are_real_days = _days(parts, numbers)
+    days, are_real_days = _days(parts, numbers, century_start or _CENTURY_START)
     seconds, are_real_times = _seconds(parts, numbers)
     are_read &= are_real_days & are_real_times
     micros = np.zeros(len(text), np.int64) + days * DAY + seconds * 1_000_000
@@ -284,8 +345,6 @@ def read_times(text: pa.Array, written_as: str) -> Times:
         micros += parts.number("f", 6) * 10 ** np.maximum(6 - lengths, 0)
         if lengths.max() > 6:
             are_cut = are_read & matching(text, FINER_DIGITS)
-    if pattern.is_rare:
-        found = _by_pandas(text, written_as)
-        micros = found.fill_null(0).to_numpy()
-        are_read &= as_mask(found.is_valid())
-    return Times(micros, are_read, are_ambiguous, are_cut)
+    has_names = "Z" in parts.names and "z" not in parts.names
+    zone_names = parts.by_word("Z") if has_names else {}
+    return Times(micros, are_read, are_ambiguous, are_cut, zone_names)

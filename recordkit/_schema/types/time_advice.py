@@ -1,6 +1,5 @@
 """Works out which `format` or `unit` would make a timestamp of a value."""
 
-import datetime as dt
 import re
 from collections.abc import Iterator, Sequence
 
@@ -9,12 +8,12 @@ import pyarrow as pa
 
 from recordkit._base.arrays import matching
 from recordkit._schema.types.numbers import parse_doubles
-from recordkit._schema.types.strptime import read_times
+from recordkit._schema.types.strptime import has_layout, read_times
 
-NAMED_DATES = [
+_NAMED_DATES = [
     form.replace("%b", month)
     for month in ("%b", "%B")
-    for form in ("%d %b %Y", "%b %d, %Y", "%d-%b-%Y")
+    for form in ("%d %b %Y", "%b %d, %Y", "%b %d %Y", "%d-%b-%Y")
 ]
 _NUMBERED_DATES = [
     order.replace("/", mark)
@@ -23,12 +22,18 @@ _NUMBERED_DATES = [
 ]
 _TWELVE_HOURS = [" %I:%M %p", " %I:%M:%S %p", " %I:%M:%S.%f %p", " %I:%M%p"]
 TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H.%M.%S", *_TWELVE_HOURS]
-_USUAL_FORMATS = [
-    *(d + t for d in [*_NUMBERED_DATES, *NAMED_DATES, "%d-%b-%y"] for t in TIMES),
-    # With the year first, only a clock of twelve hours needs a format.
-    *(d + t for d in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for t in _TWELVE_HOURS),
+NAMED_FORMATS = [
+    *(date + time for date in _NAMED_DATES for time in TIMES),
+    *("%b %Y", "%B %Y", "%b-%Y"),
 ]
-_PACKED_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_USUAL_FORMATS = [
+    *(d + t for d in [*_NUMBERED_DATES, "%d-%b-%y"] for t in TIMES),
+    *NAMED_FORMATS,
+    # With the year first, only a clock of twelve hours or a zone's name needs a format.
+    *(d + t for d in ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d") for t in _TWELVE_HOURS),
+    *("%Y-%m-%d %H:%M %Z", "%Y-%m-%d %H:%M:%S %Z", "%a %b %d %H:%M:%S %Z %Y"),
+]
+PACKED_FORMATS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _LONGEST_TIMESTAMP = 50
 # What a count is from about 1980 to 2100, in each unit.
 _USUAL_COUNTS = {
@@ -49,11 +54,11 @@ def formats_fitting(
     if len(text) >= _LONGEST_TIMESTAMP or not re.search(r"\d", text):
         return
     for pattern in formats:
-        try:
-            dt.datetime.strptime(text, pattern)
-        except ValueError:
-            continue
-        yield pattern
+        if (
+            has_layout(text, pattern)
+            and read_times(pa.array([text]), pattern).are_read[0]
+        ):
+            yield pattern
 
 
 def count_remedy(count: float) -> str:
@@ -61,7 +66,7 @@ def count_remedy(count: float) -> str:
     units = [unit for unit, (low, high) in _USUAL_COUNTS.items() if low < count < high]
     remedies = [f"if it counts time, give the field `unit: {unit}`" for unit in units]
     digits = f"{count:.0f}"
-    packed = _PACKED_FORMATS.get(len(digits))
+    packed = PACKED_FORMATS.get(len(digits))
     if packed and re.match("19|20", digits) and any(formats_fitting(digits, [packed])):
         remedies.append(f"if it spells a date, give the field `format: {packed!r}`")
     remedy = "; or else, ".join(remedies) or (
@@ -83,6 +88,8 @@ def _advice_for_first(text: pa.Array) -> tuple[np.ndarray, str] | None:
     if not best:
         return None
     keys = [f"`format: {pattern!r}`" for pattern in best[:2]]
+    if "%y" in best[0]:
+        keys[-1] += " (and `century_start`, if its years are not 1969 to 2068)"
     if len(best) > 1 and "%m" in best[0]:
         reason = "is ambiguous: day or month may come first. Say which, with "
         return read_by[best[0]], reason + "; or else ".join(keys)

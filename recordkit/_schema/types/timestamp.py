@@ -21,19 +21,19 @@ from recordkit._schema.types.reading import (
 from recordkit._schema.types.strptime import (
     FINER_DIGITS,
     check_pattern,
+    directives,
     gives_zone,
     read_times,
     with_twelve_hours,
 )
 from recordkit._schema.types.time_advice import (
-    NAMED_DATES,
-    TIMES,
+    NAMED_FORMATS,
     count_remedy,
     formats_fitting,
     time_faults,
 )
 from recordkit._schema.types.time_counts import FINER, read_arrow_times, read_counts
-from recordkit._schema.types.zones import apply_zone
+from recordkit._schema.types.zones import apply_zone, apply_zone_names
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 NOT_A_TIME = -(2**63)  # What `default: NaT` stores, as NumPy and pandas do.
@@ -43,38 +43,63 @@ _YEAR_FIRST = re.compile(
     r"(?:[T ](\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?)? ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
     re.IGNORECASE | re.ASCII,
 )
-_COMPACT = re.compile(
-    r"\d{8}(T\d{4}(\d\d([.,]\d+)?)?(Z|[+-]\d\d([0-5]\d)?)?)?", re.ASCII
+_COMPACT_OR_WEEK = re.compile(
+    r"\d{8}(T\d{4}(\d\d([.,]\d+)?)?(Z|[+-]\d\d([0-5]\d)?)?)?|\d{4}-W\d\d(-\d)?",
+    re.ASCII,
 )
-_MONTH_NAME = re.compile(
-    r"(?i)(\d\d?[ -])?(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[ -]\d"
+_MONTH = re.compile(r"(\d{4})[-/](\d\d)", re.ASCII)
+_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])", re.ASCII)
+_MONTH_NAME = (
+    r"(?i)^(\d\d?[ -])?(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[ -]+\d"
 )
-_NAMED_FORMATS = [date + time for date in NAMED_DATES for time in TIMES]
 _TRIED_FIRST = 16  # A cast that fails on every value of a long array is slow.
 
 
-def _as_iso(text: str) -> str | None:
-    """Respells what is clear without a format: the year first, or the month named."""
+def _parsed(text: str) -> dt.datetime | None:
+    """What starts with its year. A month, a week or a quarter means its first day."""
     if parts := _YEAR_FIRST.fullmatch(text):
         year, _, month, day, hour, rest, zone = parts.groups("")
-        zone = zone.upper().replace("UTC", "Z")
-        return f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{zone}"
-    if _MONTH_NAME.match(text):
-        for pattern in formats_fitting(text, _NAMED_FORMATS):
-            return dt.datetime.strptime(text, pattern).isoformat()
-    return text if _COMPACT.fullmatch(text) else None
+        ends_the_day = hour == "24" and not rest.strip(":.,0")
+        time = "00" if ends_the_day else f"{hour:0>2}{rest}"
+        iso = f"{year}-{month:0>2}-{day:0>2}T{time}{zone.upper().replace('UTC', 'Z')}"
+        return dt.datetime.fromisoformat(iso) + dt.timedelta(days=ends_the_day)
+    if parts := _MONTH.fullmatch(text):
+        return dt.datetime(int(parts[1]), int(parts[2]), 1)
+    if parts := _QUARTER.fullmatch(text):
+        return dt.datetime(int(parts[1]), 3 * int(parts[2]) - 2, 1)
+    return dt.datetime.fromisoformat(text) if _COMPACT_OR_WEEK.fullmatch(text) else None
 
 
 def _moment(text: bytes) -> dt.datetime | None:
     try:
-        return dt.datetime.fromisoformat(_as_iso(text.decode()) or "")
-    except ValueError:
+        return _parsed(text.decode())
+    except (ValueError, OverflowError):
         return None
 
 
 def _micros(moment: dt.datetime) -> int:
     moment = moment.replace(tzinfo=moment.tzinfo or dt.UTC)
     return (moment - EPOCH) // dt.timedelta(microseconds=1)
+
+
+def _with_named_months(text: pa.Array, micros: pa.Array) -> pa.Array:
+    """Fills in `micros` where the text names its month, as in 4 Mar 2024."""
+    waiting = np.flatnonzero(matching(text, _MONTH_NAME))
+    if not len(waiting):
+        return micros
+    found, is_null = (
+        micros.fill_null(0).to_numpy().copy(),
+        as_mask(micros.is_null()).copy(),
+    )
+    first = text[waiting[0]].as_py().decode(errors="replace")
+    for pattern in [*formats_fitting(first, NAMED_FORMATS), *NAMED_FORMATS]:
+        times = read_times(text.take(waiting), pattern)
+        found[waiting[times.are_read]] = times.micros[times.are_read]
+        is_null[waiting[times.are_read]] = False
+        waiting = waiting[~times.are_read]
+        if not len(waiting):
+            break
+    return pa.array(found, mask=is_null)
 
 
 def _all_iso(text: pa.Array) -> pa.Array | None:
@@ -104,6 +129,7 @@ def _read_without_format(text: pa.Array) -> tuple[Reading, np.ndarray | bool]:
     distinct = encoded.dictionary
     moments = list(map(_moment, distinct.to_pylist()))
     micros = pa.array([moment and _micros(moment) for moment in moments], pa.int64())
+    micros = _with_named_months(distinct, micros)
     has_zone = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
     reading = Reading(micros.take(encoded.indices))
 
@@ -127,8 +153,9 @@ def _misfit(pattern: str) -> str:
     )
 
 
-def _read_by_format(text: pa.Array, pattern: str) -> Reading:
-    moments = read_times(text, pattern)
+def _read_by_format(text: pa.Array, notation: Notation) -> Reading:
+    pattern = notation.format or ""
+    moments = read_times(text, pattern, notation.century_start)
     reading = Reading(pa.array(moments.micros, mask=~moments.are_read))
     reading.refuse(
         moments.are_ambiguous,
@@ -138,14 +165,15 @@ def _read_by_format(text: pa.Array, pattern: str) -> Reading:
     unread = _unread(text, reading.values)
     reading.refuse(unread & ~moments.are_ambiguous, _misfit(pattern))
     reading.warn(moments.are_cut, FINER)
+    apply_zone_names(reading, moments.zone_names, text, notation)
     return reading
 
 
-def _read_digits(numbers: pa.Array, pattern: str) -> Reading:
+def _read_digits(numbers: pa.Array, notation: Notation) -> Reading:
     """Numbers such as 20240131. One gap in a pandas column makes them all floats."""
     whole = Int64().read(numbers, Notation())
-    reading = _read_by_format(whole.values.cast(pa.string()), pattern)
-    reading.refuse(whole.faulty(), _misfit(pattern))
+    reading = _read_by_format(whole.values.cast(pa.string()), notation)
+    reading.refuse(whole.faulty(), _misfit(notation.format or ""))
     return reading
 
 
@@ -155,7 +183,7 @@ class Timestamp(FieldType):
     storage = "varints"
     tensor = "int64"
     exported = pa.timestamp("us", "UTC")
-    keys = ("format", "unit", "ambiguous", "min", "max", "clip")
+    keys = ("format", "unit", "century_start", "ambiguous", "min", "max", "clip")
     is_time = True
 
     def read(self, values: pa.Array, notation: Notation) -> Reading:
@@ -174,9 +202,9 @@ class Timestamp(FieldType):
         if notation.unit and not pa.types.is_boolean(kind):
             return read_counts(values, notation), notation.unit != "excel"
         if notation.format and is_number:
-            return _read_digits(values, notation.format), False
+            return _read_digits(values, notation), False
         if notation.format and is_text(kind):
-            return _read_by_format(values, notation.format), gives_zone(notation.format)
+            return _read_by_format(values, notation), gives_zone(notation.format)
         if is_text(kind):
             return _read_without_format(values)
         if is_number:
@@ -185,6 +213,8 @@ class Timestamp(FieldType):
         raise WrongTypeError
 
     def check_notation(self, notation: Notation) -> None:
+        if notation.century_start and "y" not in directives(notation.format or ""):
+            raise ValueError("`century_start` needs a `format` with %y")
         if notation.format is None:
             return
         if notation.unit is not None:

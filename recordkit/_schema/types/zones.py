@@ -1,19 +1,34 @@
 """Time zones: from what a local clock shows to an instant in UTC, and back."""
 
 import datetime as dt
+import functools
 import re
 import zoneinfo
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, is_text, matching
+from recordkit._base.arrays import as_mask, is_text, matching, with_nulls
 from recordkit._base.wording import nearest, quoted
 from recordkit._schema.types.reading import Notation, Reading, ZoneKind
 from recordkit._schema.types.strptime import DAY
 
 _FIXED_OFFSET = re.compile(r"[+-]([01]\d|2[0-3]):[0-5]\d", re.ASCII)
-_ENDS_IN_UTC = r"(?i)(z|utc|gmt|[+-]00(:?00)?)\s*$"
+_IN_UTC = r"(?i)(z|[+-]00(:?00)?)\s*$|utc|gmt"
+_HOUR = DAY // 24
+# The hours that common abbreviations are ahead of UTC.
+_ABBREVIATIONS = {
+    "UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2,
+    "EET": 2, "EEST": 3, "SAST": 2, "HKT": 8, "JST": 9, "KST": 9, "AWST": 8,
+    "ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13,
+    "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+    "AKST": -9, "AKDT": -8, "HST": -10,
+}  # fmt: skip
+# These are in wide use for more than one zone. Only `timezone` can say which.
+_SHARED_ABBREVIATIONS = ("CST", "IST", "AST")
 # Python's zones know the years 1 to 9999. Times outside take the offset at the edge.
 _FIRST, _LAST = -719_000 * DAY, 2_932_000 * DAY
 
@@ -27,7 +42,7 @@ def zone_named(name: str) -> dt.tzinfo:
     try:
         return zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        known = sorted(zoneinfo.available_timezones())
+        known = sorted(_known_zones())
         close = [zone for zone in known if zone.lower().endswith(f"/{name.lower()}")]
         hint = "".join(
             f" Did you mean {z}?" for z in close[:1] or nearest(name, known, 1)
@@ -110,10 +125,57 @@ def _localize(
     reading.values = pa.array(np.where(are_local, earlier, micros), mask=are_null)
 
 
+def _hours_ahead(abbreviation: str, timezone: str | None) -> float | None:
+    """The offset that an abbreviation stands for. The schema's zone has the first say."""
+    if timezone and abbreviation in (*_ABBREVIATIONS, *_SHARED_ABBREVIATIONS):
+        for month in (1, 7):
+            moment = dt.datetime(2025, month, 1, tzinfo=zone_named(timezone))
+            if moment.tzname() == abbreviation:
+                return (moment.utcoffset() or dt.timedelta()) / dt.timedelta(hours=1)
+    return _ABBREVIATIONS.get(abbreviation)
+
+
+@functools.cache
+def _known_zones() -> set[str]:
+    return zoneinfo.available_timezones()
+
+
+def apply_zone_names(
+    reading: Reading,
+    names: Mapping[str, np.ndarray],
+    written: pa.Array,
+    notation: Notation,
+) -> None:
+    """Moves times to UTC from the zones that they name, such as EDT or Europe/Berlin."""
+    for name, has_name in names.items():
+        has_name = has_name & as_mask(reading.values.is_valid())
+        hours = _hours_ahead(name.upper(), notation.timezone)
+        if hours is not None:
+            shift = np.where(has_name, int(hours * _HOUR), 0)
+            reading.values = pc.subtract(reading.values, shift)
+        elif name in _known_zones():
+            _localize(reading, has_name, written, replace(notation, timezone=name))
+        else:
+            reading.values = with_nulls(reading.values, has_name)
+            reading.refuse(has_name, _unclear_zone(name))
+
+
+def _unclear_zone(name: str) -> str:
+    if name.upper() in _SHARED_ABBREVIATIONS:
+        return (
+            f"is ambiguous: several zones are called {name}. Say which in the schema, "
+            "as in `timezone: America/Chicago` or `timezone: Asia/Kolkata`"
+        )
+    return (
+        "names a zone that is not known. Put that name in the field's `format` in "
+        "place of %Z, and give the schema its `timezone`"
+    )
+
+
 def _are_in_utc(written: pa.Array) -> np.ndarray | bool:
     """Of values that have a zone."""
     if is_text(written.type):
-        return matching(written, _ENDS_IN_UTC)
+        return matching(written, _IN_UTC)
     if pa.types.is_timestamp(written.type):
         return written.type.tz in ("UTC", "Etc/UTC", "+00:00")
     return True

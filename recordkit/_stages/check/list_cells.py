@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from recordkit._base.arrays import (
     binary_array,
     binary_parts,
+    byte_lengths,
     changes,
     matching,
     offsets_of,
@@ -28,8 +29,18 @@ Dims = tuple[int, ...] | str
 
 NOT_A_LIST = (
     "is not a list such as [1, 2] or 1 2, with one kind of separator and inner lists of "
-    "one length. Correct it; if its commas are decimal marks, set `csv.decimal`"
+    "one length. Correct it; if its commas are decimal marks, set `csv.decimal`; if "
+    "its items have spaces in them, give the field a `separator`"
 )
+_BAR_MAY_SEPARATE = (
+    "is ambiguous: its | may part the items. If it does, give the field "
+    '`separator: "|"`; if not, the `separator` that does'
+)
+_MAY_BE_A_REMARK = (
+    "is ambiguous: it may be one item or several. Give the field the `separator` that "
+    'parts its items, such as `separator: "|"` or `separator: " "`'
+)
+_WORDS_IN_PARENTHESES = r"""^\s*\([^,;'"()]*[A-Za-z]\s+[A-Za-z][^,;'"()]*\)\s*$"""
 _DEEPEST = 8
 _MARKS, _SPACES = b"[](){},;", b" \t\n\r\v\f"
 _ONE_SPELLING = bytes.maketrans(b"({)};", b"[[]],")
@@ -68,6 +79,38 @@ def unwrapped(cells: pa.Array) -> pa.Array:
     if matching(cells, r"(np|numpy)\.").any():
         cells = pc.replace_substring_regex(cells, _WRAPPER_OR_QUOTED, r"\1\2")
     return cells
+
+
+def unclear_separators(cells: pa.Array, *, words: bool) -> list[tuple[np.ndarray, str]]:
+    """Masks of the cells that only `separator` can settle, each with its reason."""
+    data, _ = binary_parts(cells)
+    unclear = []
+    if (data == ord("|")).any():
+        unquoted = pc.replace_substring_regex(
+            cells, rf"(^|[\s,;\[({{])b?(?:{_QUOTED})", ""
+        )
+        unclear.append((matching(unquoted, r"\|"), _BAR_MAY_SEPARATE))
+    if words and (data == ord("(")).any():
+        unclear.append((matching(cells, _WORDS_IN_PARENTHESES), _MAY_BE_A_REMARK))
+    return unclear
+
+
+def split_at(cells: pa.Array, separator: str) -> pa.Array:
+    """Lists of what stands between the separators, without spaces around it.
+
+    A separator may end the cell, and an empty cell gives a null.
+    """
+    text = pc.ascii_trim_whitespace(cells.view(pa.string()))
+    if separator == " ":
+        lists = pc.ascii_split_whitespace(text)
+    else:
+        text = pc.replace_substring_regex(
+            text.view(pa.binary()), f"{re.escape(separator)}$", ""
+        )
+        lists = pc.split_pattern(text, separator)
+    items = pc.ascii_trim_whitespace(lists.values.view(pa.string())).view(pa.binary())
+    are_empty = pa.array(byte_lengths(text) == 0)
+    return pa.ListArray.from_arrays(lists.offsets, items, mask=are_empty)
 
 
 def _dims(items: bytes, depth: int) -> Dims:

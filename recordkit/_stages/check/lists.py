@@ -21,8 +21,10 @@ from recordkit._sources.arrow import plain
 from recordkit._stages.check.list_cells import (
     Dims,
     dims_of,
+    split_at,
     split_bare,
     split_quoted,
+    unclear_separators,
     unwrapped,
 )
 from recordkit._stages.check.list_marks import with_plain_numbers
@@ -89,10 +91,10 @@ def _from_text(
     column: pa.Array, notation: Notation, *, words: bool, has_steps: bool
 ) -> Lists:
     cells = unwrapped(column.view(pa.binary()).fill_null(b""))
-    ambiguities, item_notation = [], Notation()
+    ambiguities, item_notation = unclear_separators(cells, words=words), Notation()
     if not words:
         numbers = with_plain_numbers(cells, notation, has_steps=has_steps)
-        cells, ambiguities = numbers.cells, numbers.ambiguities
+        cells, ambiguities = numbers.cells, ambiguities + numbers.ambiguities
         item_notation = numbers.notation
     has_quotes = words and matching(cells, "['\"]").any()
     split = split_quoted(cells) if has_quotes else split_bare(cells)
@@ -117,6 +119,10 @@ def flatten(
     """
     if is_list(column.type):
         return _from_arrow(column)
+    if is_text(column.type) and notation.separator:
+        cells = column.view(pa.binary()).fill_null(b"")
+        lists = _from_arrow(split_at(cells, notation.separator))
+        return dataclasses.replace(lists, notation=notation)
     if is_text(column.type):
         return _from_text(column, notation, words=words, has_steps=has_steps)
     present = as_mask(column.is_valid()).astype(np.int64)
