@@ -1,5 +1,6 @@
 """A dataset for PyTorch's DataLoader. This is the only importer of PyTorch."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,16 @@ def _rank() -> tuple[int, int] | None:
     return None
 
 
+def _is_batched_again(caller: Any) -> bool:
+    """Whether the frame that asks for an iterator is a DataLoader's with a `batch_size`.
+
+    PyTorch has no other way to tell a dataset so.
+    """
+    loader = caller.f_locals
+    is_default = loader.get("collate_fn") is torch.utils.data.default_collate
+    return is_default and bool(loader.get("auto_collation"))
+
+
 class _Dataset(torch.utils.data.IterableDataset):
     def __init__(self, plan: Plan, *, is_shared_out: bool) -> None:
         self._plan = plan.counted()
@@ -45,6 +56,13 @@ class _Dataset(torch.utils.data.IterableDataset):
         self._epochs.fill_(checked_epoch(epoch))
 
     def __iter__(self) -> Iterator[Any]:
+        frame = inspect.currentframe()
+        if self._plan.batch_size and frame and _is_batched_again(frame.f_back):
+            raise UsageError(
+                "This dataset yields whole batches, and the DataLoader would batch them "
+                "again. Write `DataLoader(dataset, batch_size=None)`, and give the batch "
+                "size to recordkit.torch.load."
+            )
         if not self._is_shared_out and _rank() not in (None, (0, 1)):
             raise UsageError(
                 "Every rank would read all rows, as recordkit.torch.load was called "

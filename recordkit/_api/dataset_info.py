@@ -14,6 +14,11 @@ from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import cross_validation, select
 from recordkit._dataset.splits import SplitChoice
+from recordkit._loading.datasets import (
+    Preprocess,
+    preprocessor_statistics,
+    trained_features,
+)
 from recordkit._loading.predicting.narrowing import Narrowings
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
@@ -172,7 +177,12 @@ class DatasetInfo(Manifest):
         return keras_inputs(record, roles.features, ragged, exportable)
 
     def preprocessor(
-        self, split: SplitChoice = None, *, features: Choice = ..., label: Choice = ...
+        self,
+        split: SplitChoice = None,
+        *,
+        features: Choice = ...,
+        label: Choice = ...,
+        ragged: bool = False,
     ) -> Any:
         """A Keras model that scales numbers and encodes classes and text one-hot.
 
@@ -182,13 +192,15 @@ class DatasetInfo(Manifest):
             split: The whole splits whose statistics it uses: those that you train on.
             features: As for `load`.
             label: As for `load`. A field named here is no feature.
+            ragged: Lists come with their lengths, as from `load(ragged=True)`, so 0 or
+                empty text at their end is a value.
 
         Returns:
             A `keras.Model` from the features to one float32 tensor.
 
         Raises:
             SchemaError: A feature holds bytes, or is a list beside other features.
-            UsageError: There is no such split, or it is a slice.
+            UsageError: There is no such split, or it is a slice; or a list needs `ragged`.
 
         Example:
             >>> inputs = dataset.keras_inputs()
@@ -198,7 +210,8 @@ class DatasetInfo(Manifest):
 
         record = record_spec(self.schema)
         roles = choose_roles(record, features, label)
-        return preprocessor(record, roles.features, self.statistics(split))
+        statistics = preprocessor_statistics(self, split)
+        return preprocessor(record, roles.features, statistics, ragged)
 
     def prepare(
         self,
@@ -208,7 +221,7 @@ class DatasetInfo(Manifest):
         label: Choice = ...,
         stack: bool = False,
         ragged: bool = False,
-        preprocess: bool | SplitChoice = False,
+        preprocess: Preprocess = False,
         zip: Mapping[str, PathLike] | None = None,
         join: Mapping[str, PathLike] | None = None,
         keep: str | None = None,
@@ -249,6 +262,7 @@ class DatasetInfo(Manifest):
         """
         from recordkit._loading.predicting import prepare as stages
 
+        features = trained_features(features, label, preprocess)
         shaping = stages.Shaping(stack, ragged, preprocess)
         reading = stages.RawOptions(zip, join, keep, max_bad_rows)
         return stages.prepare(
@@ -269,7 +283,7 @@ class DatasetInfo(Manifest):
         label: Choice = ...,
         stack: bool = False,
         ragged: bool = False,
-        preprocess: bool | SplitChoice = False,
+        preprocess: Preprocess = False,
         zip: Mapping[str, PathLike] | None = None,
         join: Mapping[str, PathLike] | None = None,
         keep: str | None = None,
@@ -318,6 +332,7 @@ class DatasetInfo(Manifest):
                 "`zip`, `join`, `keep` and `max_bad_rows` are for raw `rows`. A split "
                 "has its records already, so leave them out."
             )
+        features = trained_features(features, label, preprocess)
         shaping = Shaping(stack, ragged, preprocess)
         request = Request(features, label, columns, batch_size, logits, shaping)
         predicted = predict(self, model, split, rows, request)

@@ -6,6 +6,7 @@ from typing import Any
 from recordkit._base.listing import Paths, as_paths
 from recordkit._dataset.loadable import refuse_unloadable
 from recordkit._dataset.splits import SplitChoice
+from recordkit._loading.datasets import Preprocess
 from recordkit._loading.layout import choose_layout
 from recordkit._loading.missing import needing_tensorflow
 from recordkit._loading.plan import plan_reading
@@ -29,7 +30,7 @@ def load(
     schema: SchemaLike | None = None,
     ragged: bool = False,
     input_context: Any = None,
-    preprocess: bool | SplitChoice = False,
+    preprocess: Preprocess = False,
 ) -> Any:
     """One pass over a split, as a `tf.data.Dataset` with static shapes.
 
@@ -48,12 +49,13 @@ def load(
         seed: The same seed gives the same sequence of orders.
         stack: Join the features, unscaled, into one float32 `[batch, n]`.
         schema: Describes records that have no manifest, or replaces a dataset's own.
-        ragged: Yield variable lengths as ragged tensors, instead of padding them with 0
-            or "" to the batch's longest.
+        ragged: Yield variable lengths as ragged tensors, instead of padding them to
+            the batch's longest: with 0, "" or, for classes, -1.
         input_context: A `tf.distribute.InputContext`. Yield only that worker's share.
         preprocess: Yield the features as `preprocessor()` would encode them. True takes
             the statistics of the training split, whichever split is read. A split, or a
-            list of splits, takes the statistics of those.
+            list of splits, takes the statistics of those, and a `DatasetInfo` encodes
+            as that dataset does. Rows from `--extend` count only after `--refit`.
 
     Returns:
         A dataset of `features`, `(features, label)` or `(features, label, weight)`.

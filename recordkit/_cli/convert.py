@@ -86,6 +86,11 @@ def _add_writing(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("writing").add_argument
     add("--append", action="store_true", help="add new splits to a dataset")
     add("--extend", action="store_true", help="add rows to a dataset's splits")
+    add(
+        "--refit",
+        action="store_true",
+        help="with --extend: take the encoding of `preprocess` anew, from all rows",
+    )
     add("--overwrite", action="store_true", help="replace a whole dataset")
     add(
         "--shards",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from recordkit._base.wording import counted, quoted, size_of
+from recordkit._dataset.fitting import unseen_words
 from recordkit._dataset.history import SeriesCounts
 from recordkit._dataset.info import Conversion, Manifest
 from recordkit._schema.resolve import record_spec
@@ -86,6 +87,15 @@ def _changed_values(conversion: Conversion) -> Iterator[str]:
         yield f"  {quoted(name)}: {count:,} clipped to its range"
 
 
+def _encoding_lines(dataset: Manifest, conversion: Conversion) -> Iterator[str]:
+    if conversion.refit:
+        yield "The encoding was refitted: train again any model that used `preprocess`."
+        return
+    yield "The encoding stays as it was, until you give --extend --refit."
+    for name, words in unseen_words(dataset).items():
+        yield f"  {quoted(name)}: {counted(len(words), 'word')} that the encoding lacks"
+
+
 def summary(
     dataset: Manifest, conversion: Conversion, *, dry_run: bool, extended: bool
 ) -> Iterator[str]:
@@ -102,3 +112,5 @@ def summary(
     for name in conversion.splits:
         yield _split_line(dataset, name, "record" if conversion.series else "row")
     yield from _defaults(dataset, conversion)
+    if extended and not dry_run:
+        yield from _encoding_lines(dataset, conversion)

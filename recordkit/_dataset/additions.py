@@ -8,14 +8,14 @@ from recordkit._base.errors import UsageError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset import manifest
 from recordkit._dataset.field_statistics import FieldStatistics, merge_splits
+from recordkit._dataset.fitting import refitted, unseen_words, with_encoding_kept
 from recordkit._dataset.info import Manifest, Split
-from recordkit._dataset.selection import select
-from recordkit._dataset.splits import fold_name, main_split, whole_splits
+from recordkit._dataset.splits import fold_name
 from recordkit._dataset.unlabelled import without_label
 from recordkit._dataset.widening import difference, widened
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import RecordSpec, role_names
+from recordkit._schema.specs import RecordSpec
 
 Mode = Literal["create", "append", "extend", "overwrite"]
 
@@ -117,10 +117,11 @@ def _with_classes(split: Split, record: RecordSpec) -> Split:
 
 
 def _old_words_first(old: FieldStatistics, merged: FieldStatistics) -> FieldStatistics:
-    """A word's place in the vocabulary is its number for `preprocessor`, so it stays."""
+    """A word's index in the vocabulary is its input in `preprocessor`, so it stays."""
     if old.vocabulary is None or merged.vocabulary is None:
         return merged
-    return dataclasses.replace(merged, vocabulary=old.vocabulary | merged.vocabulary)
+    known = {word: 0 for word in old.vocabulary if word in merged.vocabulary}
+    return dataclasses.replace(merged, vocabulary=known | merged.vocabulary)
 
 
 def _check_records_are_new(old: Manifest, new: Manifest) -> None:
@@ -170,35 +171,18 @@ def _class_warnings(old: RecordSpec, new: RecordSpec) -> Iterator[str]:
             )
 
 
-def _change_of_words(before: FieldStatistics, now: FieldStatistics) -> str | None:
-    if before.vocabulary is None:
-        return None
-    if now.vocabulary is None:
-        return "now has too many words for a vocabulary, so they are hashed"
-    old_words, words = list(before.vocabulary), list(now.vocabulary)
-    if words[: len(old_words)] != old_words:
-        return "has its words in another order, so they get other numbers"
-    added = words[len(old_words) :]
-    if added:
-        return (
-            f"has {counted(len(added), 'new word')} ({listed(added, 3)}) after the old"
-        )
-    return None
-
-
 def _word_warnings(old: Manifest, new: Manifest) -> Iterator[str]:
-    training = main_split(whole_splits(old.splits))
-    before, now = (select(own, training).statistics() for own in (old, new))
-    record = record_spec(new.schema)
-    targets = {*role_names(record.label), record.id}
-    features = role_names(record.features) or now.keys() - targets
-    for name in now:
-        change = _change_of_words(before[name], now[name])
-        if change and name in features:
+    before = unseen_words(old)
+    for name, words in unseen_words(new).items():
+        known = {
+            *before.get(name, ()),
+            *record_spec(new.schema).fields[name].type.class_names,
+        }
+        if added := [word for word in words if word not in known]:
             yield (
-                f"In {quoted(training)}, the field {quoted(name)} {change}. A model "
-                "that contains its `preprocessor()` keeps its own vocabulary; one that "
-                "was trained with `preprocess=True` must be trained again."
+                f"The field {quoted(name)} has {counted(len(added), 'new word')} "
+                f"({listed(added, 3)}) after the old. `preprocess` takes new words as "
+                "unseen, until you give --extend --refit."
             )
 
 
@@ -211,6 +195,9 @@ def combined(old: Manifest, new: Manifest) -> Manifest:
     for name, split in new.splits.items():
         splits[name] = _extended(name, splits[name], split) if name in splits else split
     (conversion,) = new.conversions
+    splits = with_encoding_kept(old.splits, splits)
+    if conversion.refit:
+        splits = {name: refitted(split) for name, split in splits.items()}
     whole = manifest.assemble(new.path, schema, splits, (*old.conversions, conversion))
     warnings = (
         *conversion.warnings,

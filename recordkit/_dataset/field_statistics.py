@@ -1,6 +1,8 @@
 """Finished statistics, as the manifest keeps them, and how those of two splits merge."""
 
+import dataclasses
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +17,7 @@ from recordkit._schema.specs import StoredField
 class FieldStatistics:
     """One field in one split.
 
-    All figures but `missing` leave the missing values out, though records store them as
+    All numbers but `missing` leave the missing values out, though records store them as
     the field's default. One that does not apply to the field is None.
 
     Attributes:
@@ -25,12 +27,16 @@ class FieldStatistics:
         max: The largest.
         mean: Their mean.
         std: Their standard deviation, as of a population.
-        channels: The same figures for each place on the last of several axes.
+        channels: The same statistics for each index of the last of several axes.
+        columns: The same for each value of a vector that several columns fill.
         classes: How often each class occurs, or each value of a whole-number label.
         vocabulary: How often each word of a text field occurs.
-        vocabulary_capped: There are too many words for a `vocabulary`.
+        vocabulary_capped: There are too many words, so `vocabulary` has only the
+            commonest or, for a field that is no feature, is None.
         shortest: The fewest steps that a field of variable length stores.
         longest: The most.
+        ends_like_padding: A list of whole numbers, bools or text really ends in a step
+            that is all 0 or empty, as its padding is.
     """
 
     count: int
@@ -45,6 +51,8 @@ class FieldStatistics:
     vocabulary_capped: bool = False
     shortest: int | None = None
     longest: int | None = None
+    ends_like_padding: bool = False
+    columns: tuple["FieldStatistics", ...] | None = None
 
 
 def largest_magnitude(found: FieldStatistics) -> float:
@@ -54,6 +62,22 @@ def largest_magnitude(found: FieldStatistics) -> float:
 def by_frequency(words: Mapping[str, int]) -> dict[str, int]:
     """The commonest word first, and equally common ones in the order of their bytes."""
     return dict(sorted(words.items(), key=lambda item: (-item[1], item[0])))
+
+
+def with_vocabulary(
+    found: FieldStatistics, words: Mapping[str, int] | None, capped: bool
+) -> FieldStatistics:
+    """The statistics, with as many of the commonest `words` as a vocabulary holds."""
+    if words is None:
+        return dataclasses.replace(found, vocabulary=None, vocabulary_capped=capped)
+    kept, size = {}, 0
+    for word, count in itertools.islice(by_frequency(words).items(), limits.VOCABULARY):
+        size += len(word.encode())
+        if size > limits.VOCABULARY_BYTES:
+            break
+        kept[word] = count
+    capped = capped or len(kept) < len(words)
+    return dataclasses.replace(found, vocabulary=kept, vocabulary_capped=capped)
 
 
 def stored_classes(field: StoredField, found: FieldStatistics) -> dict[int, int] | None:
@@ -106,23 +130,12 @@ def _classes(first: FieldStatistics, second: FieldStatistics) -> dict[str, int] 
     if first.classes is None or second.classes is None:
         return None
     total = _added(first.classes, second.classes)
-    if list(first.classes) == list(second.classes):
-        return total
-    # Named classes are always listed in full, so these are a label's whole numbers.
+    if all(map(str.__eq__, first.classes, second.classes)):
+        return total  # One may have more, as new classes come after the old ones.
+    # Named classes keep their order, so these are a label's whole numbers.
     if len(total) > limits.VOCABULARY:
         return None
     return {value: total[value] for value in sorted(total, key=int)}
-
-
-def _vocabulary(first: FieldStatistics, second: FieldStatistics) -> dict[str, Any]:
-    if first.vocabulary is None or second.vocabulary is None:
-        capped = first.vocabulary_capped or second.vocabulary_capped
-        return {"vocabulary_capped": capped}
-    words = _added(first.vocabulary, second.vocabulary)
-    size = sum(len(word.encode()) for word in words)
-    if len(words) > limits.VOCABULARY or size > limits.VOCABULARY_BYTES:
-        return {"vocabulary_capped": True}
-    return {"vocabulary": by_frequency(words)}
 
 
 def _lengths(first: FieldStatistics, second: FieldStatistics) -> dict[str, Any]:
@@ -131,6 +144,7 @@ def _lengths(first: FieldStatistics, second: FieldStatistics) -> dict[str, Any]:
     return {
         "shortest": min(first.shortest, second.shortest),
         "longest": max(first.longest or 0, second.longest or 0),
+        "ends_like_padding": first.ends_like_padding or second.ends_like_padding,
     }
 
 
@@ -140,14 +154,25 @@ def _merged(first: FieldStatistics, second: FieldStatistics) -> FieldStatistics:
         channels = tuple(map(_merged, first.channels, second.channels))
     else:  # A split whose lists are all empty has no channels.
         channels = first.channels or second.channels
-    return FieldStatistics(
+    columns = words = None
+    if first.columns and second.columns:
+        columns = tuple(map(_merged, first.columns, second.columns))
+    if first.vocabulary is not None and second.vocabulary is not None:
+        words = _added(first.vocabulary, second.vocabulary)
+    merged = FieldStatistics(
         count=first.count + second.count,
         missing=first.missing + second.missing,
         channels=channels,
+        columns=columns,
         classes=_classes(first, second),
         **_numbers(first, second),
-        **_vocabulary(first, second),
         **_lengths(first, second),
+    )
+    capped = first.vocabulary_capped or second.vocabulary_capped
+    return (
+        with_vocabulary(merged, words, capped)
+        if words is not None or capped
+        else merged
     )
 
 

@@ -9,6 +9,7 @@ from recordkit._dataset.field_statistics import FieldStatistics
 
 # The square of a double beyond this overflows, and of one below its inverse vanishes.
 _HUGE = 1e100
+_MANY_CHANNELS = 32  # So many are summed quickly even while they are interleaved.
 _INT64 = np.iinfo(np.int64)
 
 
@@ -48,10 +49,10 @@ class Moments:
         arrays = (self.count, self.gaps, self.low, self.high, self.mean, self.std)
         rows = zip(*(array.tolist() for array in arrays), strict=True)
         return [
-            FieldStatistics(count, gaps, *figures)
+            FieldStatistics(count, gaps, *numbers)
             if count
             else FieldStatistics(0, gaps)
-            for count, gaps, *figures in rows
+            for count, gaps, *numbers in rows
         ]
 
 
@@ -89,9 +90,10 @@ def moments_of(values: pa.Array, channels: int, *, interleaved: bool) -> Moments
 
     def by_channel(array: pa.Array) -> np.ndarray:
         flat: np.ndarray = array.to_numpy(zero_copy_only=False)
-        if interleaved:
-            return np.ascontiguousarray(flat.reshape(-1, channels).T)
-        return flat.reshape(channels, -1)
+        if not interleaved:
+            return flat.reshape(channels, -1)
+        strided = flat.reshape(-1, channels).T
+        return strided if channels >= _MANY_CHANNELS else np.ascontiguousarray(strided)
 
     if values.null_count and not pa.types.is_floating(values.type):
         numbers, gaps = by_channel(values.fill_null(0)), by_channel(values.is_null())

@@ -1,8 +1,8 @@
 """Statistics of checked columns, gathered batch by batch.
 
-Fields of one kind share their arrays, so that adding a batch or merging two tallies
+Fields of one kind share their arrays, so that adding a batch or merging two accumulators
 costs about the same for a thousand single numbers as for one field of a thousand.
-A tally holds no part of the schema, so it is small to send.
+An accumulator holds no part of the schema, so it is small to send.
 """
 
 import dataclasses
@@ -15,11 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base import limits
-from recordkit._base.arrays import flat, list_lengths, offsets_of
-from recordkit._dataset.counts import Counts
-from recordkit._dataset.field_statistics import FieldStatistics, by_frequency, pooled
+from recordkit._base.arrays import as_mask, flat, list_lengths, offsets_of
+from recordkit._dataset.counts import ValueCounts
+from recordkit._dataset.field_statistics import FieldStatistics, pooled, with_vocabulary
 from recordkit._dataset.moments import Moments, moments_of
 from recordkit._schema.specs import RecordSpec, StoredField, role_names
+from recordkit._schema.types.timestamp import NOT_A_TIME
 
 Columns = Mapping[str, pa.Array]
 _Results = dict[str, FieldStatistics]
@@ -33,6 +34,11 @@ class _Group(Protocol):
     def merge(self, other: Self) -> None: ...
 
     def result(self, record: RecordSpec) -> _Results: ...
+
+
+def _without_nat(times: pa.Array) -> pa.Array:
+    """Records that are converted again have the default where a time was missing."""
+    return pc.if_else(pc.equal(times, NOT_A_TIME), None, times)
 
 
 class _Numbers:
@@ -51,11 +57,13 @@ class _Numbers:
 class _SingleNumbers(_Numbers):
     """Fields of one type with one number a record. Each is a channel."""
 
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
+    def __init__(self, names: list[str], are_times: bool) -> None:
+        self.names, self.are_times = names, are_times
 
     def add(self, columns: Columns) -> None:
         values = pa.concat_arrays([columns[name] for name in self.names])
+        if self.are_times:
+            values = _without_nat(values)
         self._include(moments_of(values, len(self.names), interleaved=False))
 
     def result(self, record: RecordSpec) -> _Results:
@@ -68,13 +76,16 @@ class _ShapedNumbers(_Numbers):
     """One field with a shape. Of several axes, the last one holds its channels."""
 
     def __init__(self, name: str, field: StoredField) -> None:
-        self.name = name
+        self.name, self.are_times = name, field.type.is_time
         last = field.shape[-1] or 0
         self.has_channels = len(field.shape) > 1 and last <= limits.CHANNELS
-        self.channels = last if self.has_channels else 1
+        self.has_columns = field.is_row_of_columns and last <= limits.CHANNELS
+        self.channels = last if self.has_channels or self.has_columns else 1
 
     def add(self, columns: Columns) -> None:
         values = flat(columns[self.name])
+        if self.are_times:
+            values = _without_nat(values)
         if len(values):
             self._include(moments_of(values, self.channels, interleaved=True))
 
@@ -85,6 +96,8 @@ class _ShapedNumbers(_Numbers):
         whole = pooled(channels)
         if self.has_channels:
             whole = dataclasses.replace(whole, channels=tuple(channels))
+        if self.has_columns:
+            whole = dataclasses.replace(whole, columns=tuple(channels))
         return {self.name: whole}
 
 
@@ -99,7 +112,7 @@ class _Classes:
     def add(self, columns: Columns) -> None:
         each = [flat(columns[name]) for name in self.names]
         indexes = pa.concat_arrays(each).fill_null(-1).to_numpy()
-        first_class = np.repeat(self.starts[:-1] + 1, [len(own) for own in each])
+        first_class = np.repeat(self.starts[:-1] + 1, [len(part) for part in each])
         self.slots += np.bincount(first_class + indexes, minlength=len(self.slots))
 
     def merge(self, other: Self) -> None:
@@ -120,10 +133,12 @@ class _Classes:
 class _Text:
     """One field of text or bytes."""
 
-    def __init__(self, name: str, field: StoredField) -> None:
+    def __init__(self, name: str, field: StoredField, is_feature: bool) -> None:
         self.name = name
         self.count = self.missing = 0
-        self.words = Counts() if field.type.has_vocabulary else None
+        self.words = None
+        if field.type.has_vocabulary:
+            self.words = ValueCounts(keeps_commonest=is_feature)
 
     def add(self, columns: Columns) -> None:
         values = flat(columns[self.name])
@@ -143,25 +158,25 @@ class _Text:
         if self.words is None:
             return {self.name: found}
         counts = self.words.result()
-        if counts is None:
-            return {self.name: dataclasses.replace(found, vocabulary_capped=True)}
-        words = by_frequency({word.decode(): count for word, count in counts.items()})
-        return {self.name: dataclasses.replace(found, vocabulary=words)}
+        words = counts and {word.decode(): count for word, count in counts.items()}
+        return {self.name: with_vocabulary(found, words, self.words.capped)}
 
 
 def _groups(record: RecordSpec) -> Iterator[_Group]:
-    single_numbers: dict[pa.DataType, list[str]] = defaultdict(list)
+    features = set(record.feature_names)
+    single_numbers: dict[tuple[pa.DataType, bool], list[str]] = defaultdict(list)
     class_counts = {}
     for name, field in record.fields.items():
         if field.type.class_names:
             class_counts[name] = len(field.type.class_names)
         elif field.type.is_text:
-            yield _Text(name, field)
+            yield _Text(name, field, name in features)
         elif field.shape:
             yield _ShapedNumbers(name, field)
         else:
-            single_numbers[field.type.held].append(name)
-    yield from map(_SingleNumbers, single_numbers.values())
+            single_numbers[field.type.held, field.type.is_time].append(name)
+    for (_, are_times), names in single_numbers.items():
+        yield _SingleNumbers(names, are_times)
     if class_counts:
         yield _Classes(class_counts)
 
@@ -173,25 +188,46 @@ class _Lengths:
         self.step = field.size
         self.absent = 0
         self.extremes: list[int] = []
+        self.ends_like_padding = False
+        self.default = field.default
+        self.may_end_like_padding = not field.has_distinct_padding
 
     def _include(self, lengths: list[int]) -> None:
         known = self.extremes + lengths
         self.extremes = [min(known), max(known)] if known else []
 
+    def _has_blank_end(self, column: pa.Array) -> bool:
+        ends = np.unique(offsets_of(list_lengths(column)))[1:]
+        last_steps = flat(column).take(
+            (ends[:, None] - self.step + np.arange(self.step)).ravel()
+        )
+        if self.default is not None:
+            last_steps = last_steps.fill_null(self.default)
+        blank = 0 if pa.types.is_integer(last_steps.type) else b""
+        is_blank = as_mask(pc.equal(last_steps, blank))
+        return bool(is_blank.reshape(-1, self.step).all(axis=1).any())
+
     def add(self, column: pa.Array) -> None:
         self.absent += column.null_count
+        if self.may_end_like_padding and not self.ends_like_padding:
+            self.ends_like_padding = self._has_blank_end(column)
         steps = list_lengths(column) // self.step
         self._include([int(steps.min()), int(steps.max())])
 
     def merge(self, other: Self) -> None:
         self.absent += other.absent
+        self.ends_like_padding |= other.ends_like_padding
         self._include(other.extremes)
 
     def added_to(self, found: FieldStatistics) -> FieldStatistics:
         shortest, longest = self.extremes or (None, None)
         missing = found.missing + self.absent
         return dataclasses.replace(
-            found, missing=missing, shortest=shortest, longest=longest
+            found,
+            missing=missing,
+            shortest=shortest,
+            longest=longest,
+            ends_like_padding=self.ends_like_padding,
         )
 
 
@@ -208,7 +244,7 @@ class LabelAccumulator:
     def __init__(self, field: StoredField) -> None:
         self.pairs = self.changes = self.rises = 0
         is_plain = not field.type.class_names and not field.type.is_text
-        self.numbers = Counts() if is_plain else None
+        self.numbers = ValueCounts() if is_plain else None
         self._default = field.default
 
     def add(self, values: pa.Array) -> None:
@@ -266,7 +302,7 @@ class StatisticsAccumulator:
             lengths.add(columns[name])
 
     def merge(self, other: Self) -> None:
-        """Takes in a tally of the same schema, and leaves that one as it is."""
+        """Takes in an accumulator of the same schema, and leaves that one as it is."""
         self.rows += other.rows
         for mine, theirs in zip(self._groups, other._groups, strict=True):
             mine.merge(theirs)

@@ -166,6 +166,7 @@ def convert(
     max_bad_rows: int | str = 0,
     append: bool = False,
     extend: bool = False,
+    refit: bool = False,
     overwrite: bool = False,
     no_label: bool = False,
     dry_run: bool = False,
@@ -206,6 +207,7 @@ def convert(
             `"0.5%"`.
         append: Adds new splits to the dataset in `output`.
         extend: Adds rows to its splits, by default dealt out as its own were.
+        refit: With `extend`, takes the encoding of `preprocess` anew, from all rows.
         overwrite: Replaces that dataset.
         no_label: The input has neither the label nor the weight.
         dry_run: Reads and checks every row, but writes nothing.
@@ -255,6 +257,7 @@ def convert(
             "max_bad_rows": max_bad_rows,
             "append": append,
             "extend": extend,
+            "refit": refit,
             "overwrite": overwrite,
             "no_label": no_label,
             "dry_run": dry_run,

@@ -7,14 +7,22 @@ from recordkit._base.caller import warn
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset import manifest
-from recordkit._dataset.field_statistics import FieldStatistics, largest_magnitude, merge_splits
+from recordkit._dataset.field_statistics import (
+    FieldStatistics,
+    largest_magnitude,
+    merge_splits,
+)
+from recordkit._dataset.fitting import fitted_statistics, training_split
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import Selection, select
-from recordkit._dataset.splits import SplitChoice
+from recordkit._dataset.splits import SplitChoice, whole_splits
 from recordkit._loading.layout import batch_dtype
-from recordkit._schema.resolve import record_spec
-from recordkit._schema.roles import Choice, Roles
+from recordkit._schema.resolve import record_spec, series_spec
+from recordkit._schema.roles import Choice, Roles, choose_roles
 from recordkit._schema.specs import RecordSpec, StoredField
+
+# Whose encoding: none, the training split's, that of other splits, or another dataset's.
+Preprocess = bool | SplitChoice | Manifest
 
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -85,8 +93,23 @@ def common_roles(
     return roles
 
 
-def _default_training(selection: Selection) -> Selection:
-    training = select(selection.dataset)
+def training_rows(dataset: Manifest, argument: str) -> Selection:
+    """The training split. `argument` is the call's way to name another, for the message."""
+    name = training_split(dataset)
+    if name is None:
+        names = list(whole_splits(dataset.splits))
+        raise UsageError(
+            f"{dataset.path} has no split 'train', only {listed(names)}. A model needs "
+            "the means and words that it was trained with: give `load`, `batches`, "
+            "`prepare` or `predict` `preprocess=recordkit.info(TRAINING_DATASET)`, or "
+            "use that dataset's `preprocessor()`. If you do train on a split here, name "
+            f"it: `{argument}={names[0]!r}`."
+        )
+    return select(dataset, name)
+
+
+def _training_rows_for(selection: Selection) -> Selection:
+    training = training_rows(selection.dataset, "preprocess")
     if selection.whole and set(selection.whole) < set(training.whole or ()):
         warn(
             f"preprocess=True takes its statistics from all of {quoted(training.name)}, "
@@ -96,15 +119,83 @@ def _default_training(selection: Selection) -> Selection:
     return training
 
 
+def _check_encodable(dataset: Manifest, training: Manifest) -> None:
+    """Refuses a field whose stored values mean something else in the training dataset."""
+    trained = record_spec(training.schema).fields
+    for name, field in record_spec(dataset.schema).fields.items():
+        if name not in trained:
+            continue
+        ours, theirs = _traits(field), _traits(trained[name])
+        classes = field.type.class_names, trained[name].type.class_names
+        # Either may have gained classes, but a multi-hot vector cannot be widened.
+        shared = len(classes[1]) if field.multi_hot else min(map(len, classes))
+        if shared and classes[0][:shared] == classes[1][:shared]:
+            ours["classes"] = theirs["classes"]
+        for key in ours:
+            if ours[key] != theirs[key]:
+                raise UsageError(
+                    f"{dataset.path} cannot be encoded as {training.path} is: the "
+                    f"`{key}` of {quoted(name)} is {quoted(ours[key], 200)} in the first "
+                    f"and {quoted(theirs[key], 200)} in the second. Convert it with the "
+                    f"schema of {training.path}."
+                )
+
+
+def trained_features(features: Choice, label: Choice, preprocess: Preprocess) -> Choice:
+    """By default, another dataset's encoding takes its features, in its order."""
+    if features is ... and isinstance(preprocess, Manifest):
+        return choose_roles(record_spec(preprocess.schema), ..., label).features
+    return features
+
+
 def training_statistics(
-    selections: Sequence[Selection], preprocess: bool | SplitChoice
+    selections: Sequence[Selection], preprocess: Preprocess
 ) -> dict[str, FieldStatistics]:
-    """The statistics of the split that `preprocess` names; True is the default one."""
-    if isinstance(preprocess, str | Sequence):
-        training = [select(own.dataset, preprocess) for own in selections]
+    """The statistics that `preprocess` encodes these selections by."""
+    if isinstance(preprocess, Manifest):
+        for selection in selections:
+            _check_encodable(selection.dataset, preprocess)
+        training = [training_rows(preprocess, "preprocess")]
+    elif isinstance(preprocess, str | Sequence):
+        training = [select(selection.dataset, preprocess) for selection in selections]
     else:
-        training = [_default_training(own) for own in selections]
-    return merge_splits([own.statistics() for own in training])
+        training = [_training_rows_for(selection) for selection in selections]
+    return merge_splits([fitted_statistics(selection) for selection in training])
+
+
+def preprocessor_statistics(
+    dataset: Manifest, split: SplitChoice
+) -> dict[str, FieldStatistics]:
+    """Those of all the rows that there are now, as a model keeps its preprocessor."""
+    if split is not None:
+        return select(dataset, split).statistics()
+    training = training_rows(dataset, "split")
+    if len(training.splits) > 1:
+        warn(
+            f"preprocessor() takes its statistics from all the folds of "
+            f"{quoted(training.name)}, held-out ones included. To cross-validate, call "
+            "`preprocessor(train)`, with `train` as `folds()` gives it; for a final "
+            f"model, `preprocessor({training.name!r})`."
+        )
+    return training.statistics()
+
+
+def warn_of_overlapping_slice(selection: Selection) -> None:
+    """Once windows are shuffled, nearly each one in a slice has a neighbour outside it."""
+    series = series_spec(selection.dataset.schema)
+    if selection.whole is not None or series is None or series.window is None:
+        return
+    overlaps = series.stride < series.window + series.horizon and not series.keeps_last
+    is_shuffled = any(
+        conversion.shuffled and selection.splits.keys() & conversion.splits
+        for conversion in selection.dataset.conversions
+    )
+    if overlaps and is_shuffled:
+        warn(
+            f"{quoted(selection.name)} is a slice of shuffled windows that overlap, so it "
+            "shares rows with the rest of its split. To validate, convert with --split "
+            "train=0.8,validation=0.2, which keeps them apart."
+        )
 
 
 def warn_of_rounding(

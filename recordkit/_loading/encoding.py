@@ -1,19 +1,10 @@
 """What preprocessing does to each feature, as plain data.
 
-The Keras preprocessor, and `preprocess=True` in tf.data and in NumPy, all follow it:
-
-1. A feature, as a batch has it without preprocessing, becomes float32 by its encoding.
-   A one-hot encoding adds a last axis.
-2. Each is flattened to `[batch, n]`, and these are joined in the features' order. But
-   a feature for which `keeps_shape` holds is the whole result, and is not flattened.
-3. In a feature of variable length, the steps at the end whose values are all 0 (or all
-   empty text) are padding, and give 0. So a record gives the same in any batch. This
-   cannot hold for classes, where 0 is one: only Keras takes those, as ragged tensors.
+It follows from the statistics of the training rows. `preprocessing.py` carries it out.
 """
 
 import functools
-import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,22 +15,27 @@ from recordkit._base.wording import quoted
 from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
-LARGEST = float(np.finfo(np.float32).max)
 _HASH_BINS = 1024
-# So few one-hot places do no harm, even if each word occurs only once.
+# So few one-hot inputs do no harm, even if each word occurs only once.
 _FEW_WORDS = 50
+# A default that lies this many standard deviations from the mean is no real value.
+_FAR_FROM_MEAN = 10
+# Up to this many columns may well be separate quantities. More are mostly a signal.
+_FEW_COLUMNS = 16
+# By how much a column's spread may shrink when it shares a scale with others.
+_SHRINKING_OF_FEW, _SHRINKING_OF_MANY = 1.5, 10
 
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """(value - mean) / std, with one entry for each channel or one for all.
+    """(value - mean) / std, with one entry for each index of the last axis, or for all.
 
-    It is computed in float64, because a timestamp has more digits than float32 can tell
-    apart. Then NaN becomes 0, and whatever is beyond float32 becomes +-LARGEST.
+    NaN becomes 0, and so does a value that equals `missing`.
     """
 
     mean: np.ndarray
     std: np.ndarray
+    missing: np.ndarray  # The field's default or, if that counts as a value, the mean.
 
 
 @dataclass(frozen=True)
@@ -48,15 +44,22 @@ class AsFloat:
 
 
 @dataclass(frozen=True)
+class MultiHot:
+    """A vector of 0 and 1, less the classes that are newer than the encoding."""
+
+    depth: int
+
+
+@dataclass(frozen=True)
 class OneHot:
-    """A class index, one-hot."""
+    """A class index, one-hot. Padding, or a class newer than the encoding, is all 0."""
 
     depth: int
 
 
 @dataclass(frozen=True)
 class LookUp:
-    """Text, one-hot: place 0 is for unseen text, and then come the words."""
+    """Text, one-hot: index 0 is for unseen text, and then come the words."""
 
     words: tuple[str, ...]
 
@@ -65,18 +68,18 @@ class LookUp:
         return len(self.words) + 1
 
     @functools.cached_property
-    def places(self) -> dict[bytes, int]:
-        return {word.encode(): place for place, word in enumerate(self.words, 1)}
+    def indexes(self) -> dict[bytes, int]:
+        return {word.encode(): index for index, word in enumerate(self.words, 1)}
 
 
 @dataclass(frozen=True)
 class Hash:
-    """Text, one-hot at FarmHash's Fingerprint64 of it, modulo `depth`."""
+    """Text with no vocabulary, one-hot at FarmHash's Fingerprint64 modulo `depth`."""
 
     depth: int
 
 
-Encoding = Scale | AsFloat | OneHot | LookUp | Hash
+Encoding = Scale | AsFloat | MultiHot | OneHot | LookUp | Hash
 
 
 def varies_in_length(field: StoredField) -> bool:
@@ -84,29 +87,65 @@ def varies_in_length(field: StoredField) -> bool:
     return field.is_variable and not field.multi_hot
 
 
-def keeps_shape(field: StoredField, encodings: Mapping[str, Encoding]) -> bool:
-    """Whether the feature stays a signal or a sequence, for layers that want one."""
-    if len(encodings) > 1:
-        return False
-    (encoding,) = encodings.values()
-    is_signal = bool(field.shape) and isinstance(encoding, Scale | AsFloat)
-    return is_signal or varies_in_length(field)
+def _are_one_signal(columns: Sequence[FieldStatistics], shared_std: float) -> bool:
+    """Whether numbered columns are steps or pixels, which one scale suits."""
+    varying = [column for column in columns if column.std]
+    if not varying:
+        return True
+    means = np.array([column.mean for column in varying])
+    stds = np.array([column.std for column in varying])
+    if len(columns) <= _FEW_COLUMNS:
+        return bool(stds.min() * _SHRINKING_OF_FEW >= shared_std)
+    # Pixels differ widely in spread, but most of them reach the same white.
+    highs = np.array([column.max for column in varying])
+    if np.median(highs) >= 0.99 * highs.max() > 0:
+        return True
+    # A signal changes little from one step to the next.
+    jumps = np.maximum(np.abs(np.diff(means)), np.abs(np.diff(stds)))
+    is_smooth = (jumps <= np.minimum(stds[1:], stds[:-1]) * _SHRINKING_OF_MANY).all()
+    return bool(is_smooth and np.median(stds) * _SHRINKING_OF_MANY >= shared_std)
 
 
-def _scale(found: FieldStatistics) -> Scale:
-    channels = found.channels or (found,)
-    return Scale(
-        np.array([channel.mean or 0.0 for channel in channels], np.float64),
-        np.array([channel.std or 1.0 for channel in channels], np.float64),
-    )
+def scaled_parts(
+    field: StoredField, found: FieldStatistics
+) -> Sequence[FieldStatistics]:
+    """The statistics of each part of a field that gets a scale to itself."""
+    if found.columns is None:
+        return found.channels or (found,)
+    # `a_0..a_149` may be a signal, but `[age, height]` is none.
+    stems = {name.strip("0123456789") for name in field.channel_names}
+    if len(stems) <= 1 and _are_one_signal(found.columns, found.std or 0):
+        return (found,)
+    return found.columns
+
+
+def _marks_missing(default: float, found: FieldStatistics) -> bool:
+    """Whether a default, such as -999, cannot be taken for one of the real values."""
+    if found.mean is None or found.min is None or found.max is None:
+        return True
+    is_outside = default != 0 and not found.min <= default <= found.max
+    return is_outside or abs(default - found.mean) > _FAR_FROM_MEAN * (found.std or 1)
+
+
+def _scale(field: StoredField, found: FieldStatistics) -> Scale:
+    parts = scaled_parts(field, found)
+    mean = np.array([part.mean or 0.0 for part in parts], np.float64)
+    std = np.array([part.std or 1.0 for part in parts], np.float64)
+    default = np.nan if field.default is None else field.default.as_py()
+    if np.isnan(default):
+        return Scale(mean, std, missing=mean)
+    is_marker = [_marks_missing(default, part) for part in parts]
+    return Scale(mean, std, missing=np.where(is_marker, float(default), mean))
 
 
 def _text(name: str, found: FieldStatistics) -> LookUp | Hash:
+    if found.vocabulary is None:
+        return Hash(_HASH_BINS)
     # Keras cannot keep a word that ends in NUL, so that one counts as unseen.
-    words = tuple(word for word in found.vocabulary or () if not word.endswith("\0"))
+    words = tuple(word for word in found.vocabulary if not word.endswith("\0"))
     if not words:
-        return Hash(_HASH_BINS if found.vocabulary_capped else 1)
-    values = found.count + found.missing
+        return Hash(1)
+    values = sum(found.vocabulary.values()) + found.missing
     if len(words) > max(_FEW_WORDS, values / 2):
         warn(
             f"The text {quoted(name)} is nearly unique: {len(words):,} different values "
@@ -117,13 +156,15 @@ def _text(name: str, found: FieldStatistics) -> LookUp | Hash:
 
 
 def _encoding(name: str, field: StoredField, found: FieldStatistics) -> Encoding:
-    if field.multi_hot or field.type.tensor == "bool":
-        return AsFloat()
     if field.type.class_names:
-        return OneHot(len(field.type.class_names))
+        # The schema may have gained classes since these statistics were taken.
+        depth = len(found.classes or field.type.class_names)
+        return MultiHot(depth) if field.multi_hot else OneHot(depth)
+    if field.type.tensor == "bool":
+        return AsFloat()
     if field.type.has_vocabulary:
         return _text(name, found)
-    return _scale(found)
+    return _scale(field, found)
 
 
 def _no_vector(name: str, why: str) -> SchemaError:
@@ -149,38 +190,3 @@ def encodings_for(
             raise _no_vector(name, "is not stored in the split that gives statistics")
         encodings[name] = _encoding(name, field, statistics[name])
     return encodings
-
-
-@dataclass(frozen=True)
-class Run:
-    """Neighbouring features that are encoded in one step."""
-
-    names: tuple[str, ...]
-    encoding: Encoding
-
-
-def in_runs(
-    fields: Mapping[str, StoredField], encodings: Mapping[str, Encoding]
-) -> list[Run]:
-    """Joins single numbers of one dtype, so that a wide table needs no large graph.
-
-    They are stacked on a last axis, whose channels they are. Any other feature is alone.
-    """
-
-    def run_of(name: str) -> tuple[str, str]:
-        if isinstance(encodings[name], Scale) and not fields[name].shape:
-            return "numbers", fields[name].type.tensor
-        return "alone", name
-
-    runs = []
-    for _, neighbours in itertools.groupby(encodings, run_of):
-        names = tuple(neighbours)
-        own = [encodings[name] for name in names]
-        scales = [encoding for encoding in own if isinstance(encoding, Scale)]
-        if len(names) == 1:
-            runs.append(Run(names, own[0]))
-        else:
-            means = np.concatenate([scale.mean for scale in scales])
-            stds = np.concatenate([scale.std for scale in scales])
-            runs.append(Run(names, Scale(means, stds)))
-    return runs

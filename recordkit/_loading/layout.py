@@ -2,11 +2,10 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from recordkit._base.caller import warn
 from recordkit._base.errors import SchemaError, UsageError
 from recordkit._base.wording import quoted
 from recordkit._dataset.field_statistics import FieldStatistics
@@ -40,7 +39,7 @@ class Layout:
     record: RecordSpec
     roles: Roles
     stack: bool = False
-    ragged: bool = False  # Lists keep their lengths. Else they are padded with 0 or "".
+    ragged: bool = False  # Lists keep their lengths. Else they are padded.
     foreign: bool = False  # The records may not fit the schema, so more is checked.
     encodings: Mapping[str, Encoding] | None = None
 
@@ -58,16 +57,28 @@ class Layout:
         """Whether a record's shape in a batch depends on the other records there."""
         return any(map(varies_in_length, self.fields.values()))
 
-    def as_batch(self, arrays: Mapping[str, Any], joined: Any = None) -> Any:
-        """Puts the fields' arrays in their places. `joined` stands for all features."""
+    def as_batch(
+        self, arrays: Mapping[str, Any], joined: Any, as_float: Callable[[Any], Any]
+    ) -> Any:
+        """Puts the fields' arrays in their places. `joined` stands for all features.
 
-        def item(role: Role) -> Any:
+        A bool label goes through `as_float`, as Keras cannot weigh classes by bools.
+        """
+
+        def target(name: str) -> Any:
+            is_bool = self.fields[name].type.tensor == "bool"
+            return as_float(arrays[name]) if is_bool else arrays[name]
+
+        def item(role: Role, array_of: Callable[[str], Any]) -> Any:
             if isinstance(role, str):
-                return arrays[role]
-            return {name: arrays[name] for name in role}
+                return array_of(role)
+            return {name: array_of(name) for name in role}
 
-        features = item(self.roles.features) if joined is None else joined
-        targets = [item(role) for role in (self.roles.label, self.roles.weight) if role]
+        roles = self.roles
+        features = (
+            item(roles.features, arrays.__getitem__) if joined is None else joined
+        )
+        targets = [item(role, target) for role in (roles.label, roles.weight) if role]
         return (features, *targets) if targets else features
 
 
@@ -89,25 +100,8 @@ def _check_preprocessing(
 ) -> None:
     if stack:
         raise UsageError("`preprocess` joins the features itself. Leave `stack` out.")
-    for name, field in features.items():
-        if varies_in_length(field) and field.type.class_names:
-            raise SchemaError(
-                f"`preprocess` cannot tell the classes of the list {quoted(name)} from "
-                "padding. Give it `multi_hot: true` in the schema, or use "
-                "`preprocessor()` with `ragged=True`."
-            )
-        if varies_in_length(field) and ragged:
-            raise UsageError("`preprocess` gives padded features. Leave `ragged` out.")
-
-
-def warn_of_padded_classes(fields: Mapping[str, StoredField]) -> None:
-    for name, field in fields.items():
-        if varies_in_length(field) and field.type.class_names:
-            warn(
-                f"The field {quoted(name)} is a list of classes, and is padded with 0, "
-                f"which is the class {quoted(field.type.class_names[0])}. Give it "
-                "`multi_hot: true` in the schema, or load it with `ragged=True`."
-            )
+    if ragged and any(map(varies_in_length, features.values())):
+        raise UsageError("`preprocess` gives padded features. Leave `ragged` out.")
 
 
 def choose_layout(

@@ -18,7 +18,7 @@ from recordkit._dataset.record_files import RecordFile
 from recordkit._dataset.selection import Selection, select
 from recordkit._dataset.splits import SplitChoice
 from recordkit._loading import datasets
-from recordkit._loading.layout import Layout, choose_layout, warn_of_padded_classes
+from recordkit._loading.layout import Layout, choose_layout
 from recordkit._schema.model import SchemaLike, read_schema
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
@@ -189,7 +189,7 @@ def plan_reading(
     stack: bool = False,
     schema: SchemaLike | None = None,
     ragged: bool = False,
-    preprocess: bool | SplitChoice = False,
+    preprocess: datasets.Preprocess = False,
     shard: tuple[int, int] | None = None,
 ) -> Plan:
     """Checks the arguments of `load` or `batches`, and the files that they name."""
@@ -201,6 +201,10 @@ def plan_reading(
         raise manifest.no_dataset(paths[0])
     selections = [select(dataset, split) for dataset in found]
 
+    for selection in selections:
+        datasets.warn_of_overlapping_slice(selection)
+
+    features = datasets.trained_features(features, label, preprocess)
     if schema is None:
         record = datasets.common_record(found)
         roles = datasets.common_roles(selections, features, label, weight)
@@ -223,8 +227,6 @@ def plan_reading(
         foreign=schema is not None,
         statistics=statistics,
     )
-    if batch_size not in (None, 1) and not ragged:
-        warn_of_padded_classes(layout.fields)
     if stack and schema is None:
         datasets.warn_of_rounding(selections, layout.features)
 

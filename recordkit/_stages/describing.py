@@ -145,5 +145,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         clipped=_clipped(job, report),
         repeated_headers=report.input.repeated_headers,
         unmatched=unmatched_rows(report),
+        shuffled=job.options.shuffle,
+        refit=job.options.refit,
     )
     return manifest.assemble(job.output, job.schema, splits, (conversion,))

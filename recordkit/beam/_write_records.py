@@ -158,6 +158,7 @@ class WriteRecords(beam.PTransform):
         max_bad_rows: int | str = 0,
         append: bool = False,
         extend: bool = False,
+        refit: bool = False,
         overwrite: bool = False,
         no_label: bool = False,
     ) -> None:
@@ -183,6 +184,7 @@ class WriteRecords(beam.PTransform):
             max_bad_rows=max_bad_rows,
             append=append,
             extend=extend,
+            refit=refit,
             overwrite=overwrite,
             no_label=no_label,
         )

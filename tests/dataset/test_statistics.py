@@ -88,17 +88,25 @@ def test_channels_defaults_classes_and_vocabulary(small_pieces):
 
 
 @pytest.mark.parametrize(
-    ("count", "length", "capped"),
-    [(10_000, 5, False), (10_001, 5, True), (2000, 1000, True)],
+    ("count", "length", "kept"),
+    [(10_000, 5, 10_000), (10_001, 5, 10_000), (2000, 1024, 1024)],
 )
-def test_the_vocabulary_has_a_cap(count, length, capped):
+def test_the_vocabulary_has_a_cap(count, length, kept):
     words = [str(n).zfill(length) for n in range(count)]
     found = tallied("string", [words[:999], words[999:]])
-    assert (found.vocabulary_capped, found.vocabulary is None, found.count) == (
-        capped,
-        capped,
-        count,
+    assert (found.vocabulary_capped, found.count) == (kept < count, count)
+    assert list(found.vocabulary) == words[:kept]
+
+
+def test_common_words_are_counted_among_any_number_of_rare_ones():
+    common = [f"common {n}" for n in range(50)]
+    parts = [[f"{part} {n}" for n in range(60_000)] + common * 2 for part in range(8)]
+    found = tallied("string", parts)
+    assert (len(found.vocabulary), found.vocabulary_capped) == (10_000, True)
+    assert {word: found.vocabulary[word] for word in common} == dict.fromkeys(
+        common, 16
     )
+    assert len(pooled([found, tallied("string", [["new"] * 99])]).vocabulary) == 10_000
 
 
 def test_words_that_recur_in_every_piece_do_not_pass_the_cap():

@@ -124,10 +124,11 @@ def test_one_signal_keeps_its_shape_and_is_scaled_by_channel(shape):
     )
 
 
-def test_text_past_the_cap_is_hashed_and_what_fits_no_vector_is_named():
+def test_an_id_past_the_cap_is_hashed_and_what_fits_no_vector_is_named():
     columns = pa.table({"t": [str(n) for n in range(10_001)], "b": [b""] * 10_001})
     dataset = convert(
-        write("in.parquet", columns), {"fields": {"t": "string", "b": "bytes"}}
+        write("in.parquet", columns),
+        {"fields": {"t": "string", "b": "bytes"}, "id": "t"},
     )
     assert tf.reduce_sum(
         dataset.preprocessor(features="t")(tf.constant(["1", "new"])), 1
@@ -195,11 +196,12 @@ def test_doubles_arrive_whole_or_are_refused_where_float32_would_merge_them():
 
 def test_hashed_text_gets_the_same_place_everywhere():
     columns = pa.table({"t": [f"é{n}" * (n % 40 + 1) for n in range(10_001)]})
-    dataset = convert(columns, {"fields": {"t": "string"}})
-    (text,) = recordkit.load("out", "train[:32]")
+    columns = columns.append_column("n", [range(10_001)])
+    dataset = convert(columns, {"fields": {"t": "string", "n": "int64"}, "id": "t"})
+    (text,) = recordkit.load("out", "train[:32]", features="t")
     for read in (recordkit.load, recordkit.batches):
-        (found,) = read("out", "train[:32]", preprocess=True)
-        np.testing.assert_array_equal(found, dataset.preprocessor()(text))
+        (found,) = read("out", "train[:32]", features="t", preprocess=True)
+        np.testing.assert_array_equal(found, dataset.preprocessor(features="t")(text))
 
 
 LISTS = {
@@ -228,12 +230,9 @@ def test_a_list_gives_the_same_prediction_alone_and_in_any_batch(kind):
     np.testing.assert_allclose(model.predict(ragged, verbose=0), alone, atol=1e-6)
     encoded = encode(next(iter(ragged))).numpy()
     assert encoded.any(axis=2).sum(axis=1).tolist() == [3, 1, 4]
-    if kind != "classes":  # Padded, those are flagged.
-        np.testing.assert_allclose(model(*recordkit.load("out")), alone, atol=1e-6)
-        for read in (recordkit.load, recordkit.batches):
-            np.testing.assert_allclose(
-                *read("out", preprocess=True), encoded, atol=1e-6
-            )
+    np.testing.assert_allclose(model(*recordkit.load("out")), alone, atol=1e-6)
+    for read in (recordkit.load, recordkit.batches):
+        np.testing.assert_allclose(*read("out", preprocess=True), encoded, atol=1e-6)
 
 
 def test_tags_train_as_a_multi_hot_label():

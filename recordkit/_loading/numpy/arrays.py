@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from recordkit._base.arrays import list_lengths, offsets_of
 from recordkit._loading.layout import Layout, flat_size
-from recordkit._loading.numpy.preprocessing import preprocessed
+from recordkit._loading.numpy.operations import NUMPY
+from recordkit._loading.preprocessing import preprocessed
 from recordkit._schema.specs import StoredField
 
 
@@ -24,13 +25,15 @@ class _Lists:
         edges = self.edges[rows.start : rows.stop + 1]
         return _Lists(self.steps[edges[0] : edges[-1]], edges - edges[0])
 
-    def padded(self) -> np.ndarray:
+    def mask(self) -> np.ndarray:
+        """For each record and each step of the longest one: whether it has that step."""
         lengths = np.diff(self.edges)
-        longest = lengths.max(initial=0)
-        shape = (len(lengths), longest, *self.steps.shape[1:])
-        blank = b"" if self.steps.dtype == object else 0
-        padded = np.full(shape, blank, self.steps.dtype)
-        padded[np.arange(longest) < lengths[:, None]] = self.steps
+        return np.arange(lengths.max(initial=0)) < lengths[:, None]
+
+    def padded(self, padding: object) -> np.ndarray:
+        mask = self.mask()
+        padded = np.full(mask.shape + self.steps.shape[1:], padding, self.steps.dtype)
+        padded[mask] = self.steps
         return padded
 
     def ragged(self) -> np.ndarray:
@@ -52,6 +55,8 @@ def _as_numpy(column: pa.Array, field: StoredField) -> np.ndarray | _Lists:
     if not field.type.is_text:
         values = values.astype(field.type.tensor, copy=False)
     if field.is_variable:
+        if field.type.is_float:
+            values[values == 0] = 0  # -0.0 is for padding alone.
         edges = offsets_of(list_lengths(column) // field.size)
         return _Lists(values.reshape(-1, *field.shape[1:]), edges)
     if field.multi_hot:
@@ -69,13 +74,25 @@ class Records:
             name: _as_numpy(columns[name], field)
             for name, field in layout.fields.items()
         }
-        self._lists = [n for n, own in self._fields.items() if isinstance(own, _Lists)]
+        self._lists = [n for n, v in self._fields.items() if isinstance(v, _Lists)]
 
     def batch(self, start: int, stop: int) -> Any:
+        layout = self._layout
         arrays = {name: values[start:stop] for name, values in self._fields.items()}
-        for name in self._lists:
-            arrays[name] = self._dense(arrays[name], self._layout.fields[name])
-        return self._layout.as_batch(arrays, _joined(arrays, self._layout))
+        lists = {name: arrays[name] for name in self._lists}
+        for name in lists:
+            arrays[name] = self._dense(lists[name], layout.fields[name])
+        joined = _stacked(arrays, layout) if layout.stack else None
+        if layout.encodings is not None:
+            with np.errstate(over="ignore"):  # What overflows is clipped.
+                joined = preprocessed(
+                    NUMPY,
+                    arrays,
+                    layout.fields,
+                    layout.encodings,
+                    lambda name: lists[name].mask(),
+                )
+        return layout.as_batch(arrays, joined, _as_float)
 
     def batches(self, size: int | None) -> Iterator[Any]:
         """With no size, single records that have no batch axis."""
@@ -86,7 +103,9 @@ class Records:
     def _dense(self, lists: _Lists, field: StoredField) -> np.ndarray:
         if field.multi_hot:
             return lists.multi_hot(len(field.type.class_names))
-        return lists.ragged() if self._layout.ragged else lists.padded()
+        return (
+            lists.ragged() if self._layout.ragged else lists.padded(field.batch_padding)
+        )
 
 
 def _stacked(arrays: Mapping[str, Any], layout: Layout) -> np.ndarray:
@@ -97,11 +116,10 @@ def _stacked(arrays: Mapping[str, Any], layout: Layout) -> np.ndarray:
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
-def _joined(arrays: Mapping[str, Any], layout: Layout) -> np.ndarray | None:
-    """The features as one array, if the layout has them so."""
-    if layout.encodings is not None:
-        return preprocessed(arrays, layout.features, layout.encodings)
-    return _stacked(arrays, layout) if layout.stack else None
+def _as_float(array: np.ndarray) -> np.ndarray:
+    if array.dtype != object:
+        return array.astype(np.float32)
+    return np.fromiter(map(_as_float, array), object, len(array))  # It is ragged.
 
 
 def map_arrays(function: Any, batch: Any) -> Any:

@@ -4,6 +4,7 @@ import sys
 
 from recordkit._base.listing import Paths
 from recordkit._dataset.splits import SplitChoice
+from recordkit._loading.datasets import Preprocess
 from recordkit._loading.numpy.epochs import Batches
 from recordkit._loading.plan import plan_reading
 from recordkit._schema.model import SchemaLike
@@ -24,7 +25,7 @@ def batches(
     stack: bool = False,
     schema: SchemaLike | None = None,
     ragged: bool = False,
-    preprocess: bool | SplitChoice = False,
+    preprocess: Preprocess = False,
     shard: tuple[int, int] | None = None,
 ) -> Batches:
     """What `load` yields, as NumPy arrays, with neither TensorFlow nor Beam.
@@ -46,7 +47,7 @@ def batches(
         schema: For records that recordkit did not write.
         ragged: Gives a field of variable length as an array of arrays, not padded.
         preprocess: Does the preprocessor's work, by the statistics of the training
-            split, or of the split that it names.
+            split, of the split that it names, or of the `DatasetInfo` that it is.
         shard: `(index, count)`: one of `count` disjoint shares of the records.
 
     Returns:

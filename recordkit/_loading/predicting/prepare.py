@@ -14,9 +14,8 @@ from recordkit._base.wording import counted, quoted
 from recordkit._dataset.commit import Transaction
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import select
-from recordkit._dataset.splits import SplitChoice
-from recordkit._loading.datasets import training_statistics
-from recordkit._loading.layout import Layout, choose_layout, warn_of_padded_classes
+from recordkit._loading.datasets import Preprocess, training_statistics
+from recordkit._loading.layout import Layout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
 from recordkit._loading.predicting.narrowing import Narrowings
 from recordkit._loading.predicting.raw_input import RawInput
@@ -50,7 +49,7 @@ class Shaping:
 
     stack: bool = False
     ragged: bool = False
-    preprocess: bool | SplitChoice = False
+    preprocess: Preprocess = False
 
 
 def _paths_for(
@@ -177,16 +176,13 @@ def feature_layout(
         # Any selection names the dataset. A list of all its splits is no single fold.
         everything = select(dataset, list(dataset.splits))
         statistics = training_statistics([everything], shaping.preprocess)
-    layout = choose_layout(
+    return choose_layout(
         record,
         choose_roles(record, chosen, None, None),
         stack=shaping.stack,
         ragged=shaping.ragged,
         statistics=statistics,
     )
-    if not shaping.ragged:
-        warn_of_padded_classes(layout.fields)
-    return layout
 
 
 def prepare(records: RawRecords, layout: Layout) -> Any:

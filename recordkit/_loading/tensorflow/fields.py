@@ -91,6 +91,11 @@ class FieldParser:
             return self._multi_hot(parsed)
         if field.type.tensor == "bool":
             parsed = tf.not_equal(parsed, 0)
+        if field.is_variable and field.type.is_float:  # -0.0 is for padding alone.
+            values = parsed.values
+            parsed = parsed.with_values(
+                tf.where(tf.equal(values, 0), tf.abs(values), values)
+            )
         if field.is_variable and field.shape[1:]:
             return self._in_steps(parsed)
         return parsed

@@ -14,19 +14,16 @@ from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._dataset.field_statistics import FieldStatistics, largest_magnitude
 from recordkit._loading.encoding import (
-    LARGEST,
     Encoding,
-    Hash,
     LookUp,
-    OneHot,
     Scale,
     encodings_for,
-    in_runs,
-    keeps_shape,
+    scaled_parts,
     varies_in_length,
 )
 from recordkit._loading.layout import batch_dtype, batch_shape
 from recordkit._loading.missing import needing_tensorflow
+from recordkit._loading.preprocessing import LARGEST, Operations, preprocessed, scaled
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
 with needing_tensorflow("This Keras helper"):
@@ -93,67 +90,61 @@ def keras_inputs(
     return _inputs(record, features, _layer_names(fields), (1,), ragged)
 
 
-def _scaled(values: Any, scale: Scale) -> Any:
-    scaled = ops.divide(
-        ops.subtract(ops.cast(values, "float64"), scale.mean), scale.std
-    )
-    return ops.nan_to_num(
-        ops.cast(scaled, "float32"), nan=0.0, posinf=LARGEST, neginf=-LARGEST
-    )
-
-
-def _places(text: Any, words: tuple[str, ...]) -> Any:
-    unseen = "[UNK]"
+def _look_up(text: Any, vocabulary: LookUp) -> Any:
+    words, unseen = list(vocabulary.words), "[UNK]"
     while unseen in words:
         unseen += "_"
-    return keras.layers.StringLookup(vocabulary=list(words), oov_token=unseen)(text)
+    return keras.layers.StringLookup(vocabulary=words, oov_token=unseen)(text)
 
 
-def _encoded(values: Any, encoding: Encoding) -> Any:
-    match encoding:
-        case Scale():
-            return _scaled(values, encoding)
-        case OneHot():
-            places = values
-        case LookUp():
-            places = _places(values, encoding.words)
-        case Hash():
-            places = keras.layers.Hashing(encoding.depth)(values)
-        case _:
-            return ops.cast(values, "float32")
-    return ops.one_hot(places, encoding.depth, dtype="float32")
+_KERAS = Operations(
+    cast=ops.cast,
+    clip=ops.clip,
+    concatenate=ops.concatenate,
+    equal=ops.equal,
+    expand_dims=ops.expand_dims,
+    isnan=ops.isnan,
+    reshape=ops.reshape,
+    stack=ops.stack,
+    where=ops.where,
+    one_hot=lambda indexes, depth: ops.one_hot(indexes, depth, dtype="float32"),
+    look_up=_look_up,
+    hash=lambda text, depth: keras.layers.Hashing(depth)(text),
+)
 
 
-def _padded(values: Any) -> Any:
+def _dense(values: Any) -> Any:
     return ops.convert_to_tensor(values, ragged=False)
 
 
-def _has_value(values: Any, field: StoredField) -> Any:
-    """Where a list, padded or ragged, holds something that padding would not."""
-    if field.type.class_names:  # 0 is a class, so only ragged input tells.
-        return ops.not_equal(_padded(ops.ones_like(values)), 0)
+def _is_padding(values: Any, field: StoredField) -> Any:
+    """Where dense values are what readers pad with."""
     if field.type.is_text:
-        return ops.equal(_places(_padded(values), ("",)), 0)
-    return ops.not_equal(ops.cast(_padded(values), "float32"), 0)
+        return ops.equal(_look_up(values, LookUp(("",))), 1)
+    if field.type.is_float:
+        return ops.logical_and(ops.equal(values, 0), ops.signbit(values))
+    return ops.equal(ops.cast(values, "int64"), field.batch_padding)
 
 
-def _encoded_list(values: Any, field: StoredField, encoding: Encoding) -> Any:
-    """Padding gives 0 and, in a sequence of vectors, is masked."""
-    has_value = _has_value(values, field)
-    while len(has_value.shape) > 2:
-        has_value = ops.any(has_value, axis=-1)
-    steps = ops.cast(has_value, "int32")
-    values_to_come = ops.flip(ops.cumsum(ops.flip(steps, 1), axis=1), 1)
-    encoded = _encoded(_padded(values), encoding)
-    while len(values_to_come.shape) < len(encoded.shape):
-        values_to_come = ops.expand_dims(values_to_come, -1)
-    is_real = ops.greater(values_to_come, 0)
-    encoded = ops.where(is_real, encoded, 0.0)
-    if len(encoded.shape) != 3:
-        return encoded
+def _steps(values: Any, field: StoredField, ragged: bool) -> Any:
+    """A mask `[batch, steps]` of the steps that a padded or ragged list really has."""
+    numbers = _look_up(values, LookUp(("",))) if field.type.is_text else values
+    exists = ops.cast(_dense(ops.ones_like(numbers)), "bool")
+    if field.has_distinct_padding or not ragged:
+        is_padding = _is_padding(_dense(values), field)
+        exists = ops.logical_and(exists, ops.logical_not(is_padding))
+    while len(exists.shape) > 2:
+        exists = ops.any(exists, axis=-1)
+    backwards = ops.flip(ops.cast(exists, "int32"), 1)
+    return ops.greater(ops.flip(ops.cumsum(backwards, axis=1), 1), 0)
+
+
+def _masked(encoded: Any, is_step: Any) -> Any:
+    """Gives a sequence of vectors the mask by which Keras's layers skip padding."""
     # The first step is never masked: a mean over no steps would be NaN.
-    is_first = ops.equal(ops.cumsum(ops.ones_like(values_to_come), axis=1), 1)
-    marked = ops.where(ops.logical_or(is_real, is_first), encoded, _PADDING)
+    is_first = ops.equal(ops.cumsum(ops.ones_like(is_step, "int32"), axis=1), 1)
+    is_kept = ops.expand_dims(ops.logical_or(is_step, is_first), -1)
+    marked = ops.where(is_kept, encoded, _PADDING)
     return keras.layers.Masking(_PADDING, dtype="float32")(marked)
 
 
@@ -162,18 +153,21 @@ def _scales_in_64_bits() -> bool:
     large = 2.0**40
     with warnings.catch_warnings(action="ignore"):
         value = ops.convert_to_tensor(np.array([large + 1]), "float64")
-        scaled = _scaled(value, Scale(np.array([large]), np.array([1.0])))
-    return bool(ops.convert_to_numpy(scaled)[0] == 1)
+        mean = np.array([large])
+        result = scaled(_KERAS, value, Scale(mean, np.array([1.0]), missing=mean))
+    return bool(ops.convert_to_numpy(result)[0] == 1)
 
 
 def _fits_32_bits(field: StoredField, found: FieldStatistics) -> bool:
     if field.type.tensor == "float32":
         return True
     limit = LARGEST if field.type.is_float else np.iinfo(np.int32).max
-    for channel in found.channels or (found,):
-        largest = largest_magnitude(channel)
+    if field.default is not None and abs(field.default.as_py()) > limit:
+        return False
+    for part in scaled_parts(field, found):
+        largest = largest_magnitude(part)
         rounding = largest * float(np.finfo(np.float32).eps) / 2
-        if largest > limit or rounding > _TOLERANCE * (channel.std or 1):
+        if largest > limit or rounding > _TOLERANCE * (part.std or 1):
             return False
     return True
 
@@ -214,34 +208,36 @@ def _refuse_rounded_input(
     model.input_spec = specs
 
 
-def _flat(values: Any) -> Any:
-    if len(values.shape) == 1:
-        return ops.expand_dims(values, -1)
-    if len(values.shape) == 2:
-        return values
-    return keras.layers.Flatten(dtype="float32")(values)
+def _padding_is_ambiguous(name: str) -> UsageError:
+    return UsageError(
+        f"Some lists of {quoted(name)} end in 0 or empty text, which a model cannot tell "
+        "from padding. Give `ragged=True` to both `preprocessor` and `load`, or give "
+        "`preprocess=True` to `load` and leave the preprocessor out."
+    )
 
 
 def preprocessor(
-    record: RecordSpec, features: Role, statistics: Mapping[str, FieldStatistics]
+    record: RecordSpec,
+    features: Role,
+    statistics: Mapping[str, FieldStatistics],
+    ragged: bool = False,
 ) -> keras.Model:
+    """With `ragged`, 0 and empty text are never taken for padding."""
     encodings = encodings_for(record, features, statistics)
     _check_back_end(record, encodings, statistics)
     inputs = _inputs(record, features, _layer_names(role_names(features)), ())
-    named = {features: inputs} if isinstance(features, str) else inputs
-    columns = []
-    for run in in_runs(record.fields, encodings):
-        own, field = [named[name] for name in run.names], record.fields[run.names[0]]
-        values = own[0] if len(own) == 1 else ops.stack(own, axis=1)
-        if varies_in_length(field):
-            columns.append(_encoded_list(values, field, run.encoding))
-        elif keeps_shape(field, encodings):
-            columns.append(_encoded(values, run.encoding))
-        else:
-            columns.append(_flat(_encoded(values, run.encoding)))
-    if len(columns) > 1:
-        columns = [keras.layers.Concatenate(dtype="float32")(columns)]
-    model = keras.Model(inputs, columns[0])
+    tensors = {features: inputs} if isinstance(features, str) else dict(inputs)
+    steps = {}
+    for name, values in tensors.items():
+        if varies_in_length(record.fields[name]):
+            if statistics[name].ends_like_padding and not ragged:
+                raise _padding_is_ambiguous(name)
+            steps[name] = _steps(values, record.fields[name], ragged)
+            tensors[name] = _dense(values)
+    output = preprocessed(_KERAS, tensors, record.fields, encodings, steps.__getitem__)
+    if steps and len(output.shape) == 3:
+        output = _masked(output, *steps.values())
+    model = keras.Model(inputs, output)
     if isinstance(features, str):
         # A Sequential model casts its input to the dtype of its first layer.
         model.dtype_policy = inputs.dtype

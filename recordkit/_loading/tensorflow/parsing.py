@@ -7,15 +7,20 @@ import tensorflow as tf
 
 from recordkit._loading.encoding import Hash, LookUp, OneHot
 from recordkit._loading.layout import Layout, batch_dtype, flat_size
+from recordkit._loading.preprocessing import preprocessed
 from recordkit._loading.tensorflow.fields import FieldParser
-from recordkit._loading.tensorflow.joining import preprocessed, stacked
+from recordkit._loading.tensorflow.joining import TF_DATA, stacked
 from recordkit._loading.tensorflow.tracing import graph_function
+from recordkit._schema.specs import StoredField
 
 _VALUE_BYTES = 8  # Stands for one text, whose content is part of its record's size.
 
 
-def _padded(tensor: Any) -> tf.Tensor:
-    return tensor.to_tensor() if isinstance(tensor, tf.RaggedTensor) else tensor
+def _padded(tensor: Any, field: StoredField) -> tf.Tensor:
+    if not isinstance(tensor, tf.RaggedTensor):
+        return tensor
+    padding = False if tensor.dtype == tf.bool else field.batch_padding
+    return tensor.to_tensor(tf.constant(padding, tensor.dtype))
 
 
 class Parser:
@@ -46,7 +51,7 @@ class Parser:
             batch = self._batch(
                 serialized[None], None if files is None else files[None]
             )
-            return tf.nest.map_structure(lambda tensor: _padded(tensor)[0], batch)
+            return tf.nest.map_structure(lambda tensor: tensor[0], batch)
         batch = self._batch(serialized, files)
         rows = serialized.shape[0] if serialized.shape.rank else None
         for tensor in tf.nest.flatten(batch):
@@ -62,19 +67,27 @@ class Parser:
         }
         features = {name: parser.feature() for name, parser in parsers.items()}
         parsed = tf.io.parse_example(records, features, example_names=files)
-        tensors = {name: own.tensor(parsed[name]) for name, own in parsers.items()}
-        if layout.ragged:
-            return tensors
-        return {name: _padded(tensor) for name, tensor in tensors.items()}
+        return {name: parser.tensor(parsed[name]) for name, parser in parsers.items()}
 
     def _batch(self, records: tf.Tensor, files: tf.Tensor | None) -> Any:
-        layout, tensors = self._layout, self._tensors(records, files)
-        joined = None
+        layout = self._layout
+        tensors = parsed = self._tensors(records, files)
+        if not layout.ragged:
+            tensors = {
+                n: _padded(parsed[n], field) for n, field in layout.fields.items()
+            }
+        joined = stacked(tensors, layout.features) if layout.stack else None
         if layout.encodings is not None:
-            joined = preprocessed(tensors, layout.fields, layout.encodings)
-        elif layout.stack:
-            joined = stacked(tensors, layout.features)
-        return layout.as_batch(tensors, joined)
+            joined = preprocessed(
+                TF_DATA,
+                tensors,
+                layout.fields,
+                layout.encodings,
+                lambda name: tf.sequence_mask(parsed[name].row_lengths()),
+            )
+        return layout.as_batch(
+            tensors, joined, lambda bools: tf.cast(bools, tf.float32)
+        )
 
 
 def parse_function(layout: Layout) -> Callable[[Any], Any]:

@@ -103,15 +103,6 @@ def test_ragged_lists_keep_their_lengths(mixed):
     assert [own.tolist() for own in steps] == [[[n, 0.5]] * n for n in range(4)]
 
 
-def test_text_past_the_vocabulary_is_hashed_as_keras_hashes_it():
-    words = "".join(f"{'é' * (n % 40)}{n}\n" for n in range(10_050))
-    convert(write("in.csv", "word\n" + words), {"fields": {"word": "string"}})
-    call = {"split": "train[:100]", "batch_size": 100}
-    (raw,) = recordkit.load("out", **call)
-    (ours,) = recordkit.batches("out", **call, preprocess=True)
-    np.testing.assert_array_equal(ours, recordkit.info("out").preprocessor()(raw))
-
-
 def test_others_records_are_counted_and_read(mixed):
     files = recordkit.info(mixed).files()
     found = recordkit.batches(files, schema={"fields": {"n": "int64"}}, batch_size=20)

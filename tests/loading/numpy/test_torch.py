@@ -68,6 +68,22 @@ def test_workers_share_each_epoch_in_a_new_order():
         assert first == first_again != second
 
 
+BATCHED_TWICE = """
+for workers in (0, 1):
+    try:
+        next(iter(DataLoader(load(), num_workers=workers)))
+    except recordkit.UsageError as error:
+        print("batch_size=None" in str(error))
+records = recordkit.torch.load("out", features="n", batch_size=None)
+print(next(iter(DataLoader(records, batch_size=3))).tolist())
+"""
+
+
+def test_a_loader_batches_single_records_and_refuses_to_batch_batches():
+    done = python("-c", START + BATCHED_TWICE)
+    assert done.stdout == "True\nTrue\n[0, 1, 2]\n", done.stderr
+
+
 def test_ranks_get_disjoint_shares_and_equal_steps(tmp_path):
     loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     done = python(write("ranks.py", START + RANKS), tmp_path / "store", env=loopback)
