@@ -105,11 +105,22 @@ def _channel_names(field: Field) -> tuple[str, ...]:
     return selectors
 
 
+def _is_row_of_columns(field: Field) -> bool:
+    if len(field.shape) != 1 or field.shape[0] in (None, 1):
+        return False
+    return (
+        bool(_channel_names(field))
+        or len(field.columns or ()) > 1
+        or any(map(selects_many, field.columns or ()))
+    )
+
+
 def _stored_field(field: Field, timezone: str | None) -> StoredField:
     return StoredField(
         **_values(field, timezone),
         multi_hot=field.multi_hot,
         channel_names=_channel_names(field),
+        is_row_of_columns=_is_row_of_columns(field),
     )
 
 
