@@ -90,6 +90,12 @@ def list_lengths(column: pa.Array) -> np.ndarray:
     return pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
 
 
+def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """Lists as long as `lists`, with `items` in place of those that they hold."""
+    offsets = offsets_of(list_lengths(lists))
+    return pa.LargeListArray.from_arrays(offsets, items, mask=lists.is_null())
+
+
 def changes(*columns: np.ndarray) -> np.ndarray:
     """A mask of the rows that differ from the one before in any column, and the first."""
     differs = np.zeros(len(columns[0]), bool)
