@@ -19,10 +19,9 @@ _MAGIC = re.compile(r"[*?\[]")
 _NOTES = re.compile(
     r"(?i)^(readme|license)(\.\w+)?$"
     r"|\.(md|rst|ya?ml|json|toml|crc|py|ipynb|html?|pdf|png|jpe?g|log|pbtxt)$"
+    r"|^rejects-[0-9a-f]{8}\.jsonl$"
 )
-# Beside files of another format, JSON Lines are notes. Alone, they are the data.
-_JSON_LINES = re.compile(r"(?i)\.jsonl$")
-_COMPRESSED_JSON_LINES = re.compile(r"(?i)\.(jsonl?|ndjson)\.\w+$|\.ndjson$")
+_NUMBER = re.compile(r"[0-9]+")
 _PATH_WIDTH = 300
 
 
@@ -216,12 +215,8 @@ def _matches(path: str) -> tuple[list[Entry], str]:
 
 def _without_notes(files: Sequence[Entry]) -> list[Entry]:
     data = [file for file in files if not _NOTES.search(storage.name_of(file.path))]
-    others = [file for file in data if not _JSON_LINES.search(file.path)]
-    if not data:  # Spark and BigQuery give JSON Lines this ending.
-        return [file for file in files if file.path.lower().endswith(".json")]
-    if all(_COMPRESSED_JSON_LINES.search(file.path) for file in others):
-        return data
-    return others
+    # Alone, these are data: Spark and BigQuery give JSON Lines this ending.
+    return data or [file for file in files if file.path.lower().endswith(".json")]
 
 
 def _files_in(
@@ -247,10 +242,34 @@ def _files_in(
     return ((storage.join(root, file.path[start:]), file) for file in data)
 
 
+def number_order(name: str) -> tuple[str, str]:
+    """A sort key that puts log_2 before log_10."""
+    return _NUMBER.sub(lambda number: number[0].zfill(40), name), name
+
+
+def _in_number_order(paths: Sequence[str]) -> Sequence[str]:
+    """Sorts paths anew if they are a glob that a shell expanded: 1, 10, 2."""
+    differ_only_in_numbers = len({_NUMBER.sub("0", path) for path in paths}) == 1
+    # In most languages but C, a shell's sort passes over punctuation.
+    letters = [re.sub(r"[\W_]", "", path) for path in paths]
+    are_in_text_order = list(paths) == sorted(paths) or letters == sorted(letters)
+    if not differ_only_in_numbers or not are_in_text_order:
+        return paths
+    rising = sorted(paths, key=number_order)
+    if len(set(paths)) > 1 and list(paths) == rising[::-1]:
+        raise UsageError(
+            f"The order of the files matters here, and {listed(paths, 3)} may be a "
+            "glob that was sorted as text, or be meant to count down. Give the glob in "
+            "quotes, to read them by rising number. Or number them in the order meant."
+        )
+    return rising
+
+
 def list_files(
     paths: Sequence[str],
     *,
     outside: str | None = None,
+    by_number: bool = False,
     skipped: Callable[[str], object] = lambda path: None,
     choose: Chooser | None = None,
 ) -> list[Entry]:
@@ -258,9 +277,12 @@ def list_files(
 
     Hidden files are left out, and so are notes and code in a folder, of which `skipped`
     hears. Nothing is taken from `outside` when it lies within a folder that is listed.
+
+    `by_number` sorts numbers in paths as numbers, for a job to which the order means
+    something. Others keep the order of text, on which their rows' splits depend.
     """
     files: dict[str, Entry] = {}
-    for path in paths:
+    for path in _in_number_order(paths) if by_number else paths:
         matches, above = _matches(path)
         found: list[tuple[str, Entry]] = []
         for match in matches:
@@ -270,6 +292,8 @@ def list_files(
                 found.append((storage.absolute(match.path), match))
         if not found:
             raise UsageError(f"{quoted(path, _PATH_WIDTH)} holds no data files.")
+        if by_number:
+            found.sort(key=lambda pair: number_order(pair[1].path))
         for identity, file in found:
             if not file.size and _is_broken_link(file.path):
                 raise _broken_link(file.path)

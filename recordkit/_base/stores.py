@@ -22,12 +22,12 @@ _GCS_PATIENCE = datetime.timedelta(seconds=60)  # The client's own is 15 minutes
 _S3_ATTEMPTS = 6  # About 15 s of waiting. The client's own 3 end within 3 s.
 
 
-def _gcs_emulator() -> str | None:
+def gcs_emulator() -> str | None:
     host = os.environ.get("STORAGE_EMULATOR_HOST")
     return f"http://{host}" if host and "://" not in host else host
 
 
-def _s3_endpoint() -> str | None:
+def s3_endpoint() -> str | None:
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
@@ -70,9 +70,9 @@ def _s3(bucket: str, region: str | None, endpoint: str | None) -> fs.FileSystem:
 
 def file_system(scheme: str, bucket: str) -> fs.FileSystem:
     if scheme == "gs":
-        return _gcs(_gcs_emulator())
+        return _gcs(gcs_emulator())
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    return _s3(bucket, region, _s3_endpoint())
+    return _s3(bucket, region, s3_endpoint())
 
 
 def _gcs_client() -> Any:
@@ -80,7 +80,7 @@ def _gcs_client() -> Any:
     from google.auth.credentials import AnonymousCredentials
     from google.cloud.storage import Client
 
-    if emulator := _gcs_emulator():
+    if emulator := gcs_emulator():
         options = {"api_endpoint": emulator}
         return Client(None, AnonymousCredentials(), client_options=options)
     return Client(project=None)
@@ -96,7 +96,7 @@ def _s3_client(bucket: str) -> Any:
         retries={"mode": "standard", "total_max_attempts": _S3_ATTEMPTS},
         request_checksum_calculation="when_required",  # Not all stores take the others.
     )
-    return Session().create_client("s3", endpoint_url=_s3_endpoint(), config=config)
+    return Session().create_client("s3", endpoint_url=s3_endpoint(), config=config)
 
 
 def version(path: str, file: pa.NativeFile) -> str:

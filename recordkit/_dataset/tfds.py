@@ -21,8 +21,13 @@ class TfdsFolder:
 
     def class_names(self, key: str) -> list[str] | None:
         """The names that a feature's integers stand for, if the folder lists them."""
-        name = key.replace("/", "-") + _CLASSES_SUFFIX
-        if name not in self.file_names:
+        # In a file's name, TFDS writes "-" between nested features, and "." for a slash
+        # within one's name. A record's key has a slash for both.
+        pattern = "[-.]".join(map(re.escape, key.split("/"))) + re.escape(
+            _CLASSES_SUFFIX
+        )
+        name = min(filter(re.compile(pattern).fullmatch, self.file_names), default=None)
+        if name is None:
             return None
         data = storage.read_bytes(storage.join(self.path, name))
         text = data.decode(errors="replace")

@@ -52,7 +52,7 @@ def infer_schema(
     paths = as_paths(inputs)
     if window is None and (schema := infer_if_records(paths, labels, id, quiet=quiet)):
         return schema
-    found = list_inputs(paths)
+    found = list_inputs(paths, by_number=window is not None)
     sample = read_sample(found.files, given)
     sample.doubts += found.warnings
     return infer_tables(sample, labels, id, window)

@@ -1,10 +1,10 @@
 """A schema for the tf.train.Example or SequenceExample records that anyone wrote."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from recordkit._base.errors import DataError
 from recordkit._base.listing import list_files
-from recordkit._base.wording import counted
+from recordkit._base.wording import counted, quoted
 from recordkit._dataset.finding import (
     RECORD_FILE_NAME,
     dataset_at,
@@ -81,15 +81,31 @@ def _find_labels(names: Sequence[str], label: Labels) -> list[str]:
     return [found for name in given if (found := find_role(names, "label", name))]
 
 
+def _cannot_read_all(path: str, left_out: Mapping[str, str]) -> DataError:
+    reasons = "; ".join(
+        f"{quoted(key)}: {why}" for key, why in list(left_out.items())[:3]
+    )
+    return DataError(
+        f"{path}: no field can be inferred for {counted(len(left_out), 'key')} "
+        f"({reasons}). Give --schema: `recordkit infer` drafts one without them. For "
+        "`convert`, add a key that mixes integers and floats to it as float32."
+    )
+
+
 def infer_records(
     files: Sequence[RecordFile],
     label: Labels,
     id: str | None,
     *,
     everything: bool = False,
+    all_keys: bool = False,
     quiet: bool = True,
 ) -> SchemaModel:
-    """A schema from a sample of the records or, with `everything`, from all."""
+    """A schema from a sample of the records or, with `everything`, from all.
+
+    A key that no field can hold is left out with a comment. `all_keys` refuses it
+    instead, for a schema that the user will not see.
+    """
     sample = _Sample(files, everything)
     with reading(sample.files, quiet) as progress:
         keys, rows = _read_keys(sample, progress)
@@ -98,6 +114,8 @@ def infer_records(
     heading = [f"Inferred from {extent} {source}."]
 
     left_out = {name: why for name, key in keys.items() if (why := key.why_left_out())}
+    if left_out and all_keys:
+        raise _cannot_read_all(files[0].path, left_out)
     names = sorted(keys.keys() - left_out.keys() - {""})
     labels, id = _find_labels(names, label), find_role(names, "id", id)
     named_like_labels = [
@@ -147,7 +165,10 @@ def infer_if_records(
     everything: bool = False,
     quiet: bool = True,
 ) -> SchemaModel | None:
-    """The schema of a dataset, a TFDS folder or TFRecords; None for other input."""
+    """The schema of a dataset, a TFDS folder or TFRecords; None for other input.
+
+    With `everything`, it covers all records and all their keys.
+    """
     if dataset := dataset_at(paths):
         return _schema_of_dataset(dataset, label, id)
     if tfds_at(paths):
@@ -158,4 +179,6 @@ def infer_if_records(
         if not (RECORD_FILE_NAME.search(first.path) or holds_records(first)):
             return None
         files = [record_file(entry) for entry in entries]
-    return infer_records(files, label, id, everything=everything, quiet=quiet)
+    return infer_records(
+        files, label, id, everything=everything, all_keys=everything, quiet=quiet
+    )

@@ -39,7 +39,9 @@ def open_records(
         )
     files = foreign_files(paths, split)
     if given is None:
-        inferred = infer_records(files, None, None, everything=True, quiet=quiet)
+        inferred = infer_records(
+            files, None, None, everything=True, all_keys=True, quiet=quiet
+        )
         return Records(files, inferred)
     records = Records(files, given)
     warn_of_misspelt_keys(files, records.fields)

@@ -8,7 +8,15 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import interleaved, is_list
+from recordkit._base.arrays import (
+    as_mask,
+    binary_array,
+    binary_parts,
+    interleaved,
+    is_list,
+    offsets_of,
+    with_nulls,
+)
 from recordkit._schema.types.reading import Notation
 from recordkit._sources.batch import Fault, Values
 
@@ -16,9 +24,43 @@ _OTHER_STRINGS = (pa.large_string(), pa.string_view(), pa.null())
 _OTHER_BINARIES = (pa.large_binary(), pa.binary_view())
 
 
+def _is_permuted(kind: pa.DataType) -> bool:
+    is_tensor = isinstance(kind, pa.FixedShapeTensorType)
+    return is_tensor and list(kind.permutation or ()) != sorted(kind.permutation or ())
+
+
+def _tensors_as_lists(tensors: pa.Array) -> pa.Array:
+    """Nested lists, for tensors whose axes are stored in another order."""
+    kind, lists = tensors.type, tensors.storage
+    order = np.arange(lists.type.list_size).reshape(kind.shape)
+    order = order.transpose(kind.permutation)
+    values = lists.flatten()  # Without those of the null tensors.
+    starts = np.arange(0, len(values), order.size)
+    values = values.take((starts[:, None] + order.ravel()).ravel())
+    for length in reversed(order.shape[1:]):
+        values = pa.FixedSizeListArray.from_arrays(values, length)
+    counts = as_mask(lists.is_valid()) * order.shape[0]
+    return pa.LargeListArray.from_arrays(
+        offsets_of(counts), values, mask=lists.is_null()
+    )
+
+
+def _uuids_as_text(uuids: pa.Array) -> pa.Array:
+    """As 123e4567-e89b-12d3-a456-426614174000, which is how CSV and JSON have them."""
+    data, _ = binary_parts(uuids.storage.cast(pa.binary()).fill_null(bytes(16)))
+    digits = np.frombuffer(data.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    texts = binary_array(text.ravel(), np.arange(len(uuids) + 1) * text.shape[1])
+    return with_nulls(texts.view(pa.string()), as_mask(uuids.is_null()))
+
+
 def plain(values: pa.Array) -> pa.Array:
     """The same values in the one Arrow layout that the readers of each type expect."""
     kind = values.type
+    if kind == pa.uuid():
+        return _uuids_as_text(values)
+    if _is_permuted(kind):
+        return _tensors_as_lists(values)
     if isinstance(kind, pa.BaseExtensionType):
         return plain(values.storage)
     if pa.types.is_dictionary(kind):

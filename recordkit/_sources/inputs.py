@@ -79,6 +79,15 @@ class ColumnFinder:
             for selector in field.columns or (name,)
         }
 
+    def read_as_bytes(self, columns: Columns) -> frozenset[int]:
+        """The places of the columns that a field of the type `bytes` reads."""
+        return frozenset(
+            place
+            for name, field in self._input.fields.items()
+            if field.type.name == "bytes"
+            for place in columns.places[name]
+        )
+
     def find(
         self,
         file: Entry | None,

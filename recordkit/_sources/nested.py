@@ -1,13 +1,14 @@
 """Opens up Arrow's nested types into the columns that a schema can name.
 
-A struct's members are columns with dotted names, and a list is one column. Structs that
-only encode a list, as Spark and BigQuery write them, are read as that list.
+A struct's members are columns with dotted names, and a list is one column. A list of
+structs gives a list for each member. Structs that only encode a list, as Spark and
+BigQuery write them, are read as that list.
 """
 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base import limits
-from recordkit._base.arrays import is_list, list_lengths, offsets_of
+from recordkit._base.arrays import is_list, with_items
 from recordkit._base.errors import DataError
 from recordkit._base.storage import Entry
 from recordkit._schema.columns import ColumnError, folded
@@ -34,12 +35,22 @@ class Leaf:
     path: tuple[str, ...]  # A top-level column, then the members that lead to it.
     type: pa.DataType
     namesakes_before: int = 0  # Top-level columns that have its top one's name.
+    in_items: tuple[str, ...] = ()  # The members that lead on, from a list at `path`.
 
     def stored(self, data: pa.RecordBatch) -> pa.Array:
         top, *members = self.path
         places = data.schema.get_all_field_indices(top)
         values = data.column(sorted(places)[self.namesakes_before])
-        return pc.struct_field(values, members) if members else values
+        for member in (*members, *self.in_items):
+            values = _member(values, member)
+        return values
+
+
+def _member(values: pa.Array, name: str) -> pa.Array:
+    """A member of structs, or the lists of it where the structs lie in lists."""
+    if is_list(values.type):
+        return with_items(values, _member(values.flatten(), name))
+    return pc.struct_field(values, [name])
 
 
 def _storage(kind: pa.DataType) -> pa.DataType:
@@ -59,7 +70,9 @@ def _is_list_of_wrappers(kind: pa.DataType) -> bool:
 
 
 def _is_wrapped_list(kind: pa.DataType) -> bool:
-    return _is_wrapper(kind) and _is_list_of_wrappers(kind.field(0).type)
+    if not _is_wrapper(kind) or not _is_list_of_wrappers(kind.field(0).type):
+        return False
+    return len(list(_members_of_items(kind))) == 1
 
 
 def _unwrapped(values: pa.Array) -> pa.Array:
@@ -68,17 +81,51 @@ def _unwrapped(values: pa.Array) -> pa.Array:
         return _unwrapped(pc.struct_field(values, [0]))
     if not _is_list_of_wrappers(values.type):
         return values
-    return pa.LargeListArray.from_arrays(
-        offsets_of(list_lengths(values)),
-        _unwrapped(values.flatten()),
-        mask=values.is_null(),
-    )
+    return with_items(values, _unwrapped(values.flatten()))
+
+
+def _members_of_items(
+    kind: pa.DataType,
+) -> Iterator[tuple[tuple[str, ...], pa.DataType]]:
+    """The way to each value below lists and structs, and the value's type."""
+    if is_list(kind):
+        yield from _members_of_items(kind.value_type)
+    elif pa.types.is_struct(kind) and not spark.is_sparse_capable(kind):
+        for member in kind:
+            for names, inner in _members_of_items(member.type):
+                yield (member.name, *names), inner
+    else:
+        yield (), kind
+
+
+def _leaves_of_list(whole: Leaf, asked_for: Collection[str]) -> Iterator[Leaf]:
+    members = [
+        replace(
+            whole,
+            name=".".join((whole.name, *names)),
+            type=pa.list_(kind),
+            in_items=names,
+        )
+        for names, kind in _members_of_items(whole.type)
+        if names
+    ]
+    if len(members) > 1:
+        yield from members
+        return
+    yield whole
+    yield from (leaf for leaf in members if folded(leaf.name) in asked_for)
+    if pa.types.is_null(whole.type.value_type):  # Empty lists have any member.
+        inner = (n for n in sorted(asked_for) if n.startswith(f"{folded(whole.name)}."))
+        yield from (replace(whole, name=name) for name in inner)
 
 
 def _leaves_of(
     path: tuple[str, ...], kind: pa.DataType, asked_for: Collection[str], before: int
 ) -> Iterator[Leaf]:
     name = ".".join(path)
+    if is_list(kind):
+        yield from _leaves_of_list(Leaf(name, path, kind, before), asked_for)
+        return
     if not pa.types.is_struct(kind):
         yield Leaf(name, path, kind, before)
         return
@@ -145,6 +192,7 @@ class ArrowLayout:
     description: str
     columns: Columns
     wanted: Mapping[int, Leaf]  # By their place.
+    as_bytes: frozenset[int]  # The places where a UUID stays 16 bytes, and is no text.
 
     @classmethod
     def find(
@@ -167,7 +215,8 @@ class ArrowLayout:
             columns = finder.find(file, [leaf.name for leaf in leaves], lists)
         except ColumnError as error:
             raise DataError(f"{name}: {error}.") from None
-        return cls(description, columns, {at: leaves[at] for at in columns.wanted})
+        wanted = {at: leaves[at] for at in columns.wanted}
+        return cls(description, columns, wanted, finder.read_as_bytes(columns))
 
     def __str__(self) -> str:
         return self.description
@@ -199,6 +248,8 @@ class ArrowLayout:
         for place, leaf in self.wanted.items():
             columns[place], found = _decoded(leaf.stored(data), leaf.name)
             faults += found
+            if place in self.as_bytes and leaf.type == pa.uuid():
+                columns[place] = columns[place].storage
         yield ArrowBatch(columns, np.arange(first, first + len(data)), faults)
 
 

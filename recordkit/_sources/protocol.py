@@ -114,12 +114,6 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class InputFiles:
-    files: list[Entry]
-    warnings: list[str]
-
-
-@dataclass(frozen=True)
 class Source(abc.ABC):
     """The reader of one format. Only the three abstract methods must be written."""
 
@@ -160,13 +154,6 @@ class Source(abc.ABC):
     def choose_files(self, folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
         """The data files of a folder that is one table of this format, else None."""
         return None
-
-    def current_files(self, files: Sequence[Entry], named: Sequence[str]) -> InputFiles:
-        """`files`, of any format, less those that this one knows to be outdated.
-
-        `named` are the paths that the user gave.
-        """
-        return InputFiles(list(files), [])
 
     def sample(
         self, file: Entry, csv_keys: Mapping[str, Any], budget: int

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from recordkit._base import storage
 from recordkit._schema.columns import folded
 from recordkit._schema.csv import Csv
+from recordkit._sources.arrow import plain
 from recordkit._sources.batch import BLOCK_BYTES, Batch
 from recordkit._sources.hugging_face import class_names
 from recordkit._sources.inputs import ColumnFinder, Input
@@ -59,11 +60,11 @@ def _column(values: Any) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(values, from_pandas=True)
     except _REFUSED:
-        plain = [None if _is_null(value) else _as_lists(value) for value in values]
+        lists = [None if _is_null(value) else _as_lists(value) for value in values]
     try:
-        return pa.array(plain, from_pandas=True)
+        return pa.array(lists, from_pandas=True)
     except _REFUSED:
-        return pa.array(map(_as_bytes, plain), pa.binary())
+        return pa.array(map(_as_bytes, lists), pa.binary())
 
 
 def from_dicts(rows: Sequence[Mapping[Any, Any]], expected: Sequence[str]) -> pa.Table:
@@ -93,17 +94,21 @@ def as_table(data: Any) -> pa.Table:
     )
 
 
+def _storable_column(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        column = plain(column.combine_chunks())
+    return column.cast(_storable(column.type))
+
+
 def _storable(kind: pa.DataType) -> pa.DataType:
     """Parquet cannot give back a fixed-size list that is null."""
-    if isinstance(kind, pa.FixedShapeTensorType):
-        kind = kind.storage_type
     if pa.types.is_fixed_size_list(kind):
         return pa.large_list(_storable(kind.value_type))
     return kind
 
 
 def write_table(table: pa.Table, path: str) -> None:
-    columns = [column.cast(_storable(column.type)) for column in table.columns]
+    columns = [_storable_column(column) for column in table.columns]
     group_rows = max(_GROUP_BYTES * len(table) // (table.nbytes + 1), 1)
     with storage.open_output(path) as file:
         pq.write_table(

@@ -38,7 +38,11 @@ class FilesToScan:
 
 
 def list_inputs(job: Job) -> Listing:
-    main = files.list_inputs(job.inputs, outside=job.output)
+    order_matters = job.has_series or job.options.split_mode in (
+        "ordered",
+        "positional",
+    )
+    main = files.list_inputs(job.inputs, outside=job.output, by_number=order_matters)
     listing = Listing({None: main.files}, list(main.warnings))
     for name, path in job.zipped.items():
         zipped = files.list_inputs([path])

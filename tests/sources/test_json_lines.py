@@ -166,11 +166,12 @@ def test_zipped_lines_are_paired_by_number():
     assert stored() == {"n": [0, 2], "y": [10, 12]}
 
 
-def test_beside_other_files_json_lines_are_notes():
+def test_json_lines_beside_a_csv_file_are_read_but_our_rejects_are_not():
     numbered(2, "in/data.csv")
-    write("in/rejects.jsonl", lines({"n": 7}))
-    assert "rejects.jsonl" in warnings_of(convert("in", NUMBERS))
-    assert stored()["n"] == [0, 1]
+    write("in/more.jsonl", lines({"n": 7}))
+    write("in/rejects-0123abcd.jsonl", lines({"n": 8}))
+    assert "rejects-0123abcd.jsonl" in warnings_of(convert("in", NUMBERS))
+    assert stored()["n"] == [0, 1, 7]
 
 
 @pytest.mark.parametrize("budget", [1 << 20, 20_000])
@@ -190,6 +191,8 @@ def test_infer_then_convert(monkeypatch, budget):
     ]
     schema = recordkit.infer(write("in.jsonl", lines(*rows)), label="label")
     assert {name: (own.type, own.shape) for name, own in schema.fields.items()} == {
+        "boxes.w": ("int64", (1,)),
+        "boxes.h": ("int64", (1,)),
         "user.age": ("int64", ()),
         "user.zip": ("string", ()),
         "signal": ("float32", (2,)),

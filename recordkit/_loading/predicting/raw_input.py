@@ -56,7 +56,8 @@ class RawInput:
             self._table = as_table(rows)
             self._label = f"the {type(rows).__name__}"
         elif _are_paths(rows):
-            self._files = list_inputs(as_paths(rows)).files
+            is_series = dataset.schema.series is not None
+            self._files = list_inputs(as_paths(rows), by_number=is_series).files
         else:
             raise UsageError(
                 "`rows` is a dict, a list of dicts, a DataFrame, an Arrow table or a "

@@ -22,6 +22,8 @@ from recordkit._sources.batch import Fault
 # By dotted name. A number is the bytes that spell it, which tells it from a string.
 Row = dict[str, Any]
 
+# In a Row, stands for a member of a list's objects, which is gathered only if it is read.
+_IN_LIST = object()
 _DEEPEST = 32
 _NO_OBJECT = "is not a JSON object. Put one whole object on each line"
 
@@ -46,23 +48,62 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def _members(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The values at any depth, each object followed by its members."""
+def _names_in_items(value: Any, name: str, objects: set[str]) -> Iterator[str]:
+    """The names of the members of the objects in a list, at any depth."""
+    if isinstance(value, list):
+        for item in value:
+            if isinstance(item, dict | list):
+                yield from _names_in_items(item, name, objects)
+    elif isinstance(value, dict):
+        objects.add(name)
+        for key, member in value.items():
+            yield f"{name}.{key}"
+            yield from _names_in_items(member, f"{name}.{key}", objects)
+
+
+def _members(row: Row, prefix: str, objects: set[str]) -> Iterator[tuple[str, Any]]:
+    """The values at any depth, each object or list of objects followed by its members."""
     for key, value in row.items():
-        yield prefix + key, value
+        name = prefix + key
+        yield name, value
         if isinstance(value, dict):
-            yield from _members(value, f"{prefix}{key}.")
+            objects.add(name)
+            yield from _members(value, f"{name}.", objects)
+        elif isinstance(value, list) and not {dict, list}.isdisjoint(map(type, value)):
+            names = _names_in_items(value, name, objects)
+            yield from dict.fromkeys(names, _IN_LIST).items()
+
+
+def _value_at(value: Any, name: str) -> Any:
+    """An object's member by its dotted name. Of a list, that member of each item."""
+    if isinstance(value, list):
+        return [_value_at(item, name) for item in value]
+    if not isinstance(value, dict):
+        return None
+    if value.get(name, _IN_LIST) is not _IN_LIST:
+        return value[name]
+    parent = name
+    while parent := parent.rpartition(".")[0]:
+        inner = value.get(parent)
+        if inner is not None and _holds_only_objects(inner):
+            return _value_at(inner, name.removeprefix(f"{parent}."))
+    return None
+
+
+def _holds_only_objects(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_holds_only_objects, value))
+    return value is None or isinstance(value, dict)
 
 
 def _row(line: bytes, objects: set[str]) -> Row:
-    """The names of its nested objects are added to `objects`."""
+    """The names of its nested objects, and lists of them, are added to `objects`."""
     try:
         row = _DECODER.decode(line.decode())
         if not isinstance(row, dict):
             raise _BadLineError(_NO_OBJECT)
-        if dict in map(type, row.values()):
-            row = _object(list(_members(row)))
-            objects.update(key for key, value in row.items() if type(value) is dict)
+        if line.count(b"{") > 1:
+            row = _object(list(_members(row, "", objects)))
     except UnicodeDecodeError:
         raise _BadLineError("is not UTF-8. Save the file as UTF-8") from None
     except (json.JSONDecodeError, RecursionError):
@@ -121,7 +162,16 @@ class Lines:
         self.keys = dict.fromkeys(itertools.chain.from_iterable(self.rows))
 
     def column(self, name: str, *, of_lists: bool) -> pa.Array:
-        return _column([row.get(name) for row in self.rows], of_lists=of_lists)
+        return _column(self._values(name), of_lists=of_lists)
+
+    def _values(self, name: str) -> list[Any]:
+        values = [row.get(name) for row in self.rows]
+        if "." not in name:
+            return values
+        return [
+            _value_at(row, name) if value is None or value is _IN_LIST else value
+            for row, value in zip(self.rows, values, strict=True)
+        ]
 
     def faults(self) -> list[Fault]:
         return [
@@ -131,8 +181,8 @@ class Lines:
 
     def no_objects(self, name: str) -> Fault:
         """The rows that have a value at `name`, where an object is expected."""
-        found = [row.get(name) for row in self.rows]
-        rows = np.flatnonzero([not isinstance(own, dict | None) for own in found])
+        found = self._values(name)
+        rows = np.flatnonzero([not _holds_only_objects(value) for value in found])
         values = _column([found[row] for row in rows], of_lists=False)
         reason = "is no object, but a field reads a member of it. Correct it"
         return Fault(rows, reason, values, np.full(len(rows), name, object))

@@ -58,12 +58,27 @@ class Meaning:
         )
 
 
+def _integers_among_floats(feature: Feature) -> Feature:
+    """Writers that go by each value's Python type store 0 as an integer, and 0.5 not."""
+    if feature.values.keys() != {"int64_list", "float_list"}:
+        return feature
+    is_integer = feature.tags == KIND_TAGS["int64_list"]
+    from_integers = np.repeat(is_integer, feature.counts)
+    values = np.empty(len(from_integers), np.float64)
+    values[from_integers] = feature.values["int64_list"].to_numpy()
+    values[~from_integers] = feature.values["float_list"].to_numpy()
+    tags = np.where(is_integer, KIND_TAGS["float_list"], feature.tags)
+    return replace(feature, tags=tags, values={"float_list": pa.array(values)})
+
+
 class _Lists:
     """A feature's lists of one kind, which the steps below reinterpret in turn."""
 
     def __init__(self, key: str, feature: Feature, meaning: Meaning) -> None:
         self._key, self._meaning = key, meaning
         self.faults: list[Fault] = []
+        if meaning.kind == "float_list" or meaning.is_doubles:
+            feature = _integers_among_floats(feature)
         kinds = list(feature.values) or [meaning.kind]
         self._kind = meaning.kind if meaning.kind in kinds else kinds[0]
         self._values = feature.values.get(self._kind, pa.array([], pa.binary()))

@@ -222,3 +222,26 @@ def test_the_shared_tfds_folder_and_tensors(cases, cli):
         cli("convert", cases / "serialized_tensor.tfrecord", "--output", "out")[0] == 0
     )
     assert np.shape(stored()["x"]) == (3, 2, 3)
+
+
+def test_a_key_that_cannot_be_inferred_is_not_dropped_and_the_advice_works():
+    prices = [{"x": 1, "price": price} for price in (0, 1.5, 2, 3.5)]
+    path = write_records("in.tfrecord", prices)
+    for call in (lambda: convert(path, None), lambda: recordkit.to_pandas(path)):
+        with pytest.raises(recordkit.DataError, match=r"'price': its kind.*--schema"):
+            call()
+    schema = recordkit.infer(path).to_dict()
+    assert list(recordkit.to_pandas(path, schema=schema)) == ["x"]
+    schema["fields"]["price"] = "float32"
+    convert(path, schema)
+    assert stored()["price"] == [0, 1.5, 2, 3.5]
+
+
+@pytest.mark.parametrize("stem", ["a.b.label", "a-b-label", "a-b.label"])
+def test_tfds_class_names_of_a_key_with_slashes(stem):
+    write("tfds/dataset_info.json", "{}")
+    write(f"tfds/{stem}.labels.txt", "cat\ndog\n")
+    records = [{"a/b/label": 1}, {"a/b/label": 0}]
+    write_records("tfds/toy-train.tfrecord-00000-of-00001", records)
+    convert("tfds", None)
+    assert stored() == {"a/b/label": ["dog", "cat"]}
