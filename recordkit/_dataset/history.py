@@ -9,11 +9,12 @@ class Splitting:
     """How a conversion dealt its rows out to splits.
 
     Attributes:
-        mode: `hash`, `stratified` or `ordered`.
-        fractions: Each split's share, folds one by one. Empty with `split_by`.
+        mode: `hash`, `stratified`, `ordered` or `positional`.
+        fractions: Each split's share, folds one by one. Empty if values alone decided.
         group_by: The field or column whose groups were kept whole.
         split_by: The field or column that named each row's split, or was cut at values.
-        split_from: The value of `split_by` from which each later split starts.
+        split_from: The value of `split_by` from which each later split starts, as
+            given or as found for the fractions.
         first_split: With `split_from`, the split of the rows before the first value.
         seed: The split seed.
         folds: How many folds the first split was cut into.
@@ -27,6 +28,13 @@ class Splitting:
     first_split: str | None = None
     seed: int = 0
     folds: int | None = None
+
+    @property
+    def splits_in_time(self) -> list[str]:
+        """Its splits from the earliest on, if they follow one another. Else none."""
+        if self.first_split is not None:
+            return [self.first_split, *self.split_from]
+        return list(self.fractions) if self.mode in ("ordered", "positional") else []
 
 
 @dataclass(frozen=True)

@@ -221,7 +221,7 @@ def select(dataset: Manifest, split: SplitChoice = None) -> Selection:
 
 
 def cross_validation(dataset: Manifest, split: str | None) -> list[tuple[str, str]]:
-    """For each fold of a split: the sum of all its other folds, and that fold."""
+    """For each fold of a split: the sum of the folds to train on, and that fold."""
     folded = {
         name: folds
         for name, folds in whole_splits(dataset.splits).items()
@@ -234,7 +234,10 @@ def cross_validation(dataset: Manifest, split: str | None) -> list[tuple[str, st
         raise UsageError(
             f"The split {quoted(name)} has no folds. These have: {listed(folded)}."
         )
+    folds = folded[name]
+    splittings = (conversion.splitting for conversion in dataset.conversions)
+    if any(each and folds[0] in each.splits_in_time for each in splittings):
+        return [("+".join(folds[:at]), folds[at]) for at in range(1, len(folds))]
     return [
-        ("+".join(other for other in folded[name] if other != fold), fold)
-        for fold in folded[name]
+        ("+".join(other for other in folds if other != fold), fold) for fold in folds
     ]

@@ -243,8 +243,6 @@ def _check_order(field: Field, series: Series) -> None:
     kind = type_of(field)
     if not (kind.is_number or kind.is_time):
         raise ValueError("it is the `order`, so it must be a number or a timestamp")
-    if field.default is not None:
-        raise ValueError("it is the `order`, so it cannot have a `default`")
     rows = series.horizon if field.over == "horizon" else series.window
     if _take_of(field) == "same" and rows != 1 and series.duplicates != "keep":
         raise ValueError(

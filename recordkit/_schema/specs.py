@@ -81,6 +81,7 @@ class InputField(FieldSpec):
     take: Take | None = None
     over: Over = "window"
     carry: int | None = None  # With it, a missing value stays null and is no fault.
+    when_missing: str | None = None  # The fault to tell, where a default is no remedy.
 
     @property
     def source(self) -> str | None:
@@ -110,7 +111,7 @@ class InputField(FieldSpec):
         tokens = repr(self.missing)  # As numbers, 1 and 1.0 would be equal.
         return (
             *(self.sources, self.type, tokens, self.literals, self.needs_a_value),
-            *(self.notation, self.min, self.max, self.clip),
+            *(self.notation, self.min, self.max, self.clip, self.when_missing),
         )
 
     def read_from(self, source: str | None) -> "InputField":

@@ -22,6 +22,7 @@ from recordkit._stages.positions import position_column
 
 BY, ORDER, JOIN_KEY = "series.by", "series.order", "sources.key"
 SPLIT_FROM = "--split-by"
+NO_TIME = "is missing, so the row has no place in time. Fill it in"
 
 
 def field_for(row: RowSpec, name: str, use: str) -> str:
@@ -66,29 +67,47 @@ def _check_deciding_field(schema: SchemaModel, row: RowSpec, name: str) -> None:
         )
 
 
+def _for_cuts(
+    schema: SchemaModel, options: Options
+) -> dict[tuple[str, str], InputField]:
+    """The column that is cut at values, now or when the dataset was first written."""
+    if span := options.time_range:
+        name, values = span.name, list(filter(None, (span.start, span.stop)))
+    elif options.is_cut_at_values:
+        name, values = str(options.split_by), list(options.split_from.values())
+    else:
+        return {}
+    is_time = cuts_are_times(values) if values else None
+    column = position_column(
+        name, schema.missing, is_time=is_time, asked_by="--split-from"
+    )
+    return {(SPLIT_FROM, name): column}
+
+
+def _required(field: InputField) -> InputField:
+    """A default would put a row with no time at some arbitrary moment."""
+    return dataclasses.replace(
+        field, default=None, may_be_missing=False, when_missing=NO_TIME
+    )
+
+
 def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     """All that is read from each row."""
     row = row_spec(schema)
-    wanted = _for_series(schema) | _for_joins(schema, row)
+    wanted = _for_series(schema) | _for_joins(schema, row) | _for_cuts(schema, options)
     fields = dict(row.fields)
     deciding = options.group_by or options.split_by
     if deciding is not None:
         _check_deciding_field(schema, row, deciding)
-    if deciding is not None and deciding not in row.fields:
-        if options.split_from:
-            wanted[SPLIT_FROM, deciding] = position_column(
-                deciding,
-                schema.missing,
-                is_time=cuts_are_times(options),
-                asked_by="--split-from",
-            )
-        else:
+        if deciding not in row.fields and not options.is_cut_at_values:
             fields[deciding] = InputField(type=TYPES["string"], missing=schema.missing)
     for (use, name), field in wanted.items():
         if name not in row.fields:
             fields[f"{use}: {name}"] = dataclasses.replace(
                 field, timezone=schema.timezone
             )
+        elif use in (ORDER, SPLIT_FROM):
+            fields[name] = _required(fields[name])
     return dataclasses.replace(row, fields=fields)
 
 

@@ -53,7 +53,7 @@ class Job:
 
     def __post_init__(self) -> None:
         check_sources(self.row, self.zipped, self.options.join)
-        if self.options.split_from:
+        if self.options.is_cut_at_values:
             read_cuts(self.options, self.row.fields[self.split_field])
 
     @property

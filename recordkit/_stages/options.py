@@ -5,7 +5,7 @@ import numbers
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -22,18 +22,33 @@ from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec, row_spec
 
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_]{1,100}")
-SPLIT_MODES = ("hash", "stratified", "ordered")
+SPLIT_MODES = ("hash", "stratified", "ordered", "positional")
 _LARGEST_SEED = 2**64 - 1
 _COUNT = re.compile(r"[0-9]{1,18}")
 _PERCENT = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?%")
 
 
 @dataclass(frozen=True)
+class TimeRange:
+    """Where rows must lie to join a dataset that is split in time.
+
+    Attributes:
+        name: The field or column that the dataset was cut by.
+        start: The least value allowed, written as for --split-from.
+        stop: The least value that is too late.
+    """
+
+    name: str
+    start: str | None
+    stop: str | None
+
+
+@dataclass(frozen=True)
 class Options:
     """What the flags of `convert` ask for."""
 
-    fractions: dict[str, float]  # Folds stand here one by one. Empty with `split_by`.
-    split_mode: str
+    fractions: dict[str, float]  # Folds one by one. Empty if values alone decide.
+    split_mode: str  # `positional` is `ordered` here.
     group_by: str | None
     split_by: str | None
     shuffle: bool
@@ -53,6 +68,22 @@ class Options:
     rows_before: int = 0  # Rows dealt out earlier; new ones are hashed as their sequel.
     # The columns that fields took when the dataset was first written.
     known_columns: Binding = field(default_factory=dict)
+    positional: bool = False  # In the mode `ordered`, timestamps are not looked at.
+    groups_as_written: bool = False  # Before format 3, 7 and 7.0 were two groups.
+    time_range: TimeRange | None = None
+
+    @property
+    def is_cut_at_values(self) -> bool:
+        """Whether --split-by is cut, at given values or at those nearest to fractions."""
+        return self.split_by is not None and bool(self.split_from or self.fractions)
+
+    @property
+    def must_find_cuts(self) -> bool:
+        return self.is_cut_at_values and not self.split_from
+
+    def cut_at(self, starts: dict[str, str]) -> "Options":
+        """The options, once the values for their fractions have been found."""
+        return replace(self, first_split=next(iter(self.fractions)), split_from=starts)
 
     @property
     def split_names(self) -> list[str]:
@@ -65,7 +96,7 @@ class Options:
     def splitting(self) -> Splitting:
         """How rows are dealt out, as the manifest remembers it."""
         return Splitting(
-            mode=self.split_mode,
+            mode="positional" if self.positional else self.split_mode,
             fractions=self.fractions,
             group_by=self.group_by,
             split_by=self.split_by,
@@ -185,6 +216,13 @@ def _starts(split_from: str | Mapping[str, Any], first: str) -> dict[str, str]:
     return starts
 
 
+def _by_fractions(split: str | Mapping[str, float], folds: int | None) -> Splitting:
+    if folds is None:
+        return Splitting(fractions=_fractions(split))
+    folds = whole_number("folds", folds, 2, limits.SPLITS)
+    return Splitting(fractions=_folded(_fractions(split), folds), folds=folds)
+
+
 def _splits(
     split: str | Mapping[str, float] | None,
     split_by: str | None,
@@ -198,19 +236,21 @@ def _splits(
             raise UsageError(
                 "--split-from needs --split-by NAME: the number or timestamp to cut by."
             )
-        if folds is None:
-            return Splitting(fractions=_fractions(named))
-        folds = whole_number("folds", folds, 2, limits.SPLITS)
-        return Splitting(fractions=_folded(_fractions(named), folds), folds=folds)
+        return _by_fractions(named, folds)
+    if split_from is None:
+        if split is None and folds is None:
+            return Splitting(split_by=str(split_by))
+        splitting = _by_fractions(named, folds)
+        if len(splitting.fractions) < 2:
+            raise UsageError(
+                "With --split-by, give --split fractions to cut at, such as "
+                "train=0.8,test=0.2. If the column names the splits, leave --split out."
+            )
+        return replace(splitting, split_by=str(split_by))
     if folds is not None:
         raise UsageError(
-            "--folds cannot go with --split-by. Convert the training rows with --folds, "
-            "and add the others with --append."
+            "--folds cannot go with --split-from. Give --split fractions in its place."
         )
-    if split_from is None:
-        if split is not None:
-            raise UsageError("--split and --split-by exclude each other. Give one.")
-        return Splitting(split_by=str(split_by))
     if _has_fractions(named):
         raise UsageError(
             "With --split-from, --split takes no fractions, only the name of the "
@@ -268,7 +308,7 @@ def _check_dealing(options: Options) -> None:
         )
     if len(options.split_names) > limits.SPLITS:
         raise UsageError(f"--split is over the limit of {limits.SPLITS} splits.")
-    deals_rows_out = len(options.fractions) > 1
+    deals_rows_out = len(options.fractions) > 1 and options.split_by is None
     if not deals_rows_out and (options.group_by or options.split_mode != "hash"):
         flag = "--group-by" if options.group_by else "--split-mode"
         raise UsageError(
@@ -277,8 +317,8 @@ def _check_dealing(options: Options) -> None:
         )
     if options.group_by and options.split_mode == "ordered":
         raise UsageError(
-            "--group-by cannot go with --split-mode ordered, which cuts by position "
-            "alone."
+            f"--group-by cannot go with --split-mode {options.splitting.mode}, which "
+            "cuts by position alone."
         )
 
 
@@ -336,7 +376,8 @@ def read_options(
         shards = whole_number("shards", shards, 1, limits.SHARDS)
     options = Options(
         fractions=splits.fractions,
-        split_mode=split_mode,
+        split_mode="ordered" if split_mode == "positional" else split_mode,
+        positional=split_mode == "positional",
         group_by=None if group_by is None else str(group_by),
         split_by=splits.split_by,
         shuffle=bool(shuffle),

@@ -41,6 +41,9 @@ class Report:
     inputs: list[Input] = field(default_factory=list)
     input: InputSummary | None = None
 
+    # From FindCuts: the value at which each split but the first starts.
+    cuts: dict[str, str] = field(default_factory=dict)
+
     # From Check. `changes` has an example by field and change.
     accepted: int = 0
     rejected: int = 0
@@ -65,6 +68,7 @@ class Report:
         self.files += later.files
         self.inputs += later.inputs
         self.input = self.input or later.input
+        self.cuts |= later.cuts
 
         self.accepted += later.accepted
         self.rejected += later.rejected

@@ -5,7 +5,15 @@ import apache_beam as beam
 from recordkit._stages.job import Job
 from recordkit.beam._series import CutSeries, Join
 from recordkit.beam._stage import Elements, Stage
-from recordkit.beam._stages import Check, Commit, ReadRows, Shuffle, Split, WriteShards
+from recordkit.beam._stages import (
+    Check,
+    Commit,
+    FindCuts,
+    ReadRows,
+    Shuffle,
+    Split,
+    WriteShards,
+)
 
 
 def lay_out(job: Job, start: Elements) -> Elements:
@@ -17,6 +25,8 @@ def lay_out(job: Job, start: Elements) -> Elements:
     stages: list[type[Stage]] = [ReadRows]
     if job.options.join:
         stages.append(Join)
+    if job.options.must_find_cuts:
+        stages.append(FindCuts)
     stages.append(Check)
     if job.has_series:
         stages.append(CutSeries)

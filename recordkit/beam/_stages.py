@@ -5,6 +5,7 @@ import apache_beam as beam
 from recordkit._stages import (
     checking,
     commit,
+    quantiles,
     read,
     shuffle,
     spill,
@@ -22,6 +23,18 @@ class ReadRows(Stage):
         to_scan = self.spread(self.each(start, read.plan_scans))
         scans = self.work(to_scan, read.scan_files)
         return self.spread(self.gather(scans, read.cut_pieces))
+
+
+class FindCuts(Stage):
+    """For --split-by with fractions: tells each stream the values to cut at."""
+
+    def connect(self, streams: Elements) -> Elements:
+        chunks = self.work(streams, quantiles.count_values)
+        buckets = self.exchange(chunks, whole_keys=True)
+        totals = self.work(buckets, quantiles.total_rows)
+        candidates = self.work(buckets, quantiles.propose_cuts, totals)
+        cuts = self.gather(candidates, quantiles.choose_cuts)
+        return self.each(streams, quantiles.pass_cuts_on, cuts)
 
 
 class Check(Stage):

@@ -89,7 +89,8 @@ def read_values(
         raise WrongTypeError from None
     clipped = _hold_to_range(reading, field)
     if reading.values.null_count and field.needs_a_value:
-        reading.refuse(as_mask(reading.values.is_null()) & ~reading.faulty(), NO_VALUE)
+        absent = as_mask(reading.values.is_null()) & ~reading.faulty()
+        reading.refuse(absent, field.when_missing or NO_VALUE)
     return Values(raw, reading, clipped)
 
 

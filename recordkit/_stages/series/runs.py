@@ -63,7 +63,7 @@ def _split_breaks(job: Job, rows: pa.RecordBatch) -> np.ndarray | bool:
     if not job.series.horizon:
         return changes(codes)[1:]
     # A window with a horizon may reach back, but only into earlier splits.
-    return codes[1:] < codes[:-1] if job.options.split_from else False
+    return codes[1:] < codes[:-1] if job.options.is_cut_at_values else False
 
 
 def run_starts(job: Job, rows: pa.RecordBatch, series: np.ndarray) -> np.ndarray:

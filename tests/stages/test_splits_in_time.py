@@ -1,0 +1,127 @@
+"""Splits that follow one another: --split-by with cuts, `ordered`, and adding to them."""
+
+import random
+
+import numpy as np
+import pytest
+from support import convert, folder_bytes, rejects, stored, write
+
+import recordkit
+
+THREE = {"train": 0.7, "validation": 0.2, "test": 0.1}
+EIGHTY = "train=0.8,test=0.2"
+PLAIN = {"fields": {"n": "int64"}}
+DATED = {"fields": {"n": "int64", "t": "timestamp"}}
+WINDOWS = {
+    "series": {"by": "unit", "order": "t", "window": 3, "stride": 1},
+    "fields": {"n": {"type": "int64", "shape": [3]}},
+}
+
+
+def day(number):
+    return np.datetime64("2024-01-01") + number
+
+
+def log(numbers, name="in.csv", time=day, units="a"):
+    """Each number is a row of each unit, and tells that row's time."""
+    lines = (f"{n},{time(n)},{unit}\n" for n in numbers for unit in units)
+    return write(name, "n,t,unit\n" + "".join(lines))
+
+
+def splits(path="out"):
+    """The numbers that each split stores anywhere."""
+    return {
+        name: np.unique(stored(path, name)["n"]).tolist()
+        for name in recordkit.info(path).splits
+    }
+
+
+def spans(path="out"):
+    return [(numbers[0], numbers[-1]) for numbers in splits(path).values()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "time"),
+    [
+        (None, day),
+        ("timestamp", day),
+        (None, lambda n: 2**62 + n),
+        (None, lambda n: (n - 150) / 7000),
+        ("float32", lambda n: n / 10),
+    ],
+)
+def test_fractions_cut_shuffled_rows_at_values(small_pieces, monkeypatch, kind, time):
+    monkeypatch.setattr(
+        "recordkit._stages.exchange.bucket_bytes", lambda total: total // 5
+    )
+    schema = {"fields": {"n": "int64"} | ({"t": kind} if kind else {})}
+    log(random.Random(0).sample(range(200), 200), time=time)
+    convert("in.csv", schema, split=THREE, split_by="t")
+    assert spans() == [(0, 139), (140, 179), (180, 199)]
+
+
+def test_the_cuts_are_the_same_for_any_workers(small_pieces):
+    log(random.Random(0).choices(range(50), k=400))
+    for output, workers in (("one", 1), ("three", 3)):
+        convert("in.csv", PLAIN, output, split=THREE, split_by="t", workers=workers)
+    assert folder_bytes("one") == folder_bytes("three")
+
+
+def test_rows_of_one_value_stay_together_and_bad_rows_do_not_count():
+    log([0] * 7 + [1] * 2 + [2] + ["x"] * 30, time=lambda n: 9 if n == "x" else n)
+    convert("in.csv", PLAIN, split="a=0.6,b=0.4", split_by="t", max_bad_rows=30)
+    assert splits() == {"a": [0], "b": [1, 2]}
+
+
+@pytest.mark.parametrize("numbers", [[1] * 10, [1] * 9 + [2]])
+def test_too_few_values_for_the_fractions_are_refused(numbers):
+    with pytest.raises(recordkit.DataError, match="would be empty. Ask for fewer"):
+        convert(log(numbers), PLAIN, split=THREE, split_by="t")
+
+
+def test_a_column_of_both_numbers_and_times_is_refused():
+    log(range(10), time=lambda n: day(n) if n else 5)
+    with pytest.raises(recordkit.DataError, match="both numbers and timestamps"):
+        convert("in.csv", PLAIN, split=EIGHTY, split_by="t")
+    convert("in.csv", DATED, split=EIGHTY, split_by="t", max_bad_rows=1)
+    assert spans() == [(1, 7), (8, 9)]
+
+
+def test_fractions_cut_all_series_at_one_moment(small_pieces):
+    files = log(range(30), "a.csv"), log(range(10, 30), "b.csv", units="b")
+    convert(files, WINDOWS, split=EIGHTY, split_by="t")
+    assert spans() == [(0, 24), (25, 29)]
+    assert len(stored(split="test")["n"]) == 6
+
+
+@pytest.mark.parametrize(
+    "options", [{"split_mode": "ordered"}, {"split_mode": "positional"}, {"split_by": "t"}]
+)
+def test_folds_in_time_train_on_the_past_alone(options):
+    dataset = convert(log(range(50)), DATED, split=EIGHTY, folds=4, **options)
+    rounds = [
+        (stored(split=train)["n"], stored(split=validation)["n"])
+        for train, validation in dataset.folds()
+    ]
+    assert rounds == [
+        (list(range(end)), list(range(end, end + 10))) for end in (10, 20, 30)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"),
+    [
+        ({}, {"split_by": "t", "split_from": {"test": day(6)}}),
+        ({}, {"split_by": "t", "split": EIGHTY}),
+        ({"series": {"order": "t", "window": 1}}, {}),
+    ],
+)
+def test_a_row_with_no_time_is_bad_though_the_field_has_a_default(keys, options):
+    log(range(10), time=lambda n: "" if n == 9 else day(n))
+    time = {"type": "timestamp", "default": "1970-01-01"}
+    schema = {"fields": {"n": "int64", "t": time}} | keys
+    with pytest.raises(recordkit.DataError, match=r"line 11.*no place in time"):
+        convert("in.csv", schema, **options)
+    convert("in.csv", schema, max_bad_rows=1, **options)
+    assert sum(splits().values(), []) == list(range(9))
+    assert [reject["line"] for reject in rejects()] == [11]
