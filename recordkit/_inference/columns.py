@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from recordkit._base import limits
 from recordkit._base.arrays import as_mask, is_list, is_text, matching
+from recordkit._inference.dates import guess_packed_dates
 from recordkit._inference.draft import Guess
 from recordkit._inference.numbers import TooManyDigitsError, guess_typed_numbers
+from recordkit._inference.tags import as_tags
 from recordkit._inference.text import as_text, guess_from_text
 from recordkit._inference.values import Chunk, Column, UnstorableError, Values
 from recordkit._schema.types import TYPES
@@ -29,12 +31,8 @@ _WORDS = r"['\"]|(?i)[b-df-mo-z]{2}"  # Letters that nan, 1e5 and the like do no
 _NUMPY_CALL = r"^array\(|np\."
 _TRIED_FIRST = 64
 _SENTINELS = (-99, -200, -999, -9999, -99999)  # What loggers write for no value.
-_DEFAULTS = {
-    "float32": ".nan",
-    "float64": ".nan",
-    "bool": False,
-    "timestamp": "1970-01-01",
-}
+# The floats that may stand in for whole numbers, each with the largest that it keeps.
+_EXACT_UP_TO = {"float32": 2**24, "float64": 2**53}
 
 
 def _typed_scalars(values: Values, whole_first: bool) -> Column:
@@ -124,24 +122,52 @@ def guess_column(
     if is_id and all(map(is_text if values.untyped else pa.types.is_integer, types)):
         return as_text(values, "an id, kept as text")
     if not _are_lists_in_text(values):
-        return _scalars(values, whole_first=is_label)
+        column = _scalars(values, whole_first=is_label)
+        if column.is_whole and not is_label:
+            return guess_packed_dates(column) or column
+        return as_tags(column)
     try:
         return _lists(values, in_text=True)
     except UnstorableError as error:
         return as_text(values, f"lists, kept as text: {error}")
 
 
+def _keys_for_whole_numbers(columns: Sequence[Column]) -> dict[str, object]:
+    """An integer has no NaN, so a float takes its place if one keeps every value."""
+    ends = [
+        end or 0 for own in columns for end in pc.min_max(own.values).as_py().values()
+    ]
+    for kind, largest in _EXACT_UP_TO.items():
+        if max(map(abs, ends)) <= largest:
+            return {"type": kind, "default": ".nan"}
+    return {"default": max(min(*ends, 0) - 1, -(2**63))}
+
+
+def _keys_for_missing(columns: Sequence[Column], field: Guess) -> dict[str, object]:
+    """A `default`, with a type that keeps it apart from the real values."""
+    kind = TYPES[field.keys["type"]]
+    is_variable = None in field.keys.get("shape", ())
+    lacks_only_lists = not any(column.values.null_count for column in columns)
+    if is_variable and (lacks_only_lists or "classes" in field.keys):
+        return {"default": []}
+    if all(column.is_whole for column in columns):
+        return _keys_for_whole_numbers(columns)
+    if kind.is_float:
+        return {"default": ".nan"}
+    if kind.is_time:
+        return {"default": "NaT"}
+    if kind.is_text:
+        return {"default": "?" if "missing" in field.keys else ""}
+    return {"type": "int64", "classes": [False, True, "unknown"], "default": "unknown"}
+
+
 def give_default(columns: Sequence[Column], into: Guess) -> None:
-    """Gives a field a default that, where the type has room, no real value equals."""
-    kind, missing = into.keys["type"], sum(column.missing for column in columns)
+    """Gives a field with missing values a default that no real value equals."""
+    missing = sum(column.missing for column in columns)
     lows = [pc.min(own.values).as_py() for own in columns if own.is_number]
     low = min((value for value in lows if value is not None), default=0)
     if missing:
-        if all(column.is_whole for column in columns):
-            into.keys["default"] = max(min(int(low), 0) - 1, -(2**63))
-        else:
-            spare_text = "?" if "missing" in into.keys else ""
-            into.keys["default"] = _DEFAULTS.get(kind, spare_text)
+        into.keys |= _keys_for_missing(columns, into)
         into.notes.append(f"{missing:,} missing")
     may_be_a_token = low in _SENTINELS and len(columns) == 1
     if may_be_a_token and pc.equal(columns[0].values, low).true_count > 1:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from recordkit._base import limits
-from recordkit._base.arrays import byte_lengths
+from recordkit._base.arrays import byte_lengths, matching
 from recordkit._base.errors import DataError
 from recordkit._inference.columns import guess_column
 from recordkit._inference.draft import LABEL_NAME
@@ -32,9 +32,13 @@ def _integer_classes(column: Column, values: list[int]) -> list[int] | None:
 
 
 def _text_classes(values: list[bytes]) -> list[str | list[str]]:
-    """Words that differ only in letter case are one class. Single letters are not."""
+    """Words that differ only in letter case are one class. Single letters are not.
+
+    Spaces around a word need no spelling of their own: `convert` passes over them.
+    """
     spellings = defaultdict(list)
-    for text in (value.decode() for value in values if value):
+    stripped = {value.strip().decode() for value in values}
+    for text in sorted(stripped - {""}):
         spellings[text.casefold() if len(text) > 1 else text].append(text)
     return [names if len(names) > 1 else names[0] for names in spellings.values()]
 
@@ -58,7 +62,8 @@ def has_gaps(column: Column) -> bool:
     """Whether a value is missing or, as a label's text may not be, empty."""
     if column.missing:
         return True
-    return column.is_words and bool((byte_lengths(column.values) == 0).any())
+    is_a_word = column.is_words and column.is_scalar
+    return is_a_word and bool(matching(column.values, r"^\s*$").any())
 
 
 def name_classes(column: Column, names: Sequence[str]) -> None:

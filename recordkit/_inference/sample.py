@@ -11,6 +11,7 @@ import pyarrow as pa
 from recordkit._base.arrays import as_mask, byte_lengths, matching
 from recordkit._base.errors import DataError
 from recordkit._base.storage import Entry
+from recordkit._base.wording import quoted
 from recordkit._inference.csv_keys import agreed_keys
 from recordkit._inference.values import Chunk, Values
 from recordkit._schema.columns import ColumnError, Header, folded
@@ -32,6 +33,8 @@ class Sample:
     whole: bool
     columns: dict[str, Values] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # Columns, and why.
+    # Of the columns left out: those that only some files have, as test files lack a label.
+    in_some_files: dict[str, Values] = field(default_factory=dict)
     file_rows: list[int] = field(default_factory=list)  # How many are each file's.
     bad_rows: int = 0
     descriptions: set[str] = field(default_factory=set)
@@ -43,16 +46,29 @@ class Sample:
     def rows(self) -> int:
         return sum(self.file_rows)
 
+    def take_as_label(self, name: str) -> None:
+        """A label is a column even if some files lack it."""
+        if name in self.in_some_files:
+            self.columns[name] = self.in_some_files.pop(name)
+            del self.left_out[name]
+            self.doubts.append(
+                f"Some files lack the label {quoted(name)}. Convert those on their "
+                "own, with --append --split NAME --no-label."
+            )
+
 
 def _places(
     files: Sequence[FileSample], left_out: dict[str, str]
 ) -> list[dict[str, int]]:
-    """For each file, the places of the columns that all files have."""
+    """For each file, the places of its columns, under the names that came first."""
     headers = [Header(file.names) for file in files]
     places: list[dict[str, int]] = [{} for _ in files]
     if files[0].names[:1] == ("",):
         left_out[""] = "it has no name, like the index that pandas writes"
-    for name in filter(None, files[0].names):
+    in_first = set(map(folded, files[0].names))
+    later = {folded(name): name for file in files[1:] for name in file.names}
+    names = [*files[0].names, *(later[key] for key in later if key not in in_first)]
+    for name in filter(None, names):
         try:
             found = [header.find(name) for header in headers]
         except ColumnError:
@@ -60,13 +76,9 @@ def _places(
             continue
         if None in found:
             left_out[name] = "not every file has it"
-            continue
-        for own, place in zip(places, found, strict=True):
-            own[name] = place or 0
-    in_first = {"", *map(folded, files[0].names)}
-    for name in dict.fromkeys(name for file in files[1:] for name in file.names):
-        if folded(name) not in in_first:
-            left_out[name] = "not every file has it"
+        for of_file, place in zip(places, found, strict=True):
+            if place is not None:
+                of_file[name] = place
     return places
 
 
@@ -90,24 +102,27 @@ def _good_rows(batch: Batch, arrays: Iterable[pa.Array], has_junk: bool) -> np.n
 
 def _gather(files: Sequence[FileSample], into: Sample) -> None:
     places = _places(files, into.left_out)
+    shared = [name for name in places[0] if name not in into.left_out]
 
     def arrays_of(name: str) -> Iterator[pa.Array]:
         for file, own in zip(files, places, strict=True):
             yield from (batch.column(own[name]) for batch in file.batches)
 
-    junk = [name for name in places[0] if _is_junk(name, arrays_of(name))]
-    if len(junk) == len(places[0]):
+    junk = [name for name in shared if _is_junk(name, arrays_of(name))]
+    if len(junk) == len(shared):
         junk = []
     into.left_out |= dict.fromkeys(
         junk, "neither its name nor its values have a letter or digit"
     )
     chunks: dict[str, list[Chunk]] = {
-        name: [] for name in places[0] if name not in junk
+        name: [] for of_file in places for name in of_file if name not in junk
     }
     for file, own in zip(files, places, strict=True):
         into.file_rows.append(0)
         for batch in file.batches:
-            arrays = {name: batch.column(own[name]) for name in chunks}
+            arrays = {
+                name: batch.column(at) for name, at in own.items() if name in chunks
+            }
             good = _good_rows(batch, arrays.values(), bool(junk))
             count = int(np.count_nonzero(good))
             for name, array in arrays.items():
@@ -118,7 +133,8 @@ def _gather(files: Sequence[FileSample], into: Sample) -> None:
     any_untyped = any(file.untyped for file in files)
     for name in list(chunks):
         untyped = any_untyped or all(name in file.added for file in files)
-        into.columns[name] = Values(chunks.pop(name), untyped).joined()
+        columns = into.in_some_files if name in into.left_out else into.columns
+        columns[name] = Values(chunks.pop(name), untyped).joined()
 
 
 def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> Sample:

@@ -30,6 +30,13 @@ _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
 _SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|valid(?:ation)?|val|dev|test)(?![a-z])")
 
 
+def _guessed_label(name: str, why: str) -> str:
+    return (
+        f"The label is a guess, from {why}. If {quoted(name)} is not what you "
+        "predict, infer again with --label NAME."
+    )
+
+
 @dataclass
 class _Draft:
     """What is known about an input so far."""
@@ -83,10 +90,7 @@ class _Draft:
         name, why = found
         self.labels = [name]
         self.guess(name)
-        self.sample.doubts.append(
-            f"The label is a guess, from {why}. If {quoted(name)} is not what you "
-            "predict, infer again with --label NAME."
-        )
+        self.sample.doubts.append(_guessed_label(name, why))
 
     def finish_roles(self) -> None:
         """Gives labels their classes. Neither they nor the id get a default."""
@@ -112,6 +116,15 @@ def _heading(sample: Sample) -> list[str]:
     return [first, *(f"{text}." for text in sorted(sample.descriptions))]
 
 
+def _files_by_split(sample: Sample) -> dict[str, str]:
+    """For each word such as train or test in the files' names, the first such file."""
+    return {
+        found[1].lower(): storage.name_of(path)
+        for path in reversed(sample.paths)
+        if (found := _SPLIT_WORD.search(storage.name_of(path)))
+    }
+
+
 def _doubts_about_files(sample: Sample) -> list[str]:
     doubts = []
     if sample.bad_rows:
@@ -119,11 +132,7 @@ def _doubts_about_files(sample: Sample) -> list[str]:
             f"{counted(sample.bad_rows, 'row')} cannot be converted. `convert "
             "--dry-run` says why, and --max-bad-rows leaves them out."
         )
-    by_split = {
-        found[1].lower(): storage.name_of(path)
-        for path in reversed(sample.paths)
-        if (found := _SPLIT_WORD.search(storage.name_of(path)))
-    }
+    by_split = _files_by_split(sample)
     if len(by_split) > 1:
         doubts.append(
             f"The files {listed(sorted(by_split.values()))} seem to be different "
@@ -190,16 +199,28 @@ def _offer_of_windows(draft: _Draft, log: Log) -> list[str]:
     ]
 
 
+def _find_labels(sample: Sample, given: Sequence[str]) -> list[str]:
+    """The columns that --label names. Without it, the one that only test files lack."""
+    names = [*sample.columns, *sample.in_some_files]
+    found = (find_role(names, "label", name) for name in given)
+    labels = list(dict.fromkeys(filter(None, found)))
+    has_test_files = "test" in _files_by_split(sample)
+    if not labels and has_test_files and len(sample.in_some_files) == 1:
+        labels = list(sample.in_some_files)
+        sample.doubts.append(_guessed_label(labels[0], "the files that lack it"))
+    for name in labels:
+        sample.take_as_label(name)
+    return labels
+
+
 def infer_tables(
     sample: Sample, labels: Sequence[str], id: str | None, window: int | None
 ) -> SchemaModel:
     """With `window`, the rows are taken as a log and cut into windows of that many."""
+    labels = _find_labels(sample, labels)
     propose_marks(sample)
     names = list(sample.columns)
-    found = (find_role(names, "label", name) for name in labels)
-    draft = _Draft(
-        sample, list(dict.fromkeys(filter(None, found))), find_role(names, "id", id)
-    )
+    draft = _Draft(sample, labels, find_role(names, "id", id))
     for name in names:
         draft.guess(name)
     log = draft.log_finder().find()

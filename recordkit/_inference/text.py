@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from recordkit._base.arrays import as_mask, byte_lengths, is_text, matching, with_nulls
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
+from recordkit._inference.dates import guess_dates
 from recordkit._inference.numbers import guess_numbers
 from recordkit._inference.values import Column, Values
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.advice import SPREADSHEET_ERRORS, NumberKeys, number_keys
 from recordkit._schema.types.reading import MISSING
 from recordkit._schema.types.text import NOT_UTF8, invalid_utf8
-from recordkit._schema.types.time_advice import formats_fitting
 
 # Ways to say "no value" that a schema has to list under `missing`.
 _TOKENS = "|".join(
@@ -26,6 +26,7 @@ _TOKENS = "|".join(
 _TOKEN = f"(?i)^({_TOKENS})$"
 GAP = f"{MISSING}|^({_TOKENS})$"
 _CODE = r"^[+-]?0\d+$|^\+\d{7,}$"  # Such as a postcode or a telephone number.
+_TRUE_OR_FALSE = "(?i)^(true|false)$"
 _TOTAL = r"(?i)^(grand |sub-?)?totals?:?$"
 _FIRST_LOOK = 1000
 _LONGEST_NUMBER = 400  # The largest float64, written out with marks.
@@ -71,33 +72,12 @@ def _signed_numbers(known: Values, whole_first: bool) -> Column | None:
 
 def _truth_values(known: Values) -> Column | None:
     read = known.read("bool")
-    if read and known.any_match("(?i)^(true|false)$"):
-        return Column.of("bool", read.array)
-    return None
-
-
-def _dates(known: Values) -> Column | None:
-    if not all(map(is_text, known.types)):
+    if not read or not known.any_match(_TRUE_OR_FALSE):
         return None
-    first = next(t.drop_null()[0] for t in known.texts if t.null_count < len(t))
-    text = first.as_py().decode(errors="replace")
-    if re.match(r"\d{4}[-/.]\d", text):
-        read = known.read("timestamp")
-        if read and not read.was_changed:
-            return Column.of("timestamp", read.array)
-    fitting = {
-        pattern: read.array
-        for pattern in formats_fitting(text)
-        if (read := known.written(format=pattern).read("timestamp"))
-    }
-    if not fitting:
+    # With holes they become the classes true and false, which have no other spellings.
+    if read.array.null_count and not known.without(_TRUE_OR_FALSE).are_all_null:
         return None
-    pattern, moments = next(iter(fitting.items()))
-    if all(moments.equals(other) for other in fitting.values()):
-        return Column.of("timestamp", moments, format=pattern)
-    choices = " or ".join(map(repr, list(fitting)[:2]))
-    doubt = f"ambiguous dates, kept as text: for a timestamp set `format` to {choices}"
-    return Column({"type": "string"}, doubts=[doubt])
+    return Column.of("bool", read.array)
 
 
 def _stray_values(known: Values) -> list[str]:
@@ -145,7 +125,7 @@ def _guess(values: Values, whole_first: bool) -> Column:
     column = (
         guess_numbers(known, whole_first=whole_first)
         or _truth_values(known)
-        or _dates(known)
+        or guess_dates(known)
         or _signed_numbers(known, whole_first)
     )
     if column is None or column.is_words:

@@ -12,7 +12,7 @@ from recordkit._base.arrays import is_text, matching, with_nulls
 from recordkit._inference.draft import Guess
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import FieldType
-from recordkit._schema.types.reading import Notation, WrongTypeError
+from recordkit._schema.types.reading import Notation, WrongTypeError, ZoneKind
 
 _TRIED_FIRST = 64  # Explaining why a million values are no numbers would take long.
 
@@ -29,6 +29,7 @@ class Chunk(NamedTuple):
 class Read(NamedTuple):
     array: pa.Array
     was_changed: bool  # Whether `convert` would warn of a rounded or cut value.
+    zones: set[ZoneKind]  # The kinds of times that there are.
 
 
 @dataclass
@@ -73,6 +74,10 @@ class Values:
 
     chunks: Sequence[Chunk]
     untyped: bool  # Whether text may stand for numbers, dates and lists.
+
+    @classmethod
+    def of(cls, array: pa.Array) -> Self:
+        return cls([Chunk(array, Notation())], untyped=False)
 
     def __len__(self) -> int:
         return sum(len(chunk.array) for chunk in self.chunks)
@@ -139,6 +144,7 @@ class Values:
     def read(self, kind: str) -> Read | None:
         """The values as the type `kind`, or None if it refuses any."""
         arrays, was_changed = [], False
+        zones: set[ZoneKind] = set()
         for array, notation in self.chunks:
             try:
                 reading = TYPES[kind].read(array[:_TRIED_FIRST], notation)
@@ -150,4 +156,5 @@ class Values:
                 return None
             arrays.append(reading.values)
             was_changed |= bool(reading.warnings)
-        return Read(pa.concat_arrays(arrays), was_changed)
+            zones.update(reading.zones)
+        return Read(pa.concat_arrays(arrays), was_changed, zones)

@@ -19,7 +19,7 @@ def test_types_groups_tokens_and_defaults():
             "user_id": {"type": "string"},
             "zip": {"type": "string"},
             "ok": {"type": "bool"},
-            "day": {"type": "timestamp", "default": "1970-01-01"},
+            "day": {"type": "timestamp", "default": "NaT"},
             "eu_day": {"type": "timestamp", "format": "%d/%m/%Y"},
             "either": {"type": "string"},
             "level": {"type": "int64", "missing": ["?"], "default": -1},

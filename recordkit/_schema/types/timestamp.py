@@ -229,6 +229,11 @@ class Timestamp(FieldType):
             )
         return None
 
+    def restore(self, values: pa.Array) -> pa.Array:
+        return super().restore(
+            with_nulls(values, as_mask(pc.equal(values, NOT_A_TIME)))
+        )
+
     def constant(self, token: Token, notation: Notation) -> pa.Scalar:
         """A constant is written as the field's input is, or else in ISO 8601."""
         if token in ("NaT", NOT_A_TIME):
