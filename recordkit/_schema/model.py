@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -31,7 +31,14 @@ from recordkit._schema.field import (
 )
 from recordkit._schema.paths import PathTemplate
 from recordkit._schema.roles import check_role
-from recordkit._schema.series import Series, check_series
+from recordkit._schema.series import (
+    Series,
+    check_series,
+    horizon_features_and_labels,
+    shared_column,
+    shows_the_label,
+    unused_pad,
+)
 from recordkit._schema.specs import RecordSpec, RowSpec
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.zones import zone_named
@@ -246,6 +253,24 @@ def _validated(
         raise SchemaError(at_place(name, lines, place, text)) from None
 
 
+def features_that_may_show_a_label(schema: SchemaModel) -> Iterator[tuple[str, str]]:
+    """Pairs of a feature over the horizon and a label, which must share no column."""
+    other_roles = (schema.weight, schema.id)
+    return horizon_features_and_labels(
+        schema.fields, schema.features, schema.label, other_roles
+    )
+
+
+def _series_faults(schema: SchemaModel, series: Series) -> Iterator[tuple[str, str]]:
+    """Fields, each with a reason."""
+    for name, field in schema.fields.items():
+        if reason := unused_pad(field, series):
+            yield name, reason
+    for feature, label in features_that_may_show_a_label(schema):
+        if column := shared_column(schema.fields, feature, label):
+            yield feature, shows_the_label(column, label)
+
+
 def refuse_misreadings(
     schema: SchemaModel, name: str, lines: Mapping[document.Place, int]
 ) -> None:
@@ -255,4 +280,7 @@ def refuse_misreadings(
     """
     for field_name, field in schema.fields.items():
         if reason := TYPES[field.type].misreading(notation_of(field)):
+            raise SchemaError(at_place(name, lines, ("fields", field_name), reason))
+    if schema.series:
+        for field_name, reason in _series_faults(schema, schema.series):
             raise SchemaError(at_place(name, lines, ("fields", field_name), reason))

@@ -30,7 +30,8 @@ def _values(field: Field, timezone: str | None) -> dict[str, Any]:
     }
 
 
-def _input_field(schema: SchemaModel, field: Field) -> InputField:
+def _input_field(schema: SchemaModel, name: str) -> InputField:
+    field = schema.fields[name]
     tokens = (*schema.missing, *field.missing)
     kind = type_of(field)
     return InputField(
@@ -54,6 +55,7 @@ def _input_field(schema: SchemaModel, field: Field) -> InputField:
         take=field.take,
         over=field.over,
         carry=field.carry,
+        is_id=name == schema.id,
     )
 
 
@@ -64,7 +66,7 @@ def _join_key(source: Source) -> dict[str, str]:
 
 
 def _input_fields(schema: SchemaModel) -> dict[str, InputField]:
-    return {name: _input_field(schema, field) for name, field in schema.fields.items()}
+    return {name: _input_field(schema, name) for name in schema.fields}
 
 
 def series_spec(schema: SchemaModel) -> SeriesSpec | None:

@@ -1,8 +1,9 @@
 """The `series` section, with which many rows make one record."""
 
 import dataclasses
+import fnmatch
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -19,9 +20,10 @@ from recordkit._schema.field import (
     Section,
     Take,
     described,
+    sources_of,
     type_of,
 )
-from recordkit._schema.specs import InputField
+from recordkit._schema.specs import InputField, Role, role_names
 
 # The rows of a record are in memory together, with some 50 bytes each for their keys.
 RECORD_ROWS = 1 << 22
@@ -38,7 +40,10 @@ _DURATION = re.compile(
     rf"(\d{{1,18}}(?:\.\d{{1,18}})?) ?({'|'.join(MICROSECONDS)})", re.ASCII
 )
 
+NO_GAP = "none"  # As `gap`: no step ends a run.
+
 Duplicates = Literal["first", "last", "keep"]
+Restarts = Literal["new_run", "sort"]
 _Rows = Annotated[StrictInt, pydantic.Field(ge=1, le=RECORD_ROWS)]
 
 
@@ -48,18 +53,23 @@ class Gap:
 
     size: int | float
     is_time: bool
+    is_in_days: bool  # Days follow the calendar, so one may have 25 hours.
 
     @classmethod
-    def of(cls, written: int | float | str) -> Self:
+    def of(cls, written: int | float | str | None) -> Self | None:
+        if written is None or written == NO_GAP:
+            return None
         size = written
         if isinstance(written, str) and (parts := _DURATION.fullmatch(written)):
             size = int(Decimal(parts[1]) * MICROSECONDS[parts[2]])
         if isinstance(size, str) or not 0 < size < 2**63:
             raise ValueError(
-                "`gap` is a number above 0, or a time such as 500ms, 1s, 5min, 1h or "
-                f"1d; found {quoted(written)}"
+                "`gap` is a number above 0, a time such as 500ms, 1s, 5min, 1h or 1d, "
+                f"or none; found {quoted(written)}"
             )
-        return cls(size, is_time=isinstance(written, str))
+        is_time = isinstance(written, str)
+        is_whole_days = is_time and size % MICROSECONDS["d"] == 0
+        return cls(size, is_time, is_whole_days and str(written).endswith("d"))
 
 
 class Series(Section):
@@ -75,9 +85,18 @@ class Series(Section):
         "Which to keep of rows with equal `order`. Default: they are an error."
     )
     gap: StrictInt | StrictFloat | str | None = described(
-        "A larger step in `order` ends a run: a number, or 500ms, 1s, 5min, 1h, 1d."
+        "A larger step in `order` ends a run: a number, or 500ms, 1s, 5min, 1h, 1d. "
+        "With none, no step does. Default: a hole in even steps is an error."
+    )
+    restarts: Restarts | None = described(
+        "If the clock steps back and goes on: new_run keeps the stretches apart, and "
+        "sort merges them. Default: an error."
     )
     window: _Rows | None = described("Rows in a record. Default: the whole run.")
+    min_rows: _Rows | None = described(
+        "A run too short for a window gives one with this many rows or more, filled "
+        "on the left with each field's `pad`."
+    )
     stride: Annotated[StrictInt, pydantic.Field(ge=1, le=2**40)] | None = described(
         "Rows from one window's start to the next. Default: `window`."
     )
@@ -93,13 +112,15 @@ class Series(Section):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("gap", "duplicates"):
+        for key in ("gap", "duplicates", "restarts"):
             if getattr(self, key) is not None and self.order is None:
                 raise ValueError(f"`{key}` needs `order`")
-        if self.gap is not None:
-            Gap.of(self.gap)
-        if self.stride is not None and self.window is None:
-            raise ValueError("`stride` needs `window`")
+        Gap.of(self.gap)
+        for key in ("stride", "min_rows"):
+            if getattr(self, key) is not None and self.window is None:
+                raise ValueError(f"`{key}` needs `window`")
+        if (self.min_rows or 0) > (self.window or 0):
+            raise ValueError("`min_rows` cannot be more than `window`")
         if self.order in (self.by or ()):
             raise ValueError(f"{quoted(self.order)} is both in `by` and the `order`")
         return self
@@ -113,7 +134,10 @@ class SeriesSpec:
     order: str | None
     duplicates: Duplicates | None  # None makes them an error.
     gap: Gap | None
+    refuses_holes: bool  # The schema has an `order`, and says nothing of `gap`.
+    restarts: Restarts | None  # None makes them an error.
     window: int | None  # None is the whole run.
+    min_rows: int | None
     stride: int
     horizon: int
     keeps_last: bool
@@ -156,8 +180,11 @@ def resolve_series(series: Series, fields: Mapping[str, InputField]) -> SeriesSp
         by=series.by,
         order=series.order,
         duplicates=series.duplicates,
-        gap=None if series.gap is None else Gap.of(series.gap),
+        gap=Gap.of(series.gap),
+        refuses_holes=series.order is not None and series.gap is None,
+        restarts=series.restarts,
         window=series.window,
+        min_rows=series.min_rows,
         stride=series.stride or series.window or 1,
         horizon=series.horizon,
         keeps_last=series.keep == "last",
@@ -175,6 +202,12 @@ def _check_all(field: Field, series: Series) -> None:
         raise ValueError("the shape needs a first length that counts rows")
     rows = series.horizon if field.over == "horizon" else series.window
     length = field.shape[0]
+    may_be_short = field.over == "window" and series.min_rows is not None
+    if may_be_short and length is not None and field.pad is None:
+        raise ValueError(
+            "with `min_rows`, a window may be short. Say what fills it, such as "
+            "`pad: 0`"
+        )
     if rows is None or length is None or rows == length:
         return
     if field.truncate if rows > length else field.pad is not None:
@@ -249,7 +282,8 @@ def _check_order(field: Field, series: Series) -> None:
             "it is the `order`, so it differs from row to row. Say which to store, "
             "with `take: first` or `take: last`"
         )
-    if series.gap is not None and Gap.of(series.gap).is_time != kind.is_time:
+    gap = Gap.of(series.gap)
+    if gap and gap.is_time != kind.is_time:
         raise ValueError(
             "it is a timestamp, so `gap` needs a unit, such as 1s"
             if kind.is_time
@@ -271,3 +305,57 @@ def check_series(series: Series | None, fields: Mapping[str, Field]) -> None:
             raise FieldError(name, str(reason)) from None
     if series and all(field.take == "remaining" for field in fields.values()):
         raise ValueError("`fields` must have a field that reads a column")
+
+
+def horizon_features_and_labels(
+    fields: Mapping[str, Field],
+    features: Role | None,
+    label: Role | None,
+    other_roles: tuple[str | None, ...],
+) -> Iterator[tuple[str, str]]:
+    """Each feature over the horizon, with each label that is read from the same input."""
+    labels = role_names(label)
+    by_default = [name for name in fields if name not in (*labels, *other_roles)]
+    for feature in role_names(features) or by_default:
+        if fields[feature].over != "horizon":
+            continue
+        for name in labels:
+            shared = {*sources_of(fields[feature])} & {*sources_of(fields[name])}
+            if shared and fields[name].take != "remaining":
+                yield feature, name
+
+
+def shows_the_label(column: str, label: str) -> str:
+    """Why a feature over the horizon cannot have a column."""
+    return (
+        f"it is a feature `over: horizon` and has the column {quoted(column)}, as the "
+        f"label {quoted(label)} does, so a model would be shown the answer. Take that "
+        "column out of it, or leave the field out of `features`"
+    )
+
+
+def shared_column(fields: Mapping[str, Field], one: str, other: str) -> str | None:
+    """A column of both fields, as far as names and patterns tell without a header."""
+    for ours in fields[one].columns or (one,):
+        for theirs in fields[other].columns or (other,):
+            for name, pattern in ((ours, theirs), (theirs, ours)):
+                if fnmatch.fnmatchcase(name, pattern.replace("[", "[[]")):
+                    return name
+    return None
+
+
+def unused_pad(field: Field, series: Series) -> str | None:
+    """Why a field's `pad` would never be stored, though its writer must expect it."""
+    if field.pad is None or field.over != "window" or _take_of(field) != "all":
+        return None
+    if (
+        series.window is None
+        or series.min_rows
+        or series.window < (field.shape[0] or 0)
+    ):
+        return None
+    return (
+        f"`pad` would fill nothing, as a run of fewer than {series.window:,} rows gives "
+        "no window. To keep and pad such runs, add `min_rows: 1` (or more) to `series`. "
+        "Otherwise leave `pad` out"
+    )

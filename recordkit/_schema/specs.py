@@ -82,6 +82,7 @@ class InputField(FieldSpec):
     over: Over = "window"
     carry: int | None = None  # With it, a missing value stays null and is no fault.
     when_missing: str | None = None  # The fault to tell, where a default is no remedy.
+    is_id: bool = False  # Then a value that its type would round is a fault.
 
     @property
     def source(self) -> str | None:
@@ -111,7 +112,14 @@ class InputField(FieldSpec):
         tokens = repr(self.missing)  # As numbers, 1 and 1.0 would be equal.
         return (
             *(self.sources, self.type, tokens, self.literals, self.needs_a_value),
-            *(self.notation, self.min, self.max, self.clip, self.when_missing),
+            *(
+                self.notation,
+                self.min,
+                self.max,
+                self.clip,
+                self.when_missing,
+                self.is_id,
+            ),
         )
 
     def read_from(self, source: str | None) -> "InputField":

@@ -91,6 +91,21 @@ def _required(field: InputField) -> InputField:
     )
 
 
+def _unrounded(
+    name: str, field: InputField, use: str, hidden: InputField
+) -> InputField:
+    """Reads a float32 field's column again: rounding would merge keys, or times."""
+    default = None if field.default is None else field.default.cast(pa.float64())
+    return dataclasses.replace(
+        field,
+        type=hidden.type if use == ORDER else TYPES["float64"],
+        columns=field.columns or (name,),
+        default=default,
+        min=None,
+        max=None,
+    )
+
+
 def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     """All that is read from each row."""
     row = row_spec(schema)
@@ -106,8 +121,11 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
             fields[f"{use}: {name}"] = dataclasses.replace(
                 field, timezone=schema.timezone
             )
-        elif use in (ORDER, SPLIT_FROM):
+            continue
+        if use in (ORDER, SPLIT_FROM):
             fields[name] = _required(fields[name])
+        if use in (BY, ORDER) and fields[name].type.held == pa.float32():
+            fields[f"{use}: {name}"] = _unrounded(name, fields[name], use, field)
     return dataclasses.replace(row, fields=fields)
 
 

@@ -61,6 +61,21 @@ def _hold_to_range(reading: Reading, field: InputField) -> np.ndarray:
     return np.concatenate(clipped)
 
 
+def _refuse_rounded_ids(reading: Reading, written: np.ndarray) -> None:
+    """An id fits float32 if it is stored exactly or, like 0.1, prints as written."""
+    stored = reading.values.to_numpy(zero_copy_only=False)
+    is_rounded = (stored != written) & np.isfinite(stored)
+    fractions = np.flatnonzero(is_rounded & (written != np.floor(written)))
+    printed = reading.values.take(fractions).cast(pa.string()).cast(pa.float64())
+    is_rounded[fractions] = printed.to_numpy() != written[fractions]
+    reading.refuse(
+        is_rounded,
+        "is an id that float32 would round, so that two ids could become one. Give the "
+        "field the type int64 or string",
+    )
+    reading.values = with_nulls(reading.values, is_rounded)
+
+
 @dataclass(frozen=True)
 class Values:
     """Raw values and what was made of them. All positions count in `raw`."""
@@ -87,6 +102,8 @@ def read_values(
         reading = field.type.read(known, notation)
     except pa.ArrowNotImplementedError:
         raise WrongTypeError from None
+    if field.is_id and reading.unrounded is not None:
+        _refuse_rounded_ids(reading, reading.unrounded)
     clipped = _hold_to_range(reading, field)
     if reading.values.null_count and field.needs_a_value:
         absent = as_mask(reading.values.is_null()) & ~reading.faulty()
