@@ -25,6 +25,7 @@ from recordkit._sources import spark
 from recordkit._sources.arrow import ArrowBatch
 from recordkit._sources.batch import Fault
 from recordkit._sources.inputs import ColumnFinder, Columns
+from recordkit._sources.periods import with_period_starts
 
 
 @dataclass(frozen=True)
@@ -243,7 +244,7 @@ class ArrowLayout:
             yield from self.batches(data.slice(0, half), first, most_bytes)
             yield from self.batches(data.slice(half), first + half, most_bytes)
             return
-        columns = {}
+        data, columns = with_period_starts(data), {}
         faults: list[Fault] = []
         for place, leaf in self.wanted.items():
             columns[place], found = _decoded(leaf.stored(data), leaf.name)

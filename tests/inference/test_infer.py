@@ -22,8 +22,8 @@ def test_types_groups_tokens_and_defaults():
             "day": {"type": "timestamp", "default": "NaT"},
             "eu_day": {"type": "timestamp", "format": "%d/%m/%Y"},
             "either": {"type": "string"},
-            "level": {"type": "int64", "missing": ["?"], "default": -1},
-            "big": {"type": "int64", "default": -1},
+            "level": {"type": "float32", "missing": ["?"], "default": ".nan"},
+            "big": {"type": "float64", "default": ".nan"},
             "x": {
                 "type": "float32",
                 "shape": [3],
