@@ -41,6 +41,7 @@ from recordkit._schema.series import (
 )
 from recordkit._schema.specs import RecordSpec, RowSpec
 from recordkit._schema.types import TYPES
+from recordkit._schema.types.reading import Notation, Unit
 from recordkit._schema.types.zones import zone_named
 
 _Role = Name | NameList | None
@@ -54,6 +55,20 @@ class Source(Section):
     key: Names | _KeyPairs | None = described(
         "What a joined file is looked up by: a name, a list, or {ours: theirs}."
     )
+    format: str | None = described(
+        "The strptime pattern of the time in a joined file's key."
+    )
+    unit: Unit | None = described("What that time counts, if it is a number.")
+    allow_no_matches: pydantic.StrictBool = described(
+        "Accepts a joined file in which no row of the input has a match.", False
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.key and (self.format or self.unit or self.allow_no_matches):
+            raise ValueError("`format`, `unit` and `allow_no_matches` need a `key`")
+        TYPES["timestamp"].check_notation(Notation(format=self.format, unit=self.unit))
+        return self
 
 
 def _long_form(value: object) -> object:
