@@ -1,9 +1,8 @@
 """Says why a reader cannot take others' records, in words that TensorFlow's lack."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from recordkit._base.caller import warn
 from recordkit._base.errors import DataError
 from recordkit._base.wording import nearest, printable, quoted
 from recordkit._dataset.record_files import Block, RecordFile
@@ -11,6 +10,7 @@ from recordkit._records.decoder import needs_a_value, tensors_in
 from recordkit._records.features import Feature
 from recordkit._schema.specs import FieldSpec
 
+_SEARCHED_BYTES = 64 << 20  # How far a key that few records have is looked for.
 _CHECKED_RECORDS = 32  # Enough to show a wrong schema, and small with any shape.
 
 
@@ -26,23 +26,44 @@ def _first_block(files: Sequence[RecordFile]) -> Block | None:
     return next((block for file in files for block in file.blocks()), None)
 
 
-def warn_of_misspelt_keys(
-    files: Sequence[RecordFile], fields: Mapping[str, FieldSpec]
+def _absent_keys(files: Sequence[RecordFile], keys: Collection[str]) -> set[str]:
+    """Those of `keys` that no record at the start of the files has."""
+    absent, searched = set(keys), 0
+    for block in (block for file in files for block in file.blocks()):
+        absent -= block.features(absent).keys()
+        searched += block.nbytes
+        if not absent or searched >= _SEARCHED_BYTES:
+            break
+    return absent
+
+
+def refuse_misspelt_keys(
+    files: Sequence[RecordFile],
+    fields: Mapping[str, FieldSpec],
+    declared: Collection[str],
 ) -> None:
-    """A field that may be missing would get its default in every record, in silence."""
+    """A misspelt field that may be missing would get its default in every record.
+
+    `fields` are to be read, and `declared` has the names of all the schema's fields.
+    """
     optional = [name for name, field in fields.items() if not needs_a_value(field)]
     block = _first_block(files) if optional else None
     if block is None:
         return
     keys = block.features()
-    unused = [key for key in keys if key not in fields]
-    for name in optional:
-        if name not in keys and (close := nearest(name, unused, 1)):
-            warn(
-                f"The first records of {block.path} have no key {quoted(name)}, but "
-                f"have {quoted(close[0])}. If that is meant, rename the field in the "
-                "schema."
-            )
+    unused = [key for key in keys if key not in declared]
+    similar = {
+        name: close[0]
+        for name in optional
+        if name not in keys and (close := nearest(name, unused, 1))
+    }
+    if similar and (absent := _absent_keys(files, similar)):
+        name = min(absent)
+        raise DataError(
+            f"The first records of {block.path} have no key {quoted(name)}, but have "
+            f"{quoted(similar[name])}. If that is meant, rename the field in the schema. "
+            f"If not, add {quoted(similar[name])} as another field."
+        )
 
 
 def _unloadable_field(block: Block, fields: Mapping[str, FieldSpec]) -> str | None:

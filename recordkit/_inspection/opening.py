@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from recordkit._base.listing import Paths, as_paths
 from recordkit._dataset.finding import dataset_at, foreign_files, selected_files
-from recordkit._dataset.loadable import warn_of_misspelt_keys
+from recordkit._dataset.loadable import refuse_misspelt_keys
 from recordkit._dataset.record_files import RecordFile
 from recordkit._dataset.selection import select
 from recordkit._dataset.splits import SplitChoice
@@ -44,5 +44,5 @@ def open_records(
         )
         return Records(files, inferred)
     records = Records(files, given)
-    warn_of_misspelt_keys(files, records.fields)
+    refuse_misspelt_keys(files, records.fields, records.fields)
     return records

@@ -13,7 +13,7 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._base.listing import Paths, as_paths
 from recordkit._dataset import manifest
 from recordkit._dataset.finding import foreign_files, selected_files
-from recordkit._dataset.loadable import warn_of_misspelt_keys
+from recordkit._dataset.loadable import refuse_misspelt_keys
 from recordkit._dataset.record_files import RecordFile
 from recordkit._dataset.selection import Selection, select
 from recordkit._dataset.splits import SplitChoice
@@ -235,7 +235,7 @@ def plan_reading(
     else:
         files = _others_files(paths, split)
         record_bytes = _others_record_bytes(files)
-        warn_of_misspelt_keys(files, layout.fields)
+        refuse_misspelt_keys(files, layout.fields, record.fields)
     plan = Plan(
         layout,
         tuple(map(_anchored, files)),

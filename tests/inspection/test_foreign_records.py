@@ -128,8 +128,18 @@ def test_a_misspelt_key_names_the_file_and_the_nearest(reader):
     path = write_records("in", [{"weight": 1}] * 3)
     with pytest.raises(recordkit.DataError, match=r"in, record 1: .*Nearest: 'weight'"):
         read(path, {"fields": {"wieght": "int64"}})
-    with pytest.warns(recordkit.RecordkitWarning, match="'wieght', but have 'weight'"):
-        read(path, {"fields": {"wieght": {"type": "int64", "default": 0}}})
+    optional = {"type": "int64", "default": 0}
+    with pytest.raises(recordkit.DataError, match="'wieght', but have 'weight'"):
+        read(path, {"fields": {"wieght": optional}})
+    assert read(path, {"fields": {"height": optional, "weight": "int64"}})
+
+
+def test_a_key_that_only_a_later_file_has_is_not_taken_for_misspelt():
+    write_records("in/a", [{"weight": 1}] * 2)
+    write_records("in/b", [{"weight": 1, "height": 7}])
+    schema = {"fields": {"height": {"type": "int64", "default": 0}}}
+    batches = recordkit.batches("in", schema=schema, features="height")
+    assert [value for batch in batches for value in batch] == [0, 0, 7]
 
 
 @pytest.mark.parametrize("reader", ["batches", "to_pandas"])
