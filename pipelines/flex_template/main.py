@@ -22,7 +22,15 @@ _TEXTS = (
     "compression",
 )
 _NUMBERS = ("shards", "folds", "seed", "split_seed", "compression_level")
-_SWITCHES = ("shuffle", "append", "extend", "refit", "overwrite", "no_label")
+_SWITCHES = (
+    "shuffle",
+    "append",
+    "extend",
+    "refit",
+    "unrelated",
+    "overwrite",
+    "no_label",
+)
 _NAMED_FILES = ("zip", "join")
 
 

@@ -91,6 +91,11 @@ def _add_writing(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="with --extend: take the encoding of `preprocess` anew, from all rows",
     )
+    add(
+        "--unrelated",
+        action="store_true",
+        help="the rows share no group, series or id with the dataset's, whatever their names",
+    )
     add("--overwrite", action="store_true", help="replace a whole dataset")
     add(
         "--shards",

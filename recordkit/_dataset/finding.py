@@ -1,5 +1,6 @@
 """Finds the TFRecord files that a call names: a dataset's, a TFDS folder's or anyone's."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from recordkit._base import storage
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.listing import list_files
 from recordkit._dataset import manifest
-from recordkit._dataset.info import Manifest
+from recordkit._dataset.info import Manifest, Shard
 from recordkit._dataset.record_files import RecordFile
 from recordkit._dataset.selection import Selection, check_sizes, select
 from recordkit._dataset.splits import SplitChoice
@@ -100,6 +101,33 @@ def selected_files(selection: Selection) -> list[RecordFile]:
 
 def own_files(dataset: Manifest, split: SplitChoice) -> list[RecordFile]:
     return selected_files(select(dataset, split))
+
+
+@dataclass(frozen=True)
+class ListedShard:
+    dataset: Manifest
+    split: str
+    shard: Shard
+
+
+@functools.lru_cache(maxsize=4)
+def _shards_by_name(manifest_file: storage.Entry) -> dict[str, ListedShard]:
+    """Once for all shards. A changed manifest has another size or time in its entry."""
+    dataset = manifest.read(manifest_file.path.rpartition("/")[0])
+    return {
+        shard.file: ListedShard(dataset, name, shard)
+        for name, split in dataset.splits.items()
+        for shard in split.shards
+    }
+
+
+def listed_shard(path: str) -> ListedShard | None:
+    """What the manifest beside a file says of it, if there is one that lists it."""
+    folder, _, name = storage.anchored(path).rpartition("/")
+    if not manifest.OWN_FILE.fullmatch(name):
+        return None
+    entry = storage.stat(storage.join(folder, manifest.NAME))
+    return _shards_by_name(entry).get(name) if entry else None
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,12 @@ class Splitting:
     folds: int | None = None
 
     @property
+    def keeps_groups(self) -> bool:
+        """Whether it deals out whole groups, series or ids."""
+        is_by_chance = self.split_by is None and self.mode in ("hash", "stratified")
+        return is_by_chance and len(self.fractions) > 1
+
+    @property
     def splits_in_time(self) -> list[str]:
         """Its splits from the earliest on, if they follow one another. Else none."""
         if self.first_split is not None:

@@ -148,9 +148,7 @@ def grouping_for(schema: SchemaModel, splitting: Splitting) -> Grouping:
 
 def with_unit(grouping: Grouping, splitting: Splitting, *, has_id: bool) -> Grouping:
     """The grouping, with what `splitting` keeps in one split."""
-    if len(splitting.fractions) < 2 or splitting.split_by:
-        return grouping
-    if splitting.mode not in ("hash", "stratified"):
+    if not splitting.keeps_groups:
         return grouping
     if grouping.group_by is not None:
         return dataclasses.replace(grouping, in_one_split="group")

@@ -3,16 +3,20 @@
 Only what the records cannot tell is kept here. An `id` is in the record itself.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import ArrayLike
 
 from recordkit._base import storage
 from recordkit._base.arrays import as_mask
 from recordkit._base.errors import DataError
 from recordkit._dataset.history import Grouping
-from recordkit._dataset.selection import Selection, ShardRange
+from recordkit._dataset.info import Shard
+from recordkit._dataset.selection import Selection
 
 FILE = "file"  # The input file's path, from the inputs' common folder on.
 ROW = "row"  # The row's number in that file, from 1. For a window, its last row's.
@@ -27,6 +31,11 @@ ORDER_TYPE = pa.struct(
 )
 _TEXT_TYPE = pa.dictionary(pa.int32(), pa.string())
 _BATCH_ROWS = 1 << 16
+
+
+def origins_file(shard_file: str) -> str:
+    """The name of a shard's origins. A glob such as `train-*` does not take it."""
+    return f"origins_{shard_file.partition('.')[0]}.parquet"
 
 
 def key_column(name: str) -> str:
@@ -67,12 +76,52 @@ def order_values(order: pa.Array) -> pa.Array:
     return pa.array(whole.to_numpy(zero_copy_only=False) + fractions / FRACTION)
 
 
-def order_array(
-    whole: np.ndarray, fraction: np.ndarray, is_time: np.ndarray
-) -> pa.Array:
+def order_as_doubles(order: pa.Array) -> np.ndarray:
+    """A column of `ORDER_TYPE` as numbers that sort in the same way."""
+    whole, fraction, _ = order.flatten()
+    return np.asarray(whole.to_numpy() + fraction.to_numpy() / FRACTION)
+
+
+def order_array(whole: ArrayLike, fraction: ArrayLike, is_time: ArrayLike) -> pa.Array:
     return pa.StructArray.from_arrays(
         [whole, fraction, is_time], fields=list(ORDER_TYPE)
     )
+
+
+def as_parquet(batches: Iterable[pa.RecordBatch]) -> bytes:
+    """The file for the origins of one shard, which have the same columns."""
+    file = pa.BufferOutputStream()
+    tables = _in_row_groups(batches)
+    first = next(tables)
+    texts = [column.name for column in first.schema if column.type == _TEXT_TYPE]
+    orders = [column.name for column in first.schema if column.type == ORDER_TYPE]
+    # Rows and times mostly rise by even steps, which then take next to no room.
+    rising = [ROW, *(f"{name}.whole" for name in orders)]
+    with pq.ParquetWriter(
+        file,
+        first.schema,
+        compression="zstd",
+        use_dictionary=texts,
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        write_statistics=False,
+        write_page_checksum=True,
+    ) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+    return bytes(file.getvalue())
+
+
+def _in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    waiting: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in batches:
+        waiting.append(batch)
+        rows += len(batch)
+        if rows >= _BATCH_ROWS:
+            yield pa.Table.from_batches(waiting).combine_chunks()
+            waiting, rows = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting).combine_chunks()
 
 
 def has_origins(selection: Selection) -> bool:
@@ -87,21 +136,22 @@ def read_origins(selection: Selection) -> Iterator[pa.RecordBatch]:
     """
     schema = origin_schema(selection.dataset.grouping)
     for shard_range in selection.ranges:
-        for batch in origins_of_range(selection.dataset.path, shard_range):
+        shard, start, stop = shard_range.shard, shard_range.start, shard_range.stop
+        for batch in origins_of_shard(selection.dataset.path, shard, start, stop):
             yield with_schema(batch, schema)
 
 
-def origins_of_range(folder: str, records: ShardRange) -> Iterator[pa.RecordBatch]:
+def origins_of_shard(
+    folder: str, shard: Shard, start: int, stop: int
+) -> Iterator[pa.RecordBatch]:
     """The origins of some records of one shard, in the columns that it was written with."""
-    import pyarrow.parquet as pq
-
-    assert records.shard.origins is not None
-    path = storage.join(folder, records.shard.origins.file)
-    skip, left = records.start, records.rows
+    assert shard.origins is not None
+    path = storage.join(folder, shard.origins.file)
+    skip, left = start, stop - start
     try:
         with storage.open_input(path) as file:
             table = pq.ParquetFile(file, page_checksum_verification=True)
-            if table.metadata.num_rows != records.shard.rows:
+            if table.metadata.num_rows != shard.rows:
                 raise OSError("it has another number of rows than its shard")
             for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
                 wanted = batch.slice(min(skip, len(batch)), left)
@@ -112,6 +162,35 @@ def origins_of_range(folder: str, records: ShardRange) -> Iterator[pa.RecordBatc
                     return
     except (OSError, pa.ArrowException) as error:
         raise DataError(
-            f"Cannot read {path}, which says where the records of {records.shard.file} "
+            f"Cannot read {path}, which says where the records of {shard.file} "
             f"came from: {error}. Copy it again; `recordkit verify` checks every file."
         ) from None
+
+
+class ShardOrigins:
+    """Reads a shard's origins in step with its records, in the columns of `schema`.
+
+    They are all null for a shard of format 1 or 2.
+    """
+
+    def __init__(
+        self, folder: str, shard: Shard, schema: pa.Schema, start: int = 0
+    ) -> None:
+        self._schema = schema
+        self._batches = (
+            origins_of_shard(folder, shard, start, shard.rows)
+            if shard.origins
+            else None
+        )
+        self._left_over: list[pa.RecordBatch] = []
+
+    def read(self, rows: int) -> pa.RecordBatch:
+        if self._batches is None:
+            nulls = [pa.nulls(rows, column.type) for column in self._schema]
+            return pa.record_batch(nulls, schema=self._schema)
+        batches = self._left_over
+        while sum(map(len, batches)) < rows:
+            batches.append(with_schema(next(self._batches), self._schema))
+        together = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+        self._left_over = [together.slice(rows)]
+        return together.slice(0, rows)

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import google_crc32c
@@ -14,10 +14,12 @@ import pyarrow as pa
 from recordkit._base import limits, storage
 from recordkit._dataset.info import Shard
 from recordkit._dataset.manifest import checksum_text
+from recordkit._dataset.origins import as_parquet, origins_file
 from recordkit._records.compression import compress, decompress
 from recordkit._records.frames import frame_offset
 
 REJECTS = ""  # Stands where a split's name would.
+_ORIGINS = " origins"  # And this for the work file with the origins of all splits.
 _BLOCK_BYTES = 1 << 20  # At least. Smaller GZIP members compress worse.
 _SMALLEST_SHARD = 2 << 20
 _LARGEST_SHARD = 128 << 20
@@ -33,6 +35,7 @@ class RecordBlock:
     rows: int
     crc_before: int  # Of the work file up to the block's start.
     crc: int  # And up to its end.
+    origins: "RecordBlock | None" = None  # In another work file, as an Arrow stream.
 
 
 @dataclass
@@ -40,6 +43,7 @@ class _Waiting:
     parts: list[memoryview] = field(default_factory=list)
     size: int = 0
     rows: int = 0
+    origins: list[pa.RecordBatch] = field(default_factory=list)
 
 
 @dataclass
@@ -58,6 +62,14 @@ class _WorkFile:
         return block
 
 
+def _as_stream(batches: Sequence[pa.RecordBatch]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batches[0].schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
 class BlockWriter:
     """Writes each split's records to work files. Every attempt gets files of its own."""
 
@@ -68,8 +80,16 @@ class BlockWriter:
         self._waiting: dict[str, _Waiting] = {}
         self.blocks: dict[str, list[RecordBlock]] = {}
 
-    def add(self, split: str, data: memoryview, rows: int) -> None:
+    def add(
+        self,
+        split: str,
+        data: memoryview,
+        rows: int,
+        origins: pa.RecordBatch | None = None,
+    ) -> None:
         waiting = self._waiting.setdefault(split, _Waiting())
+        if origins is not None:
+            waiting.origins.append(origins)
         waiting.parts.append(data)
         waiting.size += len(data)
         waiting.rows += rows
@@ -81,13 +101,21 @@ class BlockWriter:
         parts = waiting.parts
         plain = parts[0] if len(parts) == 1 else b"".join(parts)
         data = compress(plain, None if split == REJECTS else self._level)
-        if split not in self._files:
+        block = self._append(split, data, waiting.rows)
+        if waiting.origins:
+            stream = _as_stream(waiting.origins)
+            block = replace(block, origins=self._append(_ORIGINS, stream, block.rows))
+        self.blocks.setdefault(split, []).append(block)
+
+    def _append(self, name: str, data: bytes, rows: int) -> RecordBlock:
+        if name not in self._files:
             path = storage.join(self._folder, f"blocks-{secrets.token_hex(8)}")
-            self._files[split] = _WorkFile(path, storage.open_output(path))
-        file = self._files[split]
-        self.blocks.setdefault(split, []).append(file.append(data, waiting.rows))
+            self._files[name] = _WorkFile(path, storage.open_output(path))
+        file = self._files[name]
+        block = file.append(data, rows)
         if file.size >= _LARGEST_SHARD:
-            self._files.pop(split).stream.close()
+            self._files.pop(name).stream.close()
+        return block
 
     def __enter__(self) -> Self:
         return self
@@ -111,6 +139,12 @@ class ShardPlan:
     blocks: Sequence[RecordBlock]
     skip: int
     rows: int
+
+    @property
+    def files(self) -> list[str]:
+        """Its name, and that of its origins."""
+        has_origins = self.blocks[0].origins is not None
+        return [self.file, origins_file(self.file)] if has_origins else [self.file]
 
 
 def _even_cuts(rows: int, shards: int) -> list[int]:
@@ -141,7 +175,13 @@ def _token(
 ) -> str:
     """Goes into the files' names. Every attempt gets the same one, as retries need."""
     content = [
-        (split, [(block.crc, block.size) for block in own])
+        (
+            split,
+            [
+                (block.crc, block.size, block.origins and block.origins.crc)
+                for block in own
+            ],
+        )
         for split, own in sorted(blocks.items())
     ]
     described = (repr((content, shards, level)) + salt).encode()
@@ -196,6 +236,18 @@ def _read(file: pa.NativeFile, block: RecordBlock) -> bytes:
     return data
 
 
+def _origins_of(plan: ShardPlan) -> Iterator[pa.RecordBatch]:
+    skip, left = plan.skip, plan.rows
+    all_blocks = (block.origins for block in plan.blocks if block.origins)
+    for path, blocks in itertools.groupby(all_blocks, lambda block: block.path):
+        with storage.open_input(path) as file:
+            for block in blocks:
+                table = pa.ipc.open_stream(_read(file, block)).read_all()
+                wanted = table.slice(skip, left)
+                skip, left = 0, left - len(wanted)
+                yield from wanted.to_batches()
+
+
 @dataclass
 class _OpenBlock:
     """A block's frames, of which the first `row` take `offset` bytes."""
@@ -233,7 +285,15 @@ class ShardWriter:
                     file.write(data)
                     size += len(data)
                     crc = google_crc32c.extend(crc, data)
-        return Shard(plan.file, plan.rows, size, checksum_text(crc))
+        origins = self._write_origins(plan) if plan.blocks[0].origins else None
+        return Shard(plan.file, plan.rows, size, checksum_text(crc), origins)
+
+    def _write_origins(self, plan: ShardPlan) -> Shard:
+        name, data = origins_file(plan.file), as_parquet(_origins_of(plan))
+        with storage.replacing(storage.join(self._output, name), self._work) as file:
+            file.write(data)
+        crc = google_crc32c.value(data)
+        return Shard(name, plan.rows, len(data), checksum_text(crc))
 
     def _contents(self, plan: ShardPlan) -> Iterator[bytes]:
         skip, left = plan.skip, plan.rows

@@ -167,6 +167,7 @@ def convert(
     append: bool = False,
     extend: bool = False,
     refit: bool = False,
+    unrelated: bool = False,
     overwrite: bool = False,
     no_label: bool = False,
     dry_run: bool = False,
@@ -208,6 +209,8 @@ def convert(
         append: Adds new splits to the dataset in `output`.
         extend: Adds rows to its splits, by default dealt out as its own were.
         refit: With `extend`, takes the encoding of `preprocess` anew, from all rows.
+        unrelated: The rows share no group, series or id with those of the dataset
+            that they are added to, or taken from, whatever their names and values.
         overwrite: Replaces that dataset.
         no_label: The input has neither the label nor the weight.
         dry_run: Reads and checks every row, but writes nothing.
@@ -258,6 +261,7 @@ def convert(
             "append": append,
             "extend": extend,
             "refit": refit,
+            "unrelated": unrelated,
             "overwrite": overwrite,
             "no_label": no_label,
             "dry_run": dry_run,

@@ -17,6 +17,7 @@ from recordkit._local.pool import Pool
 from recordkit._local.progress import progress
 from recordkit._stages.adding import check_output
 from recordkit._stages.job import Job, StillRunningError
+from recordkit._stages.origins import input_grouping
 from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
 
@@ -94,9 +95,12 @@ def _lacks_only_the_label(job: Job, listing: Listing) -> bool:
     return True
 
 
-def _check_job(job: Job) -> Listing:
+def _checked(job: Job) -> tuple[Job, Listing]:
     """Refuses what the output folder, the listings and the first headers show."""
     listing = list_inputs(job)
+    paths = [entry.path for entry in listing.files[None]]
+    if grouping := input_grouping(paths):
+        job = dataclasses.replace(job, input_grouping=grouping)
     check_output(job, listing.files[None])
     try:
         bound_inputs(job, listing)
@@ -107,7 +111,7 @@ def _check_job(job: Job) -> Listing:
                 f"{error} If this input has no label, give --no-label."
             ) from None
         raise
-    return listing
+    return job, listing
 
 
 def _anchored(job: Job) -> Job:
@@ -126,14 +130,14 @@ def _run_elsewhere(job: Job, beam_options: Any) -> Manifest:
     from recordkit.beam._remote import submit, wait
 
     check_remote(job, beam_options)
-    _check_job(job)
+    job, _ = _checked(job)
     # Submitting writes the job's name and packages into the options.
     wait(submit(_anchored(job), copy.deepcopy(beam_options)))
     return commit.result_of(job.transaction)
 
 
 def _run_here(job: Job, runner: Runner, scratch: str) -> Manifest:
-    listing = _check_job(job)
+    job, listing = _checked(job)
     spill = job.work if job.transaction.holds_lock else scratch
     job = dataclasses.replace(job, spill=spill)
     with (

@@ -19,6 +19,7 @@ from recordkit._stages.check.rejects import (
 from recordkit._stages.check.zones import ZonesSeen
 from recordkit._stages.cuts import check_zones_of_cuts
 from recordkit._stages.options import Options
+from recordkit._stages.origins import OriginFinder
 from recordkit._stages.report import REJECTS_SHOWN, Report
 from recordkit._stages.rows import RawRows, Rows
 from recordkit._stages.task import Task
@@ -65,10 +66,14 @@ def _check_zones(task: Task, checked: Checked) -> None:
 
 
 def good_rows(task: Task, batches: Iterable[CheckedRows]) -> Iterator[Rows]:
+    finder = OriginFinder(task.job)
     for batch in batches:
-        numbers = batch.raw.first + np.flatnonzero(batch.checked.good)
-        if len(numbers):
-            yield Rows(batch.checked.columns, numbers, batch.raw.locate)
+        raw, good = batch.raw, np.flatnonzero(batch.checked.good)
+        origins = finder.origins_of(raw.batches[None], batch.checked)
+        if len(good) < len(raw):
+            origins = origins.take(good)
+        if len(good):
+            yield Rows(batch.checked.columns, raw.first + good, origins, raw.locate)
 
 
 def reject_rows(task: Task, count: int, rejects: Iterator[Reject]) -> None:

@@ -66,7 +66,7 @@ def draft_dataset(task: Task, reports: list[MergedReports]) -> Iterator[Draft]:
         plans = plan_shards(
             report.blocks, options.shards, options.level, transaction.salt
         )
-        commit.claim(transaction, (plan.file for plan in plans))
+        commit.claim(transaction, (file for plan in plans for file in plan.files))
     yield Draft(dataset, plans)
 
 

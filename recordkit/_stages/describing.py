@@ -56,6 +56,11 @@ def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
         remedy = "Give --split-from values that lie within the data"
         if job.has_series:
             remedy += ", far enough apart for a whole record"
+    elif job.grouping.has_series and not job.has_series:
+        remedy = (
+            "The input's series are dealt out whole: try another --split-seed or, to cut "
+            "them in time, convert the rows that its records were made from"
+        )
     elif not job.has_series:
         remedy = (
             "Give it a larger fraction, use more rows or groups, or try another "
@@ -144,6 +149,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         series=series_counts(report) if job.has_series else None,
         clipped=_clipped(job, report),
         repeated_headers=report.input.repeated_headers,
+        grouping=job.grouping,
         unmatched=unmatched_rows(report),
         shuffled=job.options.shuffle,
         refit=job.options.refit,

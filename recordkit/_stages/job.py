@@ -2,11 +2,16 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
 
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.lazy import lazy
 from recordkit._dataset.commit import Transaction
+from recordkit._dataset.history import Grouping
+from recordkit._dataset.info import grouping_for, with_unit
+from recordkit._dataset.origins import origin_schema
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec, series_spec
 from recordkit._schema.series import SeriesSpec
@@ -38,6 +43,7 @@ class Job:
         label: What messages call an input that was a table, not a file.
         spill: A local folder for exchanges. Without one, the runner carries the rows.
         launched: A launcher waits for the job's errors.
+        input_grouping: Which of the input's records belong together, if it is a dataset.
         run: Tells this conversion from all others.
     """
 
@@ -49,12 +55,20 @@ class Job:
     label: str | None = None
     spill: str | None = None
     launched: bool = False
+    input_grouping: Grouping | None = None
     run: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def __post_init__(self) -> None:
         check_sources(self.row, self.zipped, self.options.join)
         if self.options.is_cut_at_values:
             read_cuts(self.options, self.row.fields[self.split_field])
+        if self.splits_records_again and not self.grouping.is_known:
+            raise UsageError(
+                "The input's records may belong to series or groups, but do not say to "
+                "which, so new splits could leak. Name the field to keep together with "
+                "--group-by, or convert the rows that the records were made from. If "
+                "they are independent, give --unrelated."
+            )
 
     @property
     def output(self) -> str:
@@ -82,6 +96,34 @@ class Job:
         spec = series_spec(self.schema)
         assert spec is not None, "Ask `has_series` first."
         return spec
+
+    @property
+    def splits_records_again(self) -> bool:
+        """Whether another dataset's records are dealt out to new splits."""
+        has_one_split = len(self.options.split_names) == 1
+        is_input = self.input_grouping is not None and not self.options.unrelated
+        return is_input and not has_one_split
+
+    @lazy
+    def grouping(self) -> Grouping:
+        """Which of the records belong together, by this job's word or by its input's."""
+        splitting, inherited = self.options.splitting, self.input_grouping
+        stated = grouping_for(self.schema, splitting)
+        if inherited is None or self.options.unrelated:
+            return stated
+        # Windows are cut from the rows alone, whose origins are left behind.
+        is_lost = self.has_series and (inherited.group_by or inherited.has_series)
+        if is_lost or not inherited.is_known:
+            return replace(stated, is_known=stated.group_by is not None)
+        if self.has_series:
+            return stated
+        if stated.group_by is not None:
+            inherited = replace(inherited, group_by=stated.group_by)
+        return with_unit(inherited, splitting, has_id=self.schema.id is not None)
+
+    @lazy
+    def origin_schema(self) -> pa.Schema:
+        return origin_schema(self.grouping)
 
     @property
     def split_field(self) -> str:

@@ -77,6 +77,17 @@ def keys_of(column: pa.Array, field: FieldSpec) -> Keys:
     return keys_of_texts(_plain_numbers(text)).take(places)
 
 
+def keys_as_text(column: pa.Array, field: FieldSpec) -> pa.DictionaryArray:
+    """Each row's key as it is compared, for a record's origin."""
+    text, indices = key_texts(column, field)
+    text = _plain_numbers(text)
+    try:
+        return pa.DictionaryArray.from_arrays(indices, text.cast(pa.string()))
+    except pa.ArrowInvalid:  # A field of bytes need not hold UTF-8.
+        escaped = [key.decode(errors="backslashreplace") for key in text.to_pylist()]
+        return pa.DictionaryArray.from_arrays(indices, escaped)
+
+
 def combined(parts: Sequence[Keys]) -> Keys:
     """The key that several make together."""
     keys, *others = parts

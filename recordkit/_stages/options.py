@@ -14,7 +14,7 @@ from recordkit._base.errors import UsageError
 from recordkit._base.storage import PathLike
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.additions import Mode
-from recordkit._dataset.history import Splitting
+from recordkit._dataset.history import Grouping, Splitting
 from recordkit._dataset.splits import fold_name
 from recordkit._records.compression import DEFAULT_LEVEL
 from recordkit._schema.columns import Binding
@@ -65,6 +65,9 @@ class Options:
     folds: int | None = None
     no_label: bool = False
     refit: bool = False
+    unrelated: bool = False
+    # Of the dataset that the rows are added to, if they must be compared with its own.
+    earlier_grouping: Grouping | None = None
     rows_before: int = 0  # Rows dealt out earlier; new ones are hashed as their sequel.
     # The columns that fields took when the dataset was first written.
     known_columns: Binding = field(default_factory=dict)
@@ -362,6 +365,7 @@ def read_options(
     append: bool = False,
     extend: bool = False,
     refit: bool = False,
+    unrelated: bool = False,
     overwrite: bool = False,
     no_label: bool = False,
     dry_run: bool = False,
@@ -394,6 +398,7 @@ def read_options(
         folds=splits.folds,
         no_label=bool(no_label),
         refit=bool(refit),
+        unrelated=bool(unrelated),
     )
     _check_dealing(options)
     _check_against(options, schema)

@@ -38,6 +38,7 @@ class Rows:
 
     columns: Mapping[str, pa.Array]
     numbers: np.ndarray
+    origins: pa.RecordBatch  # In the columns of `_dataset/origins.py`.
     locate: Callable[[int], Place] | None = None  # Lost in an exchange.
     split: str = ""  # Empty until the Split stage.
 
@@ -47,7 +48,12 @@ class Rows:
     def take(self, indices: np.ndarray) -> "Rows":
         chosen = pa.array(indices)
         columns = {name: column.take(chosen) for name, column in self.columns.items()}
-        return dataclasses.replace(self, columns=columns, numbers=self.numbers[indices])
+        return dataclasses.replace(
+            self,
+            columns=columns,
+            numbers=self.numbers[indices],
+            origins=self.origins.take(chosen),
+        )
 
 
 @dataclass(frozen=True)

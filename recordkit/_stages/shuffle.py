@@ -18,6 +18,7 @@ from recordkit._stages.spill import narrowed, with_values
 from recordkit._stages.task import Task
 
 _HASH = "hash"  # Fields are named by their position here, since any name may be one's.
+_ORIGIN = "origin "
 
 
 def sort_by_hash(task: Task, stream: Stream) -> Iterator[Chunk]:
@@ -27,6 +28,8 @@ def sort_by_hash(task: Task, stream: Stream) -> Iterator[Chunk]:
         columns = {_HASH: hash_numbers(rows.numbers, job.options.seed, SHUFFLE)}
         for at, name in enumerate(job.record.fields):
             columns[str(at)] = narrowed(rows.columns[name])
+        for name in rows.origins.schema.names:
+            columns[_ORIGIN + name] = narrowed(rows.origins[name])
         yield from sorter.add(pa.record_batch(columns), rows.split)
     yield from sorter.flush()
 
@@ -47,4 +50,7 @@ def shuffled_rows(task: Task, bucket: Bucket) -> Iterator[Rows]:
             name: with_values(batch[str(at)], field.type.held)
             for at, (name, field) in enumerate(fields.items())
         }
-        yield Rows(columns, batch[_HASH].to_numpy(), split=bucket.split)
+        origins = pa.record_batch(
+            {name: batch[_ORIGIN + name] for name in task.job.origin_schema.names}
+        )
+        yield Rows(columns, batch[_HASH].to_numpy(), origins, split=bucket.split)

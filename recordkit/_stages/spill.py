@@ -27,6 +27,17 @@ def _mapped(path: str) -> pa.Buffer:
         return pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """A few rows of a batch, without the large dictionaries of all its rows."""
+    columns = [
+        column.dictionary_decode().dictionary_encode()
+        if pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column)
+        else column
+        for column in rows.columns
+    ]
+    return pa.record_batch(columns, schema=rows.schema)
+
+
 @dataclass(frozen=True)
 class Stored:
     """The rows from `start` to `stop` of a batch in Arrow's stream format."""
@@ -48,7 +59,7 @@ class Stored:
 
     def read(self) -> pa.RecordBatch:
         """A copy of the rows."""
-        rows = pa.concat_batches([self.view()])  # This still shares dictionaries.
+        rows = pa.concat_batches([compacted(self.view())])  # It shares dictionaries.
         return rows.copy_to(pa.default_cpu_memory_manager())
 
     def cut(self, starts: np.ndarray) -> Iterator[tuple[int, "Stored"]]:
@@ -60,7 +71,7 @@ class Stored:
             if batch is None:
                 yield index, Stored(self.content, self.start + start, self.start + stop)
             else:
-                yield index, _in_memory(batch.slice(start, stop - start))
+                yield index, _in_memory(compacted(batch.slice(start, stop - start)))
 
 
 def with_values(column: pa.Array, values: pa.DataType) -> pa.Array:

@@ -14,6 +14,7 @@ from recordkit._stages.cuts import NO_SPLIT_NAME, splits_from
 from recordkit._stages.hashing import SPLIT, hash_numbers, hash_texts
 from recordkit._stages.job import Job
 from recordkit._stages.options import SPLIT_NAME
+from recordkit._stages.origins import unit_keys
 from recordkit._stages.report import check_split_count
 from recordkit._stages.rows import Rows
 from recordkit._stages.series.columns import RECORD_GROUP, RECORD_SERIES
@@ -52,12 +53,24 @@ def split_keys(job: Job, rows: Rows) -> np.ndarray:
         groups = rows.columns[RECORD_GROUP].to_numpy()
         return hash_numbers(groups, options.split_seed, SPLIT)
     name = options.group_by
+    if name is None and (job.grouping.group_by or job.grouping.has_series):
+        return _keys_of_origins(job, rows)
     if name is None and options.split_mode == "hash":  # Strata deal out rows, not ids.
         name = job.record.id
     if name is None:
         numbers = rows.numbers + options.rows_before
         return hash_numbers(numbers, options.split_seed, SPLIT)
     return hash_texts(as_text(job, rows, name), options.split_seed)
+
+
+def _keys_of_origins(job: Job, rows: Rows) -> np.ndarray:
+    """For another dataset's records: the hash of the group or series that they had."""
+    keys, is_known = unit_keys(rows.origins, job.grouping)
+    return hash_numbers(
+        np.where(is_known, keys, rows.numbers.astype(np.uint64)),
+        job.options.split_seed,
+        SPLIT,
+    )
 
 
 def at_positions(job: Job, positions: np.ndarray) -> Choice:

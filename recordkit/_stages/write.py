@@ -16,7 +16,7 @@ def write_rows(task: Task, rows: Rows) -> None:
     report.record_bytes[split] += len(frames)
     report.largest[split] = max(report.largest[split], int(np.diff(offsets).max()))
     if not task.job.options.dry_run:
-        task.writer.add(split, frames.data, len(rows))
+        task.writer.add(split, frames.data, len(rows), rows.origins)
 
 
 def write_records(task: Task, stream: Stream) -> Iterator[None]:

@@ -159,6 +159,7 @@ class WriteRecords(beam.PTransform):
         append: bool = False,
         extend: bool = False,
         refit: bool = False,
+        unrelated: bool = False,
         overwrite: bool = False,
         no_label: bool = False,
     ) -> None:
@@ -186,6 +187,7 @@ class WriteRecords(beam.PTransform):
             extend=extend,
             refit=refit,
             overwrite=overwrite,
+            unrelated=unrelated,
             no_label=no_label,
         )
         _check_needs_no_order(*self._schema_and_options(commit.begin(self._output)))

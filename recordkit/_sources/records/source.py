@@ -1,25 +1,27 @@
 """The source for TFRecord files. Each key of the records is a column."""
 
-import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recordkit._base import storage
+from recordkit._base.arrays import as_mask, flat, list_lengths, offsets_of, with_nulls
 from recordkit._base.errors import DataError
 from recordkit._base.storage import Entry
 from recordkit._base.wording import quoted, suggestion
-from recordkit._dataset import manifest
+from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._dataset.finding import (
     RECORD_FILE_NAME,
+    ListedShard,
     input_splits,
+    listed_shard,
     record_file,
     starts_like_records,
 )
-from recordkit._dataset.info import Manifest
 from recordkit._dataset.record_files import Block, RecordFile
 from recordkit._dataset.selection import select
 from recordkit._records.decoder import restored
@@ -38,6 +40,16 @@ _PATTERN = re.compile(r"[*?]|\.\.")
 _NUMBER = re.compile(r"[0-9]+")
 
 
+def _defaults_as_nulls(column: pa.Array, field: StoredField) -> pa.Array:
+    values = flat(column)
+    values = with_nulls(values, as_mask(pc.equal(values, field.default)))
+    if field.is_variable:
+        return pa.ListArray.from_arrays(offsets_of(list_lengths(column)), values)
+    return (
+        pa.FixedSizeListArray.from_arrays(values, field.size) if field.shape else values
+    )
+
+
 @dataclass(frozen=True)
 class _DatasetLayout:
     """A shard that a manifest lists. Its fields give their values back as they came."""
@@ -45,12 +57,15 @@ class _DatasetLayout:
     compression: str
     columns: Columns
     fields: Mapping[str, StoredField]  # The wanted ones.
+    with_holes: frozenset[str]  # Those whose default stands for a missing value alone.
 
     def __str__(self) -> str:
         return "recordkit dataset"
 
     def decode(self, block: Block) -> tuple[list[pa.Array], list[Fault]]:
         found = block.columns(self.fields)
+        for name in self.with_holes:
+            found[name] = _defaults_as_nulls(found[name], self.fields[name])
         return [restored(found[name], own) for name, own in self.fields.items()], []
 
 
@@ -84,35 +99,36 @@ def _find_columns(file: Entry, keys: Sequence[str], request: ScanRequest) -> Col
         raise DataError(f"{file.path}: {error}.") from None
 
 
-@functools.lru_cache(maxsize=4)
-def _read_manifest(entry: Entry) -> Manifest | None:
-    """Once for all shards. A changed manifest has another size or time in its entry."""
-    return manifest.find(entry.path.rpartition("/")[0])
+def _default_means_missing(field: StoredField, found: FieldStatistics) -> bool:
+    """Whether the statistics show that no row had the default as a value of its own."""
+    if not found.missing or field.default is None:
+        return False
+    default = field.default.as_py()
+    if field.type.class_names and found.classes is not None:
+        return not found.classes[field.type.class_names[default]]
+    if found.vocabulary is not None:
+        return default.decode(errors="replace") not in found.vocabulary
+    if field.type.is_text:
+        return default == b""
+    return (
+        found.min is None or found.max is None or not found.min <= default <= found.max
+    )
 
 
-def _scan_shard(file: Entry, request: ScanRequest) -> Scan | None:
-    """What the manifest beside a file says of it, if there is one that lists it."""
-    folder, _, name = storage.anchored(file.path).rpartition("/")
-    if not manifest.OWN_FILE.fullmatch(name):
-        return None
-    entry = storage.stat(storage.join(folder, manifest.NAME))
-    dataset = _read_manifest(entry) if entry else None
-    if dataset is None:
-        return None
-    for split_name, split in dataset.splits.items():
-        shard = next((own for own in split.shards if own.file == name), None)
-        if shard is None:
-            continue
-        stored = select(dataset, split_name).record.fields
-        columns = _find_columns(file, list(stored), request)
-        wanted = [columns.names[place] for place in columns.wanted]
-        layout = _DatasetLayout(
-            split.compression, columns, {n: stored[n] for n in wanted}
-        )
-        size = split.uncompressed_bytes * shard.rows // split.rows
-        whole = Range(file, layout, 0, None, 1, shard.rows, size)
-        return Scan(layout, [whole] if request.has_start else [])
-    return None
+def _scan_shard(file: Entry, listed: ListedShard, request: ScanRequest) -> Scan:
+    split, shard = listed.dataset.splits[listed.split], listed.shard
+    stored = select(listed.dataset, listed.split).record.fields
+    columns = _find_columns(file, list(stored), request)
+    wanted = {columns.names[at]: stored[columns.names[at]] for at in columns.wanted}
+    with_holes = frozenset(
+        name
+        for name, field in wanted.items()
+        if _default_means_missing(field, split.statistics[name])
+    )
+    layout = _DatasetLayout(split.compression, columns, wanted, with_holes)
+    size = split.uncompressed_bytes * shard.rows // split.rows
+    whole = Range(file, layout, 0, None, 1, shard.rows, size)
+    return Scan(layout, [whole] if request.has_start else [])
 
 
 def _in_natural_order(keys: Collection[str]) -> list[str]:
@@ -193,7 +209,9 @@ class RecordSource(Source):
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
         if request.sections and not request.has_start:
             return Scan(None)
-        return _scan_shard(file, request) or _scan_foreign(file, request)
+        if listed := listed_shard(file.path):
+            return _scan_shard(file, listed, request)
+        return _scan_foreign(file, request)
 
     def read(
         self, ranges: Sequence[Range[_Layout]], *, keep_blanks: bool

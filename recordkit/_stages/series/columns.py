@@ -15,10 +15,13 @@ from recordkit._stages.spill import narrowed, with_values
 SERIES, SERIES_AGAIN = "series", "series again"
 UNKNOWN = 0  # In SERIES, for a bad row whose key is unreadable.
 WHOLE, FRACTION = "whole", "fraction"  # The row's position. Only with `order`.
+IS_TIME = "is time"  # Whether that position is a timestamp.
 GOOD = "good"
+GROUP_TEXT = "group as text"
 GROUP = "group"  # The hash of its --group-by value, if that is given.
 SPLIT = "split"  # The name of the split that --split-by gives it, if that is given.
 FILE, LINE = "file", "line"  # FILE holds "line" or "row", a space and the path.
+ROW = "row"  # Its number in that file.
 
 SORT_KEY = (SERIES, SERIES_AGAIN, WHOLE, FRACTION)
 _FIELD = "field "
@@ -30,6 +33,11 @@ RECORD_GROUP = "\0group"  # The hash of what must stay in one split.
 
 def field_column(name: str) -> str:
     return _FIELD + name
+
+
+def key_column(name: str) -> str:
+    """The column with one name of `by` as text."""
+    return f"key {name}"
 
 
 def without_fields(rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -10,6 +10,7 @@ from recordkit._base import limits
 from recordkit._base.arrays import flat
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
+from recordkit._dataset import origins
 from recordkit._schema.series import RECORD_ROWS, SeriesSpec
 from recordkit._schema.specs import InputField
 from recordkit._sources.batch import BLOCK_BYTES
@@ -20,6 +21,7 @@ from recordkit._stages.rows import Rows
 from recordkit._stages.series import columns, takes
 from recordkit._stages.series.columns import field_column, numbers, where
 from recordkit._stages.series.counts import DistinctSeries, Steps, tally_of
+from recordkit._stages.series.placing import files_below_inputs
 from recordkit._stages.series.runs import Context, Runs, find_runs, steps_of
 from recordkit._stages.series.windows import (
     ACROSS_SPLITS,
@@ -30,6 +32,7 @@ from recordkit._stages.series.windows import (
     rows_reached,
     splits_in_time,
 )
+from recordkit._stages.spill import compacted
 
 _SAMPLE_BYTES = 1 << 20
 
@@ -223,7 +226,30 @@ class Cutter:
         group = columns.GROUP if self._job.options.group_by else columns.SERIES_AGAIN
         values[columns.RECORD_GROUP] = pa.array(numbers(self._rows, group)[last])
         values[columns.RECORD_SERIES] = pa.array(windows.series_start + self._origin)
-        return Rows(values, last + self._origin, self._locate, split)
+        numbered = last + self._origin
+        return Rows(values, numbered, self._origins(windows), self._locate, split)
+
+    def _order_at(self, rows: np.ndarray) -> pa.Array:
+        if self._spec.order is None:
+            zeros = np.zeros(len(rows), np.int64)
+            return origins.order_array(rows + self._origin, zeros, zeros.astype(bool))
+        parts = self._rows.select([columns.WHOLE, columns.FRACTION, columns.IS_TIME])
+        return origins.order_array(*parts.take(rows).columns)
+
+    def _origins(self, windows: Windows) -> pa.RecordBatch:
+        last_rows = compacted(columns.without_fields(self._rows).take(windows.stop - 1))
+        found = {
+            origins.FILE: files_below_inputs(self._job, last_rows[columns.FILE]),
+            origins.ROW: last_rows[columns.ROW],
+            origins.FIRST: self._order_at(windows.start),
+            origins.LAST: self._order_at(windows.stop - 1),
+            origins.END: self._order_at(windows.end - 1),
+        }
+        for name in self._spec.by or ():
+            found[origins.key_column(name)] = last_rows[columns.key_column(name)]
+        if self._job.options.group_by:
+            found[origins.GROUP] = last_rows[columns.GROUP_TEXT]
+        return origins.with_schema(pa.record_batch(found), self._job.origin_schema)
 
     def _bytes_to_make(self) -> np.ndarray:
         """About how much memory each record takes on its way."""

@@ -1,8 +1,5 @@
 """Gives each checked row its series, its position and what decides its split."""
 
-import os
-import re
-
 import numpy as np
 import pyarrow as pa
 
@@ -18,10 +15,12 @@ from recordkit._stages.keys import (
     Keys,
     combined,
     key_texts,
+    keys_as_text,
     keys_of,
     keys_of_texts,
 )
 from recordkit._stages.options import SPLIT_NAME
+from recordkit._stages.origins import file_column, relative_files
 from recordkit._stages.positions import LARGEST_DOUBLE, positions_of
 from recordkit._stages.report import check_split_count
 from recordkit._stages.series import columns
@@ -35,27 +34,21 @@ def _dictionary(texts: list[str], places: np.ndarray) -> pa.Array:
 
 
 def _file_column(batch: Batch) -> pa.Array:
-    numbers = batch.origins.files
-    low, high = int(numbers[0]), int(numbers[-1])
-    names: dict[str, int] = {}  # Files that stand in for one table share its name.
-    places = np.zeros(high - low + 1, np.int32)
-    for number, file in batch.files.items():
-        if low <= number <= high:
-            text = f"{file.unit} {file.path}".encode(errors="backslashreplace").decode()
-            places[number - low] = names.setdefault(text, len(names))
-    return _dictionary(list(names), places[numbers - low])
+    files = file_column(batch)
+    unit = batch.files[batch.origins.files[0]].unit
+    texts = [f"{unit} {path}" for path in files.dictionary.to_pylist()]
+    return pa.DictionaryArray.from_arrays(files.indices, texts)
 
 
-def _below_inputs(job: Job, path: str) -> str:
-    """A path from the inputs' common folder on, so that moving them changes no split."""
-    common = os.path.commonprefix(job.inputs)  # noqa: RUF071  # It is cut at a slash.
-    before_pattern = re.split(r"[*?]", common)[0]
-    return path[path.rfind("/", 0, len(before_pattern) + 1) + 1 :]
+def files_below_inputs(job: Job, files: pa.Array) -> pa.Array:
+    """The column FILE as origins have it."""
+    paths = [text.partition(" ")[2] for text in files.dictionary.to_pylist()]
+    return relative_files(job, pa.DictionaryArray.from_arrays(files.indices, paths))
 
 
 def _file_keys(job: Job, files: pa.Array) -> Keys:
-    paths = [text.partition(" ")[2] for text in files.dictionary.to_pylist()]
-    names = pa.array([_below_inputs(job, path) for path in paths], pa.binary())
+    """They do not change when the inputs move, and so neither does any split."""
+    names = files_below_inputs(job, files).dictionary.view(pa.binary())
     return keys_of_texts(names).take(files.indices.to_numpy())
 
 
@@ -70,6 +63,9 @@ class _Placer:
 
     def _keys(self, name: str) -> Keys:
         return keys_of(self._checked.all_columns[name], self._job.row.fields[name])
+
+    def _text(self, name: str) -> pa.Array:
+        return keys_as_text(self._checked.all_columns[name], self._job.row.fields[name])
 
     def series(self, files: pa.Array) -> dict[str, np.ndarray]:
         if self._spec.by is None:
@@ -100,10 +96,21 @@ class _Placer:
             if alike.any():
                 place = self._raw.batches[None].locate(int(alike.argmax()))
                 tally.first_position[is_time] = columns.as_words(place)
-        return {columns.WHOLE: found.whole, columns.FRACTION: found.fraction}
+        return {
+            columns.WHOLE: found.whole,
+            columns.FRACTION: found.fraction,
+            columns.IS_TIME: found.is_time,
+        }
 
-    def group(self, name: str) -> np.ndarray:
-        return self._keys(name).second
+    def key_texts(self) -> dict[str, pa.Array]:
+        names = zip(self._spec.by or (), self._by, strict=True)
+        return {columns.key_column(name): self._text(field) for name, field in names}
+
+    def group(self, name: str) -> dict[str, pa.Array | np.ndarray]:
+        return {
+            columns.GROUP: self._keys(name).second,
+            columns.GROUP_TEXT: self._text(name),
+        }
 
     def split(self, split_by: str) -> pa.Array:
         options, row = self._job.options, self._job.row
@@ -140,11 +147,13 @@ def place_rows(task: Task, batch: CheckedRows) -> pa.RecordBatch:
         columns.GOOD: batch.checked.good,
         columns.FILE: files,
         columns.LINE: main.origins.lines,
+        columns.ROW: main.origins.rows,
+        **placer.key_texts(),
     }
     if job.series.order is not None:
         placed |= placer.positions(job.series.order, tally)
     if job.options.group_by:
-        placed[columns.GROUP] = placer.group(job.options.group_by)
+        placed |= placer.group(job.options.group_by)
     if job.options.split_by:
         placed[columns.SPLIT] = placer.split(job.options.split_by)
     for name, field in job.series.fields.items():

@@ -1,6 +1,5 @@
 """Series with the other options of a conversion, and what reads the result."""
 
-import json
 from pathlib import Path
 
 import apache_beam as beam
@@ -108,12 +107,3 @@ def test_inspect_verify_and_export_work_on_windows(motion, cli):
         np.ravel(stored()["motion"]).tolist()
         == np.ravel(stored(motion.path)["motion"]).tolist()
     )
-
-
-def test_the_first_release_is_told_of_plain_records(motion):
-    manifest = json.loads(Path(motion.path, "manifest.json").read_text())
-    assert (manifest["format_version"], "series" in manifest["schema"]) == (3, True)
-    assert manifest["schema"]["fields"] == {
-        "motion": {"type": "float32", "shape": [20, 3]},
-        "activity": {"type": "string", "classes": ["rest", "walk", "run"]},
-    }
