@@ -1,12 +1,14 @@
 """How far the schema of new rows may differ from a dataset's, and what that adopts."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from recordkit._base.wording import listed, quoted
+from recordkit._schema.field import type_of
 from recordkit._schema.model import SchemaModel, read_schema
-from recordkit._schema.resolve import record_spec, row_spec, stored_schema
+from recordkit._schema.resolve import record_spec, row_spec, series_spec, stored_schema
 from recordkit._schema.specs import InputField, RecordSpec, StoredField
 from recordkit._schema.types.reading import Notation, Token, spelled
 
@@ -60,6 +62,76 @@ def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str |
     return None
 
 
+def _meaning(
+    schema: SchemaModel, other: SchemaModel, same_split: bool
+) -> dict[str, Any]:
+    """The keys that decide what a stored value means, where `other` has a say in them.
+
+    Those that only settle what was an error before, such as `gap`, are not among them.
+    """
+    keys: dict[str, Any] = {}
+    for name, field in schema.fields.items():
+        if name in other.fields:
+            theirs, of_field = other.fields[name], f"of the field {quoted(name)}"
+            if type_of(field).is_number and field.unit and theirs.unit:
+                keys[f"`unit` {of_field}"] = field.unit
+            if field.pad is not None and theirs.pad is not None:
+                keys[f"`pad` {of_field}"] = field.pad
+            if field.clip and theirs.clip:
+                keys[f"range {of_field}"] = [field.min, field.max]
+    series, their_series = series_spec(schema), series_spec(other)
+    if series is None or their_series is None:
+        return keys
+    keys |= {"`series.window`": series.window, "`series.horizon`": series.horizon}
+    if same_split:
+        keys |= {
+            "`series.by`": None if series.by is None else list(series.by),
+            "`series.order`": series.order,
+            "`series.stride`": series.stride,
+            "`series.keep`": "last" if series.keeps_last else "all",
+        }
+    for name, in_row in series.fields.items():
+        takes = in_row.take, their_series.fields[name].take
+        # A test file's series stop early, so it has what remains from somewhere else.
+        if same_split or "remaining" not in takes:
+            keys[f"`take` of the field {quoted(name)}"] = in_row.take
+            keys[f"`over` of the field {quoted(name)}"] = in_row.over
+    return keys
+
+
+def change_of_meaning(
+    old: SchemaModel, new: SchemaModel, *, same_split: bool
+) -> str | None:
+    """How records of `new` would mean something else. Both store the same fields.
+
+    With `same_split` they join the first conversion's, so all must be cut the same way.
+    """
+    was, now = _meaning(old, new, same_split), _meaning(new, old, same_split)
+    for key, value in was.items():
+        if value != now[key] and repr(value) != repr(now[key]):  # NaN equals NaN.
+            return f"its {key} is {value!r}, not {now[key]!r}"
+    return None
+
+
+def with_units(schema: SchemaModel, units: Mapping[str, str | None]) -> SchemaModel:
+    """The schema, with these units for the durations of number fields that state none."""
+    added = {
+        name: units[name]
+        for name, field in schema.fields.items()
+        if units.get(name) and field.unit is None and type_of(field).is_number
+    }
+    if not added:
+        return schema
+    plain = schema.to_dict()
+    for name, unit in added.items():
+        plain["fields"][name]["unit"] = unit
+    return read_schema(plain)
+
+
+def units_of(schema: SchemaModel) -> dict[str, str | None]:
+    return {name: field.unit for name, field in schema.fields.items()}
+
+
 def _is_no_value(field: InputField, token: Token) -> bool:
     """Whether the field could never have stored the token as a value."""
     notation = Notation(format=field.format, unit=field.unit, strip=field.strip)
@@ -74,7 +146,7 @@ def _new_tokens(old: InputField, new: InputField) -> list[Token]:
 
 
 def widened(old: SchemaModel, new: SchemaModel) -> SchemaModel:
-    """The dataset's schema, with the defaults, classes and missing tokens that `new` adds.
+    """The dataset's schema, with the defaults, classes, units and missing tokens that `new` adds.
 
     A token such as -1, which earlier rows may have had as a value, is not adopted:
     `prepare` would then read those rows otherwise than `convert` did.
@@ -98,4 +170,4 @@ def widened(old: SchemaModel, new: SchemaModel) -> SchemaModel:
             tokens = _new_tokens(old_fields[name], new_fields[name])
             if tokens:
                 keys["missing"] = [*keys.get("missing", ()), *tokens]
-    return read_schema(plain)
+    return with_units(read_schema(plain), units_of(new))

@@ -56,11 +56,12 @@ class InputSummary:
     repeated_headers: int = 0
     dialects: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)  # Of durations, by field.
     files: dict[int, FileName] = field(default_factory=dict)  # The main input's.
 
 
-def _check_units(files: Sequence[ScannedFile], label: str | None) -> None:
-    """Refuses a field whose counts would be seconds here and nanoseconds there."""
+def _units(files: Sequence[ScannedFile], label: str | None) -> dict[str, str]:
+    """Each field's unit. Refuses counts that are seconds here and nanoseconds there."""
     places: dict[str, dict[str, str]] = defaultdict(dict)
     for own in files:
         for name, units in own.scan.units.items():
@@ -74,6 +75,7 @@ def _check_units(files: Sequence[ScannedFile], label: str | None) -> None:
                 f"the field `unit: {min(by_unit, key=_FINEST_FIRST.index)}`, to store "
                 "them all in that unit."
             )
+    return {name: next(iter(by_unit)) for name, by_unit in places.items()}
 
 
 def _check_together(files: Sequence[ScannedFile]) -> None:
@@ -98,7 +100,7 @@ def _ranges_of(
     """One input's ranges, in order. What else its scans found goes into `summary`."""
     label = results[0].label
     files = [own for result in results for own in result.files]
-    _check_units(files, label)
+    summary.units |= _units(files, label)
     planned: list[PlannedRange] = []
     empty: dict[str, str] = {}
     for number, group in itertools.groupby(files, lambda own: own.number):

@@ -4,7 +4,7 @@ New rows are dealt out as the old ones were, so that a row or group never has tw
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from recordkit._base import storage
@@ -19,11 +19,13 @@ from recordkit._dataset.info import Conversion, Manifest
 from recordkit._dataset.selection import default_split
 from recordkit._dataset.splits import folds_of
 from recordkit._dataset.unlabelled import unlabelled_schema, without_label
+from recordkit._dataset.widening import change_of_meaning, units_of, with_units
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec, series_spec
 from recordkit._stages.job import Job
 from recordkit._stages.options import Options, read_options
+from recordkit._stages.time_order import allowed_time_range, with_earlier_cuts
 
 _Keywords = dict[str, Any]  # Those of `read_options`.
 
@@ -71,9 +73,10 @@ def _same_splits(old: Manifest) -> _Keywords:
             "split_from": first.split_from or None,
         }
     if first.mode != "hash":
+        splits = first.splits_in_time[-1:] or old.splits
         raise UsageError(
             f"{old.path} was split in the mode {first.mode}, which cannot be continued. "
-            f"Name the split for the new rows with --split: {listed(old.splits)}."
+            f"Name the split for the new rows with --split: {listed(splits)}."
         )
     return {"split": _unfolded(first), "folds": first.folds}
 
@@ -107,7 +110,7 @@ def _kept_together(schema: SchemaModel, splitting: Splitting) -> str | None:
         return None
     if schema.series is not None:
         return "series"
-    if schema.id is not None and splitting.mode == "hash":
+    if schema.id is not None and splitting.keeps_groups:
         return "id"
     return None
 
@@ -130,8 +133,8 @@ def _deals_alike(one: Splitting, other: Splitting) -> bool:
 def _check_fractions(old: Manifest, schema: SchemaModel, options: Options) -> None:
     if options.split_mode != "hash":
         raise UsageError(
-            f"--extend cannot go with --split-mode {options.split_mode}, which needs "
-            "all rows at once. Leave the mode out, or name one split with --split."
+            f"--extend cannot go with --split-mode {options.splitting.mode}, which "
+            "needs all rows at once. Leave the mode out, or name one split with --split."
         )
     earlier = _dealing_to(old, options.split_names)
     unit = earlier and _kept_together(old.schema, earlier)
@@ -164,6 +167,15 @@ def _rows_dealt_out(old: Manifest, options: Options) -> int:
     return rows
 
 
+def _groups_as_written(old: Manifest, options: Options) -> bool:
+    """Whether these splits date from before format 3, which has no `grouping`."""
+    return any(
+        conversion.grouping is None
+        and len(options.fractions.keys() & conversion.splits) > 1
+        for conversion in old.conversions
+    )
+
+
 def _level(old: Manifest, options: Options) -> int | None:
     """New shards are compressed as those of their split are."""
     names = [name for name in options.split_names if name in old.splits]
@@ -183,22 +195,66 @@ def _level(old: Manifest, options: Options) -> int | None:
 
 def _extending(old: Manifest, schema: SchemaModel, given: _Keywords) -> Options:
     options = read_options(schema, **_completed(old, schema, given))
-    if len(options.fractions) > 1:
+    options = with_earlier_cuts(old, options)
+    if len(options.fractions) > 1 and options.split_by is None:
         _check_fractions(old, schema, options)
     return dataclasses.replace(
-        options, level=_level(old, options), rows_before=_rows_dealt_out(old, options)
+        options,
+        level=_level(old, options),
+        rows_before=_rows_dealt_out(old, options),
+        groups_as_written=_groups_as_written(old, options),
     )
 
 
+def _with_decimal_mark(schema: SchemaModel, old: Manifest) -> SchemaModel:
+    """After files with decimal commas, a new one's 1.200 must not pass for 1.2."""
+    layouts = old.conversions[0].dialects
+    had_commas = bool(layouts) and all("decimal comma" in layout for layout in layouts)
+    if not had_commas or schema.csv.decimal or schema.csv.thousands:
+        return schema
+    plain = schema.to_dict()
+    return read_schema(plain | {"csv": plain.get("csv", {}) | {"decimal": ","}})
+
+
 def _schema_to_use(given: SchemaLike | None, old: Manifest | None) -> SchemaModel:
-    if given is not None:
-        return read_schema(given)
-    if old is None:
+    if old is not None:
+        schema = old.schema if given is None else read_schema(given)
+        return _with_decimal_mark(with_units(schema, units_of(old.schema)), old)
+    if given is None:
         raise UsageError(
             "Give --schema; `recordkit infer` writes one. Only --append and --extend "
             "take it from the dataset in --output, if there is one."
         )
-    return old.schema
+    return read_schema(given)
+
+
+def _check_meaning(old: Manifest, job: Job) -> None:
+    """An appended split may be cut otherwise than the first ones, and so may its sequel."""
+    names, first = job.options.split_names, old.conversions[0]
+    is_appended = bool(names) and set(names).isdisjoint(first.splits)
+    before = old.schema
+    if job.options.no_label:
+        before = unlabelled_schema(before)
+    same_split = job.options.mode == "extend" and not is_appended
+    if why := change_of_meaning(before, job.schema, same_split=same_split):
+        raise UsageError(
+            f"Cannot add to {old.path}: {why}, so the new records would mean something "
+            "else than the old ones. Leave --schema out, to use the dataset's; or convert "
+            "all the input again with --overwrite."
+        )
+
+
+def schema_to_store(job: Job, units: Mapping[str, str]) -> SchemaModel:
+    """The job's schema with the `units` of its durations, which later input must keep."""
+    schema = with_units(job.schema, units)
+    if schema is not job.schema and job.options.mode in ("append", "extend"):
+        name = next(name for name in units if name in schema.fields)
+        raise DataError(
+            f"The field {quoted(name)} is read from durations in {units[name]}, but "
+            f"{job.output} does not say what its numbers count. Give the field a `unit`: "
+            "that of the rows that the dataset has."
+        )
+    return schema
 
 
 def _without_label(schema: SchemaModel, old: Manifest | None) -> SchemaModel:
@@ -234,6 +290,9 @@ def schema_and_options(
     else:
         used = _schema_to_use(schema, old)
         options = read_options(used, **keywords)
+    if old and options.mode in ("append", "extend"):
+        time_range = allowed_time_range(old, options)
+        options = dataclasses.replace(options, time_range=time_range)
     if old and old.conversions[0].columns:
         options = dataclasses.replace(options, known_columns=_known_columns(old, used))
     if options.no_label:
@@ -281,6 +340,8 @@ def check_output(job: Job, entries: Sequence[Entry]) -> Manifest | None:
         return old
     labelled = not options.no_label
     check_room(old, job.schema, options.split_names, options.mode, labelled=labelled)
+    if old and options.mode in ("append", "extend"):
+        _check_meaning(old, job)
     if old and options.mode == "extend":
         _check_is_new(old, entries, job.label)
     return old
@@ -296,7 +357,7 @@ def extension_warnings(old: Manifest, options: Options) -> Iterator[str]:
                 "split. Groups keep their splits only if --split, --group-by and "
                 "--split-seed are as they were; `recordkit check` tells."
             )
-    elif earlier and earlier.mode != "ordered" and options.fractions:
+    elif earlier and not earlier.splits_in_time and options.fractions:
         unit = _kept_together(old.schema, earlier)
         if unit:
             yield (
