@@ -21,7 +21,12 @@ if TYPE_CHECKING:
     from recordkit._api.loading import load, parse_fn
     from recordkit._api.schema import Schema
     from recordkit._dataset.field_statistics import FieldStatistics
-    from recordkit._dataset.history import InputFile, SeriesCounts, Splitting
+    from recordkit._dataset.history import (
+        InputFile,
+        JoinCounts,
+        SeriesCounts,
+        Splitting,
+    )
     from recordkit._dataset.info import Conversion, Shard, Split
     from recordkit._inspection.checking.check import check
     from recordkit._inspection.checking.findings import CheckReport, Finding
@@ -36,7 +41,7 @@ _HOMES = {
     "_api.schema": ["Schema"],
     "_dataset.info": ["Conversion", "Shard", "Split"],
     "_dataset.field_statistics": ["FieldStatistics"],
-    "_dataset.history": ["InputFile", "SeriesCounts", "Splitting"],
+    "_dataset.history": ["InputFile", "JoinCounts", "SeriesCounts", "Splitting"],
     "_inspection.checking.check": ["check"],
     "_inspection.checking.findings": ["CheckReport", "Finding"],
     "_inspection.dataframes": ["to_pandas"],
@@ -54,6 +59,7 @@ __all__ = [
     "FieldStatistics",
     "Finding",
     "InputFile",
+    "JoinCounts",
     "Problem",
     "RecordkitError",
     "RecordkitWarning",

@@ -222,8 +222,8 @@ class DatasetInfo(Manifest):
         stack: bool = False,
         ragged: bool = False,
         preprocess: Preprocess = False,
-        zip: Mapping[str, PathLike] | None = None,
-        join: Mapping[str, PathLike] | None = None,
+        zip: Mapping[str, Any] | None = None,
+        join: Mapping[str, Any] | None = None,
         keep: str | None = None,
         max_bad_rows: int | str = 0,
     ) -> Any:
@@ -261,14 +261,16 @@ class DatasetInfo(Manifest):
             >>> model.predict_on_batch(dataset.prepare({"age": 38, "city": "Oslo"}))
         """
         from recordkit._loading.predicting import prepare as stages
+        from recordkit._sources.tables import saved_sources
 
         features = trained_features(features, label, preprocess)
         shaping = stages.Shaping(stack, ragged, preprocess)
-        reading = stages.RawOptions(zip, join, keep, max_bad_rows)
-        return stages.prepare(
-            stages.RawRecords(self, self._narrowings, rows, reading),
-            stages.feature_layout(self, features, label, shaping),
-        )
+        with saved_sources(zip) as zipped, saved_sources(join) as joined:
+            reading = stages.RawOptions(zipped, joined, keep, max_bad_rows)
+            return stages.prepare(
+                stages.RawRecords(self, self._narrowings, rows, reading),
+                stages.feature_layout(self, features, label, shaping),
+            )
 
     def predict(
         self,
@@ -284,8 +286,8 @@ class DatasetInfo(Manifest):
         stack: bool = False,
         ragged: bool = False,
         preprocess: Preprocess = False,
-        zip: Mapping[str, PathLike] | None = None,
-        join: Mapping[str, PathLike] | None = None,
+        zip: Mapping[str, Any] | None = None,
+        join: Mapping[str, Any] | None = None,
         keep: str | None = None,
         max_bad_rows: int | str = 0,
     ) -> "pd.DataFrame":
@@ -323,11 +325,9 @@ class DatasetInfo(Manifest):
             RawRecords,
             Shaping,
         )
+        from recordkit._sources.tables import saved_sources
 
-        reading = RawOptions(zip, join, keep, max_bad_rows)
-        if rows is not None:
-            rows = RawRecords(self, self._narrowings, rows, reading)
-        elif reading != RawOptions():
+        if rows is None and RawOptions(zip, join, keep, max_bad_rows) != RawOptions():
             raise UsageError(
                 "`zip`, `join`, `keep` and `max_bad_rows` are for raw `rows`. A split "
                 "has its records already, so leave them out."
@@ -335,7 +335,11 @@ class DatasetInfo(Manifest):
         features = trained_features(features, label, preprocess)
         shaping = Shaping(stack, ragged, preprocess)
         request = Request(features, label, columns, batch_size, logits, shaping)
-        predicted = predict(self, model, split, rows, request)
+        with saved_sources(zip) as zipped, saved_sources(join) as joined:
+            if rows is not None:
+                reading = RawOptions(zipped, joined, keep, max_bad_rows)
+                rows = RawRecords(self, self._narrowings, rows, reading)
+            predicted = predict(self, model, split, rows, request)
         return prediction_table(record_spec(self.schema), predicted)
 
     @lazy

@@ -58,6 +58,16 @@ def _row_lines(conversion: Conversion, dry_run: bool) -> Iterator[str]:
         )
 
 
+def _join_lines(conversion: Conversion) -> Iterator[str]:
+    for name, join in conversion.joins.items():
+        unused = join.table_rows - join.table_rows_matched
+        yield (
+            f"Joined {quoted(name)}: {counted(join.matched, 'row')} with a match and "
+            f"{conversion.unmatched.get(name, 0):,} without; {unused:,} of its "
+            f"{counted(join.table_rows, 'row')} matched nothing"
+        )
+
+
 def _split_line(dataset: Manifest, name: str, noun: str) -> str:
     split = dataset.splits[name]
     facts = [counted(split.rows, noun)]
@@ -102,6 +112,7 @@ def summary(
     """The lines about one conversion."""
     yield from _row_lines(conversion, dry_run)
     yield from _changed_values(conversion)
+    yield from _join_lines(conversion)
     if conversion.rejects:
         path = f"{dataset.path.rstrip('/')}/{conversion.rejects.file}"
         yield f"Rejected rows are listed in {path}"

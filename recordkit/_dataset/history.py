@@ -74,6 +74,21 @@ class InputFile:
 
 
 @dataclass(frozen=True)
+class JoinCounts:
+    """What matched on both sides of a join.
+
+    Attributes:
+        matched: The input's rows that had a match in the table.
+        table_rows: The table's rows.
+        table_rows_matched: Those that were the match of at least one row.
+    """
+
+    matched: int
+    table_rows: int
+    table_rows_matched: int
+
+
+@dataclass(frozen=True)
 class SeriesCounts:
     """What became of the good rows of a schema with `series`.
 

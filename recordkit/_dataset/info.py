@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recordkit._dataset.field_statistics import FieldStatistics
-from recordkit._dataset.history import Grouping, InputFile, SeriesCounts, Splitting
+from recordkit._dataset.history import (
+    Grouping,
+    InputFile,
+    JoinCounts,
+    SeriesCounts,
+    Splitting,
+)
 from recordkit._schema.model import SchemaModel
 
 
@@ -77,6 +83,7 @@ class Conversion:
         clipped: For each field, the values that were stored as its `min` or `max`.
         repeated_headers: Copies of the header amid the rows, which count as no row.
         grouping: Which of its records belong together. None before format 3.
+        joins: For each joined table, what matched. Empty before format 3.
         unmatched: For each joined table, the rows that had no match in it.
         shuffled: It was run with --shuffle.
         refit: It was run with --refit.
@@ -97,6 +104,7 @@ class Conversion:
     clipped: dict[str, int] = field(default_factory=dict)
     repeated_headers: int = 0
     grouping: Grouping | None = None
+    joins: dict[str, JoinCounts] = field(default_factory=dict)
     unmatched: dict[str, int] = field(default_factory=dict)
     shuffled: bool = False
     refit: bool = False

@@ -22,7 +22,7 @@ from recordkit._inference.records import infer_if_records
 from recordkit._launch.running import Runner, choose_runner, run_job, writing
 from recordkit._local.pool import cores
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
-from recordkit._sources.tables import as_table, is_table, write_table
+from recordkit._sources.tables import as_table, is_table, saved_sources, write_table
 from recordkit._stages.adding import schema_and_options
 from recordkit._stages.job import Job
 from recordkit._stages.options import whole_number
@@ -37,7 +37,7 @@ class _Call:
 
     schema: SchemaModel | None
     output: str
-    zipped: Mapping[str, str]
+    zipped: Mapping[str, Any]  # Paths or tables, as is `join` among the keywords.
     keywords: Mapping[str, Any]  # Those of `read_options`.
     runner: Runner
 
@@ -47,13 +47,16 @@ def _convert(
 ) -> Manifest:
     """Runs one conversion of paths or of a table, with some keywords changed."""
     keywords = {**call.keywords, **changes}
-    schema, options = schema_and_options(call.schema, transaction, **keywords)
-    with tempfile.TemporaryDirectory(prefix="recordkit-") as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="recordkit-") as scratch,
+        saved_sources(call.zipped) as zipped,
+        saved_sources(keywords["join"]) as joined,
+    ):
+        keywords["join"] = joined
+        schema, options = schema_and_options(call.schema, transaction, **keywords)
         label = f"the {type(inputs).__name__}" if is_table(inputs) else None
         paths = (os.path.join(scratch, "table.parquet"),) if label else inputs
-        job = Job(
-            transaction, schema, options, paths, call.zipped, label, launched=True
-        )
+        job = Job(transaction, schema, options, paths, zipped, label, launched=True)
         if label:
             write_table(as_table(inputs), paths[0])
         return run_job(job, call.runner, scratch)
@@ -149,8 +152,8 @@ def convert(
     schema: SchemaLike | None = None,
     output: PathLike = "",
     *,
-    zip: Mapping[str, PathLike] | None = None,
-    join: Mapping[str, PathLike] | None = None,
+    zip: Mapping[str, Any] | None = None,
+    join: Mapping[str, Any] | None = None,
     split: str | Mapping[str, float] | None = None,
     split_mode: str = "hash",
     group_by: str | None = None,
@@ -188,7 +191,8 @@ def convert(
             default is the dataset's, and for TFRecords it is what they hold.
         output: The dataset's folder: local, gs:// or s3://. It must be given.
         zip: For each `source` of the schema, a file whose rows pair with the input's.
-        join: For each `source` with a `key`, the table to look rows up in.
+            It may be a DataFrame or an Arrow table.
+        join: For each `source` with a `key`, the table to look rows up in. Likewise.
         split: The name of the one split, `train` by default, or fractions such as
             `{"train": 0.8, "test": 0.2}`.
         split_mode: How fractions are filled: `hash`, `stratified` or `ordered`.
@@ -242,7 +246,7 @@ def convert(
     call = _Call(
         schema=None if schema is None else read_schema(schema),
         output=storage.absolute(folder),
-        zipped={str(name): os.fspath(path) for name, path in (zip or {}).items()},
+        zipped=zip or {},
         keywords={
             "join": join,
             "split": split,

@@ -12,6 +12,7 @@ from recordkit._sources.failures import reading
 from recordkit._sources.inputs import ColumnFinder, Input
 from recordkit._sources.protocol import Scan, ScanRequest, Source, never_stopped
 from recordkit._sources.registry import source_of
+from recordkit._sources.tables import saved_label
 
 # A piece has a fixed cost, and makes a shard. So a small input gets few pieces, one of
 # 128 MiB enough for 16 cores, and one of 2 GiB four for each of 64 cores.
@@ -77,6 +78,7 @@ class Scanned:
 
 def bound(input: Input, files: Sequence[Entry]) -> Input:
     """`input`, with its fields bound to the columns of its first file that has any."""
+    input = replace(input, label=input.label or saved_label(files[0].path))
     request = ScanRequest(input, ColumnFinder(input))
     for file in files:
         with reading(file):

@@ -4,16 +4,22 @@ A conversion saves one as Parquet, so that any worker can read it. `table_batch`
 one where it is.
 """
 
+import contextlib
 import math
+import os
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recordkit._base import storage
+from recordkit._base.errors import UsageError
+from recordkit._base.wording import quoted
 from recordkit._schema.columns import folded
 from recordkit._schema.csv import Csv
 from recordkit._sources.arrow import plain
@@ -24,6 +30,7 @@ from recordkit._sources.nested import ArrowLayout
 from recordkit._sources.origins import FileName, FileRows, RowMap
 from recordkit._sources.protocol import SAMPLE_PLACES, Sample
 
+_SAVED = ".recordkit-table.parquet"  # Ends the name of a saved table, after its label.
 _GROUP_BYTES = 4 << 20
 _REFUSED = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
@@ -119,6 +126,36 @@ def write_table(table: pa.Table, path: str) -> None:
             use_dictionary=False,
             write_statistics=False,
         )
+
+
+@contextlib.contextmanager
+def saved_sources(sources: Mapping[str, Any] | None) -> Iterator[dict[str, str]]:
+    """A path for each zipped or joined input. A table is saved for as long as needed."""
+    paths = {}
+    with contextlib.ExitStack() as stack:
+        for name, source in (sources or {}).items():
+            if is_table(source):
+                scratch = tempfile.TemporaryDirectory(prefix="recordkit-")
+                label = f"the {type(source).__name__} {quoted(name, 16)}"
+                path = os.path.join(
+                    stack.enter_context(scratch), quote(label, safe="") + _SAVED
+                )
+                write_table(as_table(source), path)
+            elif isinstance(source, str | os.PathLike):
+                path = os.fspath(source)
+            else:
+                raise UsageError(
+                    f"The source {quoted(name)} is a {type(source).__name__}. Give a "
+                    "path, a DataFrame or an Arrow table."
+                )
+            paths[str(name)] = path
+        yield paths
+
+
+def saved_label(path: str) -> str | None:
+    """What messages call a file, if `saved_sources` wrote it."""
+    name = storage.name_of(path)
+    return unquote(name.removesuffix(_SAVED)) if name.endswith(_SAVED) else None
 
 
 def _as_record_batch(table: pa.Table) -> pa.RecordBatch:

@@ -12,7 +12,7 @@ from recordkit._stages.adding import check_output, extension_warnings
 from recordkit._stages.advice import advice, row_warnings
 from recordkit._stages.checking import CLIPPED, too_many_bad_rows
 from recordkit._stages.job import Job
-from recordkit._stages.join import unmatched_rows
+from recordkit._stages.join import check_joins, join_counts, unmatched_rows
 from recordkit._stages.report import Report
 from recordkit._stages.series.counts import (
     check_series,
@@ -128,6 +128,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
     """The dataset that a whole conversion's report describes, but for its files."""
     assert report.input is not None
     _check_rows(job, report, report.input.rows)
+    check_joins(job, report)
     _check_records(job, report)
     splits = _splits(job, report)
     warnings = list(_warnings(job, report, splits))
@@ -150,6 +151,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         clipped=_clipped(job, report),
         repeated_headers=report.input.repeated_headers,
         grouping=job.grouping,
+        joins=join_counts(report),
         unmatched=unmatched_rows(report),
         shuffled=job.options.shuffle,
         refit=job.options.refit,

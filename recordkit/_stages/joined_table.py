@@ -11,22 +11,23 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import listed, quoted
+from recordkit._schema.model import Source
 from recordkit._schema.specs import InputField, RowSpec
+from recordkit._schema.types import TYPES
 from recordkit._schema.types.reading import Notation
 from recordkit._sources.batch import Batch, Fault, Values
 from recordkit._sources.files import list_inputs
 from recordkit._sources.inputs import input_of
 from recordkit._sources.origins import FileName, Origins
 from recordkit._sources.reading import read_whole
+from recordkit._sources.tables import saved_label
 from recordkit._stages.check.fields import Checked, check
 from recordkit._stages.check.rejects import describe_reject
 from recordkit._stages.hidden_fields import JOIN_KEY, field_for
-from recordkit._stages.keys import combined, key_texts, keys_of
+from recordkit._stages.join_keys import KeyColumn, KeyIndex, key_text
 from recordkit._stages.rows import RawRows
 
 # Of the columns that are read, and 32 bytes a row for its key and its line.
@@ -57,18 +58,33 @@ def _their_key(ours: InputField, column: str) -> InputField:
     )
 
 
-def _key_bytes(checked: Checked, fields: Mapping[str, InputField]) -> np.ndarray:
-    parts = [keys_of(checked.all_columns[name], own) for name, own in fields.items()]
-    return combined(parts).as_bytes()
-
-
-def _key_text(checked: Checked, fields: Mapping[str, InputField]) -> pa.Array:
-    """Each row's key, for a message."""
-    parts = []
-    for name, field in fields.items():
-        text, places = key_texts(checked.all_columns[name], field)
-        parts.append(text.take(places))
-    return pc.binary_join_element_wise(*parts, b", ")
+def _their_keys(
+    ours: Sequence[InputField], columns: Iterable[str], name: str, source: Source
+) -> dict[str, InputField]:
+    """How the table's key is read: as ours is, but for the source's `format` or `unit`."""
+    keys = {
+        f"sources.{name}.key: {column}": _their_key(field, column)
+        for field, column in zip(ours, columns, strict=True)
+    }
+    if source.format is None and source.unit is None:
+        return keys
+    times = [part for part, field in keys.items() if field.type.is_time]
+    if not times and len(keys) == 1 and ours[0].type.has_vocabulary:
+        times = list(keys)
+    if not times:
+        raise UsageError(
+            f"The source {quoted(name)} has a `format` or `unit`, but no part of its key "
+            "is known to be a time. Make that part a field of the type timestamp."
+        )
+    for part in times:
+        keys[part] = dataclasses.replace(
+            keys[part],
+            type=TYPES["timestamp"],
+            format=source.format,
+            unit=source.unit,
+            default=pa.scalar(0),
+        )
+    return keys
 
 
 @dataclass(frozen=True)
@@ -149,13 +165,13 @@ def _in_one(parts: list[_TableRows], path: str) -> _TableRows:
     return dataclasses.replace(first, columns=columns, origins=origins, files=files)
 
 
-def _unusable(checked: Checked) -> DataError:
+def _unusable(checked: Checked, remedy: str = "") -> DataError:
     fault = describe_reject(next(checked.rejects()))
-    return DataError(f"{fault} Every key of a joined table must be readable.")
+    return DataError(f"{fault} Every key of a joined table must be readable.{remedy}")
 
 
 def _read_table(spec: RowSpec, path: str) -> _TableRows:
-    parts, size = [], 0
+    parts, size, shown = [], 0, saved_label(path) or path
     for batches in read_whole([(input_of(spec), list_inputs([path]).files)], spec):
         if batches[None].faults():
             raise _unusable(check(batches, dataclasses.replace(spec, fields={})))
@@ -164,97 +180,134 @@ def _read_table(spec: RowSpec, path: str) -> _TableRows:
         size += sum(array.nbytes for array in part.arrays) + _ROW_BYTES * part.rows
         if size > TABLE_BYTES:
             raise DataError(
-                f"The joined table {path} is over the limit of {TABLE_BYTES >> 20} MiB "
+                f"The joined table {shown} is over the limit of {TABLE_BYTES >> 20} MiB "
                 "in memory, as every worker holds it. Take fewer of its columns or "
                 "rows, or join it beforehand."
             )
     return _in_one(parts, path)
 
 
-class JoinedTable:
-    """What the fields take from one joined table, with an index of its keys."""
+@dataclass(frozen=True)
+class Matches:
+    """What a table has for one batch of our rows."""
 
-    def __init__(self, row: RowSpec, source: str, path: str) -> None:
-        self._path = path
-        self._ours = dataclasses.replace(row, fields=_our_keys(row, source))
-        fields = row.fields_of(source)
+    batch: Batch  # The table's row for each of ours.
+    table_rows: np.ndarray  # Of each row that has a match.
+    unmatched_keys: pa.Array  # Of each row that has none, as text.
+
+
+class JoinedTable:
+    """What the fields take from one joined table, with an index of its keys.
+
+    Attributes:
+        path: What messages call it.
+        first_key: An example of its keys.
+        spelling_advice: What to do if the two sides spell their keys differently.
+    """
+
+    def __init__(self, row: RowSpec, name: str, source: Source, path: str) -> None:
+        self.path, self._name = saved_label(path) or path, name
+        self._ours = dataclasses.replace(row, fields=_our_keys(row, name))
+        fields, key = row.fields_of(name), row.join_keys[name]
         self._required = [name for name, own in fields.items() if _is_required(own)]
-        self._key_names = ", ".join(row.join_keys[source])
-        pairs = zip(
-            self._ours.fields.values(), row.join_keys[source].values(), strict=True
-        )
-        theirs = {
-            f"sources.{source}.key: {column}": _their_key(ours, column)
-            for ours, column in pairs
-        }
+        self._key_names = ", ".join(key)
+        ours = list(self._ours.fields.values())
+        theirs = _their_keys(ours, key.values(), name, source)
         main = {
             name: dataclasses.replace(own, sources=(None,))
             for name, own in fields.items()
         }
-        csv = row.csv_of(source)
-        self._rows = _read_table(RowSpec(main | theirs, csv, {}), path)
-        self._keys, self._places = self._index(RowSpec(theirs, csv, {}))
+        self._csv = row.csv_of(name)
+        self._rows = _read_table(RowSpec(main | theirs, self._csv, {}), path)
+        self.rows = self._rows.rows
+        self._index = KeyIndex(
+            [self._read_key(part, field) for part, field in theirs.items()],
+            is_field=[part in self._ours.fields for part in key],
+        )
+        if not len(self._index.rows):
+            raise DataError(f"No row of the joined table {self.path} has a key.")
+        if len(repeated := self._index.repeated()):
+            raise self._twice(repeated)
+        self.first_key = self._key_of(self._index.rows.min())
+        self.spelling_advice = (
+            "If the two sides spell a time differently, make ours a timestamp field "
+            f"with its `format`, and put the table's `format` in `sources.{name}`"
+        )
 
-    def _index(self, key: RowSpec) -> tuple[np.ndarray, np.ndarray]:
-        """The keys in order, and the row of each. Rows without a key are left out."""
-        checked = check({None: self._rows.as_batch()}, key)
+    def _key_of(self, row: int) -> str:
+        return quoted(key_text(self._index.columns, np.array([row]))[0].as_py())
+
+    def _check_key(self, part: str, field: InputField) -> Checked:
+        spec = RowSpec({part: field}, self._csv, {})
+        return check({None: self._rows.as_batch()}, spec)
+
+    def _read_key(self, part: str, field: InputField) -> KeyColumn:
+        """One part of the table's key. A time may always be in ISO 8601."""
+        checked = self._check_key(part, field)
+        if checked.rejected and field.type.is_time:
+            in_iso = dataclasses.replace(field, format=None, unit=None)
+            if (again := self._check_key(part, in_iso)).rejected:
+                where = f"beside its `key`, in `sources.{self._name}`"
+                raise _unusable(
+                    checked, f" The table's `format` or `unit` goes {where}."
+                )
+            checked = again
         # A value that is not among our classes is one that no row can ask for.
-        has_classes = any(own.type.class_names for own in key.fields.values())
-        if checked.rejected and not has_classes:
+        if checked.rejected and not field.type.class_names:
             raise _unusable(checked)
-        present = [as_mask(own.is_valid()) for own in checked.all_columns.values()]
-        places = np.flatnonzero(np.all(present, axis=0))
-        keys = _key_bytes(checked, key.fields)[places]
-        order = np.argsort(keys, kind="stable")
-        keys, places = keys[order], places[order]
-        repeated = np.flatnonzero(keys[1:] == keys[:-1])
-        if len(repeated):
-            at = repeated[places[repeated + 1].argmin()]
-            text = _key_text(checked, key.fields)[places[at]].as_py()
-            raise self._twice(text, places[at], places[at + 1])
-        if not len(keys):
-            raise DataError(f"No row of the joined table {self._path} has a key.")
-        return keys, places
+        return KeyColumn(checked, part, field, self.path)
 
-    def _twice(self, key: bytes, one: int, other: int) -> DataError:
-        lines = [f"The joined table has the key {quoted(key)} twice:"]
-        for row in (one, other):
+    def _twice(self, rows: np.ndarray) -> DataError:
+        lines = [f"The joined table has the key {self._key_of(rows[0])} twice:"]
+        for row in rows:
             (_, path), (unit, number) = self._rows.locate(row).items()
             lines.append(f"  {path}, {unit} {number}")
         lines.append("Remove one of the rows, or add what tells them apart to `key`.")
         return DataError("\n".join(lines))
 
-    def _find(self, checked: Checked) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's place in the table, and a mask of the rows that have none."""
-        keys = _key_bytes(checked, self._ours.fields)
-        # Keys repeat, and hashing them is far quicker than searching for each.
-        whole = pa.Array.from_buffers(
-            pa.binary(16), len(keys), [None, pa.py_buffer(keys)]
+    def _text_or_number(self, place: str, key: bytes, table_row: int) -> DataError:
+        return DataError(
+            f"{place}: the key {quoted(key)} is a string, and {self.path} has only "
+            f"{self._key_of(table_row)}. If they are the same, give the key's field the "
+            "type int64 or float64, or spell them alike. If not, give the table a row "
+            "for each."
         )
-        encoded = whole.dictionary_encode()
-        distinct = np.frombuffer(
-            encoded.dictionary.buffers()[1], "S16", len(encoded.dictionary)
-        )
-        at = np.minimum(np.searchsorted(self._keys, distinct), len(self._keys) - 1)
-        indices = encoded.indices.to_numpy()
-        return self._places[at][indices], (self._keys[at] != distinct)[indices]
 
-    def _no_match(self, checked: Checked, is_unmatched: np.ndarray) -> list[Fault]:
-        rows = np.flatnonzero(is_unmatched & checked.good)
+    def _no_match(self, rows: np.ndarray, keys: pa.Array) -> list[Fault]:
         if not self._required or not len(rows):
             return []
         reason = (
-            f"has no match in {self._path}. Add it there, or give "
+            f"has no match in {self.path}, whose first key is {self.first_key}. "
+            f"{self.spelling_advice}. If the table lacks the row, add it, or give "
             f"{listed(self._required, 3)} a `default`"
         )
-        text = _key_text(checked, self._ours.fields).take(rows)
-        return [Fault(rows, reason, text, np.full(len(rows), self._key_names, object))]
+        return [Fault(rows, reason, keys, np.full(len(rows), self._key_names, object))]
 
-    def matches(self, raw: RawRows) -> tuple[Batch, int]:
-        """The table's row for each of `raw`, and how many have none."""
-        checked = check(raw.batches, self._ours)
-        places, is_unmatched = self._find(checked)
-        is_unmatched |= ~checked.good
+    def matches(self, raw: RawRows) -> Matches:
+        checked, main = check(raw.batches, self._ours), raw.batches[None]
+        path = str(main.locate(0)["file"])
+        key = [KeyColumn(checked, n, f, path) for n, f in self._ours.fields.items()]
+        lookup = self._index.look_up(key)
+        for row in np.flatnonzero(lookup.in_doubt & checked.good)[:1]:
+            (_, file), (unit, number) = main.locate(row).items()
+            text = key_text(key, np.array([row]))[0].as_py()
+            place = f"{file}, {unit} {number}"
+            raise self._text_or_number(place, text, lookup.table_rows[row])
+        found = lookup.found & checked.good
+        unmatched = np.flatnonzero(~lookup.found & checked.good)
+        unmatched_keys = key_text(key, unmatched)
+        faults = self._no_match(unmatched, unmatched_keys)
+        batch = self._take(main, lookup.table_rows, ~found, faults)
+        return Matches(batch, lookup.table_rows[found], unmatched_keys)
+
+    def _take(
+        self,
+        main: Batch,
+        places: np.ndarray,
+        is_unmatched: np.ndarray,
+        faults: Sequence[Fault],
+    ) -> Batch:
+        """The table's rows at `places`, with missing values for the unmatched ones."""
         indices = pa.array(places, mask=is_unmatched)
         columns = {
             name: [column.take(indices) for column in own]
@@ -262,7 +315,7 @@ class JoinedTable:
         }
         # A message points into the table or, with no match, at our row. To keep the
         # numbers of the files apart, the table's count down from -1.
-        main, table = raw.batches[None], self._rows.origins
+        table = self._rows.origins
         origins = Origins(
             np.where(is_unmatched, main.origins.files, ~table.files[places]),
             np.where(is_unmatched, main.origins.rows, table.rows[places]),
@@ -274,9 +327,9 @@ class JoinedTable:
             columns=columns,
             origins=origins,
             files=files | dict(main.files),
-            found=self._no_match(checked, is_unmatched),
+            found=faults,
         )
-        return rows.as_batch(), int(np.count_nonzero(is_unmatched & checked.good))
+        return rows.as_batch()
 
 
 def _is_required(field: InputField) -> bool:

@@ -2,6 +2,7 @@
 
 import datetime
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from support import convert, rejects, stored, warnings_of, write
@@ -11,9 +12,13 @@ import recordkit
 SIZE = {"type": "float32", "source": "shops"}
 
 
-def joined(rows, table, fields=None, key="shop", **options):
+def joined(rows, table, fields=None, key="shop", source=(), timezone=None, **options):
     name = "shops.parquet" if isinstance(table, pa.Table) else "shops.csv"
-    schema = {"sources": {"shops": {"key": key}}, "fields": fields or {"size": SIZE}}
+    schema = {
+        "sources": {"shops": {"key": key, **dict(source)}},
+        "fields": fields or {"size": SIZE},
+        "timezone": timezone,
+    }
     join = {"shops": write(name, table)}
     return convert(write("in.csv", rows), schema, join=join, overwrite=True, **options)
 
@@ -63,6 +68,159 @@ def test_a_bad_value_in_the_table_spoils_only_the_rows_that_take_it():
 def test_a_key_that_the_table_has_twice_is_refused_with_both_lines():
     message = refusal("shop\n1\n", "shop,size\n7,1\n1,2\n7.0,3\n")
     assert "twice" in message and "line 2\n" in message and "line 4\n" in message
+
+
+OPTIONAL = {"size": {**SIZE, "default": -1}}
+DAY_FIRST = {"shop": {"type": "timestamp", "format": "%d/%m/%Y"}, "size": SIZE}
+
+
+def keys(*values):
+    return "shop,size\n" + "".join(f"{key},{n}\n" for n, key in enumerate(values))
+
+
+def test_numbers_and_times_match_by_value_and_other_text_as_it_is():
+    same = {
+        "01001": "1001",
+        "+1.50": "1.5",
+        "-.5": "-00.50",
+        "-0.0": "0",
+        "100": "100.",
+        "1e-05": "0.00001",
+        "12345678901234567890123": "012345678901234567890123.0",
+        "2024-01-01T00:02": "2024-01-01 00:02:00.000",
+        "2024-01-02": "2024-01-02T00:00",
+        "2024-13-45": "2024-13-45",
+    }
+    different = {
+        "10": "1",
+        "1e5": "100000",
+        "a": "A",
+        "0x": "x",
+        "22345678901234567890123": "22345678901234567890124",
+        "2024-01-03 00:00:00.000000001": "2024-01-03 00:00:00.000000002",
+    }
+    joined(keys(*same, *different), keys(*(same | different).values()), OPTIONAL)
+    assert stored()["size"] == [*range(len(same)), *[-1] * len(different)]
+
+
+def test_numbers_are_codes_if_the_table_tells_their_spellings_apart():
+    joined(keys("007", "7", "07"), keys("7", "007"), OPTIONAL)
+    assert stored()["size"] == [1, 0, -1]
+
+
+def test_a_string_that_matches_only_as_a_number_is_refused_and_the_advice_works():
+    rows, text = keys("10001", "01001"), {"shop": "string", **OPTIONAL}
+    message = refusal(rows, keys("1001", "10001"), text)
+    assert "line 3: the key '01001' is a string" in message and "only '1001'" in message
+    joined(rows, keys("1001", "10001"), text | {"shop": "int64"})
+    assert stored()["size"] == [1, 0]
+    joined(rows, keys("1001", "10001", "01001"), text)
+    assert stored()["size"] == [1, 2]
+
+
+def test_a_column_of_timestamps_finds_dates_in_text():
+    days = [datetime.datetime(2024, 1, 2), datetime.datetime(2024, 1, 1)]
+    joined(keys("2024-01-01", "2024-01-02"), pa.table({"shop": days, "size": [5, 6]}))
+    assert stored()["size"] == [6, 5]
+
+
+def test_the_tables_times_may_be_in_iso_8601_whatever_ours_are():
+    joined(
+        keys("14/01/2024", "13/01/2024"), keys("2024-01-13", "2024-01-14"), DAY_FIRST
+    )
+    assert stored()["size"] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("table", "source"),
+    [
+        (keys("01/13/2024", "01/14/2024"), {"format": "%m/%d/%Y"}),
+        (keys(1705104000, 1705190400), {"unit": "s"}),
+    ],
+)
+def test_the_tables_key_has_its_own_format(table, source):
+    rows = keys("14/01/2024", "13/01/2024")
+    assert "beside its `key`, in `sources.shops`" in refusal(rows, table, DAY_FIRST)
+    joined(rows, table, DAY_FIRST, source=source, timezone="UTC")
+    assert stored()["size"] == [1, 0]
+    joined(keys("2024-01-14"), table, source=source, timezone="UTC")
+    assert stored()["size"] == [1]
+
+
+def test_a_format_needs_a_time_to_apply_to():
+    with pytest.raises(recordkit.UsageError, match="no part of its key"):
+        joined(keys(1), keys(1), {"shop": "int64", "size": SIZE}, source={"unit": "s"})
+    with pytest.raises(recordkit.SchemaError, match="%Q"):
+        joined(keys(1), keys(1), source={"format": "%Q"})
+
+
+@pytest.mark.parametrize("fields", [{"size": SIZE}, OPTIONAL])
+def test_no_match_at_all_is_refused_with_a_key_from_each_side(fields):
+    rows, table = keys("14/01/2024", "13/01/2024"), keys("13.01.2024", "14.01.2024")
+    message = refusal(rows, table, fields)
+    assert "'14/01/2024'" in message and "'13.01.2024'" in message
+    assert "put the table's `format` in `sources.shops`" in message
+    joined(rows, table, DAY_FIRST | fields, source={"format": "%d.%m.%Y"})
+    assert stored()["size"] == [1, 0]
+
+
+def test_no_match_at_all_may_be_allowed_and_prepare_only_warns():
+    assert "`allow_no_matches: true`" in refusal(keys("a"), keys("b"), OPTIONAL)
+    joined(keys("a"), keys("b"), OPTIONAL, source={"allow_no_matches": True})
+    assert stored()["size"] == [-1]
+    dataset = joined(keys("b"), keys("b"), OPTIONAL)
+    with pytest.warns(
+        recordkit.RecordkitWarning, match="'a'; the table's first is 'b'"
+    ):
+        assert dataset.prepare({"shop": "a"}, join={"shops": "shops.csv"}) == [-1]
+
+
+@pytest.mark.parametrize("fields", [{}, {"shop": "timestamp"}])
+def test_times_with_and_without_a_zone_need_the_timezone(fields):
+    rows = keys("2024-01-01 06:00:00-06:00", "2024-01-01 07:00:00-06:00")
+    table = keys(*(f"2024-01-01 {hour:02}:00" for hour in range(24)))
+    assert "`timezone: " in refusal(rows, table, fields | OPTIONAL)
+    joined(rows, table, fields | OPTIONAL, timezone="America/Chicago")
+    assert stored()["size"] == [6, 7]
+
+
+def test_the_rows_of_both_sides_are_accounted_for(small_pieces, cli):
+    rows, table = keys(*(n // 2 for n in range(400))), keys(*range(10, 260), "")
+    dataset = joined(rows, table, OPTIONAL)
+    conversion = recordkit.info("out").conversions[0]
+    assert conversion.joins == {"shops": recordkit.JoinCounts(380, 251, 190)}
+    assert conversion.unmatched == {"shops": 20}
+    write("schema.yaml", dataset.schema.to_yaml())
+    flags = [
+        "--schema",
+        "schema.yaml",
+        "--join",
+        "shops=shops.csv",
+        "--output",
+        "again",
+    ]
+    _, *printed = cli("convert", "in.csv", *flags)
+    assert (
+        "Joined 'shops': 380 rows with a match and 20 without; "
+        "61 of its 251 rows matched nothing"
+    ) in "".join(printed)
+
+
+def test_dataframes_are_joined_and_zipped():
+    schema = {
+        "sources": {"shops": {"key": "shop"}},
+        "fields": {"size": SIZE, "y": {"type": "int64", "source": "side"}},
+    }
+    rows = pd.DataFrame({"shop": ["b", "a"]})
+    shops = pd.DataFrame({"shop": ["a", "b"], "size": [1.5, 2.5]}).set_index("shop")
+    sources = {"join": {"shops": shops}, "zip": {"side": pa.table({"y": [7, 8]})}}
+    dataset = convert(rows, schema, **sources)
+    assert stored() == {"size": [2.5, 1.5], "y": [7, 8]}
+    prepared = dataset.prepare(rows, **sources)
+    assert {name: list(values) for name, values in prepared.items()} == stored()
+    sources["join"] = {"shops": pd.concat([shops, shops])}
+    with pytest.raises(recordkit.DataError, match="the DataFrame 'shops', row 3"):
+        convert(rows, schema, "other", **sources)
 
 
 def test_a_table_has_a_size_limit(monkeypatch):
