@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -87,6 +87,7 @@ class ArrowBatch:
     columns: Mapping[int, pa.Array]  # The wanted ones, by their place.
     numbers: np.ndarray  # What messages call each row.
     found: Sequence[Fault] = ()
+    notation: Notation = field(default_factory=Notation)
 
     @property
     def rows(self) -> int:
@@ -96,15 +97,12 @@ class ArrowBatch:
     def size(self) -> int:
         return sum(column.nbytes for column in self.columns.values())
 
-    @property
-    def notation(self) -> Notation:
-        return Notation()
-
     def slice(self, start: int, stop: int) -> Self:
-        return type(self)(
-            {at: own.slice(start, stop - start) for at, own in self.columns.items()},
-            self.numbers[start:stop],
-            [_sliced(fault, start, stop) for fault in self.found],
+        return replace(
+            self,
+            columns={at: column[start:stop] for at, column in self.columns.items()},
+            numbers=self.numbers[start:stop],
+            found=[_sliced(fault, start, stop) for fault in self.found],
         )
 
     def values(self, places: Sequence[int], *, by_column: bool) -> Values:

@@ -2,13 +2,43 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from recordkit._dataset.unlabelled import with_fields
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import row_spec
+from recordkit._schema.types.reading import Token
 
 # The keys that say how a record stores the values of many rows.
 _GATHERING_KEYS = ("take", "over", "shape", "pad", "truncate", "multi_hot")
+LABEL_CELLS = "the label's cells"  # The name of the field that `LabelCells` adds.
+
+
+@dataclass(frozen=True)
+class LabelCells:
+    """A label's columns, read as text, which shows where it is blank and is never bad."""
+
+    columns: tuple[str, ...]
+    missing: tuple[Token, ...]
+
+    def as_field(self) -> dict[str, Any]:
+        return {
+            "type": "string",
+            "shape": [len(self.columns)] if len(self.columns) > 1 else [],
+            "columns": list(self.columns),
+            "missing": list(self.missing),
+            "default": "",
+            "take": "last",
+        }
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What is to be read from raw rows."""
+
+    names: frozenset[str]
+    series_keys: tuple[tuple[str, object], ...] = ()  # In place of the schema's.
+    label_cells: LabelCells | None = None
 
 
 def _with_key_fields(schema: SchemaModel, names: Collection[str]) -> set[str]:
@@ -27,20 +57,20 @@ def _with_key_fields(schema: SchemaModel, names: Collection[str]) -> set[str]:
     return needed
 
 
-def _schema_for(
-    schema: SchemaModel, names: Collection[str], keep: str | None
-) -> SchemaModel:
-    needed = _with_key_fields(schema, names)
+def _schema_for(schema: SchemaModel, wanted: Wanted) -> SchemaModel:
+    needed = _with_key_fields(schema, wanted.names)
     if schema.series is None:
         return with_fields(schema, needed)
     plain = schema.to_dict()
-    plain["series"]["keep"] = keep or schema.series.keep
+    plain["series"].update(wanted.series_keys)
     # A field that is only a key must not ask for a horizon, or refuse a window.
-    for name in needed.difference(names):
+    for name in needed - wanted.names:
         field = plain["fields"][name]
         kept = {key: field[key] for key in field if key not in _GATHERING_KEYS}
         plain["fields"][name] = kept | {"take": "last"}
-    return with_fields(read_schema(plain), needed)
+    if wanted.label_cells:
+        plain["fields"][LABEL_CELLS] = wanted.label_cells.as_field()
+    return with_fields(read_schema(plain), {*needed, LABEL_CELLS})
 
 
 @dataclass(frozen=True)
@@ -55,13 +85,11 @@ class Narrowings:
     def __init__(self, schema: SchemaModel) -> None:
         self.row = row_spec(schema)
         self._schema = schema
-        self._known: dict[object, Narrowed] = {}
+        self._known: dict[Wanted, Narrowed] = {}
 
-    def to(self, names: Collection[str], keep: str | None) -> Narrowed:
-        """The schema of these fields. `keep` replaces that of its series."""
-        key = frozenset(names), keep
-        if key not in self._known:
-            schema = _schema_for(self._schema, names, keep)
+    def to(self, wanted: Wanted) -> Narrowed:
+        if wanted not in self._known:
+            schema = _schema_for(self._schema, wanted)
             unused = self.row.other_sources.keys() - row_spec(schema).other_sources
-            self._known[key] = Narrowed(schema, unused)
-        return self._known[key]
+            self._known[wanted] = Narrowed(schema, unused)
+        return self._known[wanted]

@@ -1,4 +1,4 @@
-"""`predict`: a model's outputs for some records, beside their ids and labels."""
+"""`predict`: a model's outputs for some records, beside their ids, origins and labels."""
 
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,26 +8,31 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.caller import warn
-from recordkit._base.errors import DataError, SchemaError, UsageError
-from recordkit._base.wording import counted, listed, quoted, suggestion
-from recordkit._dataset.field_statistics import pooled
-from recordkit._dataset.info import Manifest
+from recordkit._base.errors import SchemaError, UsageError
+from recordkit._base.wording import listed, quoted, suggestion
+from recordkit._dataset import manifest
+from recordkit._dataset.history import Grouping, Splitting
+from recordkit._dataset.info import Manifest, grouping_for
+from recordkit._dataset.origins import has_origins, read_origins
+from recordkit._dataset.read_ahead import map_blocks
 from recordkit._dataset.selection import select
 from recordkit._dataset.splits import SplitChoice
 from recordkit._loading.layout import Layout
-from recordkit._loading.numpy.arrays import Records
-from recordkit._loading.numpy.one_pass import read_pass
 from recordkit._loading.plan import plan_reading
-from recordkit._loading.predicting.predictions import Prediction, Target, raw_prediction
-from recordkit._loading.predicting.prepare import (
-    RawRecords,
-    Shaping,
-    feature_layout,
-)
+from recordkit._loading.predicting.origin_columns import origin_columns, series_names
+from recordkit._loading.predicting.predictions import has_nan, prediction_columns
+from recordkit._loading.predicting.prepare import RawRecords, Shaping, feature_layout
+from recordkit._loading.predicting.running import run_model
+from recordkit._loading.predicting.true_labels import true_labels
+from recordkit._records.decoder import restored
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
-from recordkit._schema.specs import RecordSpec, role_names
+from recordkit._schema.specs import StoredField, role_names
+from recordkit._sources.file_columns import FILE_COLUMN, ROW_COLUMN
+
+# Of stored records that are in memory together, and sorted into batches by their length.
+_CHUNK_BYTES = 64 << 20
+_FILE_AND_ROW = (FILE_COLUMN, ROW_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -43,187 +48,191 @@ class Request:
 
 
 @dataclass(frozen=True)
+class TableColumn:
+    """Values as users see them, and their field. Those of an origin have none."""
+
+    values: pa.Array
+    field: StoredField | None = None
+
+
+@dataclass(frozen=True)
 class Predicted:
     """The columns of a table of predictions, in three groups from left to right."""
 
-    leading: dict[str, pa.Array]  # The id, and other fields that were asked for.
+    leading: dict[str, TableColumn]  # The id, the series, and what `columns` names.
     outputs: dict[str, np.ndarray]
-    labels: dict[str, pa.Array]
+    trailing: dict[str, TableColumn]  # The true labels, and the file and row.
+    has_nan: np.ndarray  # A mask of the records for which the model gave NaN.
 
 
 @dataclass(frozen=True)
 class _Inputs:
-    """Batches of features, and the same records' columns that go into the table."""
+    """The records' features, and what the table may show of the same records."""
 
-    batches: Iterable[Any]
+    chunks: Iterable[pa.RecordBatch]
     layout: Layout
-    columns: Mapping[str, pa.Array]
-
-    def for_model(self) -> Iterable[Any]:
-        if not self.layout.ragged:
-            return self.batches
-        from recordkit._loading.tensorflow.ragged import with_ragged_tensors
-
-        return (with_ragged_tensors(batch, self.layout) for batch in self.batches)
+    fields: Mapping[str, pa.Array]
+    origins: Mapping[str, pa.Array]  # Empty for records of format 1 or 2.
 
 
 @dataclass(frozen=True)
-class _Fields:
-    """The fields that the model takes, that it predicts, and that name a record."""
+class _Names:
+    """What the model takes and predicts, and what the table shows beside that."""
 
     features: str | tuple[str, ...]
     labels: tuple[str, ...]
     id: tuple[str, ...]  # One name, or none.
-    extra: tuple[str, ...]
-
-    @property
-    def shown(self) -> tuple[str, ...]:
-        return (*self.id, *self.extra, *self.labels)
+    asked: tuple[str, ...]  # By `columns`: fields, or columns of the origins.
+    grouping: Grouping
+    leading_fields: tuple[str, ...]  # Those that are asked for, and keys of the series.
 
     @classmethod
-    def of(cls, record: RecordSpec, request: Request) -> "_Fields":
+    def of(cls, dataset: Manifest, grouping: Grouping, request: Request) -> "_Names":
+        record = record_spec(dataset.schema)
         roles = choose_roles(record, request.features, request.label, None)
-        asked = request.columns
-        extra = (asked,) if isinstance(asked, str) else tuple(asked)
-        for name in extra:
-            if name not in record.fields:
-                hint = suggestion(str(name), list(record.fields))
+        columns = request.columns
+        asked = (columns,) if isinstance(columns, str) else tuple(columns)
+        known = [*record.fields, *series_names(grouping), *_FILE_AND_ROW]
+        for name in asked:
+            if name not in known:
                 raise SchemaError(
-                    f"`columns` names {quoted(name)}, which is no field. {hint}"
+                    f"`columns` names {quoted(name)}, which is no field. "
+                    f"{suggestion(str(name), list(dict.fromkeys(known)))}"
                 )
-        return cls(
-            roles.features, role_names(roles.label), role_names(record.id), extra
+        keys = [name for name in grouping.by or () if _stores_key(dataset, name)]
+        fields = (*keys, *(name for name in asked if name in record.fields))
+        labels, id = role_names(roles.label), role_names(record.id)
+        return cls(roles.features, labels, id, asked, grouping, fields)
+
+
+def _stores_key(dataset: Manifest, name: str) -> bool:
+    """Whether a name of `series.by` is a field that has the key, in the key's type."""
+    field = dataset.schema.fields.get(name)
+    if field is None or field.shape:
+        return False
+    return field.over == "window" and field.take != "sum"
+
+
+def _continues(now: Manifest, earlier: Manifest) -> bool:
+    """Whether a dataset still has all the records that it had, with the same meaning."""
+
+    def checksums(dataset: Manifest) -> set[str]:
+        splits = dataset.splits.values()
+        return {shard.checksum for split in splits for shard in split.shards}
+
+    fields = record_spec(now.schema).fields
+    for name, field in record_spec(earlier.schema).fields.items():
+        classes = field.type.class_names
+        if name not in fields or fields[name].type.class_names[: len(classes)] != classes:
+            return False
+    return checksums(earlier) <= checksums(now)
+
+
+def _as_it_is_now(dataset: Manifest) -> Manifest:
+    """The dataset with whatever was added since it was described."""
+    now = manifest.read(dataset.path)
+    if not _continues(now, dataset):
+        raise UsageError(
+            f"{dataset.path} was overwritten after this `DatasetInfo` was made, so its "
+            "classes and statistics may be other ones now. Call `recordkit.info` again, "
+            "and use a model that was trained on the new dataset."
         )
+    return now
+
+
+def _in_chunks(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    waiting, size = [], 0
+    for block in blocks:
+        waiting.append(block)
+        size += block.nbytes
+        if size >= _CHUNK_BYTES:
+            yield pa.concat_batches(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
 
 
 def _stored_inputs(
-    dataset: Manifest, split: SplitChoice, fields: _Fields, request: Request
+    dataset: Manifest, split: SplitChoice, names: _Names, request: Request
 ) -> _Inputs:
     plan = plan_reading(
         dataset.path,
         split,
-        features=fields.features,
+        features=names.features,
         label=None,
-        batch_size=request.batch_size,
+        weight=None,
         **vars(request.shaping),
     )
-    stored = select(dataset, split).record.fields
-    shown = {name: stored[name] for name in fields.shown if name in stored}
-    files = plan.files if shown else ()
-    blocks = [block.columns(shown) for file in files for block in file.blocks()]
-    columns = {
-        name: pa.concat_arrays([block[name] for block in blocks]) for name in shown
-    }
-    return _Inputs(read_pass(plan, seed=()), plan.layout, columns)
 
+    def blocks(fields: Mapping[str, StoredField]) -> Iterator[pa.RecordBatch]:
+        return map_blocks(
+            lambda block: pa.record_batch(block.columns(fields)),
+            plan.files,
+            fields=fields,
+        )
 
-def _true_labels(
-    raw: RawRecords, beside: Sequence[str], labels: Sequence[str], count: int
-) -> dict[str, pa.Array]:
-    """The labels, if each of the `count` records has them. They never cost a record."""
-    try:
-        columns = raw.columns([*beside, *labels], quiet=True)
-    except DataError:
-        columns = {}
-    if columns and len(columns[labels[0]]) == count:
-        return {name: columns[name] for name in labels}
-    warn(
-        f"Not every record has a valid {listed(labels)}, so the predictions come "
-        "without the true label."
-    )
-    return {}
+    selection = select(dataset, split)
+    stored, wanted = selection.record.fields, names.id + names.leading_fields
+    shown = {name: stored[name] for name in wanted + names.labels if name in stored}
+    columns = pa.concat_batches(list(blocks(shown))) if shown else {}
+    fields = {name: restored(columns[name], field) for name, field in shown.items()}
+    origins = {}
+    if has_origins(selection):
+        found = pa.concat_batches(list(read_origins(selection)))
+        origins = origin_columns(found, names.grouping)
+    elif unknown := [name for name in names.asked if name not in dataset.schema.fields]:
+        raise UsageError(
+            f"{listed(unknown)} cannot be shown: an earlier release wrote records of "
+            f"{quoted(selection.name)}, and did not keep where they came from. Give "
+            "their input as `rows=`, or convert it again."
+        )
+    return _Inputs(_in_chunks(blocks(plan.layout.fields)), plan.layout, fields, origins)
 
 
 def _raw_inputs(
-    dataset: Manifest, raw: RawRecords, fields: _Fields, request: Request
+    dataset: Manifest, raw: RawRecords, names: _Names, request: Request
 ) -> _Inputs:
-    layout = feature_layout(dataset, fields.features, None, request.shaping)
-    names = [*layout.fields, *fields.extra, *filter(raw.tell, fields.id)]
-    columns = raw.columns(names)
-    count = len(columns[names[0]])
-    labels = [name for name in fields.labels if name not in columns and raw.tell(name)]
-    if labels:
-        columns |= _true_labels(raw, names, labels, count)
-    records, size = Records(columns, layout), request.batch_size
-    batches = (records.batch(start, start + size) for start in range(0, count, size))
-    return _Inputs(batches, layout, columns)
+    layout = feature_layout(dataset, names.features, None, request.shaping)
+    record = record_spec(dataset.schema)
+    shown = [*filter(raw.has_values, names.id), *names.leading_fields]
+    read = [*layout.fields, *shown]
+    records = raw.read(read)
+    shown += [name for name in names.labels if name in read]
+    fields = {
+        name: restored(records.columns[name], record.fields[name]) for name in shown
+    }
+    labels = [name for name in names.labels if name not in read]
+    if labels := list(filter(raw.has_values, labels)):
+        fields |= true_labels(raw, records, read, labels, record)
+    features = pa.record_batch({name: records.columns[name] for name in layout.fields})
+    origins = origin_columns(records.origins, names.grouping)
+    return _Inputs([features], layout, fields, origins)
 
 
-def _rows_in(features: Any) -> int:
-    one = next(iter(features.values())) if isinstance(features, dict) else features
-    return int(one.shape[0])
-
-
-def _by_name(outputs: Any, model: Any, labels: Sequence[str]) -> dict[str, Any]:
-    """A model's outputs under the names of their labels or, with none, their own."""
-    if isinstance(outputs, Mapping):
-        named = dict(outputs)
-    else:
-        each = outputs if isinstance(outputs, list | tuple) else [outputs]
-        names = list(getattr(model, "output_names", None) or ())
-        if len(names) != len(each) or (labels and set(names) != set(labels)):
-            fits = len(labels) == len(each)
-            names = list(labels) if fits else [str(at) for at in range(len(each))]
-        named = dict(zip(names, each, strict=True))
-    if len(named) == len(labels) == 1:
-        return dict(zip(labels, named.values(), strict=True))
-    if labels and named.keys() != set(labels):
-        raise UsageError(
-            f"The model has {counted(len(named), 'output')} ({listed(named)}), but the "
-            f"label is {listed(labels)}. Name the fields that it predicts with "
-            "`label=`, or give `label=None` for its outputs as they are."
-        )
-    return {name: named[name] for name in labels or named}
-
-
-def _outputs(
-    model: Any, batches: Iterable[Any], labels: Sequence[str]
-) -> Iterator[dict[str, np.ndarray]]:
-    call = getattr(model, "predict_on_batch", model)
-    for features in batches:
-        named = _by_name(call(features), model, labels)
-        arrays = {name: np.asarray(output) for name, output in named.items()}
-        for output in arrays.values():
-            if output.shape[:1] != (_rows_in(features),):
-                raise UsageError(
-                    f"For {counted(_rows_in(features), 'record')} the model gives the "
-                    f"shape {list(output.shape)}. Its first axis must be the batch."
-                )
-        yield arrays
-
-
-def _gives_logits(model: Any, name: str, place: int) -> bool:
-    """Whether a Keras model was compiled with a loss that says `from_logits`."""
-    loss: Any = getattr(model, "loss", None)
-    if isinstance(loss, Mapping):
-        loss = loss.get(name)
-    elif isinstance(loss, list | tuple):
-        names = list(getattr(model, "output_names", None) or ())
-        loss = loss[names.index(name) if name in names else place]
-    return hasattr(loss, "get_config") and bool(loss.get_config().get("from_logits"))
-
-
-def _target(
-    dataset: Manifest, model: Any, name: str, place: int, logits: bool | None
-) -> Target:
-    each = (split.statistics for split in dataset.splits.values())
-    seen = pooled(statistics[name] for statistics in each if name in statistics)
-    if logits is None:
-        logits = _gives_logits(model, name, place)
-    return Target(name, record_spec(dataset.schema).fields[name], seen, logits)
-
-
-def _prediction_columns(
-    batches: Sequence[Mapping[str, Prediction]],
-) -> Iterator[tuple[str, np.ndarray]]:
-    """With several outputs, each column has its output's name in it."""
-    for name, first in batches[0].items():
-        suffix = f"_{name}" if len(batches[0]) > 1 else ""
-        each = [batch[name] for batch in batches]
-        yield f"prediction{suffix}", np.concatenate([own.values for own in each])
-        for class_name in first.probabilities:
-            column = np.concatenate([own.probabilities[class_name] for own in each])
-            yield f"probability{suffix}_{class_name}", column
+def _table_columns(
+    dataset: Manifest, names: _Names, inputs: _Inputs
+) -> tuple[dict[str, TableColumn], dict[str, TableColumn]]:
+    """The columns before the predictions, and those after them."""
+    fields = record_spec(dataset.schema).fields
+    known = {name: TableColumn(values) for name, values in inputs.origins.items()}
+    series = list(series_names(names.grouping))
+    order = names.grouping.order
+    if order in known and order in inputs.fields:
+        # The field keeps its name, though it may have the value of another row.
+        field = dataset.schema.fields[order]
+        if field.take != "last" or field.over != "window":
+            known[f"_{order}"] = known[order]
+            series[-1] = f"_{order}"
+    for name, values in inputs.fields.items():
+        known[name] = TableColumn(values, fields[name])
+    keys = [name for name in series if name not in names.labels]
+    has_id = any(name in inputs.fields for name in names.id)
+    leading = [*(names.id if has_id else ()), *keys, *names.asked]
+    trailing = [*names.labels, *(() if has_id else _FILE_AND_ROW)]
+    return (
+        {name: known[name] for name in leading if name in known},
+        {name: known[name] for name in trailing if name in known},
+    )
 
 
 def _check_call(
@@ -256,23 +265,18 @@ def predict(
 ) -> Predicted:
     """Predicts each record of `split`, or each that `rows` make."""
     _check_call(model, split, rows, request.batch_size)
-    record = record_spec(dataset.schema)
-    fields = _Fields.of(record, request)
     if rows is None:
-        inputs = _stored_inputs(dataset, split, fields, request)
+        dataset = _as_it_is_now(dataset)
+        names = _Names.of(dataset, dataset.grouping, request)
+        inputs = _stored_inputs(dataset, split, names, request)
     else:
-        inputs = _raw_inputs(dataset, rows, fields, request)
-    readers = {
-        name: _target(dataset, model, name, place, request.logits).read
-        for place, name in enumerate(fields.labels)
-    }
-    batches = [
-        {name: readers.get(name, raw_prediction)(own) for name, own in outputs.items()}
-        for outputs in _outputs(model, inputs.for_model(), fields.labels)
-    ]
-    known, leading = inputs.columns, (*fields.id, *fields.extra)
-    return Predicted(
-        leading={name: known[name] for name in leading if name in known},
-        outputs=dict(_prediction_columns(batches)),
-        labels={name: known[name] for name in fields.labels if name in known},
+        names = _Names.of(dataset, grouping_for(dataset.schema, Splitting()), request)
+        inputs = _raw_inputs(dataset, rows, names, request)
+    batches = list(
+        run_model(
+            model, inputs.chunks, inputs.layout, names.labels, int(request.batch_size)
+        )
     )
+    outputs = prediction_columns(dataset, model, names.labels, request.logits, batches)
+    leading, trailing = _table_columns(dataset, names, inputs)
+    return Predicted(leading, outputs, trailing, has_nan(batches))

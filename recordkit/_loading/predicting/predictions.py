@@ -1,14 +1,19 @@
-"""Reads a model's output as a prediction of one label: a class, tags or a value."""
+"""Reads a model's outputs as predictions of labels: classes, tags or values."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.field_statistics import FieldStatistics, stored_classes
+from recordkit._dataset.field_statistics import FieldStatistics, pooled, stored_classes
+from recordkit._dataset.info import Manifest
+from recordkit._loading.predicting.running import BatchOutputs
+from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField
 
 # How far probabilities may be from summing to 1. Those of bfloat16 have 3 digits.
@@ -62,7 +67,7 @@ class Target:
         probabilities = self._of_classes(output, len(classes))
         values = self.field.type.restore(pa.array(range(len(classes))))
         chosen = values.to_numpy(zero_copy_only=False)[probabilities.argmax(axis=-1)]
-        each = (_cells(own) for own in np.moveaxis(probabilities, -1, 0))
+        each = (_cells(column) for column in np.moveaxis(probabilities, -1, 0))
         return Prediction(_cells(chosen), dict(zip(classes, each, strict=True)))
 
     def _is_one_for_each_value(self, output: np.ndarray) -> bool:
@@ -97,7 +102,7 @@ class Target:
             second = self._independent(self._as_label(output))
             return np.stack([1 - second, second], axis=-1)
         if output.shape[-1] != count or output.ndim != 2 + len(self.field.shape):
-            raise self._misfit(output, count)
+            raise self._wrong_shape(output, count)
         if self.logits:
             return _softmax(output)
         self._check_range(output)
@@ -108,7 +113,7 @@ class Target:
     def _tags(self, output: np.ndarray) -> Prediction:
         classes = self.field.type.class_names
         if output.shape[1:] != (len(classes),):
-            raise self._misfit(output, len(classes))
+            raise self._wrong_shape(output, len(classes))
         self._check_numbers(output)
         probabilities = self._independent(output)
         values = self.field.type.restore(pa.array(range(len(classes))))
@@ -143,7 +148,7 @@ class Target:
             "probabilities. If they are logits, give `logits=True`."
         )
 
-    def _misfit(self, output: np.ndarray, count: int) -> UsageError:
+    def _wrong_shape(self, output: np.ndarray, count: int) -> UsageError:
         return UsageError(
             f"The model gives the shape {list(output.shape[1:])} for each record, but "
             f"the label {quoted(self.name)} has {count:,} classes. If the model was "
@@ -151,7 +156,74 @@ class Target:
         )
 
 
-def raw_prediction(output: np.ndarray) -> Prediction:
-    """The output of a model that stands for no label."""
-    is_single = output.shape[1:] == (1,)
-    return Prediction(_cells(output[:, 0] if is_single else output), {})
+def _raw_predictions(outputs: Sequence[np.ndarray]) -> list[Prediction]:
+    """The batches of an output that stands for no label."""
+    is_single = all(output.shape[1:] == (1,) for output in outputs)
+    return [
+        Prediction(_cells(output[:, 0] if is_single else output), {})
+        for output in outputs
+    ]
+
+
+def _gives_logits(model: Any, name: str, index: int) -> bool:
+    """Whether a Keras model was compiled with a loss that says `from_logits`."""
+    loss: Any = getattr(model, "loss", None)
+    if isinstance(loss, Mapping):
+        loss = loss.get(name)
+    elif isinstance(loss, list | tuple):
+        names = list(getattr(model, "output_names", None) or ())
+        loss = loss[names.index(name) if name in names else index]
+    return hasattr(loss, "get_config") and bool(loss.get_config().get("from_logits"))
+
+
+def _target(
+    dataset: Manifest, model: Any, name: str, index: int, logits: bool | None
+) -> Target:
+    each = (split.statistics for split in dataset.splits.values())
+    seen = pooled(statistics[name] for statistics in each if name in statistics)
+    if logits is None:
+        logits = _gives_logits(model, name, index)
+    return Target(name, record_spec(dataset.schema).fields[name], seen, logits)
+
+
+def _record_order(batches: Sequence[BatchOutputs]) -> np.ndarray:
+    """The indices that put the batches' values into the order of the records."""
+    return np.argsort(np.concatenate([batch.records for batch in batches]))
+
+
+def prediction_columns(
+    dataset: Manifest,
+    model: Any,
+    labels: Sequence[str],
+    logits: bool | None,
+    batches: Sequence[BatchOutputs],
+) -> dict[str, np.ndarray]:
+    """With several outputs, each column has its output's name in it."""
+    names = list(batches[0].outputs)
+    columns = {}
+    for index, name in enumerate(names):
+        outputs = [batch.outputs[name] for batch in batches]
+        if labels:
+            target = _target(dataset, model, name, index, logits)
+            predictions = list(map(target.read, outputs))
+        else:
+            predictions = _raw_predictions(outputs)
+        suffix = f"_{name}" if len(names) > 1 else ""
+        columns[f"prediction{suffix}"] = [part.values for part in predictions]
+        for class_name in predictions[0].probabilities:
+            columns[f"probability{suffix}_{class_name}"] = [
+                part.probabilities[class_name] for part in predictions
+            ]
+    order = _record_order(batches)
+    return {title: np.concatenate(parts)[order] for title, parts in columns.items()}
+
+
+def has_nan(batches: Sequence[BatchOutputs]) -> np.ndarray:
+    """A mask of the records that have NaN anywhere in an output."""
+    mask = np.zeros(sum(len(batch.records) for batch in batches), bool)
+    for batch in batches:
+        for output in batch.outputs.values():
+            # Only NaN differs from itself, and this works for outputs of any dtype.
+            is_nan = np.not_equal(output, output)
+            mask[batch.records] |= is_nan.any(axis=tuple(range(1, output.ndim)))
+    return mask

@@ -1,10 +1,11 @@
 """`prepare`: the stages of a conversion, run in memory on a few raw rows."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from recordkit._base.caller import warn
@@ -12,16 +13,21 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._base.storage import PathLike
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset.commit import Transaction
-from recordkit._dataset.info import Manifest
+from recordkit._dataset.info import Manifest, columns_of
 from recordkit._dataset.selection import select
 from recordkit._loading.datasets import Preprocess, training_statistics
 from recordkit._loading.layout import Layout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
-from recordkit._loading.predicting.narrowing import Narrowings
+from recordkit._loading.predicting.narrowing import (
+    LABEL_CELLS,
+    LabelCells,
+    Narrowings,
+    Wanted,
+)
 from recordkit._loading.predicting.raw_input import RawInput
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
-from recordkit._schema.specs import RowSpec
+from recordkit._schema.specs import RowSpec, role_names
 from recordkit._stages.advice import row_warnings
 from recordkit._stages.checking import check_rows, too_many_bad_rows
 from recordkit._stages.job import Job
@@ -29,8 +35,11 @@ from recordkit._stages.join import join_rows
 from recordkit._stages.options import read_options
 from recordkit._stages.rows import RawRows, Rows
 from recordkit._stages.series.counts import series_counts
+from recordkit._stages.series.future import Forecast
 from recordkit._stages.series.in_memory import cut_in_memory
 from recordkit._stages.task import Task
+
+_NO_NUMBER = ("NA", "N/A", "NaN", "nan", "null")  # As they are usually written.
 
 
 @dataclass(frozen=True)
@@ -69,13 +78,30 @@ class RawRecords:
             raise UsageError("`keep` needs a schema with `series`. Leave it out.")
         if reading.keep not in (None, "all", "last"):
             raise UsageError(f"`keep` is all or last, not {quoted(reading.keep)}.")
-        self._narrowings, self._reading = narrowings, reading
+        self._dataset, self._narrowings, self._reading = dataset, narrowings, reading
         self._input = RawInput(dataset, rows)
-        series = dataset.schema.series
-        forecasts = bool(series and series.horizon and series.keep != "last")
-        self._may_want_last_rows = forecasts and reading.keep is None
 
-    def tell(self, name: str) -> bool:
+    def read(self, names: Collection[str]) -> Rows:
+        """All the records, with the checked columns of these fields."""
+        task, batches = self._cut(names, self._reading.max_bad_rows)
+        records = concatenated(list(batches))
+        for message in _warnings(task):
+            warn(message)
+        return records
+
+    def with_labels(
+        self, labels: Collection[str], features: Collection[str]
+    ) -> Iterator[Rows]:
+        """Among others, each record of `read(features)` whose rows have valid labels."""
+        series = self._dataset.schema.series
+        if series and series.window is None:  # Bad features decide where a record ends.
+            return self._cut([*features, *labels], "100%", mixed="skip")[1]
+        # A bad label ends a run, and so would shift the windows of any other stride.
+        every_window = (("stride", 1), ("keep", "all"), ("mixed", "skip"))
+        task = self._task(Wanted(frozenset(labels), every_window), "100%")
+        return self._run(task, None)
+
+    def has_values(self, name: str) -> bool:
         """Whether the rows have a field's values. What follows a window is unknown."""
         row = self._narrowings.row
         field = row.fields.get(name)
@@ -86,19 +112,66 @@ class RawRecords:
             return given.issuperset(field.sources)
         return self._input.has(name, row)
 
-    def _job(self, names: Collection[str]) -> Job:
+    def _cut(
+        self, names: Collection[str], max_bad_rows: int | str, **series_keys: str
+    ) -> tuple[Task, Iterator[Rows]]:
+        series, keep = self._dataset.schema.series, self._reading.keep
+        if keep is not None:
+            series_keys["keep"] = keep
+        label, forecast = None, None
+        if series and series.horizon:
+            label = self._label_cells()
+            forecast = Forecast(
+                series.horizon,
+                keep,
+                LABEL_CELLS if label else None,
+                self._reading_any(names, label.columns if label else ()),
+            )
+        wanted = Wanted(frozenset(names), tuple(series_keys.items()), label)
+        task = self._task(wanted, max_bad_rows)
+        return task, self._run(task, forecast)
+
+    def _label_cells(self) -> LabelCells | None:
+        """The cells of the labels over the horizon, as far as the rows have them."""
+        row = self._narrowings.row
+        columns, missing = [], []
+        for name in role_names(self._dataset.schema.label):
+            field, names = row.fields.get(name), columns_of(self._dataset, name) or ()
+            if field is None or field.over != "horizon" or field.sources != (None,):
+                continue
+            has_single_values = len(names) == field.size and not field.is_variable
+            if has_single_values and self._input.has(name, row):
+                columns += names
+                missing += ["", *field.missing]
+                if not field.type.keeps_text and not field.type.class_names:
+                    missing += _NO_NUMBER
+        if not columns:
+            return None
+        return LabelCells(tuple(dict.fromkeys(columns)), tuple(dict.fromkeys(missing)))
+
+    def _reading_any(
+        self, names: Collection[str], columns: Collection[str]
+    ) -> tuple[str, ...]:
+        """Those of some fields whose window has values from any of these columns."""
+        return tuple(
+            name
+            for name, field in self._narrowings.row.fields.items()
+            if name in names and field.over == "window" and field.source is None
+            if not set(columns).isdisjoint(columns_of(self._dataset, name) or ())
+        )
+
+    def _task(self, wanted: Wanted, max_bad_rows: int | str) -> Task:
         reading = self._reading
-        narrowed = self._narrowings.to(names, reading.keep)
+        narrowed = self._narrowings.to(wanted)
         schema, unused = narrowed.schema, narrowed.unused_sources
         options = read_options(
             schema,
             join=_paths_for(reading.join, unused),
-            max_bad_rows=reading.max_bad_rows,
+            max_bad_rows=max_bad_rows,
             dry_run=True,
         )
-        return Job(
-            Transaction(""), schema, options, zipped=_paths_for(reading.zip, unused)
-        )
+        zipped = _paths_for(reading.zip, unused)
+        return Task(Job(Transaction(""), schema, options, self._input.paths, zipped))
 
     def _raw_rows(self, row: RowSpec, zipped: Mapping[str, str]) -> Iterator[RawRows]:
         first = 0
@@ -109,26 +182,29 @@ class RawRecords:
         if not first:
             raise DataError("`rows` is empty. Give at least one row.")
 
-    def columns(
-        self, names: Collection[str], *, quiet: bool = False
-    ) -> dict[str, pa.Array]:
-        """The fields' checked columns, with a value for each record."""
-        job = self._job(names)
-        task = Task(job)
+    def _run(self, task: Task, forecast: Forecast | None) -> Iterator[Rows]:
+        job = task.job
         raw = self._raw_rows(job.row, job.zipped)
         if job.options.join:
             raw = join_rows(task, raw)
-        stage = cut_in_memory if job.has_series else _check_in_memory
-        records = list(stage(task, raw))
-        if not quiet:
-            for message in _warnings(task):
-                warn(message)
-            if self._may_want_last_rows:
-                _warn_of_left_over_rows(task)
-        return {
-            name: pa.concat_arrays([own.columns[name] for own in records])
-            for name in names
-        }
+        if job.has_series:
+            return cut_in_memory(task, raw, forecast)
+        return _check_in_memory(task, raw)
+
+
+def concatenated(batches: Sequence[Rows]) -> Rows:
+    """All the records as one batch, in the order of their numbers."""
+    if len(batches) == 1:
+        return batches[0]
+    columns = {
+        name: pa.concat_arrays([batch.columns[name] for batch in batches])
+        for name in batches[0].columns
+    }
+    numbers = np.concatenate([batch.numbers for batch in batches])
+    origins = pa.concat_batches([batch.origins for batch in batches])
+    records = Rows(columns, numbers, origins)
+    is_sorted = (numbers[1:] > numbers[:-1]).all()
+    return records if is_sorted else records.take(np.argsort(numbers))
 
 
 def _warnings(task: Task) -> Iterator[str]:
@@ -144,16 +220,6 @@ def _warnings(task: Task) -> Iterator[str]:
         yield (
             f"{counted(counts.mixed_windows, 'window')} gave no record, since a "
             "`take: same` field varies there."
-        )
-
-
-def _warn_of_left_over_rows(task: Task) -> None:
-    """A forecast from the last window would start too early, and look right."""
-    if left_over := series_counts(task.report).rows_left_over:
-        warn(
-            f"The stride leaves {counted(left_over, 'row')} in no window. To forecast "
-            "from the very end of each series, pass `keep='last'`; for these windows "
-            "without this warning, `keep='all'`."
         )
 
 
@@ -187,4 +253,4 @@ def feature_layout(
 
 def prepare(records: RawRecords, layout: Layout) -> Any:
     """The features of all the records, as one batch."""
-    return as_batch(records.columns(layout.fields), layout)
+    return as_batch(records.read(layout.fields).columns, layout)

@@ -3,19 +3,21 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.caller import warn
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.listing import as_paths
-from recordkit._base.wording import nearest, quoted
+from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest, columns_of
+from recordkit._loading.predicting.cells import CellReader
 from recordkit._schema.columns import folded
+from recordkit._schema.resolve import row_spec
 from recordkit._schema.specs import InputField, RowSpec
+from recordkit._sources.batch import Batch
 from recordkit._sources.file_columns import FILE_COLUMN, ROW_COLUMN
 from recordkit._sources.files import list_inputs
 from recordkit._sources.inputs import Input, input_of
@@ -37,6 +39,11 @@ def _as_dicts(rows: Any) -> Sequence[Mapping[Any, Any]] | None:
     return rows if is_list and all(isinstance(own, Mapping) for own in rows) else None
 
 
+def _is_among(column: str, keys: set[str]) -> bool:
+    """Whether folded keys have a column, or the dict that it is a member of."""
+    return folded(column) in keys or folded(column.partition(".")[0]) in keys
+
+
 def _are_paths(rows: Any) -> bool:
     each = rows if isinstance(rows, list | tuple) else [rows]
     return all(isinstance(own, str | os.PathLike) for own in each)
@@ -46,7 +53,8 @@ class RawInput:
     """Some rows for a dataset. Its fields take their columns by the names they had."""
 
     def __init__(self, dataset: Manifest, rows: Any) -> None:
-        self._dataset = dataset
+        self._dataset, self._rows = dataset, rows
+        self.paths: tuple[str, ...] = ()
         self._dicts = _as_dicts(rows)
         self._table: pa.Table | None = None
         if self._dicts is not None:
@@ -57,7 +65,8 @@ class RawInput:
             self._label = f"the {type(rows).__name__}"
         elif _are_paths(rows):
             is_series = dataset.schema.series is not None
-            self._files = list_inputs(as_paths(rows), by_number=is_series).files
+            self.paths = tuple(as_paths(rows))
+            self._files = list_inputs(self.paths, by_number=is_series).files
         else:
             raise UsageError(
                 "`rows` is a dict, a list of dicts, a DataFrame, an Arrow table or a "
@@ -98,20 +107,37 @@ class RawInput:
         keys = (main.binding or {}).get(name, ())
         return [key for key in keys if key not in (FILE_COLUMN, ROW_COLUMN)]
 
-    def _warn_of_misspelling(self, absent: Sequence[str]) -> None:
-        assert self._table is not None
-        known = {
-            folded(column)
-            for name in self._dataset.schema.fields
-            for column in columns_of(self._dataset, name) or (name,)
-        }
-        unknown = [key for key in self._table.column_names if folded(key) not in known]
-        for key in unknown if absent else ():
-            for meant in nearest(key, absent, 1):
-                warn(
-                    f"The key {quoted(key)} is not used, and {quoted(meant)} counts as "
-                    "missing. Is it misspelt?"
-                )
+    def _known_keys(self, batch: Batch) -> set[str]:
+        """The keys that the dataset has a use for, as `folded` spells them."""
+        schema = self._dataset.schema
+        names = [batch.columns.names[index] for index in batch.columns.wanted]
+        for name, field in schema.fields.items():
+            if field.source is None:
+                names += columns_of(self._dataset, name) or field.columns or (name,)
+        names += [key for keys in row_spec(schema).join_keys.values() for key in keys]
+        return {folded(key) for name in names for key in (name, name.partition(".")[0])}
+
+    def _refuse_unknown_keys(self, expected: Sequence[str], batch: Batch) -> None:
+        """An unknown key may be an absent one by another name, unless a row has both."""
+        assert self._dicts is not None
+        first_rows: dict[frozenset[Any], int] = {}  # With each set of keys.
+        for number, row in enumerate(self._dicts, 1):
+            first_rows.setdefault(frozenset(row), number)
+        key_sets = [{folded(str(key)) for key in keys} for keys in first_rows]
+        for (keys, number), key_set in zip(first_rows.items(), key_sets, strict=True):
+            absent = [name for name in expected if not _is_among(name, key_set)]
+            known = self._known_keys(batch) if absent else key_set
+            for key in sorted(map(str, keys)):
+                if folded(key) in known:
+                    continue
+                beside = set().union(*(s for s in key_sets if folded(key) in s))
+                if meant := [name for name in absent if not _is_among(name, beside)]:
+                    raise DataError(
+                        f"{self._label}, row {number}: the key {quoted(key)} is not "
+                        f"used, and there is no {listed(dict.fromkeys(meant))}. Correct "
+                        "the key's name. If the value is missing, give it as None, or "
+                        "leave the unused key out."
+                    )
 
     def _refuse_columns(self, main: Input) -> None:
         """Other libraries take a dict of lists for a table."""
@@ -136,11 +162,19 @@ class RawInput:
             for name, field in main.fields.items()
             for key in self._keys_for(name, field, main)
         ]
-        if set(expected).issubset(self._table.column_names):
+        needed = set(expected)
+        if all(needed <= row.keys() for row in self._dicts):
             return self._table
         table = from_dicts(self._dicts, expected)
-        self._warn_of_misspelling(table.column_names[self._table.num_columns :])
+        self._refuse_unknown_keys(expected, table_batch(table[:1], main, self._label))
         return table
+
+    def _objects_of(self, column: str) -> Iterable[Any]:
+        """A column as Python's objects. An Arrow table has none."""
+        if self._dicts is not None:
+            return (row.get(column) for row in self._dicts)
+        is_arrow = isinstance(self._rows, pa.Table | pa.RecordBatch)
+        return () if is_arrow else self._rows.get(column, ())
 
     def batches(self, row: RowSpec, paths: Mapping[str, str]) -> Iterator[Batches]:
         """The rows, with those of the zipped `paths` beside them."""
@@ -155,11 +189,14 @@ class RawInput:
         if self._dicts == [] or (self._dicts is None and not len(self._table)):
             return
         table = self._with_absent_keys(main)
+        reader = CellReader(self._dataset, self._label, self._objects_of)
         if not zipped:
-            yield {None: table_batch(table, main, self._label)}
+            batch = table_batch(table, main, self._label)
+            yield {None: reader.as_converted(batch, main.fields)}
             return
         with tempfile.TemporaryDirectory(prefix="recordkit-") as folder:
             path = os.path.join(folder, "table.parquet")
             write_table(table, path)
             main = dataclasses.replace(main, label=self._label)
-            yield from read_whole([(main, list_inputs([path]).files), *zipped], row)
+            for batches in read_whole([(main, list_inputs([path]).files), *zipped], row):
+                yield batches | {None: reader.as_converted(batches[None], main.fields)}

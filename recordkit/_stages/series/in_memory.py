@@ -6,67 +6,91 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from recordkit._schema.specs import InputField, RowSpec
 from recordkit._stages.checking import check_batches, too_many_bad_rows
-from recordkit._stages.job import Job
+from recordkit._stages.report import Report
 from recordkit._stages.rows import RawRows, Rows
 from recordkit._stages.series import columns
-from recordkit._stages.series.carry import carried, may_wait
-from recordkit._stages.series.counts import check_series
+from recordkit._stages.series.carry import carried
+from recordkit._stages.series.counts import check_series, series_counts
 from recordkit._stages.series.cutting import Cutter
 from recordkit._stages.series.duplicates import without_duplicates
+from recordkit._stages.series.future import (
+    Forecast,
+    open_to_the_future,
+    rows_to_series_end,
+    without_unneeded_future,
+)
 from recordkit._stages.series.placing import place_rows
-from recordkit._stages.series.runs import outline, series_starts, stitch
+from recordkit._stages.series.runs import Context, outline, stitch
 from recordkit._stages.sorting import sorted_rows
 from recordkit._stages.task import Task
 
 
-def _unjudged(field: InputField) -> InputField:
-    """With any default, Check leaves a missing value null."""
-    nothing = pa.scalar(b"" if field.type.is_text else 0, field.type.held)
-    return dataclasses.replace(field, may_be_missing=True, default=nothing)
+def _rows_to_cut(
+    task: Task, batches: Iterable[RawRows], forecast: Forecast | None
+) -> pa.RecordBatch | None:
+    """The rows, checked, sorted and with their values carried. None if none has a place."""
+    job = task.job
+    if forecast:
+        task.row = open_to_the_future(job)
+    placed = [place_rows(task, batch) for batch in check_batches(task, batches)]
+    if not any(map(len, placed)):
+        return None
+    if job.series.order is None:
+        rows = columns.one_batch(placed)
+    else:
+        rows = without_duplicates(task, sorted_rows(placed, columns.SORT_KEY))
+    if forecast is None:
+        return carried(task, rows, 0)
+    rows = without_unneeded_future(task, forecast, rows)
+    return carried(task, rows, 0, rows_to_series_end(rows) <= job.series.horizon)
 
 
-def _open_to_the_future(job: Job) -> RowSpec:
-    """Whether a row may lack a window's values is known only once the rows are sorted."""
-    keys = {*(job.series.by or ()), job.series.order}
-    waiting = {
-        name: _unjudged(field)
-        for name, field in job.series.fields.items()
-        if may_wait(field) and field.default is None and name not in keys
-    }
-    return dataclasses.replace(job.row, fields={**job.row.fields, **waiting})
+def _last_windows(task: Task, rows: pa.RecordBatch, context: Context) -> Iterator[Rows]:
+    """The records of `keep: last`."""
+    schema, report = task.job.schema, Report()
+    assert schema.series is not None
+    series = schema.series.model_copy(update={"keep": "last"})
+    job = dataclasses.replace(task.job, schema=schema.model_copy(update={"series": series}))
+    yield from Cutter(job, rows, context, report).batches()
+    too_short = series_counts(task.report).short_series
+    if unfinished := series_counts(report).short_series - too_short:
+        task.report.warnings.append(
+            f"In {unfinished:,} series, no window ends at the last row: too few rows "
+            "follow the last gap or bad row. Their newest window is an earlier one."
+        )
 
 
-def _is_future(job: Job, rows: pa.RecordBatch) -> np.ndarray:
-    """A mask of the rows of each series' last horizon."""
-    starts = series_starts(rows)
-    stops = np.append(np.flatnonzero(starts), len(rows))[np.cumsum(starts)]
-    return stops - np.arange(len(rows)) <= job.series.horizon
+def _records(
+    task: Task, rows: pa.RecordBatch, forecast: Forecast | None
+) -> Iterator[Rows]:
+    job = task.job
+    (context,) = stitch(job, [outline(job, 0, rows)])
+    is_cut = np.zeros(len(rows), bool)  # By the record's number.
+    for records in Cutter(job, rows, context, task.report).batches():
+        is_cut[records.numbers] = True
+        yield records
+    if forecast and forecast.keep is None and not job.series.keeps_last:
+        for records in _last_windows(task, rows, context):
+            yield records.take(np.flatnonzero(~is_cut[records.numbers]))
 
 
-def cut_in_memory(task: Task, batches: Iterable[RawRows]) -> Iterator[Rows]:
-    """Checks raw rows, and cuts them into the records to predict from.
+def cut_in_memory(
+    task: Task, batches: Iterable[RawRows], forecast: Forecast | None
+) -> Iterator[Rows]:
+    """Checks raw rows, and cuts them into records, whose `numbers` give their order.
 
-    They are those of a conversion, except that each series' last horizon is taken to
-    lie in the future: there, only the fields over the horizon need values.
+    They are those of a conversion, except for a forecast. There, rows of the future need
+    only what a feature takes from them, and each series gets its last window, wherever
+    the stride ends.
     """
     job, report = task.job, task.report
-    if job.series.horizon:
-        task.row = _open_to_the_future(job)
-    placed = [place_rows(task, batch) for batch in check_batches(task, batches)]
-    records: list[Rows] = []
-    if any(map(len, placed)):
-        if job.series.order is None:
-            rows = columns.one_batch(placed)
-        else:
-            rows = without_duplicates(task, sorted_rows(placed, columns.SORT_KEY))
-        is_future = _is_future(job, rows) if job.series.horizon else None
-        rows = carried(task, rows, 0, is_future)
-        (context,) = stitch(job, [outline(job, 0, rows)])
-        records += Cutter(job, rows, context, report).batches()
+    rows = _rows_to_cut(task, batches, forecast)
     rows_read = report.accepted + report.rejected
     if report.rejected > job.options.bad_rows_allowed(rows_read):
         raise too_many_bad_rows(job.options, rows_read, report, all_seen=True)
-    check_series(job.series, report, sum(map(len, records)))
-    return iter(records)
+    count = 0
+    for records in () if rows is None else _records(task, rows, forecast):
+        count += len(records)
+        yield records
+    check_series(job.series, report, count)

@@ -1,0 +1,172 @@
+"""The rows at a series' end that are still to come, in the input of a forecast.
+
+Such a row has its keys and perhaps what is planned, but not what is to be predicted.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from recordkit._base.arrays import as_mask, byte_lengths, flat, is_text
+from recordkit._base.errors import DataError
+from recordkit._base.wording import counted, listed
+from recordkit._schema.specs import InputField, RowSpec
+from recordkit._stages.job import Job
+from recordkit._stages.series import columns
+from recordkit._stages.series.carry import may_wait
+from recordkit._stages.series.columns import numbers
+from recordkit._stages.series.runs import series_starts
+from recordkit._stages.task import Task
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What is to be made of raw rows, if the dataset's schema has a `horizon`.
+
+    Attributes:
+        horizon: The dataset's. A job has one only if a feature lies there.
+        keep: The call's `keep`.
+        label: The job's field that is null in the rows with no label, if they have its
+            columns.
+        label_history: The job's fields that have earlier values of the label.
+    """
+
+    horizon: int
+    keep: str | None
+    label: str | None
+    label_history: tuple[str, ...]
+
+
+def _may_be_blank(field: InputField) -> InputField:
+    """With any default, Check leaves a missing value null."""
+    nothing = pa.scalar(b"" if field.type.is_text else 0, field.type.held)
+    missing = field.missing
+    if field.type.class_names and not field.type.is_class(""):
+        missing += ("",)
+    return dataclasses.replace(
+        field, may_be_missing=True, default=nothing, missing=missing
+    )
+
+
+def _window_fields(job: Job) -> dict[str, InputField]:
+    """The fields that need no value in a row of the future."""
+    keys = {*(job.series.by or ()), job.series.order}
+    fields = job.series.fields.items()
+    return {name: field for name, field in fields if may_wait(field) and name not in keys}
+
+
+def open_to_the_future(job: Job) -> RowSpec:
+    """Whether a row may lack a window's values is known only once the rows are sorted."""
+    waiting = {
+        name: _may_be_blank(job.row.fields[name])
+        for name, field in _window_fields(job).items()
+        if field.default is None
+    }
+    return dataclasses.replace(job.row, fields={**job.row.fields, **waiting})
+
+
+def rows_to_series_end(rows: pa.RecordBatch) -> np.ndarray:
+    """For each row, how many its series has from there on: 1 for the last."""
+    starts = series_starts(rows)
+    stops = np.append(np.flatnonzero(starts), len(rows))[np.cumsum(starts)]
+    return stops - np.arange(len(rows))
+
+
+def _blank_rows_at_end(
+    rows: pa.RecordBatch, names: Sequence[str], last_rows: np.ndarray
+) -> np.ndarray:
+    """For each series, how many rows at its end have no value in any of some fields."""
+    is_blank = numbers(rows, columns.GOOD) & bool(names)
+    for name in names:
+        values = flat(rows[columns.field_column(name)])
+        is_empty = as_mask(values.is_null())
+        if is_text(values.type):
+            is_empty = is_empty | (byte_lengths(values) == 0)
+        is_blank &= is_empty.reshape(len(rows), -1).all(axis=1)
+    latest_filled = np.maximum.accumulate(np.where(is_blank, -1, np.arange(len(rows))))
+    lengths = np.diff(last_rows, prepend=-1)
+    return np.minimum(last_rows - latest_filled[last_rows], lengths)
+
+
+def _longest_hole(job: Job, names: Sequence[str]) -> float:
+    """How many blank rows in a row `carry` and `default` fill, in all of some fields."""
+    fields = [job.series.fields[name] for name in names]
+    filled = (np.inf if f.default is not None else f.carry or 0 for f in fields)
+    return min(filled, default=0)
+
+
+def _series_name(job: Job, rows: pa.RecordBatch, row: int) -> str:
+    keys = [rows[columns.key_column(name)][row].as_py() for name in job.series.by or ()]
+    return ", ".join(keys) or str(columns.locate(rows, row)["file"])
+
+
+def _refuse_known_horizons(
+    job: Job,
+    forecast: Forecast,
+    rows: pa.RecordBatch,
+    last_rows: np.ndarray,
+    unlabelled: np.ndarray,
+) -> None:
+    """A series with no rows of the future would be "forecast" for rows of its past.
+
+    `unlabelled` counts the rows at each series' end that have no label.
+    """
+    goes_on = unlabelled >= forecast.horizon
+    is_behind = ~goes_on & goes_on.any()
+    if job.series.order is not None:
+        ends = numbers(rows, columns.WHOLE)[last_rows]
+        is_time = numbers(rows, columns.IS_TIME).any()
+        if goes_on.any():
+            is_behind &= ends != ends[goes_on].max()
+        elif is_time and forecast.label and forecast.keep == "last":
+            # The future's rows may have a placeholder, such as 0, for the label.
+            is_behind = ends < ends.max()
+    if not is_behind.any():
+        return
+    names = [_series_name(job, rows, row) for row in last_rows[is_behind].tolist()]
+    fields = job.series.fields.items()
+    planned = [name for name, field in fields if field.over == "horizon"]
+    raise DataError(
+        f"{len(names):,} of {len(last_rows):,} series lack the "
+        f"{counted(forecast.horizon, 'row')} of the future that {listed(planned)} must "
+        f"come from, while others go on: {listed(names)}. Their forecast would be of "
+        "rows that are already known. Add those rows, with the label blank, or leave "
+        "these series out. For windows wherever they lie, give `keep='all'`."
+    )
+
+
+def without_unneeded_future(
+    task: Task, forecast: Forecast, rows: pa.RecordBatch
+) -> pa.RecordBatch:
+    """Sorted rows, without those of the future that no feature is taken from."""
+    job, to_end = task.job, rows_to_series_end(rows)
+    last_rows = np.flatnonzero(to_end == 1)
+    lengths = np.diff(last_rows, prepend=-1)
+    measured = [
+        name
+        for name, field in _window_fields(job).items()
+        if field.source is None and name != forecast.label
+    ]
+    unlabelled = _blank_rows_at_end(
+        rows, [forecast.label] if forecast.label else measured, last_rows
+    )
+    if job.series.horizon and forecast.keep != "all":
+        _refuse_known_horizons(job, forecast, rows, last_rows, unlabelled)
+
+    if forecast.label and forecast.label_history:
+        future, longest_hole = unlabelled, _longest_hole(job, forecast.label_history)
+    else:  # Rows of the past need no label either.
+        future = _blank_rows_at_end(rows, measured, last_rows)
+        longest_hole = _longest_hole(job, measured)
+    is_hole = (future <= longest_hole) & (future < forecast.horizon)
+    unneeded = np.where(is_hole, 0, np.maximum(future - job.series.horizon, 0))
+    # A series that is all blank keeps a row, so that it counts as one with no record.
+    is_all_future = unneeded == lengths
+    unneeded -= is_all_future
+    is_good = numbers(rows, columns.GOOD).copy()
+    is_good[(last_rows - unneeded)[is_all_future]] = False
+    rows = columns.with_columns(rows, {columns.GOOD: pa.array(is_good)})
+    return rows.filter(to_end > np.repeat(unneeded, lengths))
