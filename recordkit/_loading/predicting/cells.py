@@ -118,7 +118,9 @@ class CellReader:
         word = self._word_for_nan(column, name, field)
         if word is None:
             return cells
-        return (cells if is_text(cells.type) else cells.cast(pa.string())).fill_null(word)
+        return (cells if is_text(cells.type) else cells.cast(pa.string())).fill_null(
+            word
+        )
 
     def _known_words(self, name: str, field: InputField) -> set[str] | None:
         """The field's words in all splits. None if there were too many to keep any."""

@@ -123,7 +123,10 @@ def _continues(now: Manifest, earlier: Manifest) -> bool:
     fields = record_spec(now.schema).fields
     for name, field in record_spec(earlier.schema).fields.items():
         classes = field.type.class_names
-        if name not in fields or fields[name].type.class_names[: len(classes)] != classes:
+        if (
+            name not in fields
+            or fields[name].type.class_names[: len(classes)] != classes
+        ):
             return False
     return checksums(earlier) <= checksums(now)
 

@@ -89,17 +89,21 @@ class RawRecords:
             warn(message)
         return records
 
-    def with_labels(
-        self, labels: Collection[str], features: Collection[str]
-    ) -> Iterator[Rows]:
-        """Among others, each record of `read(features)` whose rows have valid labels."""
-        series = self._dataset.schema.series
-        if series and series.window is None:  # Bad features decide where a record ends.
-            return self._cut([*features, *labels], "100%", mixed="skip")[1]
-        # A bad label ends a run, and so would shift the windows of any other stride.
+    def where_valid(self, names: Collection[str]) -> Iterator[Rows]:
+        """The records of these fields, however many rows are bad, and with no warning."""
+        return self._cut(names, "100%", mixed="skip")[1]
+
+    def every_valid_window(self, names: Collection[str]) -> Iterator[Rows]:
+        """As `where_valid`, but with a window ending at each row."""
         every_window = (("stride", 1), ("keep", "all"), ("mixed", "skip"))
-        task = self._task(Wanted(frozenset(labels), every_window), "100%")
-        return self._run(task, None)
+        return self._run(
+            self._task(Wanted(frozenset(names), every_window), "100%"), None
+        )
+
+    @property
+    def has_windows(self) -> bool:
+        series = self._dataset.schema.series
+        return series is not None and series.window is not None
 
     def has_values(self, name: str) -> bool:
         """Whether the rows have a field's values. What follows a window is unknown."""

@@ -198,5 +198,7 @@ class RawInput:
             path = os.path.join(folder, "table.parquet")
             write_table(table, path)
             main = dataclasses.replace(main, label=self._label)
-            for batches in read_whole([(main, list_inputs([path]).files), *zipped], row):
+            for batches in read_whole(
+                [(main, list_inputs([path]).files), *zipped], row
+            ):
                 yield batches | {None: reader.as_converted(batches[None], main.fields)}

@@ -4,11 +4,13 @@ A row with a bad label must still get its prediction. So the labels are read in 
 pass, which leaves such rows out, and each record is looked up there by its origin.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordkit._base.arrays import as_mask
 from recordkit._base.caller import warn
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed
@@ -28,6 +30,17 @@ def _origin_keys(records: Rows) -> pa.Array:
     return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
 
 
+def _among(keys: pa.Array, batches: Iterable[Rows]) -> list[Rows]:
+    """The records that have one of these origins."""
+    try:
+        return [
+            batch.take(np.flatnonzero(as_mask(pc.is_in(_origin_keys(batch), keys))))
+            for batch in batches
+        ]
+    except DataError:  # The valid rows make no record.
+        return []
+
+
 def true_labels(
     raw: RawRecords,
     records: Rows,
@@ -37,13 +50,10 @@ def true_labels(
 ) -> dict[str, pa.Array]:
     """The labels as users see them, null where one is not valid. Empty if none is."""
     wanted = _origin_keys(records)
-    try:
-        batches = [
-            batch.take(pc.indices_nonzero(pc.is_in(_origin_keys(batch), wanted)))
-            for batch in raw.with_labels(labels, features)
-        ]
-    except DataError:  # No row has a valid label.
-        batches = []
+    batches = _among(wanted, raw.where_valid([*features, *labels]))
+    if raw.has_windows and sum(map(len, batches)) < len(records):
+        # A bad label ends a run, which shifts the windows after it.
+        batches = _among(wanted, raw.every_valid_window(labels))
     found = sum(map(len, batches))
     if found < len(records):
         warn(

@@ -55,7 +55,9 @@ def _window_fields(job: Job) -> dict[str, InputField]:
     """The fields that need no value in a row of the future."""
     keys = {*(job.series.by or ()), job.series.order}
     fields = job.series.fields.items()
-    return {name: field for name, field in fields if may_wait(field) and name not in keys}
+    return {
+        name: field for name, field in fields if may_wait(field) and name not in keys
+    }
 
 
 def open_to_the_future(job: Job) -> RowSpec:

@@ -51,7 +51,9 @@ def _last_windows(task: Task, rows: pa.RecordBatch, context: Context) -> Iterato
     schema, report = task.job.schema, Report()
     assert schema.series is not None
     series = schema.series.model_copy(update={"keep": "last"})
-    job = dataclasses.replace(task.job, schema=schema.model_copy(update={"series": series}))
+    job = dataclasses.replace(
+        task.job, schema=schema.model_copy(update={"series": series})
+    )
     yield from Cutter(job, rows, context, report).batches()
     too_short = series_counts(task.report).short_series
     if unfinished := series_counts(report).short_series - too_short:

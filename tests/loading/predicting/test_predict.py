@@ -1,13 +1,14 @@
 """`predict` names a model's outputs, and keeps each beside its record."""
 
 import os
+import warnings
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from support import convert, python, write
+from support import ROOT, convert, python, write
 
 import recordkit
 
@@ -161,7 +162,7 @@ def test_raw_rows_bring_their_id_and_label_if_they_have_them(dataset):
     assert list(dataset.predict(animals, rows=TABLE)["animal"]) == list(TABLE["animal"])
     found = dataset.predict(animals, rows=[{"n": 4}, {"n": 2}])
     assert found.iloc[:, :2].values.tolist() == [[0, "dog"], [1, "elk"]]
-    assert list(found)[::4] == ["record", "probability_elk"]
+    assert list(found["_row"]) == [1, 2]
 
 
 def test_a_label_that_is_not_valid_costs_no_prediction(dataset):
@@ -169,30 +170,84 @@ def test_a_label_that_is_not_valid_costs_no_prediction(dataset):
     for budget in (0, 1):
         with pytest.warns(recordkit.RecordkitWarning, match="without the true label"):
             found = dataset.predict(animals, rows=rows, max_bad_rows=budget)
-        assert (list(found["prediction"]), "animal" in found) == (["cat", "dog"], False)
+        assert list(found["prediction"]) == ["cat", "dog"]
+        assert (found["animal"][0], found["animal"].isna()[1]) == ("cat", True)
 
 
-def test_a_forecast_from_the_end_of_each_series():
-    log = "shop,sales\n" + "".join(f"{s},{n}\n" for s in "AB" for n in range(5))
-    schema = {
-        "series": {"by": "shop", "window": 2, "horizon": 1},
-        "fields": {
-            "shop": "string",
-            "past": {"type": "int64", "shape": [2], "columns": "sales"},
-            "next": {"type": "float32", "columns": "sales", "over": "horizon"},
-        },
-        "features": "past",
-        "label": "next",
-    }
-    dataset = convert(write("log.csv", log), schema)
-    found = dataset.predict(
-        lambda past: past[:, -1] + 1, rows="log.csv", keep="last", columns=["shop"]
-    )
-    assert found.to_dict("list") == {
-        "record": [0, 1],
-        "shop": ["A", "B"],
-        "prediction": [5, 5],
-    }
+def test_with_no_id_each_record_has_its_file_and_row():
+    write("in/a.csv", "n,m\n1,0\nbad,0\n3,0\n")
+    write("in/b.csv", "n,m\n4,0\n,\n6,0\n")
+    schema = {"fields": {"n": "int64", "m": "int64"}, "features": "n"}
+    dataset = convert("in", schema, shuffle=True, max_bad_rows=2)
+    for source in ({"split": "train"}, {"rows": "in", "max_bad_rows": 2}):
+        with warnings.catch_warnings(action="ignore"):
+            found = dataset.predict(lambda n: n, **source).sort_values("prediction")
+        assert found[["prediction", "_file", "_row"]].values.tolist() == [
+            [1, "a.csv", 1],
+            [3, "a.csv", 3],
+            [4, "b.csv", 1],
+            [6, "b.csv", 3],
+        ]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_records_of_earlier_formats_have_no_origin(version):
+    folder = ROOT / f"tests/compatibility/format_v{version}"
+    dataset = recordkit.info(folder / "dataset")
+
+    def zeros(batch):
+        return np.zeros(len(keras.tree.flatten(batch)[0]))
+
+    assert len(dataset.predict(zeros, label=None)) > 0
+    with pytest.raises(recordkit.UsageError, match=r"'_row' cannot be shown.*`rows=`"):
+        dataset.predict(zeros, label=None, columns="_row")
+    raw = {"rows": folder / "input.csv", "max_bad_rows": 1}
+    with warnings.catch_warnings(action="ignore"):
+        assert dataset.predict(zeros, label=None, columns="_row", **raw)["_row"][0] == 1
+
+
+def test_records_of_any_length_give_what_they_give_alone():
+    lists = [[100.0, 100.0], [100.0, 100.0, 0.0], [5.0], [], [1.0, 2.0]]
+    steps = {"type": "float32", "shape": [None]}
+    table = pd.DataFrame({"x": lists, "y": lists})
+    dataset = convert(table, {"fields": {"x": steps, "y": steps}, "label": "y"})
+    inputs = dataset.keras_inputs()
+    recurrent = keras.layers.Bidirectional(keras.layers.GRU(2, return_sequences=True))
+    hidden = recurrent(dataset.preprocessor()(inputs))
+    model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
+    for source in ({"split": "train"}, {"rows": table}):
+        found = dataset.predict(model, **source)["prediction"]
+        assert list(map(len, found)) == list(map(len, lists))
+        for values, predicted in zip(lists, found, strict=True):
+            if values:
+                alone = model.predict_on_batch(np.float32([values]))[0, :, 0]
+                np.testing.assert_allclose(predicted, alone, atol=1e-5)
+
+
+def test_an_info_from_before_an_overwrite_is_refused_but_not_one_from_before_more_rows():
+    def schema(*classes):
+        fields = {"n": "int64", "animal": {"type": "string", "classes": classes}}
+        return {"fields": fields, "label": "animal"}
+
+    table = TABLE[["n", "animal"]]
+    before = convert(table[:3], schema("cat", "dog", "elk"))
+    convert(table[3:5], None, extend=True)
+    assert list(before.predict(animals)["animal"]) == list(table["animal"][:5])
+    convert(table[:3], schema("elk", "dog", "cat"), overwrite=True)
+    with pytest.raises(recordkit.UsageError, match=r"overwritten.*recordkit\.info"):
+        before.predict(animals)
+    assert list(recordkit.info("out").predict(animals)["animal"]) == [
+        *table["animal"][:3]
+    ]
+
+
+def test_a_model_that_answers_nan_gets_a_warning_with_the_ids(dataset):
+    def model(n):
+        return np.where(np.isin(n, [3, 9]), np.nan, n)
+
+    with pytest.warns(recordkit.RecordkitWarning, match="2 records: id 'r3'; id 'r9'"):
+        found = dataset.predict(model, "test", label="half")
+    assert found["prediction"].isna().sum() == 2
 
 
 @pytest.mark.parametrize(

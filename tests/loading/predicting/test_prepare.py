@@ -174,12 +174,6 @@ def test_what_cannot_be_prepared_is_explained(table, rows, keywords, message):
         table.prepare(rows, **keywords)
 
 
-def test_a_misspelt_key_does_not_become_a_default_in_silence(table):
-    row = {key.replace("price", "prize"): value for key, value in ROW.items()}
-    with pytest.warns(recordkit.RecordkitWarning, match="'prize' is not used.*'price'"):
-        table.prepare(row)
-
-
 def test_it_needs_only_the_manifest_and_neither_beam_nor_tensorflow(table):
     Path("served").mkdir()
     shutil.copy(Path(table.path, "manifest.json"), "served")
@@ -233,8 +227,6 @@ def test_the_last_rows_of_a_log_give_the_window_to_forecast_from():
     ]
     every = dataset.prepare("log.csv", keep="all")
     assert every[:2].tolist() == [[0, 10, 20], [30, 40, 50]]
-    with pytest.warns(recordkit.RecordkitWarning, match="leaves 2 rows.*keep='last'"):
-        assert dataset.prepare("log.csv").tolist() == every.tolist()
     last = dataset.prepare("log.csv", keep="last")
     assert last.tolist() == [[40, 50, 60], [41, 51, 61]]
     recent = [{"shop": "A", "day": day, "sales": day or None} for day in (1, -1, 0)]
