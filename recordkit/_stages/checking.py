@@ -9,6 +9,7 @@ import numpy as np
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted
 from recordkit._dataset.shards import REJECTS
+from recordkit._stages.check.defaults import DefaultsNeeded
 from recordkit._stages.check.fields import Checked, check
 from recordkit._stages.check.rejects import (
     REJECTS_AT_ONCE,
@@ -25,7 +26,7 @@ from recordkit._stages.rows import RawRows, Rows
 from recordkit._stages.task import Task
 
 CLIPPED = "clipped:"  # With a field's name, a key of the report's counts.
-ZONES = "zones"  # A key of the report's extras.
+ZONES, DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
         if checked.zones:
             _check_zones(task, checked)
         if checked.rejected:
+            needed = report.extras.setdefault(DEFAULTS, DefaultsNeeded())
+            needed.add(checked, task.job.schema, task.row.fields)
             reject_rows(task, checked.rejected, checked.rejects())
         yield CheckedRows(raw, checked)
 
@@ -113,5 +116,6 @@ def too_many_bad_rows(
         remedy += ", or leave such rows out with --max-bad-rows N (or P%)"
 
     examples = [f"  {describe_reject(reject)}" for reject in report.first_rejects]
-    lines = [f"Found {found}.", *examples, f"Nothing was written. {remedy}."]
+    defaults = report.extras.get(DEFAULTS, DefaultsNeeded()).lines(all_seen=all_seen)
+    lines = [f"Found {found}.", *examples, *defaults, f"Nothing was written. {remedy}."]
     return DataError("\n".join(lines))

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from row_reading import inferred, read
-from support import convert, write
+from ruamel.yaml import YAML
+from support import convert, stored, write
 
 import recordkit
 
@@ -60,3 +61,28 @@ def test_one_draft_serves_a_training_file_and_a_test_file_without_labels(label):
     np.testing.assert_array_equal(
         recordkit.to_pandas("out", "test")["area"], [60, np.nan, 80]
     )
+
+
+def test_one_message_has_every_default_that_a_test_file_needs():
+    header = "a,b,c,d,size,change,day,price\n"
+    train = write("train.csv", header + "1,2,3,4,0.5,-1,2024-01-01,9.5\n")
+    rows = [["1", "2", "3", "4", "0.5", "-1", "2024-01-02", "8.5"] for _ in range(8)]
+    for at, row in enumerate(rows):
+        row[at] = ""
+    test = write("test.csv", header + "".join(",".join(row) + "\n" for row in rows))
+    schema = recordkit.infer(train, label="price").to_dict()
+    convert(train, schema)
+    with pytest.raises(recordkit.DataError) as caught:
+        convert(test, schema, append=True, split="test")
+
+    lines = [line for line in str(caught.value).split("\n") if "{default: " in line]
+    proposed = YAML().load("\n".join(lines))
+    assert list(proposed) == ["a", "b", "c", "d", "size", "change", "day"]
+    for name, keys in proposed.items():
+        schema["fields"][name] |= keys
+    convert(test, schema, append=True, split="test", no_label=True)
+    found = stored(split="test")
+    assert found["a"][:2] == [-1, 1]
+    assert found["change"][4:6] == [-1, -(2**63)]
+    assert np.isnan(found["size"][4])
+    assert found["day"][6] is pd.NaT

@@ -15,7 +15,7 @@ from recordkit._sources.batch import Batch, Fault
 from recordkit._stages.check.pooling import pools
 from recordkit._stages.check.rejects import REJECTS_AT_ONCE, BatchFault, Reject, Rejects
 from recordkit._stages.check.shapes import read_column, stacked
-from recordkit._stages.check.values import FieldCheck
+from recordkit._stages.check.values import NO_VALUE, FieldCheck
 from recordkit._stages.check.zones import ZoneExamples
 
 
@@ -91,6 +91,14 @@ class Checked:
             if check.name == name:
                 faults += check.faults
         return _rows_with(faults, len(self.good))
+
+    def fields_with_missing_values(self) -> list[str]:
+        """Those in which a missing value made a bad row."""
+        return [
+            check.name
+            for check in self._checks
+            if any(fault.reason is NO_VALUE for fault in check.faults)
+        ]
 
     def rejects(self) -> Iterator[Reject]:
         """Each bad row's first fault, in the order of the rows."""
