@@ -28,7 +28,8 @@ class FieldStatistics:
         mean: Their mean.
         std: Their standard deviation, as of a population.
         channels: The same statistics for each index of the last of several axes.
-        columns: The same for each value of a vector that several columns fill.
+        columns: The same for each value of a vector that is short, or that several
+            columns fill.
         classes: How often each class occurs, or each value of a whole-number label.
         vocabulary: How often each word of a text field occurs.
         vocabulary_capped: There are too many words, so `vocabulary` has only the

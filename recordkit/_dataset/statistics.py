@@ -24,6 +24,7 @@ from recordkit._schema.types.timestamp import NOT_A_TIME
 
 Columns = Mapping[str, pa.Array]
 _Results = dict[str, FieldStatistics]
+_SHORT_LIST = 64  # Up to so many values in one cell may be separate quantities.
 
 
 class _Group(Protocol):
@@ -79,7 +80,8 @@ class _ShapedNumbers(_Numbers):
         self.name, self.are_times = name, field.type.is_time
         last = field.shape[-1] or 0
         self.has_channels = len(field.shape) > 1 and last <= limits.CHANNELS
-        self.has_columns = field.is_row_of_columns and last <= limits.CHANNELS
+        most_columns = limits.CHANNELS if field.is_row_of_columns else _SHORT_LIST
+        self.has_columns = len(field.shape) == 1 and 1 < last <= most_columns
         self.channels = last if self.has_channels or self.has_columns else 1
 
     def add(self, columns: Columns) -> None:

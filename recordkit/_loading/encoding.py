@@ -23,7 +23,7 @@ _FAR_FROM_MEAN = 10
 # Up to this many columns may well be separate quantities. More are mostly a signal.
 _FEW_COLUMNS = 16
 # By how much a column's spread may shrink when it shares a scale with others.
-_SHRINKING_OF_FEW, _SHRINKING_OF_MANY = 1.5, 10
+_SHRINKING_OF_FEW, _SHRINKING_OF_MANY, _SHRINKING_IN_A_LIST = 1.5, 10, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,36 +87,37 @@ def varies_in_length(field: StoredField) -> bool:
     return field.is_variable and not field.multi_hot
 
 
-def _are_one_signal(columns: Sequence[FieldStatistics], shared_std: float) -> bool:
-    """Whether numbered columns are steps or pixels, which one scale suits."""
-    varying = [column for column in columns if column.std]
-    if not varying:
+def _are_one_signal(field: StoredField, found: FieldStatistics) -> bool:
+    """Whether the values of a vector are steps or pixels, which one scale suits."""
+    # `a_0..a_149` may be a signal, but `[age, height]` is none.
+    if len({name.strip("0123456789") for name in field.channel_names}) > 1:
+        return False
+    varying = [column for column in found.columns or () if column.std]
+    if not varying or not found.std:
         return True
     means = np.array([column.mean for column in varying])
     stds = np.array([column.std for column in varying])
-    if len(columns) <= _FEW_COLUMNS:
-        return bool(stds.min() * _SHRINKING_OF_FEW >= shared_std)
+    if field.is_row_of_columns and field.size <= _FEW_COLUMNS:
+        return bool(stds.min() * _SHRINKING_OF_FEW >= found.std)
     # Pixels differ widely in spread, but most of them reach the same white.
     highs = np.array([column.max for column in varying])
-    if np.median(highs) >= 0.99 * highs.max() > 0:
+    if len(highs) > _FEW_COLUMNS and np.median(highs) >= 0.99 * highs.max() > 0:
         return True
+    if not field.is_row_of_columns:
+        return bool(stds.min() * _SHRINKING_IN_A_LIST >= found.std)
     # A signal changes little from one step to the next.
     jumps = np.maximum(np.abs(np.diff(means)), np.abs(np.diff(stds)))
     is_smooth = (jumps <= np.minimum(stds[1:], stds[:-1]) * _SHRINKING_OF_MANY).all()
-    return bool(is_smooth and np.median(stds) * _SHRINKING_OF_MANY >= shared_std)
+    return bool(is_smooth and np.median(stds) * _SHRINKING_OF_MANY >= found.std)
 
 
 def scaled_parts(
     field: StoredField, found: FieldStatistics
 ) -> Sequence[FieldStatistics]:
     """The statistics of each part of a field that gets a scale to itself."""
-    if found.columns is None:
-        return found.channels or (found,)
-    # `a_0..a_149` may be a signal, but `[age, height]` is none.
-    stems = {name.strip("0123456789") for name in field.channel_names}
-    if len(stems) <= 1 and _are_one_signal(found.columns, found.std or 0):
-        return (found,)
-    return found.columns
+    if found.columns and not _are_one_signal(field, found):
+        return found.columns
+    return found.channels or (found,)
 
 
 def _marks_missing(default: float, found: FieldStatistics) -> bool:

@@ -58,6 +58,12 @@ def test_a_small_spread_on_a_large_mean_survives_and_integers_stay_exact():
     assert tallied("int64", [[2**63 - 1, None], [None], [2**63 - 2]]).min == 2**63 - 2
 
 
+def test_the_least_int64_is_a_missing_time():
+    found = tallied({"type": "timestamp", "default": "NaT"}, [[10, -(2**63), 30]])
+    assert (found.count, found.missing, found.min, found.mean) == (2, 1, 10, 20)
+    assert tallied("int64", [[10, -(2**63)]]).missing == 0
+
+
 def test_channels_defaults_classes_and_vocabulary(small_pieces):
     signal = np.random.default_rng(0).normal([0, 50], [1, 9], (300, 4, 2))
     signal[0, 0, 1] = np.nan
