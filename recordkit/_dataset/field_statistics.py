@@ -38,6 +38,7 @@ class FieldStatistics:
         longest: The most.
         ends_like_padding: A list of whole numbers, bools or text really ends in a step
             that is all 0 or empty, as its padding is.
+        unpadded: For numbers with a `pad`, the same statistics without the padding.
     """
 
     count: int
@@ -54,6 +55,7 @@ class FieldStatistics:
     longest: int | None = None
     ends_like_padding: bool = False
     columns: tuple["FieldStatistics", ...] | None = None
+    unpadded: "FieldStatistics | None" = None
 
 
 def largest_magnitude(found: FieldStatistics) -> float:
@@ -155,7 +157,9 @@ def _merged(first: FieldStatistics, second: FieldStatistics) -> FieldStatistics:
         channels = tuple(map(_merged, first.channels, second.channels))
     else:  # A split whose lists are all empty has no channels.
         channels = first.channels or second.channels
-    columns = words = None
+    columns = unpadded = words = None
+    if first.unpadded and second.unpadded:
+        unpadded = _merged(first.unpadded, second.unpadded)
     if first.columns and second.columns:
         columns = tuple(map(_merged, first.columns, second.columns))
     if first.vocabulary is not None and second.vocabulary is not None:
@@ -165,6 +169,7 @@ def _merged(first: FieldStatistics, second: FieldStatistics) -> FieldStatistics:
         missing=first.missing + second.missing,
         channels=channels,
         columns=columns,
+        unpadded=unpadded,
         classes=_classes(first, second),
         **_numbers(first, second),
         **_lengths(first, second),

@@ -80,12 +80,17 @@ class _ShapedNumbers(_Numbers):
         self.name, self.are_times = name, field.type.is_time
         last = field.shape[-1] or 0
         self.has_channels = len(field.shape) > 1 and last <= limits.CHANNELS
-        most_columns = limits.CHANNELS if field.is_row_of_columns else _SHORT_LIST
-        self.has_columns = len(field.shape) == 1 and 1 < last <= most_columns
+        is_short_list = len(field.shape) == 1 and 1 < last <= _SHORT_LIST
+        if field.is_row_of_columns:
+            self.has_columns = last <= limits.CHANNELS
+        else:
+            self.has_columns = is_short_list and field.pad is None
         self.channels = last if self.has_channels or self.has_columns else 1
 
     def add(self, columns: Columns) -> None:
-        values = flat(columns[self.name])
+        self.add_values(flat(columns[self.name]))
+
+    def add_values(self, values: pa.Array) -> None:
         if self.are_times:
             values = _without_nat(values)
         if len(values):
@@ -101,6 +106,38 @@ class _ShapedNumbers(_Numbers):
         if self.has_columns:
             whole = dataclasses.replace(whole, columns=tuple(channels))
         return {self.name: whole}
+
+
+class _PaddedNumbers:
+    """One field with a `pad`, both as it is stored and without its padding."""
+
+    def __init__(self, name: str, field: StoredField) -> None:
+        self.name, self.pad, self.pads_at_start = name, field.pad, field.pads_at_start
+        self.steps = field.shape[0] or 1
+        self.stored = _ShapedNumbers(name, field)
+        self.unpadded = _ShapedNumbers(name, field)
+
+    def _is_padding(self, values: pa.Array, rows: int) -> np.ndarray:
+        """A fixed shape keeps no length, so this is the run of `pad` at a record's edge."""
+        is_pad = as_mask(pc.equal(values, self.pad)).reshape(rows, self.steps, -1)
+        if self.pads_at_start:
+            return np.logical_and.accumulate(is_pad, axis=1).ravel()
+        return np.logical_and.accumulate(is_pad[:, ::-1], axis=1)[:, ::-1].ravel()
+
+    def add(self, columns: Columns) -> None:
+        values = flat(columns[self.name])
+        is_padding = self._is_padding(values, len(columns[self.name]))
+        self.stored.add_values(values)
+        self.unpadded.add_values(pc.if_else(is_padding, None, values))
+
+    def merge(self, other: Self) -> None:
+        self.stored.merge(other.stored)
+        self.unpadded.merge(other.unpadded)
+
+    def result(self, record: RecordSpec) -> _Results:
+        stored = self.stored.result(record)[self.name]
+        unpadded = self.unpadded.result(record)[self.name]
+        return {self.name: dataclasses.replace(stored, unpadded=unpadded)}
 
 
 class _Classes:
@@ -173,6 +210,8 @@ def _groups(record: RecordSpec) -> Iterator[_Group]:
             class_counts[name] = len(field.type.class_names)
         elif field.type.is_text:
             yield _Text(name, field, name in features)
+        elif field.pad is not None:
+            yield _PaddedNumbers(name, field)
         elif field.shape:
             yield _ShapedNumbers(name, field)
         else:

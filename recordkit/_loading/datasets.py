@@ -1,5 +1,6 @@
 """Finds the datasets that a call names, and checks that they can be read as one."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from recordkit._base import storage
@@ -163,12 +164,9 @@ def training_statistics(
     return merge_splits([fitted_statistics(selection) for selection in training])
 
 
-def preprocessor_statistics(
-    dataset: Manifest, split: SplitChoice
-) -> dict[str, FieldStatistics]:
-    """Those of all the rows that there are now, as a model keeps its preprocessor."""
+def _preprocessor_rows(dataset: Manifest, split: SplitChoice) -> Selection:
     if split is not None:
-        return select(dataset, split).statistics()
+        return select(dataset, split)
     training = training_rows(dataset, "split")
     if len(training.splits) > 1:
         warn(
@@ -177,7 +175,22 @@ def preprocessor_statistics(
             "`preprocessor(train)`, with `train` as `folds()` gives it; for a final "
             f"model, `preprocessor({training.name!r})`."
         )
-    return training.statistics()
+    return training
+
+
+def preprocessor_statistics(
+    dataset: Manifest, split: SplitChoice
+) -> dict[str, FieldStatistics]:
+    """Those of all the rows that there are now, as a model keeps its preprocessor."""
+    statistics = dict(_preprocessor_rows(dataset, split).statistics())
+    # The model will meet the lists of the other splits too.
+    for other in dataset.splits.values():
+        for name, found in other.statistics.items():
+            if found.ends_like_padding and name in statistics:
+                statistics[name] = dataclasses.replace(
+                    statistics[name], ends_like_padding=True
+                )
+    return statistics
 
 
 def warn_of_overlapping_slice(selection: Selection) -> None:

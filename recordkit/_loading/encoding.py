@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from recordkit._base.caller import warn
 from recordkit._base.errors import SchemaError
@@ -30,12 +31,13 @@ _SHRINKING_OF_FEW, _SHRINKING_OF_MANY, _SHRINKING_IN_A_LIST = 1.5, 10, 50
 class Scale:
     """(value - mean) / std, with one entry for each index of the last axis, or for all.
 
-    NaN becomes 0, and so does a value that equals `missing`.
+    NaN becomes 0, and so does a value that equals `missing` or `padding`.
     """
 
     mean: np.ndarray
     std: np.ndarray
     missing: np.ndarray  # The field's default or, if that counts as a value, the mean.
+    padding: np.ndarray | None = None  # Likewise its `pad`.
 
 
 @dataclass(frozen=True)
@@ -115,28 +117,35 @@ def scaled_parts(
     field: StoredField, found: FieldStatistics
 ) -> Sequence[FieldStatistics]:
     """The statistics of each part of a field that gets a scale to itself."""
+    found = found.unpadded or found
     if found.columns and not _are_one_signal(field, found):
         return found.columns
     return found.channels or (found,)
 
 
 def _marks_missing(default: float, found: FieldStatistics) -> bool:
-    """Whether a default, such as -999, cannot be taken for one of the real values."""
+    """Whether a default or pad, such as -999, cannot be taken for one of the real values."""
     if found.mean is None or found.min is None or found.max is None:
         return True
     is_outside = default != 0 and not found.min <= default <= found.max
     return is_outside or abs(default - found.mean) > _FAR_FROM_MEAN * (found.std or 1)
 
 
+def _markers(filler: pa.Scalar | None, parts: Sequence[FieldStatistics]) -> np.ndarray:
+    """For each part, the default or pad if it stands for no value, and else the mean."""
+    means = np.array([part.mean or 0.0 for part in parts], np.float64)
+    value = np.nan if filler is None else float(filler.as_py())
+    if np.isnan(value):
+        return means
+    return np.where([_marks_missing(value, part) for part in parts], value, means)
+
+
 def _scale(field: StoredField, found: FieldStatistics) -> Scale:
     parts = scaled_parts(field, found)
     mean = np.array([part.mean or 0.0 for part in parts], np.float64)
     std = np.array([part.std or 1.0 for part in parts], np.float64)
-    default = np.nan if field.default is None else field.default.as_py()
-    if np.isnan(default):
-        return Scale(mean, std, missing=mean)
-    is_marker = [_marks_missing(default, part) for part in parts]
-    return Scale(mean, std, missing=np.where(is_marker, float(default), mean))
+    padding = _markers(field.pad, parts) if found.unpadded else None
+    return Scale(mean, std, _markers(field.default, parts), padding)
 
 
 def _text(name: str, found: FieldStatistics) -> LookUp | Hash:

@@ -50,8 +50,9 @@ def scaled(ops: Operations, values: Any, scale: Scale) -> Any:
     doubles = ops.cast(values, "float64")
     result = ops.cast((doubles - scale.mean) / scale.std, "float32")
     is_missing = ops.isnan(result)
-    if (scale.missing != scale.mean).any():
-        is_missing = is_missing | ops.equal(doubles, scale.missing)
+    for markers in (scale.missing, scale.padding):
+        if markers is not None and (markers != scale.mean).any():
+            is_missing = is_missing | ops.equal(doubles, markers)
     return ops.clip(ops.where(is_missing, 0.0, result), -LARGEST, LARGEST)
 
 

@@ -117,12 +117,14 @@ def _is_row_of_columns(field: Field) -> bool:
     )
 
 
-def _stored_field(field: Field, timezone: str | None) -> StoredField:
+def _stored_field(field: Field, schema: SchemaModel) -> StoredField:
+    has_short_windows = bool(schema.series and schema.series.min_rows)
     return StoredField(
-        **_values(field, timezone),
+        **_values(field, schema.timezone),
         multi_hot=field.multi_hot,
         channel_names=_channel_names(field),
         is_row_of_columns=_is_row_of_columns(field),
+        pads_at_start=has_short_windows and field.take in (None, "all"),
     )
 
 
@@ -130,8 +132,7 @@ def record_spec(schema: SchemaModel) -> RecordSpec:
     """Worked out once for each schema, which is frozen."""
     if schema._record is None:
         fields = {
-            name: _stored_field(field, schema.timezone)
-            for name, field in schema.fields.items()
+            name: _stored_field(field, schema) for name, field in schema.fields.items()
         }
         schema._record = RecordSpec(
             fields, schema.features, schema.label, schema.weight, schema.id

@@ -138,6 +138,7 @@ class StoredField(FieldSpec):
     multi_hot: bool = False
     channel_names: tuple[str, ...] = ()  # Of the last axis, if the schema tells them.
     is_row_of_columns: bool = False  # A vector, each of whose values is another column.
+    pads_at_start: bool = False  # As a short window is filled. Else `pad` comes last.
 
     @property
     def batch_padding(self) -> bytes | int | float:

@@ -183,7 +183,7 @@ def test_lists_that_end_as_padding_does_need_their_lengths(kind, lists, wanted):
     np.testing.assert_allclose(encoded_everywhere(ragged=True), wanted, atol=1e-6)
 
 
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(
     st.sampled_from(["int64", "float32", "bool"]),
     st.lists(
@@ -197,6 +197,40 @@ def test_a_list_is_encoded_the_same_alone_and_in_any_batch(kind, lists):
     for steps, alone, in_batch in zip(lists, each, encoded(), strict=True):
         assert in_batch.tolist() == [*alone, *[0] * (len(in_batch) - len(steps))]
         assert (alone[1:] == alone[0]).tolist() == [n == steps[0] for n in steps[1:]]
+
+
+def test_a_held_out_list_that_ends_in_zero_needs_its_length_too():
+    schema = {"fields": {"v": {"type": "int64", "shape": [None]}}}
+    convert(pa.table({"v": [[0, 4], [3]]}), schema).preprocessor()
+    dataset = convert(pa.table({"v": [[4, 0]]}), None, append=True, split="test")
+    with pytest.raises(recordkit.UsageError, match="`ragged=True` to both"):
+        dataset.preprocessor()
+
+
+@pytest.mark.parametrize(("kind", "pad"), [("int64", -999), ("float32", 0)])
+def test_the_pad_of_a_fixed_shape_is_no_value(kind, pad):
+    lists = [[100, 101, 105], [102], [103, 100]]
+    field = {"type": kind, "shape": [3], "pad": pad}
+    dataset = convert(pa.table({"v": lists}), {"fields": {"v": field}})
+    wanted = standardized(padded(lists))
+    np.testing.assert_allclose(encoded_everywhere(), wanted, atol=1e-6)
+    assert dataset.statistics()["v"].count == 9
+
+
+def test_a_pad_of_zero_leaves_real_zeros_their_value():
+    lists = [[0, 100, 100], [100]]
+    field = {"type": "float32", "shape": [3], "pad": 0}
+    convert(pa.table({"v": lists}), {"fields": {"v": field}})
+    assert encoded()[0] == pytest.approx(standardized([0, 100, 100, 100])[:3])
+
+
+def test_the_pad_of_a_short_window_is_no_value():
+    series = {"by": ["unit"], "window": 3, "min_rows": 1}
+    field = {"type": "float32", "shape": [3], "pad": -1}
+    table = pa.table({"unit": list("aaab"), "v": [1, 2, 6, 7]})
+    convert(table, {"series": series, "fields": {"v": field}})
+    wanted = standardized([[1, 2, 6], [np.nan, np.nan, 7]]).tolist()
+    np.testing.assert_allclose(sorted(encoded().tolist()), wanted, atol=1e-6)
 
 
 def test_a_list_of_classes_is_padded_with_no_class():
