@@ -119,12 +119,13 @@ def _is_row_of_columns(field: Field) -> bool:
 
 def _stored_field(field: Field, schema: SchemaModel) -> StoredField:
     has_short_windows = bool(schema.series and schema.series.min_rows)
+    is_window = field.over == "window" and field.take in (None, "all")
     return StoredField(
         **_values(field, schema.timezone),
         multi_hot=field.multi_hot,
         channel_names=_channel_names(field),
         is_row_of_columns=_is_row_of_columns(field),
-        pads_at_start=has_short_windows and field.take in (None, "all"),
+        pads_at_start=has_short_windows and is_window,
     )
 
 
