@@ -132,7 +132,7 @@ def _check_records_are_new(old: Manifest, new: Manifest) -> None:
             for shard in split.shards
         }
 
-    if contents(new) <= contents(old):
+    if new.splits and contents(new) <= contents(old):
         raise UsageError(
             f"The split {listed(new.splits)} already holds these very records. Nothing "
             "was added. Name only new input."

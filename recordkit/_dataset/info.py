@@ -22,7 +22,7 @@ class Shard:
 
     Attributes:
         file: Its name in the dataset's folder.
-        rows: Its records or, in a list of rejects, its lines.
+        rows: Its records or, in a file of rejects or tails, its rows.
         bytes: Its size.
         checksum: The CRC-32C of the whole file.
         origins: The file that says where each record came from, from format 3 on.
@@ -87,6 +87,7 @@ class Conversion:
         unmatched: For each joined table, the rows that had no match in it.
         shuffled: It was run with --shuffle.
         refit: It was run with --refit.
+        tails: The file with the last rows of its series, from which --extend goes on.
     """
 
     splits: tuple[str, ...]
@@ -108,6 +109,7 @@ class Conversion:
     unmatched: dict[str, int] = field(default_factory=dict)
     shuffled: bool = False
     refit: bool = False
+    tails: Shard | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -184,9 +186,9 @@ def listed_files(dataset: Manifest) -> list[Shard]:
     """Every file that the manifest lists."""
     shards = [shard for split in dataset.splits.values() for shard in split.shards]
     origins = [shard.origins for shard in shards if shard.origins]
-    return (
-        shards + origins + [run.rejects for run in dataset.conversions if run.rejects]
-    )
+    rejects = [run.rejects for run in dataset.conversions if run.rejects]
+    tails = [run.tails for run in dataset.conversions if run.tails]
+    return shards + origins + rejects + tails
 
 
 def columns_of(dataset: Manifest, name: str) -> tuple[str, ...] | None:

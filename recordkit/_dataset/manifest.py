@@ -20,7 +20,7 @@ NAME = "manifest.json"
 FORMAT_VERSION = 3  # What is written. Every earlier one is read.
 OWN_FILE = re.compile(
     r"\w+-[0-9a-f]{8}-\d{5}-of-\d{5}\.(tfrecord(\.gz)?|parquet)"
-    r"|rejects-[0-9a-f]{8}\.jsonl",
+    r"|rejects-[0-9a-f]{8}\.jsonl|tails-[0-9a-f]{8}\.arrows",
     re.ASCII,
 )
 _LEAVES_FOLDER = re.compile(r"^\.{0,2}$|[/\\:\0]")

@@ -18,8 +18,10 @@ from recordkit._dataset.origins import as_parquet, origins_file
 from recordkit._records.compression import compress, decompress
 from recordkit._records.frames import frame_offset
 
-REJECTS = ""  # Stands where a split's name would.
-_ORIGINS = " origins"  # And this for the work file with the origins of all splits.
+# These stand where a split's name would, for the files that hold no records.
+REJECTS, TAILS = "", " tails"
+_OTHER_FILES = {REJECTS: "rejects-{}.jsonl", TAILS: "tails-{}.arrows"}
+_ORIGINS = " origins"  # The work file with the origins of all splits.
 _BLOCK_BYTES = 1 << 20  # At least. Smaller GZIP members compress worse.
 _SMALLEST_SHARD = 2 << 20
 _LARGEST_SHARD = 128 << 20
@@ -100,7 +102,7 @@ class BlockWriter:
         waiting = self._waiting.pop(split)
         parts = waiting.parts
         plain = parts[0] if len(parts) == 1 else b"".join(parts)
-        data = compress(plain, None if split == REJECTS else self._level)
+        data = compress(plain, None if split in _OTHER_FILES else self._level)
         block = self._append(split, data, waiting.rows)
         if waiting.origins:
             stream = _as_stream(waiting.origins)
@@ -200,8 +202,9 @@ def plan_shards(
     plans = []
     for split, own in blocks.items():
         starts = [0, *itertools.accumulate(block.rows for block in own)]
-        if split == REJECTS:
-            plans.append(ShardPlan(split, f"rejects-{token}.jsonl", own, 0, starts[-1]))
+        if split in _OTHER_FILES:
+            name = _OTHER_FILES[split].format(token)
+            plans.append(ShardPlan(split, name, own, 0, starts[-1]))
             continue
         cuts = _even_cuts(starts[-1], shards) if shards else _cuts_at_work_files(own)
         for at, (first, stop) in enumerate(itertools.pairwise(cuts)):

@@ -145,6 +145,11 @@ class SeriesSpec:
     # Every field as one row has it, each with a `take`.
     fields: Mapping[str, InputField]
 
+    @property
+    def may_continue(self) -> bool:
+        """Whether a series can go on in another file."""
+        return self.by == () or (self.by is not None and self.order is not None)
+
 
 def _take_of(field: Field | InputField) -> Take:
     return field.take or ("all" if field.shape else "same")

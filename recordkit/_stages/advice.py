@@ -45,7 +45,9 @@ def _stored_counts(
     return stored
 
 
-def is_clumped(field: StoredField, found: FieldStatistics, label: LabelAccumulator) -> bool:
+def is_clumped(
+    field: StoredField, found: FieldStatistics, label: LabelAccumulator
+) -> bool:
     """Whether a split's records are sorted or clumped by a label."""
     counts = _stored_counts(field, found, label)
     rows = sum(counts.values())
@@ -151,6 +153,8 @@ def advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[st
                 f"The split {quoted(split)} has only {tally.rows:,} {noun}, so it gets "
                 "that many shards."
             )
+    if not splits:  # The rows only lengthen the tails of some series.
+        return
     for name in next(iter(report.tallies.values())).labels:
         found = {split: own.statistics[name] for split, own in splits.items()}
         yield from _label_advice(job, report, name, found)

@@ -8,6 +8,7 @@ from recordkit._dataset import commit
 from recordkit._dataset.info import Manifest, Shard
 from recordkit._dataset.shards import (
     REJECTS,
+    TAILS,
     ShardPlan,
     ShardWriter,
     neighbours,
@@ -92,7 +93,10 @@ def _with_files(dataset: Manifest, placed: list[PlacedShard]) -> Manifest:
         for name, split in dataset.splits.items()
     }
     rejects = files[REJECTS][0] if REJECTS in files else None
-    conversion = dataclasses.replace(dataset.conversions[0], rejects=rejects)
+    tails = files[TAILS][0] if TAILS in files else None
+    conversion = dataclasses.replace(
+        dataset.conversions[0], rejects=rejects, tails=tails
+    )
     return dataclasses.replace(dataset, splits=splits, conversions=(conversion,))
 
 

@@ -106,15 +106,20 @@ def _extended_keys(
 
 
 class Sorter:
-    """Gathers one task's batches, and hands them on as sorted chunks."""
+    """Gathers one task's batches, and hands them on as sorted chunks.
 
-    def __init__(self, task: Task, key: Key) -> None:
+    Of rows with equal keys, those with the lower `rank` come first. By default it is
+    the index of the task's element.
+    """
+
+    def __init__(self, task: Task, key: Key, rank: int | None = None) -> None:
         self._task = task
         self._key = key
         self._limit = _LOCAL_CHUNK_BYTES if task.job.spill else _CLUSTER_CHUNK_BYTES
         self._waiting: dict[str, list[pa.RecordBatch]] = {}
         self._waiting_bytes = 0
-        self._number = task.order.element << 32  # The lower bits count its chunks.
+        rank = task.order.element if rank is None else rank
+        self._number = rank << 32  # The lower bits count its chunks.
 
     def add(self, batch: pa.RecordBatch, split: str = "") -> Iterator[Chunk]:
         if len(batch):

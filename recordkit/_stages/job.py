@@ -98,6 +98,12 @@ class Job:
         return spec
 
     @property
+    def continues_series(self) -> bool:
+        """Whether its rows may go on where the series of a dataset end."""
+        is_sequel = self.options.mode == "extend" and not self.options.unrelated
+        return is_sequel and self.has_series and self.series.may_continue
+
+    @property
     def splits_records_again(self) -> bool:
         """Whether another dataset's records are dealt out to new splits."""
         has_one_split = len(self.options.split_names) == 1

@@ -88,9 +88,17 @@ def _in_order(task: Task, rows: Rows) -> Choice:
     return at_positions(task.job, (rows.numbers + 0.5) / task.input_rows)
 
 
+def _at_hashes(job: Job, hashes: np.ndarray) -> Choice:
+    return at_positions(job, (hashes >> (64 - _FLOAT_BITS)) / 2.0**_FLOAT_BITS)
+
+
 def _by_hash(task: Task, rows: Rows) -> Choice:
-    top_bits = split_keys(task.job, rows) >> (64 - _FLOAT_BITS)
-    return at_positions(task.job, top_bits / 2.0**_FLOAT_BITS)
+    return _at_hashes(task.job, split_keys(task.job, rows))
+
+
+def splits_of_groups(job: Job, groups: np.ndarray) -> Choice:
+    """Where the mode `hash` puts the records with these values of RECORD_GROUP."""
+    return _at_hashes(job, hash_numbers(groups, job.options.split_seed, SPLIT))
 
 
 def _by_name(task: Task, rows: Rows) -> Choice:

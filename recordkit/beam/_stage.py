@@ -185,6 +185,9 @@ class Stage(beam.PTransform):
         groups = self._grouped(elements, _index, "Spread")
         return groups | self._label("Spread") >> beam.FlatMap(_members)
 
+    def flatten(self, *parts: Elements) -> Elements:
+        return parts | self._label("Flatten") >> beam.Flatten()
+
     def exchange(self, chunks: Elements, *, whole_keys: bool = False) -> Elements:
         """From sorted chunks to buckets."""
         samples = chunks | self._label("Sample") >> beam.Map(lambda chunk: chunk.sample)
