@@ -103,3 +103,12 @@ def test_the_advice_for_the_name_of_a_zone_works():
 def test_keys_that_cannot_work_are_a_schema_error(keys, words):
     with pytest.raises(SchemaError, match=words):
         Schema.read({"fields": {"t": {"type": "timestamp", **keys}}})
+
+
+def test_winter_time_in_summer_is_not_guessed():
+    assert read("2023-10-29 02:30 CEST", format=WITH_ZONE).hour == 0
+    assert read("2023-10-29 02:30 CET", format=WITH_ZONE).hour == 1
+    july = "2024-07-01 12:00 CET"
+    for zone, hour in {"Europe/Berlin": 10, "+01:00": 11}.items():
+        assert zone in read(july, format=WITH_ZONE)
+        assert read(july, format="%Y-%m-%d %H:%M CET", timezone=zone).hour == hour

@@ -29,6 +29,12 @@ _ABBREVIATIONS = {
 }  # fmt: skip
 # These are in wide use for more than one zone. Only `timezone` can say which.
 _SHARED_ABBREVIATIONS = ("CST", "IST", "AST")
+# People also write these in summer, and mean the local time of such a zone.
+_WINTER_ABBREVIATIONS = {
+    "WET": "Europe/Lisbon",
+    "CET": "Europe/Berlin",
+    "EET": "Europe/Athens",
+}
 # Python's zones know the years 1 to 9999. Times outside take the offset at the edge.
 _FIRST, _LAST = -719_000 * DAY, 2_932_000 * DAY
 
@@ -140,6 +146,19 @@ def _known_zones() -> set[str]:
     return zoneinfo.available_timezones()
 
 
+def _refuse_in_summer(reading: Reading, has_name: np.ndarray, name: str) -> None:
+    zone, hours = _WINTER_ABBREVIATIONS[name.upper()], int(_ABBREVIATIONS[name.upper()])
+    instants = reading.values.fill_null(0).to_numpy()
+    in_summer = has_name & (local_times(instants, zone) - instants > hours * _HOUR)
+    reading.values = with_nulls(reading.values, in_summer)
+    reading.refuse(
+        in_summer,
+        f"is ambiguous: {name} is winter time, but the date is in summer. Put {name} "
+        f"in the field's `format` in place of %Z, and give the schema `timezone: {zone}` "
+        f'for local time, or `timezone: "+{hours:02}:00"` for a clock that never changes',
+    )
+
+
 def apply_zone_names(
     reading: Reading,
     names: Mapping[str, np.ndarray],
@@ -153,6 +172,8 @@ def apply_zone_names(
         if hours is not None:
             shift = np.where(has_name, int(hours * _HOUR), 0)
             reading.values = pc.subtract(reading.values, shift)
+            if name.upper() in _WINTER_ABBREVIATIONS:
+                _refuse_in_summer(reading, has_name, name)
         elif name in _known_zones():
             _localize(reading, has_name, written, replace(notation, timezone=name))
         else:
