@@ -1,6 +1,6 @@
 """Cuts rows of CSV bytes into cells with array operations, and gathers their values.
 
-Arrow's own CSV reader cannot tell a row's line, take runs of spaces as the separator,
+Arrow's CSV reader cannot tell a row's line, take runs of spaces as the separator,
 or go on past a bad value.
 """
 
@@ -16,8 +16,8 @@ from recordkit._schema.csv import WHITESPACE
 from recordkit._sources.csv.lines import (
     CR,
     LF,
+    Dialect,
     Lines,
-    Syntax,
     any_of,
     byte_class,
     skip_padding,
@@ -58,7 +58,7 @@ class Cells:
     row_lines: np.ndarray  # The line on which each row starts.
     edges: np.ndarray  # Row `r` is the bytes `edges[r]` to `edges[r + 1]`.
     grid: _Grid
-    unended: np.ndarray  # A mask of the rows that lack the syntax's `row_end`.
+    unterminated: np.ndarray  # A mask of the rows that lack the dialect's `row_end`.
     malformed: np.ndarray  # A mask of the rows with text after a closing quote.
     doubled: np.ndarray | None  # A mask of the cells that hold doubled quote marks.
 
@@ -68,13 +68,13 @@ class Cells:
         return self.grid.counts
 
     def _unescaped(self, values: pa.Array, cells: np.ndarray) -> pa.Array:
-        syntax = self.lines.syntax
-        if syntax.quote and self.doubled is not None and self.doubled[cells].any():
-            single = pc.replace_substring(values, 2 * syntax.quote, syntax.quote)
+        dialect = self.lines.dialect
+        if dialect.quote and self.doubled is not None and self.doubled[cells].any():
+            single = pc.replace_substring(values, 2 * dialect.quote, dialect.quote)
             values = pc.if_else(pa.array(self.doubled[cells]), single, values)
-        if syntax.escape and self.lines.has_escapes:
-            escape = syntax.escape.encode()
-            escaped = byte_class(syntax.escapable + escape + b"\r\n")
+        if dialect.escape and self.lines.has_escapes:
+            escape = dialect.escape.encode()
+            escaped = byte_class(dialect.escapable + escape + b"\r\n")
             pattern = f"{byte_class(escape)}({escaped})"
             values = pc.replace_substring_regex(values, pattern, r"\1")
         return values
@@ -91,9 +91,9 @@ class Cells:
         count = self.counts[row] if most is None else min(self.counts[row], most)
         return self.take(self.grid.first[row] + np.arange(count))
 
-    def values_at(self, rows: np.ndarray, places: np.ndarray) -> pa.Array:
-        """The values at `places`, row by row. Every one of `rows` must have them."""
-        return self.take((self.grid.first[rows][:, None] + places).ravel())
+    def values_at(self, rows: np.ndarray, columns: np.ndarray) -> pa.Array:
+        """The values of `columns`, row by row. Every one of `rows` must have them."""
+        return self.take((self.grid.first[rows][:, None] + columns).ravel())
 
     def texts(self, rows: np.ndarray) -> pa.Array:
         """Whole rows as they stand in the file, without the line break."""
@@ -112,7 +112,7 @@ class Cells:
 def _cell_ends(lines: Lines, stop: int) -> np.ndarray:
     """A mask of the separators and line breaks that stand outside quotes."""
     breaks = b"\r\n" if lines.has_returns else b"\n"
-    ends = any_of(lines.marks[:stop], lines.syntax.between + breaks)
+    ends = any_of(lines.marks[:stop], lines.dialect.between + breaks)
     if lines.has_quotes:
         runs, is_open = lines.quoting(False)
         lengths = np.diff(runs, prepend=0, append=len(lines.data))
@@ -167,12 +167,12 @@ def _cut_row_ends(lines: Lines, grid: _Grid, mark: str) -> np.ndarray:
     has_mark = (stops > grid.starts[last]) & (lines.marks[stops - 1] == ord(mark))
     rows, last = rows[has_mark], last[has_mark]
     grid.stops[last] -= 1
-    _trim(lines, grid, lines.syntax.padding)
-    if lines.syntax.separator == WHITESPACE:  # A mark that stood alone was no cell.
+    _trim(lines, grid, lines.dialect.padding)
+    if lines.dialect.separator == WHITESPACE:  # A mark that stood alone was no cell.
         grid.counts[rows] -= grid.stops[last] == grid.starts[last]
-    unended = np.ones(len(grid.counts), bool)
-    unended[rows] = False
-    return unended
+    unterminated = np.ones(len(grid.counts), bool)
+    unterminated[rows] = False
+    return unterminated
 
 
 def _unquote(lines: Lines, grid: _Grid, mark: str) -> tuple[np.ndarray, np.ndarray]:
@@ -194,38 +194,35 @@ def _unquote(lines: Lines, grid: _Grid, mark: str) -> tuple[np.ndarray, np.ndarr
         values = _take(lines.marks, grid.bounds, pa.array(2 * quoted[has_more]))
         closed[has_more] = matching(values, f"^{q}([^{q}]|{q}{q})*{q}$")
     grid.starts[quoted], grid.stops[quoted] = starts + closed, stops - closed
-    if len(quoted) and lines.syntax.trim:
+    if len(quoted) and lines.dialect.trim:
         _trim(lines, grid, b" \t")
     return quoted[~closed], quoted[closed & has_more]
 
 
 def cut_cells(lines: Lines, row_lines: np.ndarray, stop: int) -> Cells:
     """The cells of the rows that start on `row_lines`. The last ends at `stop`."""
-    syntax = lines.syntax
+    dialect = lines.dialect
     edges = np.append(lines.edges[row_lines], stop)
-    if syntax.separator == WHITESPACE:
+    if dialect.separator == WHITESPACE:
         grid = _grid_between_spaces(_cell_ends(lines, stop), edges)
     else:
         grid = _grid_at_separators(lines, _cell_ends(lines, stop), edges)
-    _trim(lines, grid, syntax.padding)
+    _trim(lines, grid, dialect.padding)
 
-    unended, malformed = np.zeros((2, len(row_lines)), bool)
+    unterminated, malformed = np.zeros((2, len(row_lines)), bool)
     doubled = None
-    if syntax.row_end:
-        unended = _cut_row_ends(lines, grid, syntax.row_end)
-    if syntax.quote and lines.has_quotes:
-        bad_cells, doubled_cells = _unquote(lines, grid, syntax.quote)
+    if dialect.row_end:
+        unterminated = _cut_row_ends(lines, grid, dialect.row_end)
+    if dialect.quote and lines.has_quotes:
+        bad_cells, doubled_cells = _unquote(lines, grid, dialect.quote)
         malformed[np.searchsorted(grid.first, bad_cells, "right") - 1] = True
         if len(doubled_cells):
             doubled = np.zeros(len(grid.starts), bool)
             doubled[doubled_cells] = True
-    return Cells(lines, row_lines, edges, grid, unended, malformed, doubled)
+    return Cells(lines, row_lines, edges, grid, unterminated, malformed, doubled)
 
 
-def whole_rows(text: Text, syntax: Syntax) -> Cells:
+def whole_rows(text: Text, dialect: Dialect) -> Cells:
     """The cells of all rows of `text`, but for a last one whose quotes stay open."""
-    lines = Lines(text, syntax)
-    rows, inside = lines.rows()
-    if inside:
-        return cut_cells(lines, rows[:-1], int(lines.edges[rows[-1]]))
-    return cut_cells(lines, rows, len(text))
+    lines = Lines(text, dialect)
+    return cut_cells(lines, *lines.whole_rows())

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recordkit._base import limits
 from recordkit._base.arrays import binary_array, matching
+from recordkit._base.errors import DataError
 from recordkit._base.lazy import lazy
 from recordkit._schema.csv import WHITESPACE
 from recordkit._sources.text_file import Text
@@ -23,10 +25,14 @@ _LONG_LINE = 1024
 _SLICE_BYTES = 1 << 20
 # Most padding is this short. Stepping over it beats a search through the whole text.
 _SHORT_PADDING = 4
+_QUOTE_REMEDIES = (
+    "set `csv.quote: null` if nothing in the file is quoted, or "
+    '`csv.escape: "\\\\"` if a quote mark in a value is written \\"'
+)
 
 
 @dataclass(frozen=True)
-class Syntax:
+class Dialect:
     """The marks that cut text into rows and cells."""
 
     separator: str
@@ -129,12 +135,12 @@ def _line_edges(text: Text, data: np.ndarray, has_returns: bool) -> np.ndarray:
 class Lines:
     """Text that ends with a line break. Line `n` is `edges[n]` to `edges[n + 1]`."""
 
-    def __init__(self, text: Text, syntax: Syntax) -> None:
-        self.text, self.syntax = text, syntax
+    def __init__(self, text: Text, dialect: Dialect) -> None:
+        self.text, self.dialect = text, dialect
         self.data = np.frombuffer(text, np.uint8)
         self.has_returns = b"\r" in text
-        self.has_quotes = self._has(syntax.quote)
-        self.has_escapes = self._has(syntax.escape)
+        self.has_quotes = self._has(dialect.quote)
+        self.has_escapes = self._has(dialect.escape)
         self.edges = _line_edges(text, self.data, self.has_returns)
 
     def __len__(self) -> int:
@@ -150,24 +156,24 @@ class Lines:
     @lazy
     def marks(self) -> np.ndarray:
         """The text's bytes with the escaped ones hidden, so that every mark counts."""
-        if not (self.has_escapes and self.syntax.escape):
+        if not (self.has_escapes and self.dialect.escape):
             return self.data
-        _, escaped = _odd_runs(self.data, self.syntax.escape)
-        escaped = escaped[any_of(self.data[escaped], self.syntax.escapable)]
+        _, escaped = _odd_runs(self.data, self.dialect.escape)
+        escaped = escaped[any_of(self.data[escaped], self.dialect.escapable)]
         marks = self.data.copy()
-        marks[escaped] = ord(self.syntax.escape)
+        marks[escaped] = ord(self.dialect.escape)
         return marks
 
     @lazy
     def _odd_quotes(self) -> tuple[np.ndarray, np.ndarray]:
         """Where each odd run of quote marks starts, and whether a cell starts there."""
-        assert self.syntax.quote is not None
-        runs, _ = _odd_runs(self.marks, self.syntax.quote)
+        assert self.dialect.quote is not None
+        runs, _ = _odd_runs(self.marks, self.dialect.quote)
         unpadded = runs.copy()
-        if padding := self.present(self.syntax.padding):
+        if padding := self.present(self.dialect.padding):
             skip_padding(self.marks, unpadded, 0, padding, -1)
         # The first byte looks back at index -1, which is a line break too.
-        return runs, any_of(self.marks[unpadded - 1], self.syntax.between + b"\r\n")
+        return runs, any_of(self.marks[unpadded - 1], self.dialect.between + b"\r\n")
 
     def quoting(self, inside: bool) -> tuple[np.ndarray, np.ndarray]:
         """Where quoting may change, and the state before the first and after each.
@@ -188,20 +194,48 @@ class Lines:
         starts_inside = states[np.searchsorted(runs, self.edges[:-1].astype(np.int32))]
         return np.flatnonzero(~starts_inside), bool(states[-1])
 
-    def first_sure_row(self) -> int:
-        """The first line that starts a row whether or not the text starts in quotes.
-
-        It is 0 if the text does not tell.
-        """
-        both = np.intersect1d(self.rows(False)[0], self.rows(True)[0])
-        return int(both[0]) if len(both) else 0
+    def whole_rows(self) -> tuple[np.ndarray, int]:
+        """The lines that start a row whose quotes close, and where the last one stops."""
+        rows, inside = self.rows()
+        return (
+            (rows[:-1], int(self.edges[rows[-1]])) if inside else (rows, len(self.text))
+        )
 
     @lazy
     def blank(self) -> np.ndarray:
         """A mask of the lines that hold only separators and white space."""
-        filler = self.syntax.between + (self.syntax.row_end or "").encode() + b" \t\r\n"
+        filler = (
+            self.dialect.between + (self.dialect.row_end or "").encode() + b" \t\r\n"
+        )
         blank = any_of(self.data[self.edges[:-1]], filler)
         if blank.any():
             lines = binary_array(self.data, self.edges)
             blank &= matching(lines, f"^{byte_class(filler)}*$")
         return blank
+
+
+def from_first_sure_row(text: Text, dialect: Dialect) -> Text:
+    """`text` from a line that starts a row whether or not it starts inside quotes.
+
+    That is all of it, if it does not tell.
+    """
+    lines = Lines(text, dialect)
+    both = np.intersect1d(lines.rows(False)[0], lines.rows(True)[0])
+    return text[lines.edges[both[0]] :] if len(both) else text
+
+
+def too_long(path: str, line: int, *, quoted: bool) -> DataError:
+    remedy = "Check the file's line breaks"
+    if quoted:
+        remedy = f"A quote that opens there is not closed: close it, {_QUOTE_REMEDIES}"
+    limit = f"{limits.ROW_BYTES >> 20} MiB"
+    return DataError(
+        f"{path}, line {line}: the row is longer than the limit of {limit}. {remedy}."
+    )
+
+
+def never_closed(path: str, line: int) -> DataError:
+    return DataError(
+        f"{path}, line {line}: a quote opens in this row and is never closed. "
+        f"Close it, {_QUOTE_REMEDIES}."
+    )

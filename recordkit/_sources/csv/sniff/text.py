@@ -1,4 +1,4 @@
-"""Reads the two ends of a CSV file: its head, and the lines of its footer."""
+"""Reads the text at the two ends of a file, and names the files that are no CSV."""
 
 import codecs
 import itertools
@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from recordkit._base import limits
 from recordkit._base.errors import DataError
 from recordkit._schema.csv import Csv
-from recordkit._sources.csv.other_kinds import refuse_other_kinds
-from recordkit._sources.csv.unended import too_long
+from recordkit._sources.csv.lines import too_long
 from recordkit._sources.text_file import (
     can_be_cut,
     line_stop,
@@ -17,12 +16,49 @@ from recordkit._sources.text_file import (
     whole_lines_stop,
 )
 
-HEAD_BYTES = 64 << 10
+SAMPLE_BYTES = 64 << 10
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
-# A head has this many lines, or a few if they are so long that it outgrows a block.
-_HEAD_LINES, _FEW_LINES, _LARGE_HEAD = 20, 3, 4 << 20
-HUGE_HEAD = 8 << 20  # Of which a header and one row are enough.
+# A sample has this many lines, or a few if they are so long that it outgrows a block.
+_SAMPLE_LINES, _FEW_LINES, _LARGE_SAMPLE = 20, 3, 4 << 20
+HUGE_SAMPLE = 8 << 20  # Of which a header and one row are enough.
 _READ_BYTES = 4 << 20
+ENCODING_HINT = (
+    "Set `csv.encoding` to the file's encoding (such as cp1252, latin-1 or utf-16)"
+)
+_SIGNATURE_BYTES = 4096
+_OTHER_FORMATS = {
+    rb"PK\x03\x04.*(xl/|\[Content_Types\]|opendocument)": (
+        "a workbook (Excel or the like). Save the sheet as CSV"
+    ),
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook (.xls). Save the sheet as CSV",
+    rb"PK(\x03\x04|\x05\x06)": "a zip archive. Unpack it, and convert the files in it",
+    rb"(?i:(\s*%[^\n]*\n)*+\s*@relation\s)": "an ARFF file. Save its data as CSV",
+    rb"\x1f\x8b\x08|BZh[1-9]1AY|\x28\xb5\x2f\xfd": (
+        "compressed. End its name in .gz, .bz2 or .zst, as fits"
+    ),
+    rb"\xfd7zXZ|7z\xbc\xaf|.{257}ustar *\0": "an xz, 7z or tar archive. Unpack it first",
+    rb"PAR1\x15": "a compressed Parquet file. Unpack it first",
+    rb"RIFF....WAVE": "a WAV recording. Save its samples as CSV or Parquet",
+    rb"ARROW1\0|FEA1..\0\0|\xff{4}..\0\0": "an Arrow (Feather) file. Save it as Parquet",
+    rb"SQLite format 3\0": "an SQLite database. Export a table as CSV or Parquet",
+    rb"\x93NUMPY": "a NumPy array. Save it as CSV or Parquet",
+    rb"\x89HDF": "an HDF5 file. Save its data as CSV or Parquet",
+    rb"%PDF-": "a PDF document. Save its data as CSV or Parquet",
+    rb"\x89PNG|\xff\xd8\xff": "an image, not a table",
+    rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:': (
+        "JSON, not CSV. Save its data with one object a line, in a file named *.jsonl"
+    ),
+    rb"\xff\xfe|\xfe\xff|[^\0]\0[^\0]\0|\0[^\0]\0": (
+        "not UTF-8; it looks like UTF-16. Set `csv.encoding: utf-16`"
+    ),
+}
+
+
+def _refuse_other_formats(path: str, head: bytes) -> None:
+    """Raises DataError if the file that starts with `head` is plainly no CSV."""
+    for signature, kind in _OTHER_FORMATS.items():
+        if re.match(signature, head[:_SIGNATURE_BYTES], re.DOTALL):
+            raise DataError(f"{path} is {kind}.")
 
 
 def _footer_start(text: bytes, options: Csv) -> int | None:
@@ -69,7 +105,7 @@ def read_footer(path: str, options: Csv) -> tuple[int, bytes]:
 
 
 @dataclass(frozen=True)
-class HeadText:
+class SampleText:
     """A file's first whole lines, without those that the schema says to skip."""
 
     text: bytes
@@ -90,17 +126,17 @@ def _skip_lines(text: bytes, count: int) -> list[int] | None:
 
 def _is_enough(text: bytes, start: int) -> bool:
     lines = text.count(b"\n", start) or text.count(b"\r", start)
-    if len(text) > HUGE_HEAD:
+    if len(text) > HUGE_SAMPLE:
         return lines > 1
-    return lines >= (_HEAD_LINES if len(text) < _LARGE_HEAD else _FEW_LINES)
+    return lines >= (_SAMPLE_LINES if len(text) < _LARGE_SAMPLE else _FEW_LINES)
 
 
-def read_head(path: str, options: Csv, least: int = HEAD_BYTES) -> HeadText:
+def read_start(path: str, options: Csv, least: int = SAMPLE_BYTES) -> SampleText:
     """At least the first `least` bytes, and more if the lines are long."""
     skip, wanted = options.skip_rows or 0, least
     with open_text(path, options) as stream:
         text = stream.read(wanted)
-        refuse_other_kinds(path, text)
+        _refuse_other_formats(path, text)
         while True:
             is_all = len(text) < wanted
             if is_all and not text.endswith((b"\n", b"\r")):
@@ -113,7 +149,7 @@ def read_head(path: str, options: Csv, least: int = HEAD_BYTES) -> HeadText:
             text += stream.read(wanted)
             wanted *= 2
     if skipped is None and is_all:
-        return HeadText(b"", len(text), skip + 1, is_all=True)
+        return SampleText(b"", len(text), skip + 1, is_all=True)
     if skipped is None:
         limit = f"{len(text) >> 20} MiB"
         raise DataError(
@@ -128,6 +164,6 @@ def read_head(path: str, options: Csv, least: int = HEAD_BYTES) -> HeadText:
     elif options.skip_footer:
         stop = _footer_start(text, options) or 0
         footer = text[stop:]
-    return HeadText(
+    return SampleText(
         text[start:stop], start, skip + 1, is_all, text[before:start], footer
     )

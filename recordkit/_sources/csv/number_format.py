@@ -1,8 +1,8 @@
 """Decides what a comma and a point mean in a file's numbers, and holds all rows to it.
 
-The head decides. A later number that contradicts it fails to parse, and is a bad row.
+The first rows decide. A later number that contradicts it fails to parse, and is a bad row.
 Only 1.200 would parse and might still be wrong: where semicolons are usual, it is what
-follows 950. So unless its head shows the decimal mark, a file with semicolons is
+follows 950. So unless they show the decimal mark, a file with semicolons is
 searched whole, and the evidence of all files is weighed together.
 """
 
@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from recordkit._base.arrays import binary_parts, byte_lengths, matching
 from recordkit._base.errors import DataError
@@ -20,7 +19,7 @@ from recordkit._base.wording import quoted
 from recordkit._schema.csv import Csv
 from recordkit._schema.types.reading import Notation
 from recordkit._sources.csv.cells import Cells
-from recordkit._sources.csv.header import Top
+from recordkit._sources.csv.sniff.header import HeaderMatch
 
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _UNGROUPED = r"^[+-]?\d{1,3}$"
@@ -63,30 +62,30 @@ class Evidence:
     ambiguous: dict[str | None, Ambiguous] = field(default_factory=dict)  # The first.
 
     def add(
-        self, cells: Cells, places: np.ndarray, names: Sequence[str], first_line: int
+        self, cells: Cells, columns: np.ndarray, names: Sequence[str], first_line: int
     ) -> None:
-        """Looks at the columns at `places` of rows that start on `first_line`."""
-        rows = np.flatnonzero(cells.counts > places.max())
-        unknown = np.array([at for at in places if names[at] not in self.ungrouped])
+        """Looks at some `columns` of rows that start on `first_line`."""
+        rows = np.flatnonzero(cells.counts > columns.max())
+        unknown = np.array([at for at in columns if names[at] not in self.ungrouped])
         if len(unknown):
             values = cells.values_at(rows, unknown)
             found = byte_lengths(values) <= len("-950")
             found[found] = matching(values.filter(found), _UNGROUPED)
-            columns = unknown[found.reshape(-1, len(unknown)).any(axis=0)]
-            self.ungrouped.update(names[at] for at in columns)
+            ungrouped = unknown[found.reshape(-1, len(unknown)).any(axis=0)]
+            self.ungrouped.update(names[at] for at in ungrouped)
         if b"." not in cells.lines.text:
             return
-        values = cells.values_at(rows, places)
+        values = cells.values_at(rows, columns)
         if not (binary_parts(values)[0] == ord(".")).any():
             return
         either = matching(values, _EITHER)
         if matching(values.filter(~either), _SHOWS_POINT).any():
             self.decimal = "."
-        with_point = (either & matching(values, r"\.")).reshape(-1, len(places))
+        with_point = (either & matching(values, r"\.")).reshape(-1, len(columns))
         for column in np.flatnonzero(with_point.any(axis=0)).tolist():
-            row, name = int(with_point[:, column].argmax()), names[places[column]]
+            row, name = int(with_point[:, column].argmax()), names[columns[column]]
             line = first_line + int(cells.row_lines[rows[row]])
-            value = values[row * len(places) + column].as_py()
+            value = values[row * len(columns) + column].as_py()
             self.ambiguous.setdefault(name, Ambiguous(line, name, value))
 
     def add_part(self, text: bytes, line: int) -> None:
@@ -122,38 +121,39 @@ def refuse_ambiguous_points(files: Iterable[tuple[str, Evidence]]) -> None:
             raise min(in_doubt, key=lambda number: number.line).error(path)
 
 
-def _refuse_ambiguous_comma(top: Top, values: pa.Array, at: int) -> DataError:
-    row, column = divmod(at, len(top.numeric))
-    line = top.head.line(top.head.reaching(top.body, top.numeric)[row])
-    name = top.names[top.numeric[column]]
-    return Ambiguous(line, name, values[at].as_py()).error(top.head.path)
-
-
-def _shown_decimal(top: Top) -> str | None:
-    """The decimal mark that the head's numbers show, if any do."""
-    values = top.head.values_at(top.body, top.numeric)
+def _shown_decimal(match: HeaderMatch) -> str | None:
+    """The decimal mark that the first rows' numbers show, if any do."""
+    values = match.sample.values_at(match.first_data, match.numeric)
     either = matching(values, _EITHER)
     commas = int((matching(values, _SHOWS_COMMA) & ~either).sum())
     points = int((matching(values, _SHOWS_POINT) & ~either).sum())
     maybe_grouped = either & matching(values, ",")
     if not points and maybe_grouped.sum() > _GROUPED_A_TYPO * commas:
-        raise _refuse_ambiguous_comma(top, values, int(maybe_grouped.argmax()))
+        at = int(maybe_grouped.argmax())
+        row, column = divmod(at, len(match.numeric))
+        line = match.sample.line(
+            match.sample.reaching(match.first_data, match.numeric)[row]
+        )
+        number = Ambiguous(line, match.names[match.numeric[column]], values[at].as_py())
+        raise number.error(match.sample.path)
     if commas or points:
         return "," if commas > points else "."
     return None
 
 
-def find_notation(top: Top, options: Csv) -> tuple[Notation, Evidence | None]:
-    """How the file writes numbers, and the head's evidence if its points need any."""
-    notation = Notation(thousands=options.thousands)
+def find_number_format(
+    match: HeaderMatch, options: Csv
+) -> tuple[Notation, Evidence | None]:
+    """How the file writes numbers, and its first rows' evidence if its points need any."""
+    number_format = Notation(thousands=options.thousands)
     if options.decimal:
-        return replace(notation, decimal=options.decimal), None
+        return replace(number_format, decimal=options.decimal), None
     if options.thousands in (",", "."):
-        return replace(notation, decimal=".,".replace(options.thousands, "")), None
-    lines, separator = top.head.cells.lines, top.head.syntax.separator
+        return replace(number_format, decimal=".,".replace(options.thousands, "")), None
+    lines, separator = match.sample.cells.lines, match.sample.dialect.separator
     has_commas = b"," in lines.text and (separator != "," or lines.has_quotes)
-    if not len(top.numeric) or not (has_commas or separator == ";"):
-        return notation, None
-    shown = _shown_decimal(top)
+    if not len(match.numeric) or not (has_commas or separator == ";"):
+        return number_format, None
+    shown = _shown_decimal(match)
     evidence = Evidence(shown) if separator == ";" else None
-    return replace(notation, decimal=shown or "."), evidence
+    return replace(number_format, decimal=shown or "."), evidence

@@ -1,0 +1,181 @@
+"""Opens a CSV file: decides once, from its first rows, how all of it is to be read."""
+
+import codecs
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordkit._base.arrays import as_mask, binary_array
+from recordkit._base.errors import DataError
+from recordkit._base.storage import Entry
+from recordkit._base.wording import counted
+from recordkit._schema.csv import WHITESPACE, Csv
+from recordkit._schema.types.advice import pasted
+from recordkit._schema.types.reading import Notation
+from recordkit._sources.csv.lines import Dialect, Lines, any_of
+from recordkit._sources.csv.number_format import Evidence, find_number_format
+from recordkit._sources.csv.sniff.dialect import read_samples, unusual_marks
+from recordkit._sources.csv.sniff.header import HeaderMatch, Matcher, match_header
+from recordkit._sources.csv.sniff.hints import Hint, TableEnds
+from recordkit._sources.csv.sniff.text import read_footer
+from recordkit._sources.inputs import ColumnFinder, Columns
+from recordkit._sources.text_file import NO_LIMIT, can_be_cut
+
+_SEPARATOR_NAMES = {
+    ",": "comma",
+    ";": "semicolon",
+    "\t": "tab",
+    "|": "pipe",
+    WHITESPACE: "whitespace",
+}
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    """How to read a file's rows. Small files with equal layouts share a batch."""
+
+    options: Csv
+    dialect: Dialect
+    number_format: Notation
+    columns: Columns
+    trailing_separators: int  # How many may follow a row's last column.
+    has_header: bool
+    preamble_lines: int
+    # The header and its units, which recur where files were joined end to end.
+    header_lines: tuple[bytes, ...]
+    hints: tuple[Hint, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.columns.names)
+
+    def repeats_header(self, lines: Lines, rows: np.ndarray) -> np.ndarray:
+        """A mask of those of the lines `rows` that are a copy of the header."""
+        found = np.zeros(len(rows), bool)
+        if not self.header_lines:
+            return found
+        copies = [
+            mark + line + end
+            for line in self.header_lines
+            for mark in (b"", codecs.BOM_UTF8)
+            for end in (b"\n", b"\r\n", b"\r")
+        ]
+        lengths, sizes = np.diff(lines.edges)[rows], [len(copy) for copy in copies]
+        likely = np.flatnonzero((lengths >= min(sizes)) & (lengths <= max(sizes)))
+        first_bytes = lines.data[lines.edges[rows[likely]]]
+        likely = likely[any_of(first_bytes, bytes({copy[0] for copy in copies}))]
+        if len(likely):
+            texts = binary_array(lines.data, lines.edges).take(rows[likely])
+            found[likely] = as_mask(pc.is_in(texts, pa.array(copies, pa.binary())))
+        return found
+
+    def __str__(self) -> str:
+        separator, options = self.dialect.separator, self.options
+        notes = [f"CSV, {_SEPARATOR_NAMES.get(separator, repr(separator))}-separated"]
+        if self.has_header:
+            notes.append(f"header on line {self.preamble_lines + 1}")
+        else:
+            notes.append("no header")
+        skipped = {
+            "skipped": 0 if self.has_header else self.preamble_lines,
+            "skipped under it": options.skip_after_header,
+            "skipped at the end": options.skip_footer,
+        }
+        notes += [f"{counted(n, 'line')} {where}" for where, n in skipped.items() if n]
+        if self.number_format.decimal == ",":
+            notes.append("decimal comma")
+        if self.trailing_separators:
+            notes.append("trailing separator")
+        if self.dialect.row_end:
+            notes.append(f"rows end in {self.dialect.row_end!r}")
+        return ", ".join(notes)
+
+
+@dataclass(frozen=True)
+class OpenFile:
+    """A file whose first rows have been read."""
+
+    file: Entry
+    layout: CsvLayout
+    match: HeaderMatch
+    ends: TableEnds
+    evidence: Evidence | None  # Of the first rows, if the meaning of a point needs any.
+    start: int  # The offset of the data,
+    first_line: int  # and the number of its first line.
+
+    def data_and_footer(self) -> tuple[range, bytes]:
+        """The offsets of the data, and the lines that are skipped below it."""
+        source, options = self.match.sample.source, self.layout.options
+        if source.is_all:
+            stop, footer = source.offset + len(source.text), source.footer
+        elif options.skip_footer:
+            stop, footer = read_footer(self.file.path, options)
+        else:
+            stop = self.file.size if can_be_cut(self.file.path, options) else NO_LIMIT
+            footer = b""
+        return range(self.start, stop), footer
+
+
+def _header_lines(match: HeaderMatch) -> tuple[bytes, ...]:
+    """The header and the lines under it, unless a row of data could be the same."""
+    if match.header is None:
+        return ()
+    rows = match.sample.rows(match.header, match.first_data + 1)
+    header, data = rows[0], rows[-1]
+    if len(match.names) == 1 and not data.has_figure:  # A word among words.
+        return ()
+    texts = match.sample.texts(slice(match.header, match.first_data)).to_pylist()
+    return tuple(
+        text
+        for text, row in zip(texts, rows, strict=False)
+        if row.has_word
+        and (row is header or not row.has_figure or row.kinds != data.kinds)
+    )
+
+
+def _find_columns(path: str, options: Csv, matcher: Matcher) -> HeaderMatch:
+    samples = read_samples(path, options)
+    try:
+        return match_header(samples, options, matcher)
+    except DataError as error:
+        marks = unusual_marks(path, options.model_dump(exclude_defaults=True))
+        if not marks:
+            raise
+        keys = " and ".join(pasted(f"csv.{key}", mark) for key, mark in marks.items())
+        raise DataError(
+            f"{path} seems to need {keys}. As it is read: {error}"
+        ) from None
+
+
+def open_file(
+    file: Entry,
+    options: Csv,
+    finder: ColumnFinder,
+    matcher: Matcher,
+    missing: Collection[str] = (),
+) -> OpenFile:
+    """Raises EmptyFileError, or DataError if `matcher` takes no line for the header.
+
+    `missing` are the schema's tokens for no value.
+    """
+    match = _find_columns(file.path, options, matcher)
+    sample, header, first_data = match.sample, match.header, match.first_data
+    start, first_line = sample.position(
+        sample.indexes[first_data - 1] + 1 if first_data else 0
+    )
+    number_format, evidence = find_number_format(match, options)
+    layout = CsvLayout(
+        options=options,
+        dialect=sample.dialect,
+        number_format=number_format,
+        columns=finder.find(file, match.names),
+        trailing_separators=match.trailing_separators,
+        has_header=header is not None,
+        preamble_lines=(first_line if header is None else sample.line(header)) - 1,
+        header_lines=_header_lines(match),
+    )
+    ends = TableEnds(sample, header, first_data, layout.width, options, missing)
+    return OpenFile(file, layout, match, ends, evidence, start, first_line)

@@ -1,0 +1,160 @@
+"""One classifier finds the header, units, totals and second tables, and loses no row."""
+
+import pytest
+from row_reading import inferred, read, refusal_of, values
+from support import convert, rejects, stored, write
+
+import recordkit
+from recordkit._schema.csv import Csv
+from recordkit._sources.csv.sniff import classify
+from recordkit._sources.csv.sniff.rows import Body, Row
+
+
+def test_the_classifier_needs_only_rows_of_cells():
+    sheet = [
+        ["Pump station 4", "", ""],
+        ["site", "flow", "level"],
+        ["", "l/min", "m"],
+        *([f"s{n}", f"{n}.5", str(n + 3)] for n in range(4)),
+        ["Total", "8", "18"],
+    ]
+    rows = [
+        Row(cells, count=3, filled=3 if cells[-1] else 1, line=line)
+        for line, cells in enumerate(sheet, 1)
+    ]
+    body = Body(rows[2:], 3, is_complete=True)
+    assert classify.HeaderFinder(rows, 3, Csv()).find() == (1, True, True)
+    assert classify.find_units(body) == {rows[2]: classify.Verdict.SURE}
+    assert classify.find_footer(rows[3:], body) == {rows[-1]: classify.Verdict.SURE}
+
+
+@pytest.mark.parametrize("csv", [{}, {"skip_rows": 0}])
+def test_printed_arrays_beside_an_index_that_starts_like_a_header(csv):
+    rows = "".join(
+        f'{n},"[{n}.5e+00  2.0e+00\n  3.0e+00]",{1 - n % 2}\n' for n in range(6)
+    )
+    assert inferred(",wave,kind\n" + rows, csv=csv).columns == {
+        "wave": [[n + 0.5, 2, 3] for n in range(6)],
+        "kind": [1, 0] * 3,
+    }
+
+
+def test_a_first_row_that_counts_from_zero_is_data_under_a_header():
+    found = inferred("a,b,c\n0,1,2\n5,3,9\n4,4,1\n")
+    assert found.columns == {"a": [0, 5, 4], "b": [1, 3, 4], "c": [2, 9, 1]}
+
+
+@pytest.mark.parametrize("csv", [{}, {"skip_rows": 0}])
+@pytest.mark.parametrize("separator", "\t;")
+def test_a_comma_in_the_first_line_makes_no_title(separator, csv):
+    rows = "ok|see you\nbad|win\nok|later\nbad|prize\n".replace("|", separator)
+    kinds, notes = ["ok", "bad"] * 2, ["see you", "win", "later", "prize"]
+    found = inferred(f"kind{separator}note, long\n{rows}", csv=csv)
+    assert found.columns == {"kind": kinds, "note, long": notes}
+    found = inferred(f"ok{separator}Red, green\n{rows}", csv=csv)
+    assert found.columns == {"0": ["ok", *kinds], "1": ["Red, green", *notes]}
+
+
+def test_a_header_with_a_space_after_its_comma_is_the_header():
+    found = inferred("kind, note\nok,yes\nbad,no\nok,maybe\n")
+    assert found.columns == {
+        "kind": ["ok", "bad", "ok"],
+        "note": ["yes", "no", "maybe"],
+    }
+
+
+@pytest.mark.parametrize("skip_rows", [0, 1])
+def test_stated_skip_rows_are_never_overridden(skip_rows):
+    content = "Title\n" * skip_rows + "Note:,first\na,second\nb,third\n"
+    found = inferred(content, csv={"skip_rows": skip_rows, "header": False})
+    assert found.csv["skip_rows"] == skip_rows
+    assert found.columns["1"] == ["first", "second", "third"]
+
+
+def test_a_line_of_dashes_under_the_header_holds_units():
+    content = "site,a,b\n,-,-\nx,1.5,2\ny,2.5,3\nx,3.5,4\n"
+    fields = dict.fromkeys(["site", "a"], "string")
+    assert "`csv.skip_after_header: 1`" in refusal_of(content, fields)
+    assert values(content, fields, skip_after_header=1)["site"] == ["x", "y", "x"]
+    assert inferred(content).columns["a"] == [1.5, 2.5, 3.5]
+
+
+def test_a_first_row_of_missing_values_is_data():
+    found = inferred("a,b\n-,-\n1.5,2.5\n-,3.5\n2.5,4.5\n")
+    assert found.columns["b"] == [None, 2.5, 3.5, 4.5]
+
+
+SALES = {"shop": "string", "sold": "float32", "staff": "float32"}
+
+
+def sales(repeats=1):
+    return "shop,sold,staff\n" + "a,10,1\nb,20,2\nc,30,3\n" * repeats
+
+
+@pytest.mark.parametrize("repeats", [1, 30, 5000])
+@pytest.mark.parametrize("name", ["Total", "All", "Average", "Mean"])
+def test_a_last_row_that_sums_up_the_others_is_a_bad_row(name, repeats):
+    factor = 3 * repeats if name in ("Total", "All") else 1
+    content = f"{sales(repeats)}{name},{20 * factor},{2 * factor}\n"
+    shops = ["a", "b", "c"] * repeats
+    assert "`csv.skip_footer: 1`" in refusal_of(content, SALES)
+    assert values(content, SALES, skip_footer=1)["shop"] == shops
+    assert values(content, SALES, skip_footer=0)["shop"] == [*shops, name]
+    assert inferred(content).columns["shop"] == shops
+
+
+@pytest.mark.parametrize(
+    "rows", ["All,25,1\n", "Average,12,3\n", "Average,20,2\nd,20,2\nAverage,20,2\n"]
+)
+def test_a_last_row_with_such_a_name_may_be_data(rows):
+    count = 3 + rows.count("\n")
+    assert len(values(sales() + rows, SALES)["shop"]) == count
+    assert len(inferred(sales() + rows).columns["shop"]) == count
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_skip_footer_takes_no_row_from_a_file_without_one(order):
+    paths = [write("a.csv", sales() + "Total,60,6\n"), write("b.csv", sales())][::order]
+    with pytest.raises(
+        recordkit.DataError, match=r"b\.csv ends in a row.*--max-bad-rows"
+    ):
+        read(paths, {"fields": SALES, "csv": {"skip_footer": 1}})
+    convert(paths, {"fields": SALES}, max_bad_rows=1)
+    assert stored()["shop"] == ["a", "b", "c"] * 2
+
+
+@pytest.mark.parametrize("repeats", [2, 9000], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "start", ["By year\nshop,sold,staff", "By year\n\nyear,sold", "town,people,area"]
+)
+def test_a_second_table_is_named(start, repeats):
+    row = ",".join(["7"] * (start.count(",") + 1))
+    content = f"{sales(repeats)}\n{start}\n" + f"{row}\n" * repeats
+    wanted = f"line {3 * repeats + 3}: a second table starts"
+    assert wanted in refusal_of(content, SALES)
+    with pytest.raises(recordkit.DataError, match=wanted):
+        recordkit.infer("in.csv")
+
+
+def test_two_tables_that_belong_together():
+    write("in.csv", f"{sales()}\nThe next week\n{sales()}")
+    with pytest.raises(recordkit.DataError, match="`csv.skip_footer: 0`"):
+        convert("in.csv", {"fields": SALES}, max_bad_rows=1)
+    convert("in.csv", {"fields": SALES, "csv": {"skip_footer": 0}}, max_bad_rows=1)
+    assert (stored()["sold"], rejects()[0]["line"]) == ([10, 20, 30] * 2, 6)
+
+
+def test_blank_lines_and_joined_files_make_no_second_table():
+    content = f"{sales()}\nd,40,4\n\n{sales()}"
+    assert values(content, SALES)["shop"] == list("abcdabc")
+
+
+@pytest.mark.parametrize("cell", ["2024-03-0{} 10:00:00+02:00", "Ann Lee{}"])
+def test_one_column_whose_values_have_a_space(cell):
+    found = inferred("seen\n" + "".join(cell.format(n) + "\n" for n in range(1, 6)))
+    assert {name: len(column) for name, column in found.columns.items()} == {"seen": 5}
+
+
+def test_a_unit_of_percent_is_no_comment():
+    found = inferred("load,mass\n%,kg\nfloat,int\n1.5,2\n2.5,3\n3.5,4\n")
+    assert found.columns == {"load": [1.5, 2.5, 3.5], "mass": [2, 3, 4]}
