@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +62,14 @@ class SourceBatch(Protocol):
 
     def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:
         """A remedy for those bad rows that look like units, totals or notes."""
+
+
+@runtime_checkable
+class SkipsEmptyRows(Protocol):
+    """A SourceBatch that leaves out rows such as `,,,`, which still have a number."""
+
+    def empty_rows_before(self) -> np.ndarray | int:
+        """For each row, how many were left out above it in its file."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +153,10 @@ class Batch:
 
     @lazy
     def origins(self) -> Origins:
-        return self.row_map.origins(self.position, self.own.lines())
+        found = self.row_map.origins(self.position, self.own.lines())
+        if isinstance(self.own, SkipsEmptyRows):
+            return replace(found, rows=found.rows + self.own.empty_rows_before())
+        return found
 
     @lazy
     def files(self) -> Mapping[int, FileName]:

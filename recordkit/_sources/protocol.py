@@ -55,6 +55,7 @@ class Range(Generic[_Layout]):
     rows: int
     size: int  # About how many bytes are decoded.
     cheap_to_skip: bool = False  # Whether two workers may share it, by skipping rows.
+    empty_rows_before: int = 0  # Rows such as `,,,` above it in the file.
 
 
 def never_stopped() -> None:

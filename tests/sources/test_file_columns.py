@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from support import convert, stored, write
@@ -35,6 +36,19 @@ def test_a_bad_row_has_a_number_and_a_blank_line_has_none():
     schema = {"fields": {"n": "int64", "_row": "int64"}}
     convert(write("in.csv", "n,t\n5,a\n\nbad,b\n7,c\n"), schema, max_bad_rows=1)
     assert stored() == {"n": [5, 7], "_row": [1, 3]}
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_empty_rows_have_a_number_as_in_pandas(small_pieces, separator):
+    rows = ["|\n", "1|a\n", "\n", '2|"b\n|\nb"\n', "|\n", "  \n", "|\n", "3|c\n"]
+    expected = []
+    for name, repeats in {"a": 2, "b": 1, "c": 300}.items():
+        text = "".join(["n|t\n", *rows * repeats]).replace("|", separator)
+        table = pd.read_csv(write(f"in/{name}.csv", text), sep=separator)
+        expected += list(table.dropna(how="all").index + 1)
+    convert("in", {"fields": {"n": "int64", "_row": "int64"}})
+    assert stored()["_row"] == expected
+    assert expected[:4] == [2, 3, 6, 8]
 
 
 def test_a_real_column_wins_and_patterns_match_no_added_one():

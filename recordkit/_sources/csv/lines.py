@@ -213,6 +213,15 @@ class Lines:
             blank &= matching(lines, f"^{byte_class(filler)}*$")
         return blank
 
+    @lazy
+    def empty_rows(self) -> np.ndarray:
+        """A mask of the blank lines with a separator, which pandas reads as rows."""
+        separator = self.dialect.separator
+        if separator == WHITESPACE or not self.blank.any():
+            return np.zeros(len(self), bool)
+        lines = binary_array(self.data, self.edges)
+        return self.blank & matching(lines, byte_class(separator.encode()))
+
 
 def from_first_sure_row(text: Text, dialect: Dialect) -> Text:
     """`text` from a line that starts a row whether or not it starts inside quotes.

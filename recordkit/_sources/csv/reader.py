@@ -32,10 +32,11 @@ _COMMA_IN_NUMBER = (
 
 
 class FileStart(NamedTuple):
-    """Where a file's text starts in a block, and the number of that line."""
+    """Where a file's text starts in a block, and what precedes that in the file."""
 
     offset: int
     line: int
+    empty_rows: int
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,32 @@ class Block:
     def cells(self) -> Cells:
         return cut_cells(self.lines, self.row_lines, self.stop)
 
+    @lazy
+    def empty_rows(self) -> np.ndarray:
+        """The lines that are rows such as `,,,`."""
+        return self.row_lines[self.lines.empty_rows[self.row_lines]]
+
+    def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's line in its file, and how many empty rows precede it there."""
+        offsets, numbers, empty_before = np.array(self.starts).T
+        first_lines, lines = (
+            self.lines.edges.searchsorted(offsets),
+            self.row_lines[rows],
+        )
+        files = first_lines.searchsorted(lines, "right") - 1
+        empty_before -= self.empty_rows.searchsorted(first_lines)
+        return (
+            numbers[files] + lines - first_lines[files],
+            empty_before[files] + self.empty_rows.searchsorted(lines),
+        )
+
 
 @dataclass(frozen=True)
 class CsvBatch:
     layout: CsvLayout
     block: Block
     chosen: np.ndarray  # The block's rows that belong to the batch.
+    keeps_blanks: bool
 
     @property
     def rows(self) -> int:
@@ -113,13 +134,10 @@ class CsvBatch:
         return self.block.cells.take(cells, absent)
 
     def lines(self) -> np.ndarray:
-        block = self.block
-        offsets = np.array([start.offset for start in block.starts])
-        numbers = np.array([start.line for start in block.starts])
-        first_lines = np.searchsorted(block.lines.edges, offsets)
-        lines = block.row_lines[self.chosen]
-        files = first_lines.searchsorted(lines, "right") - 1
-        return numbers[files] + lines - first_lines[files]
+        return self.block.locate(self.chosen)[0]
+
+    def empty_rows_before(self) -> np.ndarray | int:
+        return 0 if self.keeps_blanks else self.block.locate(self.chosen)[1]
 
     def _having(self, rows: np.ndarray, pattern: str) -> np.ndarray:
         """The mask `rows`, narrowed to those whose text matches `pattern`."""
@@ -182,22 +200,25 @@ def batch_of(layout: CsvLayout, block: Block, *, keep_blanks: bool) -> CsvBatch:
     skipped = layout.repeats_header(block.lines, block.row_lines)
     if not keep_blanks:
         skipped |= block.lines.blank[block.row_lines]
-    return CsvBatch(layout, block, np.flatnonzero(~skipped))
+    return CsvBatch(layout, block, np.flatnonzero(~skipped), keep_blanks)
 
 
-def block_of(text: Text, dialect: Dialect, line: int) -> Block:
-    """The whole rows of text that starts a row, on the line `line`."""
+def block_of(text: Text, dialect: Dialect, line: int, empty_rows: int = 0) -> Block:
+    """The whole rows of text that starts a row, on `line` and below `empty_rows`."""
     lines = Lines(text, dialect)
-    return Block(lines, *lines.whole_rows(), [FileStart(0, line)])
+    return Block(lines, *lines.whole_rows(), [FileStart(0, line, empty_rows)])
 
 
 def _blocks_of_range(span: Range[CsvLayout]) -> Iterator[Block]:
     path, layout, line = span.file.path, span.layout, span.first
+    empty_rows = span.empty_rows_before
     rest: Text = b""  # A row whose quotes were still open.
     with reading(span.file), open_text(path, layout.options, span.start) as stream:
         try:
             for text in whole_lines(stream, BLOCK_BYTES, span.size):
-                block = block_of(rest + text if rest else text, layout.dialect, line)
+                rows = rest + text if rest else text
+                block = block_of(rows, layout.dialect, line, empty_rows)
+                empty_rows += len(block.empty_rows)
                 rest = block.lines.text[block.stop :]
                 line += int(block.lines.edges.searchsorted(block.stop))
                 yield block
@@ -210,7 +231,7 @@ def _shared_block(ranges: Sequence[Range[CsvLayout]]) -> Block:
     layout = ranges[0].layout
     text, starts = bytearray(), []
     for span in ranges:
-        starts.append(FileStart(len(text), span.first))
+        starts.append(FileStart(len(text), span.first, span.empty_rows_before))
         with (
             reading(span.file),
             open_text(span.file.path, layout.options, span.start) as stream,

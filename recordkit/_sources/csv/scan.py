@@ -47,6 +47,7 @@ class Count:
     too_long: int | None = None  # The line of a row that is over the limit.
     rows: int = 0
     blanks: int = 0
+    empty_rows: int = 0  # The blank ones that have separators.
     repeated_headers: int = 0
     # What follows the last row of data: where that starts, and its blank rows.
     after_data: int | None = None
@@ -78,6 +79,7 @@ class Count:
         is_data = ~(blank | repeated)
         self.rows += int(np.count_nonzero(is_data))
         self.blanks += int(np.count_nonzero(blank))
+        self.empty_rows += int(np.count_nonzero(lines.empty_rows[rows]))
         self.repeated_headers += int(np.count_nonzero(repeated))
 
         if self.second_table is None and blank.any():
@@ -242,11 +244,13 @@ def file_ranges(parts: Sequence[Part], *, keep_blanks: bool) -> FileRanges:
     _check_counts(file.path, counts)
     layout, warnings = _with_footer_hints(counts[-1])
     blanks = sum(section.found.blanks for section in counts)
+    empty_rows = sum(section.found.empty_rows for section in counts)
     ranges: list[Range[CsvLayout]] = []
     stop = counts[-1].part.section.stop or 0
     for _, count, first_line in reversed(counts):
         if count.first is None:
             continue
+        empty_rows -= count.empty_rows
         kept_blanks = count.blanks if keep_blanks else 0
         if not ranges:  # What follows the file's last row of data is not read.
             kept_blanks -= count.blanks_after_data if keep_blanks else 0
@@ -254,7 +258,8 @@ def file_ranges(parts: Sequence[Part], *, keep_blanks: bool) -> FileRanges:
         start, rows = count.first.offset, count.rows + kept_blanks
         if rows:
             line = first_line + count.first.line
-            ranges.append(Range(file, layout, start, stop, line, rows, stop - start))
+            span = Range(file, layout, start, stop, line, rows, stop - start)
+            ranges.append(replace(span, empty_rows_before=empty_rows))
         blanks, stop = blanks - kept_blanks, start
     repeated_headers = sum(section.found.repeated_headers for section in counts)
     return FileRanges(ranges[::-1], blanks, repeated_headers, warnings)

@@ -138,7 +138,7 @@ def test_a_second_table_is_named(start, repeats):
 
 def test_two_tables_that_belong_together():
     write("in.csv", f"{sales()}\nThe next week\n{sales()}")
-    with pytest.raises(recordkit.DataError, match="`csv.skip_footer: 0`"):
+    with pytest.raises(recordkit.DataError, match=r"`csv\.skip_footer: 0`"):
         convert("in.csv", {"fields": SALES}, max_bad_rows=1)
     convert("in.csv", {"fields": SALES, "csv": {"skip_footer": 0}}, max_bad_rows=1)
     assert (stored()["sold"], rejects()[0]["line"]) == ([10, 20, 30] * 2, 6)
