@@ -63,6 +63,7 @@ def test_each_forecast_has_its_series_and_last_row(shops):
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*slice of shuffled windows")
 @pytest.mark.parametrize(("split", "count"), [("train", 8), ("train[3:6]", 3)])
 def test_so_has_each_stored_window_after_a_shuffle(shops, split, count):
     found = shops.predict(newest, split, label=None)
@@ -148,6 +149,7 @@ def test_a_missing_label_gives_no_window_the_label_of_another(budget):
 def test_rossmanns_stores_without_future_days_are_named(corpus):
     folder = corpus / "series/rossmann"
     history, future = (pd.read_csv(folder / f"{n}.csv.gz") for n in ("sales", "test"))
+    history = history.rename(columns=str.capitalize)
     history = history[history["Date"] >= "2015-06-01"]
     week = {"type": "float32", "shape": [7], "over": "horizon"}
     schema = {

@@ -186,7 +186,7 @@ def test_with_no_id_each_record_has_its_file_and_row():
             [1, "a.csv", 1],
             [3, "a.csv", 3],
             [4, "b.csv", 1],
-            [6, "b.csv", 3],
+            [6, "b.csv", 2],  # As in the column `_row`, a blank row does not count.
         ]
 
 
@@ -213,7 +213,7 @@ def test_records_of_any_length_give_what_they_give_alone():
     dataset = convert(table, {"fields": {"x": steps, "y": steps}, "label": "y"})
     inputs = dataset.keras_inputs()
     recurrent = keras.layers.Bidirectional(keras.layers.GRU(2, return_sequences=True))
-    hidden = recurrent(dataset.preprocessor()(inputs))
+    hidden = recurrent(keras.ops.expand_dims(inputs, -1))
     model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
     for source in ({"split": "train"}, {"rows": table}):
         found = dataset.predict(model, **source)["prediction"]

@@ -60,7 +60,7 @@ def random_dataset(seed):
     schema = {"fields": fields}
     if has_series:
         window = chance.choice([None, 2, 3])
-        schema["series"] = {"by": "key", "order": "step", "gap": "none"}
+        schema["series"] = {"by": "key", "order": "step"}
         if window:
             schema["series"] |= {"window": window, "stride": chance.randint(1, 3)}
         for name, field in fields.items():
@@ -68,7 +68,9 @@ def random_dataset(seed):
             is_lost = is_lossy and name == f"f{len(kinds) - 1}"
             fields[name] = field | (takes[0] if is_lost else chance.choice(takes))
         columns["key"] = chance.choices("xyz", k=ROWS)
-        columns["step"] = chance.sample(range(ROWS), ROWS)
+        # Each series counts down, so that its rows must be sorted.
+        keys = columns["key"]
+        columns["step"] = [keys[row:].count(key) for row, key in enumerate(keys)]
     with open("in.csv", "w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
     return convert("in.csv", schema, shards=chance.randint(1, 3)), is_lossy

@@ -58,7 +58,7 @@ def test_nan_is_the_empty_text_unless_it_may_be_another_word(people):
 
 
 def test_text_has_the_decimal_mark_of_the_schema():
-    marks = {"delimiter": ";", "decimal": ",", "thousands": "."}
+    marks = {"separator": ";", "decimal": ",", "thousands": "."}
     schema = {"csv": marks, "fields": {"x": "float32", "y": "float32"}}
     dataset = convert(write("in.csv", "x;y\n1.234,5;1.000\n"), schema)
     found = dataset.prepare({"x": "1.234,5", "y": 1.25})
