@@ -243,14 +243,15 @@ class DatasetInfo(Manifest):
             zip: As for `convert`, if a feature has a `source`.
             join: Likewise.
             keep: For `series`: "last" gives only the window that ends at each series'
-                last row, and "all" every window. The default is the schema's.
+                last row, and "all" those of the stride. The default is the schema's,
+                and with a `horizon` the last window too.
             max_bad_rows: As for `convert`. A bad row gives no record.
 
         Returns:
             The features of all the records as one batch, as `load` yields it, in NumPy.
             It suits a model's `predict_on_batch` or `serve`. Keras's own `predict`
             refuses text, and rounds float64. Series with an `order` come in the order
-            that `convert` gives them, not in that of the rows.
+            that `convert` gives them; `predict` says which is which.
 
         Raises:
             DataError: A column is absent, a row is bad, or the rows make no record.
@@ -298,7 +299,7 @@ class DatasetInfo(Manifest):
                 such as an exported model's `serve`.
             split: The records to predict. It may be a slice.
             rows: Raw rows in place of a split, as for `prepare`.
-            columns: Further fields to show beside the id.
+            columns: Further fields to show beside the id, or `_file` and `_row`.
             batch_size: How many records the model gets at a time.
             logits: Whether outputs for classes are logits. The default is what the
                 model's loss says.
@@ -306,12 +307,15 @@ class DatasetInfo(Manifest):
                 are. The other keywords are those of `prepare`.
 
         Returns:
-            A row for each record, in order: the id (else `record`, from 0), `prediction`,
-            a `probability_NAME` for each class, and the true label if there is one. With
-            several labels, these are `prediction_LABEL` and `probability_LABEL_NAME`.
+            A row for each record, in order: the id (else `record`, from 0), for a series
+            its `by` and the `order` of the window's last row, `prediction`, a
+            `probability_NAME` for each class, the true label if there is one, and with
+            no id `_file` and `_row`. With several labels, the predictions are
+            `prediction_LABEL` and `probability_LABEL_NAME`.
 
         Raises:
-            UsageError: An argument is wrong, or the outputs do not fit the label.
+            UsageError: An argument is wrong, the outputs do not fit the label, or the
+                dataset has been overwritten since this description was made.
             SchemaError: A name is no field.
             DataError: A raw row is bad, or a shard is damaged.
 

@@ -20,15 +20,18 @@ class _Lists:
 
     steps: np.ndarray
     edges: np.ndarray
+    min_steps: int = 0  # A batch is padded to at least this length.
 
     def __getitem__(self, rows: slice) -> "_Lists":
         edges = self.edges[rows.start : rows.stop + 1]
-        return _Lists(self.steps[edges[0] : edges[-1]], edges - edges[0])
+        return _Lists(
+            self.steps[edges[0] : edges[-1]], edges - edges[0], self.min_steps
+        )
 
     def mask(self) -> np.ndarray:
         """For each record and each step of the longest one: whether it has that step."""
         lengths = np.diff(self.edges)
-        return np.arange(lengths.max(initial=0)) < lengths[:, None]
+        return np.arange(lengths.max(initial=self.min_steps)) < lengths[:, None]
 
     def padded(self, padding: object) -> np.ndarray:
         mask = self.mask()
@@ -50,7 +53,9 @@ class _Lists:
         return marks
 
 
-def _as_numpy(column: pa.Array, field: StoredField) -> np.ndarray | _Lists:
+def _as_numpy(
+    column: pa.Array, field: StoredField, min_steps: int
+) -> np.ndarray | _Lists:
     values = field.filled(column).to_numpy(zero_copy_only=False, writable=True)
     if not field.type.is_text:
         values = values.astype(field.type.tensor, copy=False)
@@ -58,7 +63,7 @@ def _as_numpy(column: pa.Array, field: StoredField) -> np.ndarray | _Lists:
         if field.type.is_float:
             values[values == 0] = 0  # -0.0 is for padding alone.
         edges = offsets_of(list_lengths(column) // field.size)
-        return _Lists(values.reshape(-1, *field.shape[1:]), edges)
+        return _Lists(values.reshape(-1, *field.shape[1:]), edges, min_steps)
     if field.multi_hot:
         return _Lists(values, np.arange(len(column) + 1) * field.size)
     return values.reshape(len(column), *field.shape)
@@ -67,11 +72,13 @@ def _as_numpy(column: pa.Array, field: StoredField) -> np.ndarray | _Lists:
 class Records:
     """Many decoded records, from which batches are cut cheaply."""
 
-    def __init__(self, columns: Mapping[str, pa.Array], layout: Layout) -> None:
+    def __init__(
+        self, columns: Mapping[str, pa.Array], layout: Layout, min_steps: int = 0
+    ) -> None:
         self._layout = layout
         self._rows = len(columns[next(iter(layout.fields))])
         self._fields: dict[str, Any] = {
-            name: _as_numpy(columns[name], field)
+            name: _as_numpy(columns[name], field, min_steps)
             for name, field in layout.fields.items()
         }
         self._lists = [n for n, v in self._fields.items() if isinstance(v, _Lists)]

@@ -165,13 +165,14 @@ class CellReader:
 
     def _word_for_nan(self, column: str, name: str, field: InputField) -> str | None:
         """The cell that NaN stands for, or None for a missing value."""
+        may_be_missing = not set(_NAN_IN_PANDAS).isdisjoint(field.missing)
         if field.type.class_names:
             meant = list(filter(field.type.is_class, _NAN_IN_PANDAS))
-        elif (words := self._known_words(name, field)) is not None:
-            meant = [word for word in _NAN_IN_PANDAS if word in words]
         else:
-            meant = [] if "" in field.missing else ["", "NA"]
-        may_be_missing = not set(_NAN_IN_PANDAS).isdisjoint(field.missing)
+            words = self._known_words(name, field) or ()
+            meant = [word for word in _NAN_IN_PANDAS if word in words]
+            if not meant and not may_be_missing:  # It was a word, but which is unknown.
+                meant = ["", "NA"]
         was_missing = (may_be_missing or not field.type.keeps_text) and any(
             split.statistics[name].missing
             for split in self._dataset.splits.values()

@@ -275,11 +275,10 @@ def predict(
     else:
         names = _Names.of(dataset, grouping_for(dataset.schema, Splitting()), request)
         inputs = _raw_inputs(dataset, rows, names, request)
-    batches = list(
-        run_model(
-            model, inputs.chunks, inputs.layout, names.labels, int(request.batch_size)
-        )
-    )
+    fields = record_spec(dataset.schema).fields
+    labels = {name: fields[name] for name in names.labels}
+    batch_size = int(request.batch_size)
+    batches = list(run_model(model, inputs.chunks, inputs.layout, labels, batch_size))
     outputs = prediction_columns(dataset, model, names.labels, request.logits, batches)
     leading, trailing = _table_columns(dataset, names, inputs)
     return Predicted(leading, outputs, trailing, has_nan(batches))

@@ -80,7 +80,7 @@ class Target:
     def _as_label(self, output: np.ndarray) -> np.ndarray:
         if not self._is_one_for_each_value(output):
             return output  # Such as several quantiles of each value.
-        shape = [length or -1 for length in self.field.shape]
+        shape = [length or output.shape[1] for length in self.field.shape]
         return output.reshape(len(output), *shape)
 
     def _classes(self, output: np.ndarray) -> list[str] | None:

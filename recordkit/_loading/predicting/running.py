@@ -13,6 +13,9 @@ from recordkit._base.wording import counted, listed
 from recordkit._loading.encoding import varies_in_length
 from recordkit._loading.layout import Layout
 from recordkit._loading.numpy.arrays import Records
+from recordkit._schema.specs import StoredField
+
+_PADDED_STEPS = 64  # For a record that is too short for the model.
 
 
 @dataclass(frozen=True)
@@ -23,37 +26,27 @@ class BatchOutputs:
     outputs: dict[str, np.ndarray]
 
 
-def _groups_of_equal_length(chunk: pa.RecordBatch, layout: Layout) -> list[np.ndarray]:
-    """The indices of the records whose lists have the same lengths, group by group."""
-    lengths = [
-        list_lengths(chunk[name])
+def _list_lengths(rows: pa.RecordBatch, layout: Layout) -> list[np.ndarray]:
+    """For each feature of variable length, the steps that each record has."""
+    return [
+        list_lengths(rows[name]) // field.size
         for name, field in layout.features.items()
         if varies_in_length(field)
     ]
-    if not lengths:
-        return [np.arange(len(chunk))]
-    order = np.lexsort(lengths)
-    starts = np.flatnonzero(changes(*(column[order] for column in lengths)))
-    return np.split(order, starts[1:])
 
 
-def _batches(
-    chunk: pa.RecordBatch, layout: Layout, size: int
-) -> Iterator[tuple[np.ndarray, Any]]:
-    """Batches of features, each with the indices of its records.
+def _batches(chunk: pa.RecordBatch, layout: Layout, size: int) -> Iterator[np.ndarray]:
+    """The indices of each batch's records, whose lists have the same lengths.
 
     Padding would reach the model, and make a record's output depend on its neighbours.
     """
-    for group in _groups_of_equal_length(chunk, layout):
-        rows = chunk if len(group) == len(chunk) else chunk.take(group)
-        records = Records({name: rows[name] for name in layout.fields}, layout)
-        for start in range(0, len(group), size):
-            features = records.batch(start, start + size)
-            if layout.ragged:
-                from recordkit._loading.tensorflow.ragged import with_ragged_tensors
-
-                features = with_ragged_tensors(features, layout)
-            yield group[start : start + size], features
+    groups = [np.arange(len(chunk))]
+    if lengths := _list_lengths(chunk, layout):
+        order = np.lexsort(lengths)
+        starts = np.flatnonzero(changes(*(column[order] for column in lengths)))
+        groups = np.split(order, starts[1:])
+    for group in groups:
+        yield from np.split(group, range(size, len(group), size))
 
 
 def _by_name(outputs: Any, model: Any, labels: Sequence[str]) -> dict[str, Any]:
@@ -88,19 +81,57 @@ def _as_array(output: Any, records: int) -> np.ndarray:
     return array
 
 
+def _outputs(
+    model: Any,
+    rows: pa.RecordBatch,
+    layout: Layout,
+    labels: Mapping[str, StoredField],
+    min_steps: int = 0,
+) -> dict[str, np.ndarray]:
+    columns = {name: rows[name] for name in layout.fields}
+    features = Records(columns, layout, min_steps).batch(0, len(rows))
+    if layout.ragged:
+        from recordkit._loading.tensorflow.ragged import with_ragged_tensors
+
+        features = with_ragged_tensors(features, layout)
+    call = getattr(model, "predict_on_batch", model)
+    named = _by_name(call(features), model, list(labels))
+    return {name: _as_array(output, len(rows)) for name, output in named.items()}
+
+
+def _outputs_of_any_length(
+    model: Any, rows: pa.RecordBatch, layout: Layout, labels: Mapping[str, StoredField]
+) -> dict[str, np.ndarray]:
+    """Pads only records that the model fails on, and always to the same length.
+
+    A recurrent layer fails on an empty list, and a convolution on one that is shorter
+    than its kernel. In training, these were padded too.
+    """
+    lengths = [int(column[0]) for column in _list_lengths(rows, layout)]
+    try:
+        return _outputs(model, rows, layout, labels)
+    except Exception:  # Each back end has its own errors for a wrong shape.
+        if layout.ragged or all(length >= _PADDED_STEPS for length in lengths):
+            raise
+    outputs = _outputs(model, rows, layout, labels, _PADDED_STEPS)
+    for name, output in outputs.items():
+        has_steps = varies_in_length(labels[name]) if labels else output.ndim > 2
+        if has_steps and output.shape[1:2] == (_PADDED_STEPS,):
+            outputs[name] = output[:, : max(lengths)]
+    return outputs
+
+
 def run_model(
     model: Any,
     chunks: Iterable[pa.RecordBatch],
     layout: Layout,
-    labels: Sequence[str],
+    labels: Mapping[str, StoredField],
     batch_size: int,
 ) -> Iterator[BatchOutputs]:
     """The model's outputs for all records. Within a chunk, they come in any order."""
-    call = getattr(model, "predict_on_batch", model)
     first = 0
     for chunk in chunks:
-        for indices, features in _batches(chunk, layout, batch_size):
-            named = _by_name(call(features), model, labels)
-            outputs = {name: _as_array(named[name], len(indices)) for name in named}
+        for indices in _batches(chunk, layout, batch_size):
+            outputs = _outputs_of_any_length(model, chunk.take(indices), layout, labels)
             yield BatchOutputs(first + indices, outputs)
         first += len(chunk)

@@ -163,6 +163,7 @@ def test_rossmanns_stores_without_future_days_are_named(corpus):
     }
     columns = ["Store", "Date", "Sales", "Promo"]
     dataset = convert(history[columns], schema)
+    future = future[future["Store"].isin(history["Store"])]
     rows = pd.concat([history, future])[columns]
     with pytest.raises(recordkit.DataError, match="37 of 100 series lack"):
         dataset.predict(newest, rows=rows, keep="last")

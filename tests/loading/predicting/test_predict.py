@@ -224,6 +224,17 @@ def test_records_of_any_length_give_what_they_give_alone():
                 np.testing.assert_allclose(predicted, alone, atol=1e-5)
 
 
+def test_a_record_that_is_shorter_than_a_kernel_still_gets_its_prediction():
+    table = pd.DataFrame({"x": [[1.0], [1.0, 2, 3, 4], []]})
+    dataset = convert(table, {"fields": {"x": {"type": "float32", "shape": [None]}}})
+    sums = keras.layers.Conv1D(1, 4, kernel_initializer="ones")
+    inputs = keras.Input([None])
+    steps = sums(keras.ops.expand_dims(inputs, -1))
+    model = keras.Model(inputs, keras.layers.GlobalMaxPooling1D()(steps))
+    for size in (1, 3):
+        assert list(dataset.predict(model, batch_size=size)["prediction"]) == [1, 10, 0]
+
+
 def test_an_info_from_before_an_overwrite_is_refused_but_not_one_from_before_more_rows():
     def schema(*classes):
         fields = {"n": "int64", "animal": {"type": "string", "classes": classes}}

@@ -22,12 +22,13 @@ SINGLE_VALUES = [
     ({"type": "bool"}, ["True", "False"]),
     ({"type": "bool"}, ["yes", " no"]),
     ({"type": "timestamp", "format": "%d/%m/%Y"}, ["01/02/2024", " 31/12/1999"]),
-    ({"type": "string"}, ["Oslo", " Rome", "São Paulo", ""]),
+    ({"type": "string"}, ["Oslo", " Rome", "São Paulo"]),
     ({"type": "string"}, ["1001", "20", "3"]),
-    ({"type": "string"}, ["EU", "NA"]),
     ({"type": "string", "classes": CLASSES}, ["a", " b", "c"]),
     ({"type": "string", "classes": ["None", "some"]}, ["None", "some"]),
 ]
+# A `take` may leave these words out of the vocabulary, which tells what NaN was.
+NAN_IN_PANDAS = [({"type": "string"}, ["EU", "NA"]), ({"type": "string"}, ["x", ""])]
 LISTS = [
     ({"type": "int64", "shape": [None]}, ["[]", "[0]", "[100, 100]", "[100, 100, 0]"]),
     ({"type": "float32", "shape": [None, 2]}, ["[[1, 2]]", "[[0, 0], [3, 4]]"]),
@@ -51,7 +52,7 @@ def random_dataset(seed):
     chance = random.Random(seed)
     has_series, is_lossy = seed % 2 == 1, seed % 3 == 0
     kinds = chance.sample(SINGLE_VALUES, 4)
-    kinds += chance.sample(LISTS, 0 if has_series else 2)
+    kinds += chance.sample(LISTS + NAN_IN_PANDAS, 0 if has_series else 3)
     kinds += chance.sample(LOST_IN_PANDAS, int(is_lossy))
     fields, columns = {}, {}
     for index, (field, cells) in enumerate(kinds):
