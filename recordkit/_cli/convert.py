@@ -55,7 +55,7 @@ def _add_splitting(parser: argparse.ArgumentParser) -> None:
         "--split-mode",
         default="hash",
         metavar="MODE",
-        help="hash (default), stratified or ordered",
+        help="hash (default), stratified, ordered or positional",
     )
     add(
         "--group-by",
@@ -63,7 +63,9 @@ def _add_splitting(parser: argparse.ArgumentParser) -> None:
         help="keep rows that share this field or column in one split",
     )
     add(
-        "--split-by", metavar="NAME", help="this field or column names each row's split"
+        "--split-by",
+        metavar="NAME",
+        help="the field or column that names each row's split, or the time to cut by",
     )
     add(
         "--split-from",

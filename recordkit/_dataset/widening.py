@@ -69,12 +69,14 @@ def _meaning(
 
     Those that only settle what was an error before, such as `gap`, are not among them.
     """
-    keys: dict[str, Any] = {}
+    keys: dict[str, Any] = {"`timezone`": schema.timezone or "UTC"}
     for name, field in schema.fields.items():
         if name in other.fields:
             theirs, of_field = other.fields[name], f"of the field {quoted(name)}"
             if type_of(field).is_number and field.unit and theirs.unit:
                 keys[f"`unit` {of_field}"] = field.unit
+            if all("%y" in str(each.format) for each in (field, theirs)):
+                keys[f"`century_start` {of_field}"] = field.century_start
             if field.pad is not None and theirs.pad is not None:
                 keys[f"`pad` {of_field}"] = field.pad
             if field.clip and theirs.clip:

@@ -195,10 +195,11 @@ def convert(
         join: For each `source` with a `key`, the table to look rows up in. Likewise.
         split: The name of the one split, `train` by default, or fractions such as
             `{"train": 0.8, "test": 0.2}`.
-        split_mode: How fractions are filled: `hash`, `stratified` or `ordered`.
+        split_mode: How fractions are filled: `hash`, `stratified`, `ordered`, or
+            `positional`, which is `ordered` with no look at timestamps.
         group_by: Rows that share this field or column stay in one split.
         split_by: The field or column that names each row's split or, with
-            `split_from`, whose values are cut.
+            `split_from` or fractions, the number or timestamp to cut by.
         split_from: The value at which each later split starts, such as
             `{"test": "2024-07-01"}`. Earlier rows go to `split`.
         folds: Cuts the first split into so many, from `train_0` on.

@@ -95,8 +95,12 @@ def _has_classes(field: StoredField, values: list[Any]) -> bool:
 
 
 def _absent_classes(
-    name: str, field: StoredField, values: list[Any], by_split: Mapping[str, _Counts]
+    job: Job, name: str, values: list[Any], by_split: Mapping[str, _Counts]
 ) -> Iterator[str]:
+    field, options = job.record.fields[name], job.options
+    remedy = "Give rare classes more rows, or try --split-mode stratified"
+    if options.splitting.splits_in_time or options.must_find_cuts or options.time_range:
+        remedy = "Give that split a longer stretch of time"
     for split, counts in by_split.items():
         absent = [value for value in values if value not in counts]
         if field.type.class_names:
@@ -104,8 +108,7 @@ def _absent_classes(
         if absent:
             yield (
                 f"The split {quoted(split)} has no rows of the class {listed(absent)} "
-                f"of {quoted(name)}. Give rare classes more rows, or try --split-mode "
-                "stratified."
+                f"of {quoted(name)}. {remedy}."
             )
 
 
@@ -123,7 +126,7 @@ def _label_advice(
         yield from _lacks_classes(name, field, values)
         # The rows that extend a split need not have every class by themselves.
         if job.options.mode != "extend" and _has_classes(field, values):
-            yield from _absent_classes(name, field, values, by_split)
+            yield from _absent_classes(job, name, values, by_split)
     largest = max(report.tallies, key=lambda split: report.tallies[split].rows)
     order = report.tallies[largest].labels[name]
     if not job.options.shuffle and is_clumped(field, found[largest], order):

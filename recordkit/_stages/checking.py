@@ -24,6 +24,7 @@ from recordkit._stages.origins import OriginFinder
 from recordkit._stages.report import REJECTS_SHOWN, Report
 from recordkit._stages.rows import RawRows, Rows
 from recordkit._stages.task import Task
+from recordkit._stages.time_order import check_time_range
 
 CLIPPED = "clipped:"  # With a field's name, a key of the report's counts.
 ZONES, DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
@@ -52,6 +53,8 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
             report.counts[CLIPPED + name] += count
         if checked.zones:
             _check_zones(task, checked)
+        if task.job.options.time_range and not task.is_trial:
+            check_time_range(task.job, raw, checked)
         if checked.rejected:
             needed = report.extras.setdefault(DEFAULTS, DefaultsNeeded())
             needed.add(checked, task.job.schema, task.row.fields)

@@ -8,7 +8,7 @@ from recordkit._dataset import manifest
 from recordkit._dataset.fingerprints import input_files
 from recordkit._dataset.info import Conversion, Manifest, Split
 from recordkit._schema.columns import Binding
-from recordkit._stages.adding import check_output, extension_warnings
+from recordkit._stages.adding import check_output, extension_warnings, schema_to_store
 from recordkit._stages.advice import advice, row_warnings
 from recordkit._stages.checking import CLIPPED, too_many_bad_rows
 from recordkit._stages.job import Job
@@ -19,7 +19,7 @@ from recordkit._stages.series.counts import (
     series_by_split,
     series_counts,
 )
-from recordkit._stages.spellings import SPELLINGS
+from recordkit._stages.time_order import check_timestamps_rise
 
 
 def _check_rows(job: Job, report: Report, rows_read: int) -> None:
@@ -56,6 +56,8 @@ def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
         remedy = "Give --split-from values that lie within the data"
         if job.has_series:
             remedy += ", far enough apart for a whole record"
+    elif options.must_find_cuts:
+        remedy = "Give it a larger fraction, or shorten `series.window`"
     elif job.grouping.has_series and not job.has_series:
         remedy = (
             "The input's series are dealt out whole: try another --split-seed or, to cut "
@@ -119,8 +121,6 @@ def _clipped(job: Job, report: Report) -> dict[str, int]:
 
 def _warnings(job: Job, report: Report, splits: dict[str, Split]) -> Iterator[str]:
     yield from row_warnings(job, report)
-    if SPELLINGS in report.extras:
-        yield from report.extras[SPELLINGS].warnings()
     yield from advice(job, report, splits)
 
 
@@ -131,6 +131,9 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
     check_joins(job, report)
     _check_records(job, report)
     splits = _splits(job, report)
+    check_timestamps_rise(job, splits)
+    schema = schema_to_store(job, report.input.units)
+    options = job.options.cut_at(report.cuts) if report.cuts else job.options
     warnings = list(_warnings(job, report, splits))
     if job.options.mode == "extend":
         old = check_output(job, report.files)
@@ -144,7 +147,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         rejects=None,
         dialects=dict(report.input.dialects),
         warnings=tuple(warnings),
-        splitting=job.options.splitting,
+        splitting=options.splitting,
         inputs=input_files(report.files) if job.inputs else (),
         columns=_columns(job, report),
         series=series_counts(report) if job.has_series else None,
@@ -156,4 +159,4 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         shuffled=job.options.shuffle,
         refit=job.options.refit,
     )
-    return manifest.assemble(job.output, job.schema, splits, (conversion,))
+    return manifest.assemble(job.output, schema, splits, (conversion,))

@@ -70,18 +70,21 @@ def _check_deciding_field(schema: SchemaModel, row: RowSpec, name: str) -> None:
 def _for_cuts(
     schema: SchemaModel, options: Options
 ) -> dict[tuple[str, str], InputField]:
-    """The column that is cut at values, now or when the dataset was first written."""
+    """The columns that are cut at values, now or when the dataset was first written."""
+    cuts: dict[str, list[str]] = {}
     if span := options.time_range:
-        name, values = span.name, list(filter(None, (span.start, span.stop)))
-    elif options.is_cut_at_values:
-        name, values = str(options.split_by), list(options.split_from.values())
-    else:
-        return {}
-    is_time = cuts_are_times(values) if values else None
-    column = position_column(
-        name, schema.missing, is_time=is_time, asked_by="--split-from"
-    )
-    return {(SPLIT_FROM, name): column}
+        cuts[span.name] = list(filter(None, (span.start, span.stop)))
+    if options.is_cut_at_values:
+        cuts.setdefault(str(options.split_by), list(options.split_from.values()))
+    return {
+        (SPLIT_FROM, name): position_column(
+            name,
+            schema.missing,
+            is_time=cuts_are_times(values) if values else None,
+            asked_by="--split-from",
+        )
+        for name, values in cuts.items()
+    }
 
 
 def _required(field: InputField) -> InputField:

@@ -77,6 +77,12 @@ def keys_of(column: pa.Array, field: FieldSpec) -> Keys:
     return keys_of_texts(_plain_numbers(text)).take(places)
 
 
+def hash_keys(column: pa.Array, field: FieldSpec, seed: int) -> np.ndarray:
+    """One hash of each row's key, for choosing its split."""
+    text, indices = key_texts(column, field)
+    return np.asarray(hash_texts(_plain_numbers(text), seed)[indices])
+
+
 def keys_as_text(column: pa.Array, field: FieldSpec) -> pa.DictionaryArray:
     """Each row's key as it is compared, for a record's origin."""
     text, indices = key_texts(column, field)

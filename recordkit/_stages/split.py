@@ -13,6 +13,7 @@ from recordkit._stages.check.rejects import describe_reject
 from recordkit._stages.cuts import NO_SPLIT_NAME, splits_from
 from recordkit._stages.hashing import SPLIT, hash_numbers, hash_texts
 from recordkit._stages.job import Job
+from recordkit._stages.keys import hash_keys
 from recordkit._stages.options import SPLIT_NAME
 from recordkit._stages.origins import unit_keys
 from recordkit._stages.report import check_split_count
@@ -20,7 +21,6 @@ from recordkit._stages.rows import Rows
 from recordkit._stages.series.columns import RECORD_GROUP, RECORD_SERIES
 from recordkit._stages.series.counts import count_split_series
 from recordkit._stages.series.windows import is_cut_in_time
-from recordkit._stages.spellings import SPELLINGS, Spellings
 from recordkit._stages.task import Task
 
 _FLOAT_BITS = 53  # The top ones of a hash, which a float holds exactly.
@@ -55,8 +55,9 @@ def split_keys(job: Job, rows: Rows) -> np.ndarray:
     name = options.group_by
     if name is None and (job.grouping.group_by or job.grouping.has_series):
         return _keys_of_origins(job, rows)
-    if name is None and options.split_mode == "hash":  # Strata deal out rows, not ids.
-        name = job.record.id
+    if name is not None and not options.groups_as_written:
+        return hash_keys(rows.columns[name], job.row.fields[name], options.split_seed)
+    name = name or job.record.id
     if name is None:
         numbers = rows.numbers + options.rows_before
         return hash_numbers(numbers, options.split_seed, SPLIT)
@@ -150,11 +151,7 @@ def split_rows(
     """
     job = task.job
     rule = rule or _rule_of(job)
-    group = None if job.has_series else job.options.group_by  # There, 7.0 is 7.
     for rows in batches:
-        if group is not None and group not in job.schema.fields:
-            spellings = task.report.extras.setdefault(SPELLINGS, Spellings(group))
-            spellings.add(as_text(job, rows, group))
         choice = rule(task, rows)
         if job.has_series:
             _count_series(task, rows, choice)

@@ -1,9 +1,9 @@
 """Stratified splits, with no step that holds all rows or all groups.
 
-A row without a group is a group of one. An exchange brings each group's counts together
-by the hash of its key, which gives it its commonest label. Within a label, groups are
-lined up by that hash, and the line is cut at the fractions. Each stream is then told
-the splits of its groups.
+Without --group-by, the rows of one id are a group, or else each row is one. An exchange
+brings each group's counts together by the hash of its key, which gives it its commonest
+label. Within a label, groups are lined up by that hash, and the line is cut at the
+fractions. Each stream is then told the splits of its groups.
 """
 
 import dataclasses
@@ -92,7 +92,7 @@ def _needed_for_census(job: Job) -> RowSpec:
     """With no budget, any bad row fails the job later. So two fields are enough."""
     if job.options.budget or job.options.join or job.has_series:
         return job.row
-    names = (job.record.label, job.options.group_by)
+    names = (job.record.label, job.options.group_by or job.record.id)
     fields = {name: field for name, field in job.row.fields.items() if name in names}
     return dataclasses.replace(job.row, fields=fields)
 

@@ -105,8 +105,8 @@ def _check_needs_no_order(schema: SchemaModel, options: Options) -> None:
         )
     if not series and options.split_mode == "ordered":
         raise UsageError(
-            "A PCollection has no order, so `split_mode` cannot be ordered. Use "
-            "`split_by`."
+            "A PCollection has no order, so `split_mode` cannot be "
+            f"{options.splitting.mode}. Use `split_by`."
         )
 
 

@@ -30,7 +30,7 @@ def test_it_loads():
 def test_it_verifies_and_describes_itself():
     dataset = recordkit.info(DATASET)
     assert (dataset.format_version, recordkit.verify(DATASET).ok) == (2, True)
-    assert dataset.folds() == [("train_1", "train_0"), ("train_0", "train_1")]
+    assert dataset.folds() == [("train_0", "train_1")]
     assert dataset.statistics()["x"].mean == 3.5
     assert dataset.conversions[-1].clipped == {"x": 1}
     assert dataset.prepare({"x": 99}).tolist() == [7]
@@ -39,7 +39,7 @@ def test_it_verifies_and_describes_itself():
 def test_it_knows_its_input_and_takes_more():
     shutil.copytree(DATASET, "out")
     with pytest.raises(recordkit.DataError, match="already holds the rows"):
-        convert(FOLDER / "more.csv", None, extend=True, split="train_0")
+        convert(FOLDER / "more.csv", None, extend=True, split="train_1")
     convert(
         write("new.csv", "id,x\nh,1\n"), None, extend=True, split="test", no_label=True
     )

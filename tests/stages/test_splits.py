@@ -1,5 +1,7 @@
+import json
 import random
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -298,46 +300,41 @@ def by_group(inputs, schema=NUMBERED, output="out"):
     return convert(inputs, schema, output, split=HALVES, group_by="g", overwrite=True)
 
 
-def grouped(name, groups):
+def grouped(name, groups, start=0):
+    numbers = list(range(start, start + len(groups)))
     if name.endswith(".csv"):
-        return write(name, "n,text,g\n" + "".join(f"1,a,{g}\n" for g in groups))
-    rows = len(groups)
-    return write(name, pa.table({"n": [1] * rows, "text": ["a"] * rows, "g": groups}))
-
-
-@pytest.mark.parametrize(
-    ("ending", "other", "kind"),
-    [
-        ("csv", "{}.0".format, "int64"),
-        ("csv", "0{}".format, "int64"),
-        ("parquet", float, "float64"),
-    ],
-)
-def test_a_group_written_in_two_ways_is_flagged_and_the_remedy_works(
-    small_pieces, ending, other, kind
-):
-    groups = range(10**10, 10**10 + 40)  # As text, Arrow gives such floats an exponent.
-    grouped(f"in/a.{ending}", list(groups))
-    grouped(f"in/b.{ending}", [other(n) for n in groups])
-    assert "The column 'g' writes its numbers in two ways" in warnings_of(
-        by_group("in")
+        lines = (f"{n},a,{g}\n" for n, g in zip(numbers, groups, strict=True))
+        return write(name, "n,text,g\n" + "".join(lines))
+    return write(
+        name, pa.table({"n": numbers, "text": ["a"] * len(groups), "g": groups})
     )
-    declared = by_group("in", {"fields": NUMBERED["fields"] | {"g": kind}})
-    first, second = (set(groups) for groups in splits(field="g").values())
-    assert (warnings_of(declared), first & second) == ("", set())
-
-
-def test_one_pointed_group_among_many_is_flagged():
-    found = by_group(grouped("in.csv", [*range(20_000), "7.0"]))
-    assert "'7.0'" in warnings_of(found)
 
 
 @pytest.mark.parametrize(
-    "spell",
-    ["{}".format, "{}.0".format, "{:04}".format, lambda n: n / 2, "9{:020}".format],
+    ("ending", "other"), [("csv", "{}.0".format), ("parquet", float)]
 )
-def test_groups_written_in_one_way_are_split_by_their_text_in_silence(spell):
-    groups = [str(spell(n % 40)) for n in range(80)]
-    assert warnings_of(by_group(grouped("in.csv", groups))) == ""
-    as_text = {"fields": NUMBERED["fields"] | {"g": "string"}}
-    assert by_group("in.csv", as_text, "text").splits["a"].rows == len(splits()["a"])
+def test_a_whole_number_is_one_group_with_or_without_decimals(ending, other):
+    groups = range(10**10, 10**10 + 40)  # As text, Arrow gives such floats an exponent.
+    by_group(grouped(f"a.{ending}", list(groups)), output="whole")
+    by_group(grouped(f"b.{ending}", [other(n) for n in groups]), output="decimals")
+    assert splits("whole") == splits("decimals")
+
+
+def test_extending_an_older_dataset_keeps_its_groups_as_they_were_written():
+    groups = [f"{n}.0" for n in range(16)]
+    by_group(grouped("in.csv", groups))
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    del manifest["checksum"], manifest["conversions"][0]["grouping"]
+    write("out/manifest.json", manifest)
+    before = len(splits()["a"])
+    convert(grouped("more.csv", groups, start=16), None, extend=True)
+    in_a = hash_texts(pa.array(groups), 0) < 2**63  # The rule of formats 1 and 2.
+    assert splits()["a"][before:] == (16 + np.flatnonzero(in_a)).tolist()
+    assert splits()["a"][:before] != np.flatnonzero(in_a).tolist()
+
+
+def test_stratified_keeps_the_rows_of_an_id_together(small_pieces):
+    lines = (f"{n % 20},{'pq'[n % 2]}\n" for n in range(200))
+    write("in.csv", "n,y\n" + "".join(lines))
+    convert("in.csv", LABELLED | {"id": "n"}, split=THREE, split_mode="stratified")
+    assert [len(set(ids)) for ids in splits().values()] == [14, 4, 2]

@@ -75,7 +75,7 @@ def test_rows_of_one_value_stay_together_and_bad_rows_do_not_count():
 
 @pytest.mark.parametrize("numbers", [[1] * 10, [1] * 9 + [2]])
 def test_too_few_values_for_the_fractions_are_refused(numbers):
-    with pytest.raises(recordkit.DataError, match="would be empty. Ask for fewer"):
+    with pytest.raises(recordkit.DataError, match=r"would be empty. Ask for fewer"):
         convert(log(numbers), PLAIN, split=THREE, split_by="t")
 
 
@@ -95,7 +95,8 @@ def test_fractions_cut_all_series_at_one_moment(small_pieces):
 
 
 @pytest.mark.parametrize(
-    "options", [{"split_mode": "ordered"}, {"split_mode": "positional"}, {"split_by": "t"}]
+    "options",
+    [{"split_mode": "ordered"}, {"split_mode": "positional"}, {"split_by": "t"}],
 )
 def test_folds_in_time_train_on_the_past_alone(options):
     dataset = convert(log(range(50)), DATED, split=EIGHTY, folds=4, **options)
@@ -123,5 +124,74 @@ def test_a_row_with_no_time_is_bad_though_the_field_has_a_default(keys, options)
     with pytest.raises(recordkit.DataError, match=r"line 11.*no place in time"):
         convert("in.csv", schema, **options)
     convert("in.csv", schema, max_bad_rows=1, **options)
-    assert sum(splits().values(), []) == list(range(9))
+    assert stored(split="all")["n"] == list(range(9))
     assert [reject["line"] for reject in rejects()] == [11]
+
+
+@pytest.mark.parametrize(
+    "numbers", [range(9, -1, -1), [3, 9, 0, 5, 1, 7, 2, 8, 6, 4]], ids=str
+)
+def test_ordered_refuses_rows_that_are_not_in_time_and_both_remedies_work(numbers):
+    with pytest.raises(recordkit.DataError, match=r"--split-by 't'.*mode positional"):
+        convert(log(numbers), DATED, split=EIGHTY, split_mode="ordered")
+    convert("in.csv", DATED, "in_time", split=EIGHTY, split_by="t")
+    assert splits("in_time")["test"] == [8, 9]
+    convert("in.csv", DATED, split=EIGHTY, split_mode="positional")
+    assert stored(split="test")["n"] == list(numbers[8:])
+
+
+def test_one_timestamp_that_rises_is_enough():
+    lines = (f"{n},{day(-n)},{day(n)}\n" for n in range(10))
+    schema = {"fields": {"n": "int64", "born": "timestamp", "t": "timestamp"}}
+    write("in.csv", "n,born,t\n" + "".join(lines))
+    convert("in.csv", schema, split=EIGHTY, split_mode="ordered")
+    assert spans() == [(0, 7), (8, 9)]
+
+
+CUTS = [
+    (PLAIN, {"split_by": "t", "split_from": {"test": day(16)}}),
+    (PLAIN, {"split_by": "t", "split": EIGHTY}),
+    (DATED, {"split_mode": "ordered", "split": EIGHTY}),
+]
+
+
+@pytest.mark.parametrize(("schema", "options"), CUTS)
+def test_added_rows_must_belong_to_the_time_of_their_split(schema, options):
+    convert(log(range(0, 20, 2)), schema, **options)
+    before = folder_bytes()
+    early, late = log([3], "early.csv"), log([5, 21], "late.csv")
+    with pytest.raises(
+        recordkit.DataError, match="line 3: 't' is too late for 'train'"
+    ):
+        convert(late, None, extend=True, split="train")
+    with pytest.raises(recordkit.DataError, match="too early for 'test'"):
+        convert(early, None, extend=True, split="test")
+    with pytest.raises(recordkit.DataError, match="too early for 'final'"):
+        convert(early, None, append=True, split="final")
+    with pytest.raises(recordkit.UsageError, match="is split in time"):
+        convert(late, None, extend=True, split="train=0.5,test=0.5")
+    assert folder_bytes() == before
+    convert(early, None, extend=True, split="train")
+    convert(log([23], "next.csv"), None, extend=True, split="test")
+    convert(log([25], "last.csv"), None, append=True, split="final")
+    assert spans() == [(0, 14), (16, 23), (25, 25)]
+    convert(late, None, extend=True, split="train", unrelated=True)
+    assert spans()[0] == (0, 21)
+
+
+@pytest.mark.parametrize("again", [{}, {"split_by": "t", "split": EIGHTY}])
+def test_extend_cuts_at_the_values_that_the_fractions_first_gave(again):
+    convert(log(range(0, 20, 2)), PLAIN, split=EIGHTY, split_by="t")
+    convert(log([15, 17, 19, 21], "more.csv"), None, extend=True, **again)
+    assert spans() == [(0, 15), (16, 21)]
+
+
+@pytest.mark.parametrize("schema", [PLAIN, WINDOWS])
+def test_where_only_position_tells_the_time_only_the_last_split_grows(schema):
+    convert(log(range(20)), schema, split=EIGHTY, split_mode="ordered")
+    more = log(range(20, 25), "more.csv")
+    for options in ({}, {"split": "train"}, {"split": EIGHTY}):
+        with pytest.raises(recordkit.UsageError, match="with --split"):
+            convert(more, None, extend=True, **options)
+    convert(more, None, extend=True, split="test")
+    assert spans() == [(0, 15), (16, 24)]
