@@ -71,6 +71,21 @@ def _transaction(call: _Call) -> contextlib.AbstractContextManager[commit.Transa
     return writing(call.output, call.runner)
 
 
+def _check_pooling_is_meant(call: _Call, path: str, splits: Sequence[str]) -> None:
+    """`--split train` reads like a choice of one split, but would take them all."""
+    split = call.keywords["split"]
+    is_dealt_anew = split is not None or call.keywords["split_by"] is not None
+    if not is_dealt_anew or (split in splits and not call.keywords["split_from"]):
+        files = storage.join(path, f"*{split or splits[0]}*.tfrecord*")
+        raise UsageError(
+            f"{path} has the splits {listed(splits)}, and these options would pool their "
+            "rows, so that a model could train on those meant to test it. To take one "
+            f"split, name its files, such as '{files}'. To "
+            "keep the splits, leave out --split, --folds and --extend. To pool them, "
+            "give --split with fractions, or with a new name such as `all`."
+        )
+
+
 def _raise_warnings(conversions: Sequence[Conversion]) -> None:
     for conversion in conversions:
         for message in conversion.warnings:
@@ -138,13 +153,9 @@ def _convert_any(call: _Call, inputs: Any) -> Manifest:
         raise UsageError(f"{paths[0]} is the input too. Give another --output.")
     if splits and not any(call.keywords[key] for key in _CHOOSING_SPLITS):
         return _convert_each(call, splits)
-    dataset = _convert_one(call, paths)
     if len(splits) > 1:
-        warn(
-            f"{paths[0]} has the splits {listed(splits)}. Their rows were pooled; to "
-            "keep them apart, leave out --split."
-        )
-    return dataset
+        _check_pooling_is_meant(call, paths[0], list(splits))
+    return _convert_one(call, paths)
 
 
 def convert(

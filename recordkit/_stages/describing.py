@@ -5,10 +5,16 @@ from collections.abc import Iterator
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset import manifest
+from recordkit._dataset.field_statistics import merge_splits
 from recordkit._dataset.fingerprints import input_files
 from recordkit._dataset.info import Conversion, Manifest, Split
 from recordkit._schema.columns import Binding
+<<<<<<< Updated upstream
 from recordkit._stages.adding import check_output, extension_warnings, schema_to_store
+=======
+from recordkit._schema.types.rounding import LOST_SPREAD, is_too_coarse
+from recordkit._stages.adding import check_output, extension_warnings
+>>>>>>> Stashed changes
 from recordkit._stages.advice import advice, row_warnings
 from recordkit._stages.checking import CLIPPED, too_many_bad_rows
 from recordkit._stages.job import Job
@@ -102,6 +108,24 @@ def _splits(job: Job, report: Report) -> dict[str, Split]:
     return splits
 
 
+def _check_spreads(job: Job, report: Report, splits: dict[str, Split]) -> None:
+    """Refuses a float32 field of which rounding has left only a few distinct values."""
+    if job.options.mode in ("append", "extend"):  # The type is settled by now.
+        return
+    for (name, change), example in report.changes.items():
+        if change != LOST_SPREAD or name not in job.record.fields:
+            continue
+        found = merge_splits([split.statistics for split in splits.values()])[name]
+        if found.min is None or found.max is None:
+            continue
+        if is_too_coarse(found.min, found.max):
+            raise DataError(
+                f"The values of the field {quoted(name)}, such as {quoted(example)}, lie "
+                "too close together for float32, which would make different ones equal. "
+                "Nothing was written. Give the field `type: float64`."
+            )
+
+
 def _columns(job: Job, report: Report) -> Binding:
     """The columns of each field that does not just take its namesake."""
     bound: Binding = {}
@@ -131,9 +155,13 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
     check_joins(job, report)
     _check_records(job, report)
     splits = _splits(job, report)
+<<<<<<< Updated upstream
     check_timestamps_rise(job, splits)
     schema = schema_to_store(job, report.input.units)
     options = job.options.cut_at(report.cuts) if report.cuts else job.options
+=======
+    _check_spreads(job, report, splits)
+>>>>>>> Stashed changes
     warnings = list(_warnings(job, report, splits))
     if job.options.mode == "extend":
         old = check_output(job, report.files)

@@ -249,7 +249,7 @@ def test_doubles_come_back_from_their_text(numbers, mark):
 
 @pytest.mark.parametrize(
     "content",
-    ["x\n16777217\n16777219\n", pa.table({"x": [16777217, 16777219]})],
+    ["x\n16777217\n20000001\n", pa.table({"x": [16777217, 20000001]})],
     ids=["csv", "parquet"],
 )
 def test_a_whole_number_that_float32_rounds_gets_one_warning(content):

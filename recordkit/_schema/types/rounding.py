@@ -77,6 +77,12 @@ def lost_spreads(columns: np.ndarray, pairs: int = 32) -> np.ndarray:
     return lost
 
 
+def is_too_coarse(low: float, high: float) -> bool:
+    """Whether rounding to float32 moves values in this range by much of its width."""
+    error = float(np.spacing(np.float32(max(abs(low), abs(high))))) / 2
+    return error > _TOLERATED_ERROR * (high - low)
+
+
 def spread_is_lost(doubles: np.ndarray) -> bool:
     """Whether float32 swallows how the values of one column differ."""
     known = doubles[np.isfinite(doubles)]

@@ -12,7 +12,7 @@ from recordkit._base import storage
 from recordkit._base.arrays import as_mask, flat, list_lengths, offsets_of, with_nulls
 from recordkit._base.errors import DataError
 from recordkit._base.storage import Entry
-from recordkit._base.wording import quoted, suggestion
+from recordkit._base.wording import nearest, quoted, suggestion
 from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._dataset.finding import (
     RECORD_FILE_NAME,
@@ -154,6 +154,18 @@ def _keys_to_expect(file: Entry, input: Input, seen: Collection[str]) -> list[st
     return [key for key in dict.fromkeys(expected) if folded(key) not in known]
 
 
+def _refuse_misspelt_keys(file: Entry, unseen: Collection[str], found: Columns) -> None:
+    """A misspelt field that may be missing would get its default in every record."""
+    unused = [key for at, key in enumerate(found.names) if at not in found.wanted]
+    for key in sorted(unseen):
+        if close := nearest(key, unused, 1):
+            raise DataError(
+                f"{file.path}: no record has the key {quoted(key)}, but some have "
+                f"{quoted(close[0])}. If that is meant, name it in the field's `columns`. "
+                "If not, add it as another field."
+            )
+
+
 def _meanings(file: Entry, input: Input, columns: Columns) -> dict[str, Meaning]:
     """Of the wanted keys, in the order of their places."""
     by_place: dict[int, Meaning] = {}
@@ -192,6 +204,8 @@ def _scan_foreign(file: Entry, request: ScanRequest) -> Scan:
         rows, size = rows + len(block), size + block.nbytes
         if unseen:
             unseen -= block.features(unseen).keys()
+    if not request.input.binding:  # Otherwise another file has the keys.
+        _refuse_misspelt_keys(file, unseen, columns)
     warnings = [
         f"In some file, no record has the key {quoted(key)}, so its values are "
         f"missing. {suggestion(key, seen)}"

@@ -136,9 +136,7 @@ class FieldCheck:
             self.faults.append(Fault(rows, reason, values, names))
 
     def warn(self, change: str, raw: pa.Array, position: int) -> None:
-        # Whole numbers that were rounded have had their warning.
-        is_told = change in self.warnings or (change == LOST_SPREAD and self.warnings)
-        if not is_told:
+        if change not in self.warnings:
             self.warnings[change] = as_texts(raw.slice(position, 1))[0]
 
     def read_cells(self, raw: pa.Array, first_column: int, width: int) -> pa.Array:

@@ -1,6 +1,7 @@
 """TFRecords, TFDS folders and datasets as the input of `convert`."""
 
 import gzip
+import re
 import shlex
 import struct
 from pathlib import Path
@@ -111,7 +112,11 @@ def test_a_key_that_first_comes_late_is_read_and_a_misspelt_one_is_named(monkeyp
     optional = {"type": "int64", "default": 0}
     assert converted(records, {"late": optional})["late"] == [0] * 9 + [7]
     assert not warnings_of(recordkit.info("out"))
-    converted(records, {"wieght": optional})
+    with pytest.raises(recordkit.DataError, match="'wieght', but some have 'weight'"):
+        converted(records, {"wieght": optional})
+    named = {"wieght": {**optional, "columns": "weight"}}
+    assert converted(records, named)["wieght"] == [1] * 10
+    converted(records, {"wieght": optional, "weight": "int64"})
     assert "key 'wieght'" in warnings_of(recordkit.info("out"))
     with pytest.raises(recordkit.DataError, match="Nearest: 'weight'"):
         converted(records, {"wieght": "int64"})
@@ -161,11 +166,14 @@ def test_a_dataset_keeps_its_splits_unless_others_are_asked_for():
             stored("first", split)["text"]
         )
     assert list(stored("out", "test")) == ["text"]
-    with pytest.warns(recordkit.RecordkitWarning, match="Their rows were pooled"):
-        pooled = recordkit.convert(
-            "first", {"fields": {"text": "string"}}, "all", split="one", quiet=True
-        )
-    assert pooled.splits["one"].rows == 21
+    text = {"fields": {"text": "string"}}
+    assert convert("first", text, "all", split="one").splits["one"].rows == 21
+    for options in ({"split": "train"}, {"folds": 2}):
+        with pytest.raises(recordkit.UsageError, match="would pool") as caught:
+            convert("first", text, "one", **options)
+    pattern = re.search(r"such as '(.*?)'", str(caught.value))[1]
+    convert(pattern, text, "one", split="train")
+    assert stored("one")["text"] == stored("first", "train")["text"]
 
 
 def test_converting_a_dataset_onto_itself_loses_nothing():

@@ -215,10 +215,19 @@ def test_a_spread_that_float32_swallows_is_warned_of(columns, field, is_lost):
     assert any("too coarse" in change for _, change in result.warnings) == is_lost
 
 
-def test_the_warning_of_a_lost_spread_reaches_the_user():
-    text = "t\n1700000000.01\n1700000001.01\n"
-    dataset = convert(write("in.csv", text), {"fields": {"t": "float32"}})
-    assert "`type: float64`" in warnings_of(dataset)
+@pytest.mark.parametrize("values", [[1700000000.01, 1700000001.01], [2**30, 2**30 + 1]])
+def test_a_field_that_float32_would_flatten_is_refused(values):
+    text = "t\n" + "".join(f"{value}\n" for value in values)
+    assert "`type: float64`" in refusal(text, {"t": "float32"})
+    assert converted(text, {"t": "float64"}) == {"t": values}
+
+
+def test_a_wide_range_with_close_neighbours_gets_only_a_warning():
+    files = [
+        write("1.csv", "t\n1700000000.01\n1700000001.01\n"),
+        write("2.parquet", pa.table({"t": [5.0]})),
+    ]
+    assert "too coarse" in warnings_of(convert(files, {"fields": {"t": "float32"}}))
 
 
 def test_durations_are_stored_in_the_fields_unit():
