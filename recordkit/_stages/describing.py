@@ -9,12 +9,8 @@ from recordkit._dataset.field_statistics import merge_splits
 from recordkit._dataset.fingerprints import input_files
 from recordkit._dataset.info import Conversion, Manifest, Split
 from recordkit._schema.columns import Binding
-<<<<<<< Updated upstream
-from recordkit._stages.adding import check_output, extension_warnings, schema_to_store
-=======
 from recordkit._schema.types.rounding import LOST_SPREAD, is_too_coarse
-from recordkit._stages.adding import check_output, extension_warnings
->>>>>>> Stashed changes
+from recordkit._stages.adding import check_output, extension_warnings, schema_to_store
 from recordkit._stages.advice import advice, row_warnings
 from recordkit._stages.checking import CLIPPED, too_many_bad_rows
 from recordkit._stages.job import Job
@@ -155,13 +151,10 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
     check_joins(job, report)
     _check_records(job, report)
     splits = _splits(job, report)
-<<<<<<< Updated upstream
     check_timestamps_rise(job, splits)
     schema = schema_to_store(job, report.input.units)
     options = job.options.cut_at(report.cuts) if report.cuts else job.options
-=======
     _check_spreads(job, report, splits)
->>>>>>> Stashed changes
     warnings = list(_warnings(job, report, splits))
     if job.options.mode == "extend":
         old = check_output(job, report.files)
