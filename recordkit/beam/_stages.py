@@ -5,6 +5,7 @@ import apache_beam as beam
 from recordkit._stages import (
     checking,
     commit,
+    leaks,
     quantiles,
     read,
     shuffle,
@@ -72,7 +73,12 @@ class Commit(Stage):
         together = reports | "Flatten" >> beam.Flatten()
         merged = self.gather(together, commit.merge_reports, by=commit.merge_key)
         draft = self.gather(merged, commit.draft_dataset)
-        self.work(self.each(draft, spill.list_spill), spill.remove_spill)
         to_place = self.spread(self.each(draft, commit.deal_shards))
         placed = self.work(to_place, commit.place_shards)
+        if self.job.options.earlier_grouping and not self.job.options.dry_run:
+            shards = self.spread(self.each(draft, leaks.list_shards, placed))
+            buckets = self.exchange(self.work(shards, leaks.sort_keys), whole_keys=True)
+            overlaps = self.work(buckets, leaks.compare_keys)
+            draft = self.each(draft, leaks.refuse_leaks, overlaps)
+        self.work(self.each(draft, spill.list_spill), spill.remove_spill)
         return self.each(draft, commit.publish, placed)

@@ -15,11 +15,11 @@ import recordkit
 from recordkit._base.arrays import binary_parts
 from recordkit._inspection.checking.check import findings_of
 from recordkit._inspection.checking.evidence import gather
-from recordkit._inspection.checking.fingerprints import combined, fingerprint
 from recordkit._inspection.checking.subject import Subject
 from recordkit._inspection.describe import Description, describe
 from recordkit._records.encoder import encode
 from recordkit._schema.resolve import record_spec
+from recordkit._stages.equal_rows import combined, fingerprint
 
 FIELDS = {
     "id": "int64",

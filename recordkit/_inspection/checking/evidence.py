@@ -14,7 +14,6 @@ from recordkit._dataset.progress import reading
 from recordkit._dataset.read_ahead import Mapper, bounded, map_files
 from recordkit._dataset.record_files import Block, RecordFile
 from recordkit._dataset.statistics import LabelAccumulator
-from recordkit._inspection.checking.fingerprints import combined, fingerprint, scrambled
 from recordkit._inspection.checking.repeats import (
     NO_LABEL,
     KeyTable,
@@ -22,6 +21,7 @@ from recordkit._inspection.checking.repeats import (
     entries_of,
 )
 from recordkit._inspection.checking.subject import Key, Place, Subject
+from recordkit._stages.equal_rows import combined, fingerprint, scrambled
 
 # With this many records a side, any drift that is large enough to report is certain.
 SAMPLE_ROWS = 20_000
@@ -140,7 +140,8 @@ class _Gatherer:
             for key in subject.keys
         }
         self.label_order = {
-            name: LabelAccumulator(subject.record.fields[name]) for name in subject.labels
+            name: LabelAccumulator(subject.record.fields[name])
+            for name in subject.labels
         }
 
     def _keep(self, found: _BlockEvidence, start: _Start) -> None:

@@ -15,13 +15,13 @@ from recordkit._inspection.channels import (
 )
 from recordkit._inspection.checking.evidence import Evidence, Sample
 from recordkit._inspection.checking.findings import Finding
-from recordkit._inspection.checking.fingerprints import fingerprint, scrambled
 from recordkit._inspection.checking.measures import counts_of, measures_of
 from recordkit._inspection.checking.repeats import EXAMPLES
 from recordkit._inspection.checking.subject import Subject
 from recordkit._inspection.tables import figure
 from recordkit._schema.specs import StoredField
 from recordkit._stages.advice import is_clumped
+from recordkit._stages.equal_rows import fingerprint, scrambled
 
 _FEWEST_RECORDS = 20  # In fewer, a value may well stay the same by chance.
 # A feature gives classes away if neighbours in its order nearly never differ in class.

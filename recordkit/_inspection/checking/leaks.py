@@ -9,6 +9,7 @@ from recordkit._inspection.checking.evidence import Evidence, Sample
 from recordkit._inspection.checking.findings import Finding, Severity
 from recordkit._inspection.checking.repeats import Overlap, Repeats
 from recordkit._inspection.checking.subject import Key, Subject
+from recordkit._stages.equal_rows import chance_of_equal_rows, poisson_tail
 
 # Real features depend on each other more than a sample shows.
 _MARGIN = 10
@@ -66,14 +67,14 @@ def _equal_features(
         return
     sample = Sample.joined(list(evidence.samples.values()))
     fields = {name: subject.record.fields[name] for name in subject.features}
-    match = chance.chance_of_equal_rows(sample.columns, fields)
+    match = chance_of_equal_rows(sample.columns, fields)
     rows = {name: split.rows for name, split in subject.dataset.splits.items()}
     for pair in itertools.combinations_with_replacement(subject.splits, 2):
         first, second = pair
         overlap = _suspects(repeats, pair)
         pairs = rows[first] * rows[second] / (2 if first == second else 1)
         expected = _MARGIN * pairs * match
-        if chance.poisson_tail(overlap.keys, expected) > chance.FALSE_ALARMS:
+        if poisson_tail(overlap.keys, expected) > chance.FALSE_ALARMS:
             continue
         if first == second:
             yield _duplicates(subject, first, overlap)

@@ -1,20 +1,30 @@
-"""A 64-bit hash of each record's values, so that equal records can be found.
+"""Finds equal records by a 64-bit hash of their values, and says how likely they are.
 
 Unlike the hashes of splits, these are never stored, so they are free to change.
 """
 
 import functools
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import binary_parts, flat, is_list, list_lengths, offsets_of
+from recordkit._base.arrays import (
+    binary_parts,
+    byte_lengths,
+    flat,
+    is_list,
+    list_lengths,
+    offsets_of,
+)
 from recordkit._records.wire import stretches
+from recordkit._schema.specs import StoredField
 from recordkit._stages.hashing import hash_numbers, mix
 
 _USE = 3  # Apart from the hashes of splits and the shuffle.
 _WORD_BYTES = 8
+_LONG_TEXT = 16  # Bytes, on average. Longer text is rarely the same by chance.
 _START = np.uint64(0x243F6A8885A308D3)  # Any number but 0, which `mix` leaves as it is.
 
 
@@ -83,3 +93,67 @@ def combined(fingerprints: Iterable[np.ndarray], rows: int) -> np.ndarray:
     for own in fingerprints:
         total = mix(total + own)
     return total
+
+
+def poisson_tail(count: int, expected: float) -> float:
+    """At least the chance of `count` events or more, where `expected` are usual."""
+    if count <= expected:
+        return 1.0
+    if expected == 0:
+        return 0.0
+    exactly = math.exp(count * math.log(expected) - expected - math.lgamma(count + 1))
+    return exactly / (1 - expected / (count + 1))
+
+
+def _halves(column: pa.Array) -> list[np.ndarray]:
+    """Fingerprints of the first and of the second half of each list."""
+    lengths = list_lengths(column)
+    edges = offsets_of(np.column_stack([lengths // 2, lengths - lengths // 2]).ravel())
+    both = fingerprint(pa.ListArray.from_arrays(edges, column.flatten()))
+    return [both[0::2], both[1::2]]
+
+
+def _variables(column: pa.Array, field: StoredField) -> list[np.ndarray]:
+    if field.shape:
+        return _halves(column)
+    is_long = field.type.is_text and byte_lengths(column).mean() >= _LONG_TEXT
+    return [fingerprint(column)] * (2 if is_long else 1)
+
+
+def _chance_of_match(fingerprints: np.ndarray) -> float:
+    """That two of them are equal. One match is added, as a sample cannot prove 0."""
+    counts = np.unique(fingerprints, return_counts=True)[1]
+    pairs = math.comb(len(fingerprints), 2)
+    return float(((counts * (counts - 1) // 2).sum() + 1) / (pairs + 1))
+
+
+def chance_of_equal_rows(
+    columns: Mapping[str, pa.Array], fields: Mapping[str, StoredField]
+) -> float:
+    """That two independent rows have equal features, judged from a sample.
+
+    Equal rows in the sample may be the very copies that are looked for, so only the
+    distinct ones count. Their values are cut into two halves: rows are equal if both
+    halves are, and how often each half is can be seen.
+    """
+    variables = [
+        own
+        for name, field in fields.items()
+        for own in _variables(columns[name], field)
+    ]
+    if len(variables) < 2:
+        return 1.0
+    rows = len(variables[0])
+    distinct = np.unique(combined(variables, rows), return_index=True)[1]
+    variables = [own[distinct] for own in variables]
+    middle = len(variables) // 2
+    # Related values in different halves make matches likelier than the product says.
+    # So two ways to halve are tried, and the one that explains more counts.
+    cuts = [
+        (variables[:middle], variables[middle:]),
+        (variables[0::2], variables[1::2]),
+    ]
+    return max(
+        math.prod(_chance_of_match(combined(half, len(distinct))) for half in halves)
+        for halves in cuts
+    )
