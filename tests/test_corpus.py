@@ -121,7 +121,7 @@ def test_taxi(corpus):
         dataset.rows_written,
         dataset.statistics()["dropoff_census_tract"].missing,
     ) == (5000, 1261)
-    assert len(set(stored()["dropoff_census_tract"]) - {-1}) == 185
+    assert pd.Series(stored()["dropoff_census_tract"]).nunique() == 185
 
 
 def test_banking(corpus):
@@ -166,6 +166,13 @@ def test_real_logs_are_recognised(corpus):
     assert (series.by, series.order, dataset.schema.label) == (("0",), "1", None)
 
 
+def as_text(value):
+    """Whole numbers with missing values among them are stored as floats."""
+    if isinstance(value, float):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    return str(value)
+
+
 @pytest.mark.extended
 def test_csv_spectrum(corpus):
     paths = sorted(corpus.glob("csv-spectrum/*.csv"))
@@ -178,7 +185,7 @@ def test_csv_spectrum(corpus):
         assert stored() == wanted, path
         fields = inferred(path).schema.fields
         assert {
-            n: ["" if v == fields[n].default else str(v) for v in values]
+            n: ["" if v == fields[n].default else as_text(v) for v in values]
             for n, values in stored().items()
         } == wanted, path
 
@@ -249,7 +256,7 @@ def test_parquet_files_match_their_expected_csv(corpus):
             np.hstack(columns), list(csv.reader(path.open()))[1:], strict=True
         ):
             assert [
-                str(value) for value, text in zip(row, wanted, strict=True) if text
+                as_text(value) for value, text in zip(row, wanted, strict=True) if text
             ] == list(filter(None, wanted))
 
 

@@ -79,6 +79,7 @@ class Conversion:
         splitting: How rows were dealt out. None if the first release wrote it.
         inputs: The files that it read, but for zipped and joined ones.
         columns: The input columns of each field that does not just take its namesake.
+        column_count: How many columns the input had, if they went by position.
         series: What became of the rows, if the schema has `series`.
         clipped: For each field, the values that were stored as its `min` or `max`.
         repeated_headers: Copies of the header amid the rows, which count as no row.
@@ -110,6 +111,7 @@ class Conversion:
     shuffled: bool = False
     refit: bool = False
     tails: Shard | None = None
+    column_count: int | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -27,6 +27,10 @@ class Input:
     path: PathTemplate | None = None
     binding: Binding | None = None  # The fields' columns, as the first file has them.
     label: str | None = None  # What messages call files that stand in for a table.
+    column_count: int | None = None  # Of the first file, if columns go by position.
+    # What CSV files must have in common with those that a dataset was made from.
+    fewest_columns: int = 0
+    needs_footer: bool = False
 
 
 def input_of(

@@ -89,6 +89,7 @@ class Scan:
     warnings: Sequence[str] = ()
     # For a field whose columns hold counts of a unit, such as durations: those units.
     units: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    column_count: int | None = None  # If the columns go by position.
 
 
 @dataclass(frozen=True)

@@ -82,9 +82,10 @@ def bound(input: Input, files: Sequence[Entry]) -> Input:
     request = ScanRequest(input, ColumnFinder(input))
     for file in files:
         with reading(file):
-            layout = source_of(file).scan(file, request).layout
-        if layout is not None:
-            return replace(input, binding=layout.columns.binding)
+            found = source_of(file).scan(file, request)
+        if found.layout is not None:
+            binding = found.layout.columns.binding
+            return replace(input, binding=binding, column_count=found.column_count)
     return input
 
 

@@ -13,12 +13,16 @@ from recordkit._base.storage import Entry
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.additions import check_room, nothing_to_extend
 from recordkit._dataset.commit import Transaction, dataset_before
+from recordkit._dataset.csv_history import fewest_columns, needs_footer
 from recordkit._dataset.fingerprints import fingerprint
 from recordkit._dataset.history import Splitting
 from recordkit._dataset.info import Conversion, Manifest
 from recordkit._dataset.selection import default_split
 from recordkit._dataset.splits import folds_of
-from recordkit._dataset.unlabelled import unlabelled_schema, without_label
+from recordkit._dataset.unlabelled import (
+    unlabelled_schema,
+    without_label,
+)
 from recordkit._dataset.widening import change_of_meaning, units_of, with_units
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
@@ -292,7 +296,12 @@ def schema_and_options(
         options = read_options(used, **keywords)
     if old and options.mode in ("append", "extend"):
         time_range = allowed_time_range(old, options)
-        options = dataclasses.replace(options, time_range=time_range)
+        options = dataclasses.replace(
+            options,
+            time_range=time_range,
+            fewest_columns=fewest_columns(old, used),
+            needs_footer=needs_footer(old, used),
+        )
     if old and old.conversions[0].columns:
         options = dataclasses.replace(options, known_columns=_known_columns(old, used))
     if options.no_label:

@@ -71,6 +71,8 @@ class Options:
     rows_before: int = 0  # Rows dealt out earlier; new ones are hashed as their sequel.
     # The columns that fields took when the dataset was first written.
     known_columns: Binding = field(default_factory=dict)
+    fewest_columns: int = 0  # That a CSV file without a header must have.
+    needs_footer: bool = False  # `csv.skip_footer` must not take a row of data.
     positional: bool = False  # In the mode `ordered`, timestamps are not looked at.
     groups_as_written: bool = False  # Before format 3, 7 and 7.0 were two groups.
     time_range: TimeRange | None = None

@@ -61,6 +61,12 @@ def bound_inputs(job: Job, listing: Listing) -> list[tuple[Input, list[Entry]]]:
                 "several."
             )
         unbound = input_of(job.row, name, label=job.label if name is None else None)
+        if name is None:
+            unbound = dataclasses.replace(
+                unbound,
+                fewest_columns=job.options.fewest_columns,
+                needs_footer=job.options.needs_footer,
+            )
         bound = scanning.bound(unbound, own)
         if bound.binding:
             binding = job.options.in_known_order(bound.binding)

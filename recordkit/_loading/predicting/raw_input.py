@@ -12,6 +12,7 @@ import pyarrow as pa
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.listing import as_paths
 from recordkit._base.wording import listed, quoted
+from recordkit._dataset.csv_history import fewest_columns, needs_footer
 from recordkit._dataset.info import Manifest, columns_of
 from recordkit._loading.predicting.cells import CellReader
 from recordkit._schema.columns import folded
@@ -75,6 +76,13 @@ class RawInput:
 
     def _input(self, row: RowSpec, source: str | None = None) -> Input:
         unbound = input_of(row, source)
+        if source is None and self._table is None:
+            dataset, schema = self._dataset, self._dataset.schema
+            unbound = dataclasses.replace(
+                unbound,
+                fewest_columns=fewest_columns(dataset, schema),
+                needs_footer=needs_footer(dataset, schema),
+            )
         is_known = self._dataset.conversions[0].splitting is not None
         if not is_known or any(row.fields[name].is_stacked for name in unbound.fields):
             return unbound

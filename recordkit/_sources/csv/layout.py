@@ -21,7 +21,7 @@ from recordkit._sources.csv.sniff.dialect import read_samples, unusual_marks
 from recordkit._sources.csv.sniff.header import HeaderMatch, Matcher, match_header
 from recordkit._sources.csv.sniff.hints import Hint, TableEnds
 from recordkit._sources.csv.sniff.text import read_footer
-from recordkit._sources.inputs import ColumnFinder, Columns
+from recordkit._sources.inputs import ColumnFinder, Columns, Input
 from recordkit._sources.text_file import NO_LIMIT, can_be_cut
 
 _SEPARATOR_NAMES = {
@@ -51,6 +51,13 @@ class CsvLayout:
     @property
     def width(self) -> int:
         return len(self.columns.names)
+
+    @property
+    def column_count(self) -> int | None:
+        """How many cells a row has, if only their positions name the columns."""
+        if self.has_header or self.options.names:
+            return None
+        return self.width + self.trailing_separators
 
     def repeats_header(self, lines: Lines, rows: np.ndarray) -> np.ndarray:
         """A mask of those of the lines `rows` that are a copy of the header."""
@@ -119,6 +126,14 @@ class OpenFile:
         return range(self.start, stop), footer
 
 
+def too_few_columns(path: str, count: int, other: str, wanted: int) -> DataError:
+    return DataError(
+        f"{path} has {counted(count, 'column')}, where {other} has {wanted}. With no "
+        "header, columns go by position, so values would land in the wrong fields. Put "
+        "an empty column in the place of each that is left out, such as the label."
+    )
+
+
 def _header_lines(match: HeaderMatch) -> tuple[bytes, ...]:
     """The header and the lines under it, unless a row of data could be the same."""
     if match.header is None:
@@ -136,8 +151,13 @@ def _header_lines(match: HeaderMatch) -> tuple[bytes, ...]:
     )
 
 
-def _find_columns(path: str, options: Csv, matcher: Matcher) -> HeaderMatch:
+def _find_columns(path: str, input: Input, matcher: Matcher) -> HeaderMatch:
+    options = input.csv
     samples = read_samples(path, options)
+    if samples[0].width < input.fewest_columns:
+        raise too_few_columns(
+            path, samples[0].width, "the dataset", input.fewest_columns
+        )
     try:
         return match_header(samples, options, matcher)
     except DataError as error:
@@ -152,7 +172,7 @@ def _find_columns(path: str, options: Csv, matcher: Matcher) -> HeaderMatch:
 
 def open_file(
     file: Entry,
-    options: Csv,
+    input: Input,
     finder: ColumnFinder,
     matcher: Matcher,
     missing: Collection[str] = (),
@@ -161,7 +181,7 @@ def open_file(
 
     `missing` are the schema's tokens for no value.
     """
-    match = _find_columns(file.path, options, matcher)
+    match, options = _find_columns(file.path, input, matcher), input.csv
     sample, header, first_data = match.sample, match.header, match.first_data
     start, first_line = sample.position(
         sample.indexes[first_data - 1] + 1 if first_data else 0

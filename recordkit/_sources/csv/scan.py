@@ -18,7 +18,7 @@ from recordkit._base.wording import listed, quoted
 from recordkit._schema.columns import folded
 from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._sources.csv.cells import cut_cells
-from recordkit._sources.csv.layout import CsvLayout, OpenFile
+from recordkit._sources.csv.layout import CsvLayout, OpenFile, too_few_columns
 from recordkit._sources.csv.lines import Lines, never_closed, too_long
 from recordkit._sources.csv.number_format import Evidence, refuse_ambiguous_points
 from recordkit._sources.csv.sniff.hints import TAIL_BYTES, Hint
@@ -291,6 +291,15 @@ def _check_column_order(files: Sequence[Sequence[Part]]) -> None:
             )
 
 
+def _check_column_counts(files: Sequence[Sequence[Part]]) -> None:
+    """Without a header, a file that lacks a column would shift all the later ones."""
+    widest = max((part for part, *_ in files), key=lambda part: part.layout.width)
+    for part, *_ in files:
+        count, wanted = part.layout.column_count, widest.layout.width
+        if count is not None and count < wanted:
+            raise too_few_columns(part.file.path, count, widest.file.path, wanted)
+
+
 def _check_footers(files: Sequence[Sequence[Part]]) -> None:
     """Refuses a file that lacks the footer which the others have: it would lose a row."""
     with_footer = next((part for part, *_ in files if not part.skipped_data), None)
@@ -309,5 +318,6 @@ def check_files(parts: Sequence[Part]) -> None:
     by_file = itertools.groupby(parts, lambda part: part.file.path)
     if files := [list(group) for _, group in by_file]:
         _check_column_order(files)
+        _check_column_counts(files)
         _check_points(files)
         _check_footers(files)

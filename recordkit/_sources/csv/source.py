@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from recordkit._base.errors import DataError
 from recordkit._base.storage import Entry
-from recordkit._base.wording import quoted
+from recordkit._base.wording import counted, quoted
 from recordkit._schema.columns import holds_lists
 from recordkit._schema.csv import Csv
 from recordkit._schema.types.reading import spelled
@@ -47,7 +48,7 @@ def _open(file: Entry, request: ScanRequest) -> OpenFile:
         return np.array(numeric, np.int64)
 
     missing = {spelled(token) for field in fields.values() for token in field.missing}
-    return open_file(file, request.input.csv, request.finder, numeric_columns, missing)
+    return open_file(file, request.input, request.finder, numeric_columns, missing)
 
 
 def _scan_sections(opened: OpenFile, request: ScanRequest) -> Scan:
@@ -55,6 +56,13 @@ def _scan_sections(opened: OpenFile, request: ScanRequest) -> Scan:
     layout = replace(opened.layout, hints=tuple(ends.hints_at_start()))
     data, footer = opened.data_and_footer()
     skipped = ends.skipped_rows(footer)
+    if request.input.needs_footer and "skip_footer" in skipped:
+        raise DataError(
+            f"{file.path} has a row of data, {quoted(skipped['skip_footer'].text)}, where "
+            "the dataset's input had a footer, so `csv.skip_footer` would lose that row. "
+            f"Add {counted(options.skip_footer or 0, 'line')} such as 'End of data' to "
+            "the end of the file."
+        )
     is_replaced = ends.header is not None and options.names
     header = tuple(ends.sample.names(ends.header or 0)) if is_replaced else ()
     new_part = partial(Part, file, layout, opened.first_line, opened.evidence, header)
@@ -105,7 +113,7 @@ def _sample(file: Entry, given: Mapping[str, Any], budget: int) -> Sample:
     proposal = propose(file.path, given, with_tail=is_cuttable or file.size <= budget)
     input = Input(None, {}, Csv(**proposal.keys))
     request = ScanRequest(input, ColumnFinder(input), [range(file.size + 1)])
-    opened = open_file(file, input.csv, request.finder, proposal.match)
+    opened = open_file(file, input, request.finder, proposal.match)
     layout, (data, _) = opened.layout, opened.data_and_footer()
 
     if is_cuttable and len(data) > budget:
@@ -142,7 +150,7 @@ class CsvSource(Source):
         except EmptyFileError:
             return Scan(None)
         if not request.sections:
-            return Scan(opened.layout)
+            return Scan(opened.layout, column_count=opened.layout.column_count)
         return _scan_sections(opened, request)
 
     def ranges(self, parts: Sequence[Part], *, keep_blanks: bool) -> FileRanges:

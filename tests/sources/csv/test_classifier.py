@@ -76,6 +76,7 @@ def test_a_line_of_dashes_under_the_header_holds_units():
     fields = dict.fromkeys(["site", "a"], "string")
     assert "`csv.skip_after_header: 1`" in refusal_of(content, fields)
     assert values(content, fields, skip_after_header=1)["site"] == ["x", "y", "x"]
+    assert values(content, fields, skip_after_header=0)["a"][0] == "-"
     assert inferred(content).columns["a"] == [1.5, 2.5, 3.5]
 
 
@@ -121,6 +122,20 @@ def test_skip_footer_takes_no_row_from_a_file_without_one(order):
         read(paths, {"fields": SALES, "csv": {"skip_footer": 1}})
     convert(paths, {"fields": SALES}, max_bad_rows=1)
     assert stored()["shop"] == ["a", "b", "c"] * 2
+
+
+def test_a_datasets_skip_footer_takes_no_row_from_new_input():
+    schema = {"fields": SALES, "csv": {"skip_footer": 1}}
+    convert(write("a.csv", sales() + "Total,60,6\n"), schema)
+    write("b.csv", sales())
+    with pytest.raises(recordkit.DataError, match="Add 1 line such as 'End of data'"):
+        recordkit.info("out").prepare("b.csv")
+    with pytest.raises(recordkit.DataError, match="Add 1 line such as 'End of data'"):
+        convert("b.csv", None, split="test", append=True)
+    write("b.csv", sales() + "End of data\n")
+    assert recordkit.info("out").prepare("b.csv")["sold"].tolist() == [10, 20, 30]
+    convert("b.csv", None, split="test", append=True)
+    assert stored(split="test")["sold"] == [10, 20, 30]
 
 
 @pytest.mark.parametrize("repeats", [2, 9000], ids=["short", "long"])
