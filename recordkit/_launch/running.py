@@ -10,6 +10,7 @@ from typing import Any
 
 from recordkit._base import storage
 from recordkit._base.errors import DataError, RecordkitError
+from recordkit._base.wording import quoted
 from recordkit._dataset import commit
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.unlabelled import label_fields, unlabelled_schema
@@ -95,6 +96,15 @@ def _lacks_only_the_label(job: Job, listing: Listing) -> bool:
     return True
 
 
+def _lacks_only_the_group(job: Job, listing: Listing) -> bool:
+    options = dataclasses.replace(job.options, group_by=None)
+    try:
+        bound_inputs(dataclasses.replace(job, options=options), listing)
+    except RecordkitError:
+        return False
+    return True
+
+
 def _checked(job: Job) -> tuple[Job, Listing]:
     """Refuses what the output folder, the listings and the first headers show."""
     listing = list_inputs(job)
@@ -109,6 +119,12 @@ def _checked(job: Job) -> tuple[Job, Listing]:
         if is_addition and _lacks_only_the_label(job, listing):
             raise DataError(
                 f"{error} If this input has no label, give --no-label."
+            ) from None
+        group = job.options.earlier_grouping and job.options.earlier_grouping.group_by
+        if group and _lacks_only_the_group(job, listing):
+            raise DataError(
+                f"{error} The dataset keeps each {quoted(group)} in one split. If the new "
+                "rows are all of other ones, give --unrelated."
             ) from None
         raise
     return job, listing

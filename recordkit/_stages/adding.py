@@ -279,6 +279,45 @@ def _known_columns(old: Manifest, schema: SchemaModel) -> Binding:
     }
 
 
+def _check_units_are_known(old: Manifest, options: Options) -> None:
+    """Formats 1 and 2 have no origins, so only a stored field tells a record's group."""
+    grouping = old.grouping
+    shards = [shard for split in old.splits.values() for shard in split.shards]
+    is_stored = grouping.group_by in old.schema.fields and not grouping.has_series
+    needs_origins = grouping.in_one_split == "group" and not is_stored
+    needs_origins |= grouping.in_one_split == "series" and bool(grouping.by)
+    if not needs_origins or all(shard.origins for shard in shards):
+        return
+    earlier = _dealing_to(old, options.split_names)
+    if not earlier or not _deals_alike(earlier, options.splitting):
+        unit = grouping.in_one_split
+        raise UsageError(
+            f"{old.path} keeps each {unit} in one split, but an earlier release wrote it "
+            f"and did not note which. So a {unit} of the new rows could end up in two. "
+            "Convert all the input again in one go. If the new rows share no "
+            f"{unit} with the old ones, give --unrelated."
+        )
+
+
+def _compared_with(old: Manifest, options: Options) -> Options:
+    """The options with what `leaks` needs, to compare new records with the old ones."""
+    if options.unrelated:
+        return options
+    grouping = old.grouping
+    if options.no_label:  # Nothing is learnt or measured on them.
+        grouping = dataclasses.replace(grouping, in_one_split=None)
+    else:
+        _check_units_are_known(old, options)
+    if grouping.in_one_split == "group":
+        if options.group_by not in (None, grouping.group_by):
+            raise UsageError(
+                f"{old.path} keeps each {quoted(grouping.group_by)} in one split. Leave "
+                "--group-by out or, if the new rows are of other ones, give --unrelated."
+            )
+        options = dataclasses.replace(options, group_by=grouping.group_by)
+    return dataclasses.replace(options, earlier_grouping=grouping)
+
+
 def schema_and_options(
     schema: SchemaLike | None, transaction: Transaction, **keywords: Any
 ) -> tuple[SchemaModel, Options]:
@@ -302,6 +341,7 @@ def schema_and_options(
             fewest_columns=fewest_columns(old, used),
             needs_footer=needs_footer(old, used),
         )
+        options = _compared_with(old, options)
     if old and old.conversions[0].columns:
         options = dataclasses.replace(options, known_columns=_known_columns(old, used))
     if options.no_label:
@@ -351,26 +391,19 @@ def check_output(job: Job, entries: Sequence[Entry]) -> Manifest | None:
     check_room(old, job.schema, options.split_names, options.mode, labelled=labelled)
     if old and options.mode in ("append", "extend"):
         _check_meaning(old, job)
-    if old and options.mode == "extend":
+    is_labelled_addition = options.earlier_grouping is not None and labelled
+    if old and (options.mode == "extend" or is_labelled_addition):
         _check_is_new(old, entries, job.label)
     return old
 
 
 def extension_warnings(old: Manifest, options: Options) -> Iterator[str]:
-    """Where nothing vouches that new rows join the split of their group."""
+    """Format 1 does not say how it was split, so the user's word must do."""
+    is_format_1 = old.conversions[0].splitting is None
     earlier = _dealing_to(old, options.split_names)
-    if len(options.fractions) > 1:
-        if earlier is None and old.conversions[0].splitting is None:
-            yield (
-                "An earlier release wrote this dataset, and did not note how it was "
-                "split. Groups keep their splits only if --split, --group-by and "
-                "--split-seed are as they were; `recordkit check` tells."
-            )
-    elif earlier and not earlier.splits_in_time and options.fractions:
-        unit = _kept_together(old.schema, earlier)
-        if unit:
-            yield (
-                f"The dataset keeps each {unit} in one split, but all the new rows "
-                f"went to {listed(options.fractions)}. `recordkit check` tells whether "
-                "one is now in two splits."
-            )
+    if is_format_1 and earlier is None and len(options.fractions) > 1:
+        yield (
+            "An earlier release wrote this dataset, and did not note how it was "
+            "split. Groups keep their splits only if --split, --group-by and "
+            "--split-seed are as they were; `recordkit check` tells."
+        )
