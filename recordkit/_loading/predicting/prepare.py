@@ -28,6 +28,7 @@ from recordkit._loading.predicting.raw_input import RawInput
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
 from recordkit._schema.specs import RowSpec, role_names
+from recordkit._schema.types.reading import Token
 from recordkit._stages.advice import row_warnings
 from recordkit._stages.checking import check_rows, too_many_bad_rows
 from recordkit._stages.job import Job
@@ -138,7 +139,8 @@ class RawRecords:
     def _label_cells(self) -> LabelCells | None:
         """The cells of the labels over the horizon, as far as the rows have them."""
         row = self._narrowings.row
-        columns, missing = [], []
+        columns: list[str] = []
+        missing: list[Token] = []
         for name in role_names(self._dataset.schema.label):
             field, names = row.fields.get(name), columns_of(self._dataset, name) or ()
             if field is None or field.over != "horizon" or field.sources != (None,):

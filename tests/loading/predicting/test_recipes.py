@@ -46,7 +46,8 @@ def test_titanic_from_two_files_to_a_submission_and_one_passenger(run, corpus):
     with pytest.raises(recordkit.DataError) as predicting:
         dataset.predict(model, rows=bad)
     with pytest.raises(recordkit.DataError) as converting:
-        convert(test[:1].assign(Age="old"), dataset.schema, no_label=True, dry_run=True)
+        row = test[:1].assign(Age="old", Cabin="")
+        convert(row, dataset.schema, no_label=True, dry_run=True)
     error = str(predicting.value)
     assert error == str(converting.value).replace("the DataFrame", "the dict")
     assert re.search(r"```text\n(.*?) \.\.\.", PAGE, re.DOTALL)[1] in error
