@@ -204,8 +204,7 @@ def _scan_foreign(file: Entry, request: ScanRequest) -> Scan:
         rows, size = rows + len(block), size + block.nbytes
         if unseen:
             unseen -= block.features(unseen).keys()
-    if not request.input.binding:  # Otherwise another file has the keys.
-        _refuse_misspelt_keys(file, unseen, columns)
+    _refuse_misspelt_keys(file, unseen, columns)
     warnings = [
         f"In some file, no record has the key {quoted(key)}, so its values are "
         f"missing. {suggestion(key, seen)}"
