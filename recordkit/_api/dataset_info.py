@@ -36,7 +36,7 @@ class DatasetInfo(Manifest):
 
     Attributes:
         path: The dataset's folder.
-        format_version: The oldest version of the format that describes it.
+        format_version: The version of the format that it was last written in.
         schema: Its `Schema`.
         rows_read: The input rows of all its conversions, good and bad.
         rows_written: Its records.
