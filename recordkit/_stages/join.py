@@ -104,7 +104,7 @@ def check_joins(job: Job, report: Report) -> None:
                 f"No row has a match in {totals.path}. The input's first key is "
                 f"{totals.unmatched_key}, and the table's is {totals.first_key}. Check "
                 f"that `key` names the right columns. {totals.spelling_advice}. If no "
-                "row should match, put `allow_no_matches: true` there."
+                f"row should match, put `allow_no_matches: true` in `sources.{name}`."
             )
 
 

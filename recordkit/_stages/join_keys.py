@@ -16,6 +16,7 @@ from recordkit._base.arrays import as_mask, matching
 from recordkit._base.wording import quoted
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
+from recordkit._schema.types.marks import plain_notation
 from recordkit._schema.types.reading import Notation
 from recordkit._stages.check.fields import Checked
 from recordkit._stages.check.zones import ZoneExamples, ZonesSeen
@@ -37,8 +38,10 @@ _TIME_MARK = b"\xff"  # Before a time's microseconds. No text starts so.
 _TEXT = key_column("")
 
 
-def _with_plain_numbers(text: pa.Array) -> pa.Array:
+def _with_plain_numbers(text: pa.Array, notation: Notation) -> pa.Array:
     """Gives each number one spelling, and loses none of its digits."""
+    with_points = plain_notation(text, notation)
+    text = pc.if_else(matching(with_points, _NUMBER), with_points, text)
     to_change = matching(text, _NUMBER) & ~matching(text, _PLAIN_NUMBER)
     if not to_change.any():
         return text
@@ -57,11 +60,20 @@ def _marked_as_time(microseconds: pa.Array) -> pa.Array:
 
 
 class KeyColumn:
-    """One part of the key, in some rows of either side. `path` is for messages."""
+    """One part of the key, in some rows of either side.
+
+    `notation` has the decimal mark of their file, and `path` names it in messages.
+    """
 
     def __init__(
-        self, checked: Checked, name: str, field: InputField, path: str
+        self,
+        checked: Checked,
+        name: str,
+        field: InputField,
+        notation: Notation,
+        path: str,
     ) -> None:
+        self._notation = notation
         column = checked.all_columns[name]
         self.is_present = as_mask(column.is_valid())
         self.is_text = field.type.has_vocabulary and not field.type.class_names
@@ -97,13 +109,16 @@ class KeyColumn:
         return self._written.take(self._rows[rows])
 
     def keys(self, *, numbers_by_value: bool) -> Keys:
-        values = _with_plain_numbers(self._values) if numbers_by_value else self._values
+        values = self._values
+        if numbers_by_value:
+            values = _with_plain_numbers(values, self._notation)
         return keys_of(values, _TEXT).take(self._rows)
 
     def has_numbers_as_codes(self) -> bool:
         """Whether two of its keys differ only as text, as 7 and 007 or 1.1 and 1.10 do."""
         as_text = keys_of(self._values, _TEXT).as_bytes()
-        by_value = keys_of(_with_plain_numbers(self._values), _TEXT).as_bytes()
+        numbers = _with_plain_numbers(self._values, self._notation)
+        by_value = keys_of(numbers, _TEXT).as_bytes()
         return len(np.unique(by_value)) < len(np.unique(as_text))
 
 

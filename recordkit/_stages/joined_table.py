@@ -230,8 +230,8 @@ class JoinedTable:
             raise self._twice(repeated)
         self.first_key = self._key_of(self._index.rows.min())
         self.spelling_advice = (
-            "If the two sides spell a time differently, make ours a timestamp field "
-            f"with its `format`, and put the table's `format` in `sources.{name}`"
+            "If the two sides spell a time differently, make the input's key a timestamp "
+            f"field with its `format`, and put the table's `format` in `sources.{name}`"
         )
 
     def _key_of(self, row: int) -> str:
@@ -255,7 +255,7 @@ class JoinedTable:
         # A value that is not among our classes is one that no row can ask for.
         if checked.rejected and not field.type.class_names:
             raise _unusable(checked)
-        return KeyColumn(checked, part, field, self.path)
+        return KeyColumn(checked, part, field, self._rows.notation, self.path)
 
     def _twice(self, rows: np.ndarray) -> DataError:
         lines = [f"The joined table has the key {self._key_of(rows[0])} twice:"]
@@ -286,7 +286,12 @@ class JoinedTable:
     def matches(self, raw: RawRows) -> Matches:
         checked, main = check(raw.batches, self._ours), raw.batches[None]
         path = str(main.locate(0)["file"])
-        key = [KeyColumn(checked, n, f, path) for n, f in self._ours.fields.items()]
+        key = [
+            KeyColumn(
+                checked, name, field, raw.batches[field.sources[0]].notation, path
+            )
+            for name, field in self._ours.fields.items()
+        ]
         lookup = self._index.look_up(key)
         for row in np.flatnonzero(lookup.in_doubt & checked.good)[:1]:
             (_, file), (unit, number) = main.locate(row).items()

@@ -103,6 +103,25 @@ def test_numbers_and_times_match_by_value_and_other_text_as_it_is():
     assert stored()["size"] == [*range(len(same)), *[-1] * len(different)]
 
 
+def test_each_side_has_its_own_decimal_and_thousands_marks():
+    german = {"csv": {"decimal": ",", "thousands": "."}}
+    table = "shop;size\n1;5\n1.000;6\n2,50;7\na,b;8\n"
+    joined(keys('"a,b"', "1000", "2.5", "1", "1"), table, source=german)
+    assert stored()["size"] == [8, 6, 7, 5, 5]
+    joined("shop;x\n2,5;1\n1;2\n", keys("1", "2.5"), source={"csv": {"decimal": "."}})
+    assert stored()["size"] == [1, 0]
+
+
+def test_rows_without_any_match_are_added_once_that_is_allowed():
+    schema = joined(keys("b"), keys("b"), OPTIONAL).schema.to_dict()
+    options = {"join": {"shops": "shops.csv"}, "extend": True}
+    with pytest.raises(recordkit.DataError, match="allow_no_matches"):
+        convert(write("more.csv", keys("a")), schema, **options)
+    schema["sources"]["shops"]["allow_no_matches"] = True
+    convert("more.csv", schema, **options)
+    assert stored()["size"] == [0, -1]
+
+
 def test_numbers_are_codes_if_the_table_tells_their_spellings_apart():
     joined(keys("007", "7", "07"), keys("7", "007"), OPTIONAL)
     assert stored()["size"] == [1, 0, -1]
