@@ -302,8 +302,12 @@ def test_series_dealt_out_whole_or_cut_in_time_raise_no_alarm(mode):
 
 
 def test_a_series_in_two_splits_is_found():
-    convert(log(4, 100), WINDOWS)
-    convert(log(2, 100, seed=1), WINDOWS, split="test", append=True)
+    rows = log(2, 100)
+    convert(
+        rows.assign(part=np.where(rows["t"] < 50, "train", "test")),
+        WINDOWS,
+        split_by="part",
+    )
     found = {own.kind: own for own in recordkit.check("out").findings}
     assert "2 values of 'device'" in found["shared_series"].message
 

@@ -10,6 +10,7 @@ from recordkit._inspection.checking.evidence import Evidence, gather
 from recordkit._inspection.checking.features import find_in_features
 from recordkit._inspection.checking.findings import CheckReport, Finding
 from recordkit._inspection.checking.leaks import find_leaks
+from recordkit._inspection.checking.origin_leaks import find_origin_leaks
 from recordkit._inspection.checking.subject import Subject
 from recordkit._inspection.describe import describe
 from recordkit._schema.model import SchemaLike, read_schema
@@ -20,8 +21,9 @@ def findings_of(
 ) -> tuple[Finding, ...]:
     sides = {whole: side_of(subject, evidence, whole) for whole in evidence.samples}
     training = sides.pop(subject.training)
+    leaks = [*find_leaks(subject, evidence), *find_origin_leaks(subject)]
     return (
-        *sorted(find_leaks(subject, evidence), key=lambda own: own.severity != "error"),
+        *sorted(leaks, key=lambda finding: finding.severity != "error"),
         *find_drift(training, [*sides.values(), *against]),
         *find_in_features(subject, evidence),
     )
@@ -61,8 +63,8 @@ def check(
         path: A dataset's folder, or anyone's TFRecords.
         against: Another dataset or other TFRecords. Each of its splits is compared with
             the training split of `path`, for drift and unseen values.
-        group_by: A field whose values must not be in two splits. Default: the one that
-            the conversion grouped by.
+        group_by: A field whose values must not be in two splits. What the conversion
+            grouped by is always checked.
         schema: For TFRecords with no manifest. Default: inferred.
         quiet: Shows no progress.
 

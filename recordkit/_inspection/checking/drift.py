@@ -82,6 +82,14 @@ def side_of(subject: Subject, evidence: Evidence, whole: str, name: str = "") ->
     )
 
 
+def _in_time(training: Side, other: Side) -> bool:
+    """Whether `other` comes after training, as another dataset is taken to."""
+    subject = training.subject
+    return other.subject is not subject or subject.follow_in_time(
+        subject.wholes[training.whole] + subject.wholes[other.whole]
+    )
+
+
 class Comparison:
     """The tests of one other side against the training side."""
 
@@ -100,12 +108,19 @@ class Comparison:
         )
 
     def _remedy(self, name: str) -> str:
-        if name in self._training.subject.labels:
-            return "Convert all rows in one run, with --split-mode stratified."
-        return (
-            f"Check how each was recorded; or leave {quoted(name)} out of `features`; "
-            "or convert all rows in one run, with fractions for --split."
+        """Dealing rows out anew would mix the past with the future, or may for series."""
+        subject = self._training.subject
+        may_pool = not (_in_time(*self._sides) or subject.dataset.grouping.has_series)
+        if name in subject.labels:
+            if may_pool:
+                return "Convert all rows in one run, with --split-mode stratified."
+            return "Check how each was recorded. If the change is real, a model will meet it in use too."
+        remedy = (
+            f"Check how each was recorded; or leave {quoted(name)} out of `features`"
         )
+        if may_pool:
+            remedy += "; or convert all rows in one run, with fractions for --split"
+        return f"{remedy}."
 
     def _numbers(self, name: str, first: Measure, second: Measure) -> Suspicion:
         known = [
@@ -244,9 +259,7 @@ def _compared_fields(training: Side, other: Side) -> Iterator[str]:
     parted = {
         name for key in subject.keys if key.kind != "features" for name in key.fields
     }
-    in_time = other.subject is not subject or subject.cut_in_time(
-        subject.wholes[training.whole] + subject.wholes[other.whole]
-    )
+    in_time = _in_time(training, other)
     for name in dict.fromkeys(subject.features + subject.labels):
         field = subject.record.fields[name]
         theirs = other.subject.record.fields.get(name)

@@ -43,10 +43,12 @@ def _duplicates(subject: Subject, split: str, overlap: Overlap) -> Finding:
 
 
 def _leak(subject: Subject, pair: tuple[str, str], overlap: Overlap) -> Finding:
+    remedy = "Remove the copies from the input"
+    if not subject.follow_in_time(pair):
+        remedy += ", or convert with --group-by a column that they share"
     message = (
         f"{counted(overlap.rows, 'record')} of {quoted(pair[1])} have the same features "
-        f"as one of {quoted(pair[0])}: {_pairs_shown(subject, overlap)}. Remove the "
-        "copies from the input, or convert with --group-by a column that they share."
+        f"as one of {quoted(pair[0])}: {_pairs_shown(subject, overlap)}. {remedy}."
     )
     return Finding("leak", "error", None, pair, message)
 
@@ -95,6 +97,8 @@ def _shared(
     remedy = (
         f"Convert all their rows in one run, with --group-by {quoted(key.fields[0])}."
     )
+    if subject.follow_in_time(pair):  # Dealing them out would train on the future.
+        remedy = "If they must not recur, leave their rows out of one of the splits."
     if key.kind == "series" and subject.conversion_of(pair) is None:
         severity = "warning"  # Two inputs may well number their series from 1.
         remedy = (
@@ -110,7 +114,11 @@ def _shared(
 
 
 def _was_cut_on_purpose(subject: Subject, key: Key, pair: tuple[str, str]) -> bool:
-    return key.kind == "series" and subject.cut_in_time(pair)
+    """A series may also go on in an added split, where origins show any shared rows."""
+    is_added = subject.conversion_of(pair) is None and subject.has_origins(pair)
+    was_dealt_whole = subject.dataset.grouping.in_one_split == "series"
+    goes_on = is_added and not was_dealt_whole
+    return key.kind == "series" and (subject.cut_in_time(pair) or goes_on)
 
 
 def find_leaks(subject: Subject, evidence: Evidence) -> Iterator[Finding]:

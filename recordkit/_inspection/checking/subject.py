@@ -102,9 +102,25 @@ class Subject:
         return next((run for run in runs if set(splits) <= set(run.splits)), None)
 
     def cut_in_time(self, splits: Sequence[str]) -> bool:
-        run = self.conversion_of(splits)
-        splitting = run.splitting if run else None
-        return bool(splitting and (splitting.mode == "ordered" or splitting.split_from))
+        """Whether a conversion made some of these splits follow one another."""
+        splittings = (run.splitting for run in self.dataset.conversions)
+        return any(
+            set(splits) & set(each.splits_in_time) for each in splittings if each
+        )
+
+    def follow_in_time(self, splits: Sequence[str]) -> bool:
+        """Whether they were cut in time, or a timestamp of the last starts after the first's."""
+        first, last = (self.dataset.splits[splits[at]].statistics for at in (0, -1))
+        for name, field in self.record.fields.items():
+            if field.type.is_time and name in first and name in last:
+                stop, start = first[name].max, last[name].min
+                if stop is not None and start is not None and stop <= start:
+                    return True
+        return self.cut_in_time(splits)
+
+    def has_origins(self, splits: Sequence[str]) -> bool:
+        stored = (self.dataset.splits[split] for split in splits)
+        return all(shard.origins for split in stored for shard in split.shards)
 
     def values_at(self, place: Place, names: Sequence[str]) -> list[Any]:
         """Reads one record again."""
