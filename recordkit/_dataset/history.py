@@ -54,6 +54,7 @@ class Grouping:
         order: The name that sorted each series.
         in_one_split: What the splits keep together, if rows were dealt out that way.
         is_known: False if records belong together, or may, but nothing says which.
+        cut_in_time: For a copy that keeps a dataset's splits: how those were cut in time.
     """
 
     group_by: str | None = None
@@ -62,6 +63,7 @@ class Grouping:
     order: str | None = None
     in_one_split: Literal["group", "series", "id"] | None = None
     is_known: bool = True
+    cut_in_time: Splitting | None = None
 
 
 @dataclass(frozen=True)

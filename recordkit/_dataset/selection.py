@@ -7,6 +7,7 @@ from recordkit._base import storage
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import counted, listed, quoted, suggestion
 from recordkit._dataset.field_statistics import FieldStatistics, merge_splits
+from recordkit._dataset.history import Splitting
 from recordkit._dataset.info import Manifest, Shard, Split
 from recordkit._dataset.splits import (
     SplitChoice,
@@ -220,6 +221,19 @@ def select(dataset: Manifest, split: SplitChoice = None) -> Selection:
     return Selection(dataset, shown, ranges, whole)
 
 
+def splittings_in_time(dataset: Manifest) -> list[Splitting]:
+    """How its splits were cut in time, here or in a dataset that it is a copy of."""
+    found = []
+    for conversion in dataset.conversions:
+        splitting = conversion.splitting
+        copied = conversion.grouping.cut_in_time if conversion.grouping else None
+        if splitting and splitting.splits_in_time:
+            found.append(splitting)
+        elif copied and set(copied.splits_in_time) <= dataset.splits.keys():
+            found.append(copied)
+    return found
+
+
 def cross_validation(dataset: Manifest, split: str | None) -> list[tuple[str, str]]:
     """For each fold of a split: the sum of the folds to train on, and that fold."""
     folded = {
@@ -235,8 +249,7 @@ def cross_validation(dataset: Manifest, split: str | None) -> list[tuple[str, st
             f"The split {quoted(name)} has no folds. These have: {listed(folded)}."
         )
     folds = folded[name]
-    splittings = (conversion.splitting for conversion in dataset.conversions)
-    if any(each and folds[0] in each.splits_in_time for each in splittings):
+    if any(folds[0] in each.splits_in_time for each in splittings_in_time(dataset)):
         return [("+".join(folds[:at]), folds[at]) for at in range(1, len(folds))]
     return [
         ("+".join(other for other in folds if other != fold), fold) for fold in folds

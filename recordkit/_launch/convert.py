@@ -54,9 +54,9 @@ def _convert(
     ):
         keywords["join"] = joined
         schema, options = schema_and_options(call.schema, transaction, **keywords)
-    if not (call.keywords["append"] or call.keywords["extend"]):
-        # An input's splits are appended one by one, but they stay as the user made them.
-        options = dataclasses.replace(options, earlier_grouping=None)
+        if not (call.keywords["append"] or call.keywords["extend"]):
+            # An input's splits are appended one by one, but stay as the user made them.
+            options = dataclasses.replace(options, earlier_grouping=None)
         label = f"the {type(inputs).__name__}" if is_table(inputs) else None
         paths = (os.path.join(scratch, "table.parquet"),) if label else inputs
         job = Job(transaction, schema, options, paths, zipped, label, launched=True)

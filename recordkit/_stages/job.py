@@ -69,6 +69,21 @@ class Job:
                 "--group-by, or convert the rows that the records were made from. If "
                 "they are independent, give --unrelated."
             )
+        if self.splits_records_again and not self.has_series:
+            self._check_cuts_no_series()
+
+    def _check_cuts_no_series(self) -> None:
+        """Windows that were cut already may share rows across any new cut."""
+        grouping, options = self.grouping, self.options
+        keys = (None, grouping.group_by, *(grouping.by or ()))
+        is_cut = options.split_mode == "ordered" or options.split_by not in keys
+        if grouping.has_series and is_cut:
+            raise UsageError(
+                "The input's records are windows of series, so those on both sides of a "
+                "new cut could share rows. Cut the rows that the records were made from, "
+                "or give fractions alone, to deal each series out whole. If the records "
+                "are independent, give --unrelated."
+            )
 
     @property
     def output(self) -> str:
@@ -123,6 +138,8 @@ class Job:
             return replace(stated, is_known=stated.group_by is not None)
         if self.has_series:
             return stated
+        if self.splits_records_again:
+            inherited = replace(inherited, cut_in_time=None)
         if stated.group_by is not None:
             inherited = replace(inherited, group_by=stated.group_by)
         return with_unit(inherited, splitting, has_id=self.schema.id is not None)

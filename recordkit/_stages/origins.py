@@ -3,6 +3,7 @@
 A row that is a record of another dataset keeps the origin that it has there.
 """
 
+import dataclasses
 import os
 import re
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from recordkit._dataset import origins
 from recordkit._dataset.finding import listed_shard
 from recordkit._dataset.history import Grouping
 from recordkit._dataset.info import combined_grouping
+from recordkit._dataset.selection import splittings_in_time
 from recordkit._sources.batch import Batch
 from recordkit._stages.check.fields import Checked
 from recordkit._stages.hashing import hash_texts, mix
@@ -87,7 +89,11 @@ def input_grouping(paths: Sequence[str]) -> Grouping | None:
     }
     if not datasets:
         return None
-    return combined_grouping([dataset.grouping for dataset in datasets.values()])
+    grouping = combined_grouping([dataset.grouping for dataset in datasets.values()])
+    in_time = (
+        each for dataset in datasets.values() for each in splittings_in_time(dataset)
+    )
+    return dataclasses.replace(grouping, cut_in_time=next(in_time, None))
 
 
 class OriginFinder:

@@ -11,6 +11,7 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.history import Splitting
 from recordkit._dataset.info import Manifest, Split
+from recordkit._dataset.selection import splittings_in_time
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import RecordSpec
 from recordkit._stages.check.fields import Checked
@@ -72,8 +73,7 @@ def check_timestamps_rise(job: Job, splits: Mapping[str, Split]) -> None:
 
 def _splitting_in_time(old: Manifest, names: Sequence[str]) -> Splitting | None:
     """The split in time that some of `names` are part of, or else the dataset's first."""
-    splittings = [conversion.splitting for conversion in old.conversions]
-    in_time = [each for each in splittings if each and each.splits_in_time]
+    in_time = splittings_in_time(old)
     shared = [each for each in in_time if set(names) & set(each.splits_in_time)]
     return next(iter(shared or in_time), None)
 

@@ -71,14 +71,14 @@ def test_the_sequel_of_a_series_in_another_split_is_clean():
 
 
 def test_a_group_that_is_no_field_is_found_in_two_splits():
-    schema = {"fields": {"v": "float32"}}
-    convert(log(0, 3, "abcdef"), schema, split="train=0.5,test=0.5", group_by="unit")
+    rows = log(0, 2, "abcdef").assign(part=["train", "test"] * 6)
+    schema = {"fields": {"v": "float32", "part": "string"}, "features": "v"}
+    convert(rows, schema, split="train=0.5,test=0.5", group_by="unit")
     assert findings() == {}
-    more = {"split": "train=0.5,test=0.5", "group_by": "unit", "split_seed": 0}
-    convert(log(3, 6, "abcdef"), None, extend=True, **more)
-    assert findings() == {}
-    convert(log(6, 9, "abcdef"), None, extend=True, split="test", unrelated=True)
-    assert findings()["shared_group"].field == "unit"
+    convert("out", None, "again", split_by="part")
+    finding = findings("again")["shared_group"]
+    assert finding.severity == "error"
+    assert finding.message.startswith("6 values of 'unit' are in both")
 
 
 @pytest.mark.parametrize("how", ["cut", "appended"])

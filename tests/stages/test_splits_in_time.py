@@ -195,3 +195,16 @@ def test_where_only_position_tells_the_time_only_the_last_split_grows(schema):
             convert(more, None, extend=True, **options)
     convert(more, None, extend=True, split="test")
     assert spans() == [(0, 15), (16, 24)]
+
+
+def test_a_copy_of_a_dataset_stays_split_in_time():
+    first = convert(log(range(20)), DATED, "first", split=EIGHTY, split_by="t", folds=2)
+    assert convert("first", None).folds() == first.folds()
+    with pytest.raises(recordkit.DataError, match="too late for 'train_1'"):
+        convert(log([30], "more.csv"), None, extend=True, split="train_1")
+
+
+def test_windows_of_a_dataset_cannot_be_cut_again():
+    convert(log(range(20), units="abcdef"), WINDOWS, "first")
+    with pytest.raises(recordkit.UsageError, match="give fractions alone"):
+        convert("first", None, split=EIGHTY, split_mode="positional")

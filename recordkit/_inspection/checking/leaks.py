@@ -15,6 +15,8 @@ from recordkit._stages.equal_rows import chance_of_equal_rows, poisson_tail
 _MARGIN = 10
 # If more of a split's distinct rows than this are common, they are copies after all.
 _MOST_COMMON_STATES = 0.05
+# For splits in time, where dealing the rows out anew would train on the future.
+KEEP_THE_CUT = "If they must not recur, leave their rows out of one of the splits."
 
 
 def _suspects(repeats: Repeats, pair: tuple[str, str]) -> Overlap:
@@ -97,8 +99,8 @@ def _shared(
     remedy = (
         f"Convert all their rows in one run, with --group-by {quoted(key.fields[0])}."
     )
-    if subject.follow_in_time(pair):  # Dealing them out would train on the future.
-        remedy = "If they must not recur, leave their rows out of one of the splits."
+    if subject.follow_in_time(pair):
+        remedy = KEEP_THE_CUT
     if key.kind == "series" and subject.conversion_of(pair) is None:
         severity = "warning"  # Two inputs may well number their series from 1.
         remedy = (

@@ -13,6 +13,7 @@ from recordkit._base.arrays import as_mask, changes
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset import origins
 from recordkit._inspection.checking.findings import Finding, Severity
+from recordkit._inspection.checking.leaks import KEEP_THE_CUT
 from recordkit._inspection.checking.repeats import EXAMPLES, KeyTable, entries_of
 from recordkit._inspection.checking.subject import Key, Place, Subject
 from recordkit._stages.origins import hash_columns, series_columns
@@ -68,7 +69,7 @@ def _shared_groups(subject: Subject, name: str, folder: str) -> Iterator[Finding
     repeats = table.repeats()
     for pair in itertools.combinations(subject.splits, 2):
         overlap = repeats.all(pair)
-        if not overlap.keys or subject.cut_in_time(pair):
+        if not overlap.keys:
             continue
         examples = ", ".join(
             f"{quoted(_origin_at(subject, place)[origins.GROUP][0].as_py())} "
@@ -77,7 +78,9 @@ def _shared_groups(subject: Subject, name: str, folder: str) -> Iterator[Finding
         )
         severity: Severity = "error"
         remedy = f"Convert all their rows in one run, with --group-by {quoted(name)}."
-        if subject.conversion_of(pair) is None:
+        if subject.follow_in_time(pair):
+            remedy = KEEP_THE_CUT
+        elif subject.conversion_of(pair) is None:
             severity, remedy = "warning", _TWO_INPUTS
         message = (
             f"{counted(overlap.keys, 'value')} of {quoted(name)} are in both "

@@ -8,6 +8,7 @@ from recordkit._base.errors import DataError, SchemaError, UsageError
 from recordkit._base.wording import quoted, suggestion
 from recordkit._dataset.field_statistics import FieldStatistics, merge_splits
 from recordkit._dataset.info import Conversion, Manifest
+from recordkit._dataset.selection import splittings_in_time
 from recordkit._dataset.splits import main_split, whole_splits
 from recordkit._dataset.unlabelled import without_label
 from recordkit._inspection.describe import Description
@@ -103,10 +104,8 @@ class Subject:
 
     def cut_in_time(self, splits: Sequence[str]) -> bool:
         """Whether a conversion made some of these splits follow one another."""
-        splittings = (run.splitting for run in self.dataset.conversions)
-        return any(
-            set(splits) & set(each.splits_in_time) for each in splittings if each
-        )
+        splittings = splittings_in_time(self.dataset)
+        return any(set(splits) & set(each.splits_in_time) for each in splittings)
 
     def follow_in_time(self, splits: Sequence[str]) -> bool:
         """Whether they were cut in time, or a timestamp of the last starts after the first's."""
