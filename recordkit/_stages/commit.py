@@ -84,7 +84,11 @@ def place_shards(task: Task, work: ShardsToPlace) -> Iterator[PlacedShard]:
         yield PlacedShard(plan.split, writer.write(plan))
 
 
-def _with_files(dataset: Manifest, placed: list[PlacedShard]) -> Manifest:
+def list_files(
+    task: Task, draft: Draft, placed: list[PlacedShard]
+) -> Iterator[Manifest]:
+    """The new dataset, now with its files."""
+    dataset = draft.dataset
     files: dict[str, list[Shard]] = {}
     for own in sorted(placed, key=lambda own: own.shard.file):
         files.setdefault(own.split, []).append(own.shard)
@@ -97,12 +101,11 @@ def _with_files(dataset: Manifest, placed: list[PlacedShard]) -> Manifest:
     conversion = dataclasses.replace(
         dataset.conversions[0], rejects=rejects, tails=tails
     )
-    return dataclasses.replace(dataset, splits=splits, conversions=(conversion,))
+    yield dataclasses.replace(dataset, splits=splits, conversions=(conversion,))
 
 
-def publish(task: Task, draft: Draft, placed: list[PlacedShard]) -> Iterator[Manifest]:
+def publish(task: Task, dataset: Manifest) -> Iterator[Manifest]:
     job = task.job
-    dataset = _with_files(draft.dataset, placed)
     if not job.options.dry_run:
         dataset = commit.commit(job.transaction, dataset, job.options.mode)
     task.monitor.result = dataset

@@ -16,10 +16,9 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset import origins
 from recordkit._dataset.commit import dataset_before
-from recordkit._dataset.info import Shard
+from recordkit._dataset.info import Manifest, Shard
 from recordkit._dataset.record_files import RecordFile
 from recordkit._stages import equal_rows
-from recordkit._stages.commit import Draft, PlacedShard
 from recordkit._stages.exchange import Bucket, Chunk, Sorter
 from recordkit._stages.hashing import hash_texts
 from recordkit._stages.job import Job
@@ -62,26 +61,24 @@ class Overlap:
     examples: list[str]
 
 
-def _old_shards(job: Job) -> Iterator[ShardToCompare]:
+def _shards(
+    job: Job, dataset: Manifest | None, *, is_new: bool
+) -> Iterator[ShardToCompare]:
     """Rows that are only to be predicted may well be those that were trained on."""
-    old = dataset_before(job.transaction)
-    assert old is not None
-    for name, split in old.splits.items():
+    assert dataset is not None
+    for name, split in dataset.splits.items():
         if split.labelled != job.options.no_label:
             for shard in split.shards:
-                yield ShardToCompare(0, name, shard, split.compression, is_new=False)
+                yield ShardToCompare(0, name, shard, split.compression, is_new)
 
 
-def list_shards(
-    task: Task, draft: Draft, placed: list[PlacedShard]
-) -> Iterator[ShardToCompare]:
-    splits = draft.dataset.splits
-    new_shards = [
-        ShardToCompare(0, new.split, new.shard, splits[new.split].compression, True)
-        for new in sorted(placed, key=lambda new: new.shard.file)
-        if new.split in splits  # The list of rejects is in none.
-    ]
-    for index, shard in enumerate([*_old_shards(task.job), *new_shards]):
+def _old_shards(job: Job) -> Iterator[ShardToCompare]:
+    return _shards(job, dataset_before(job.transaction), is_new=False)
+
+
+def list_shards(task: Task, new: Manifest) -> Iterator[ShardToCompare]:
+    shards = [*_old_shards(task.job), *_shards(task.job, new, is_new=True)]
+    for index, shard in enumerate(shards):
         yield dataclasses.replace(shard, index=index)
 
 
@@ -224,8 +221,10 @@ def _are_copies(job: Job, values: Overlap) -> bool:
     return equal_rows.poisson_tail(values.matches, expected) < _FALSE_ALARMS
 
 
-def refuse_leaks(task: Task, draft: Draft, overlaps: list[Overlap]) -> Iterator[Draft]:
-    """Passes the draft on if its records may join the dataset."""
+def refuse_leaks(
+    task: Task, new: Manifest, overlaps: list[Overlap]
+) -> Iterator[Manifest]:
+    """Passes the new records on if they may join the dataset."""
     job, grouping = task.job, task.job.options.earlier_grouping
     assert grouping is not None
     units, ids, values = (_total(kind, overlaps) for kind in (_UNIT, _ID, _VALUES))
@@ -251,4 +250,4 @@ def refuse_leaks(task: Task, draft: Draft, overlaps: list[Overlap]) -> Iterator[
             f"{', '.join(values.examples)}. Nothing was added. Leave the rows out that "
             "it holds. If they only happen to be equal, give --unrelated."
         )
-    yield draft
+    yield new
