@@ -134,7 +134,7 @@ class SeriesSpec:
     order: str | None
     duplicates: Duplicates | None  # None makes them an error.
     gap: Gap | None
-    refuses_holes: bool  # The schema has an `order`, and says nothing of `gap`.
+    refuses_holes: bool  # Rows have a time, and the schema says nothing of `gap`.
     restarts: Restarts | None  # None makes them an error.
     window: int | None  # None is the whole run.
     min_rows: int | None
@@ -186,7 +186,7 @@ def resolve_series(series: Series, fields: Mapping[str, InputField]) -> SeriesSp
         order=series.order,
         duplicates=series.duplicates,
         gap=Gap.of(series.gap),
-        refuses_holes=series.order is not None and series.gap is None,
+        refuses_holes=series.order not in (None, "_row") and series.gap is None,
         restarts=series.restarts,
         window=series.window,
         min_rows=series.min_rows,

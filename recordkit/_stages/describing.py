@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, SchemaError
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset import manifest
 from recordkit._dataset.field_statistics import merge_splits
 from recordkit._dataset.fingerprints import input_files
 from recordkit._dataset.info import Conversion, Manifest, Split
 from recordkit._schema.columns import Binding
+from recordkit._schema.model import features_that_may_show_a_label
+from recordkit._schema.series import shows_the_label
 from recordkit._schema.types.rounding import LOST_SPREAD, is_too_coarse
 from recordkit._stages.adding import check_output, extension_warnings, schema_to_store
 from recordkit._stages.advice import advice, row_warnings
@@ -34,8 +36,19 @@ def _check_rows(job: Job, report: Report, rows_read: int) -> None:
         )
 
 
+def _check_label_is_hidden(job: Job, report: Report) -> None:
+    """Only the header tells which columns a range or a pattern has."""
+    bound = _columns(job, report)
+    for feature, label in features_that_may_show_a_label(job.schema):
+        for column in bound.get(feature, (feature,)):
+            if column in bound.get(label, (label,)):
+                reason = shows_the_label(column, label)
+                raise SchemaError(f"The field {quoted(feature)}: {reason}.")
+
+
 def _check_records(job: Job, report: Report) -> None:
     if job.has_series:
+        _check_label_is_hidden(job, report)
         check_series(job.series, report, _records(report))
     if job.options.dry_run:
         return

@@ -109,6 +109,32 @@ def _unrounded(
     )
 
 
+def clock_fields(schema: SchemaModel) -> set[str]:
+    """`order`, and the fields that read the same times, if those may be local ones.
+
+    A time that occurs twice is read as the earlier, and the series stage then tells the
+    two apart by the order of the rows.
+    """
+    series = series_spec(schema)
+    if (
+        not (schema.timezone and series and series.order)
+        or series.restarts == "new_run"
+    ):
+        return set()
+
+    def read_from(name: str) -> tuple[object, ...] | None:
+        field = series.fields.get(name)
+        if field is None:
+            return (None,), (name,)
+        if not field.type.is_time or field.ambiguous:
+            return None
+        return field.sources, field.columns or (name,)
+
+    times = read_from(series.order)
+    names = (series.order, *series.fields)
+    return {name for name in names if times and read_from(name) == times}
+
+
 def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     """All that is read from each row."""
     row = row_spec(schema)
@@ -129,6 +155,9 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
             fields[name] = _required(fields[name])
         if use in (BY, ORDER) and fields[name].type.held == pa.float32():
             fields[f"{use}: {name}"] = _unrounded(name, fields[name], use, field)
+    for name in clock_fields(schema):
+        for read in fields.keys() & {name, f"{ORDER}: {name}", f"{SPLIT_FROM}: {name}"}:
+            fields[read] = dataclasses.replace(fields[read], ambiguous="earlier")
     return dataclasses.replace(row, fields=fields)
 
 

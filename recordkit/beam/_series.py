@@ -6,6 +6,7 @@ from recordkit._stages import join
 from recordkit._stages.series import records, segments
 from recordkit._stages.series.carry import carry_reach
 from recordkit._stages.series.cutting import rows_to_borrow
+from recordkit._stages.series.ordering import needs_whole_keys
 from recordkit.beam._stage import Elements, Stage
 
 
@@ -32,12 +33,10 @@ class CutSeries(Stage):
 
     def _in_line(self, streams: Elements) -> Elements:
         """Segments of rows, series by series and each in its order."""
-        spec = self.job.series
-        if spec.order is None:
+        if self.job.series.order is None:
             return self.work(streams, segments.keep_in_order)
         chunks = self.work(streams, segments.sort_rows)
-        # Duplicates must meet in one bucket.
-        buckets = self.exchange(chunks, whole_keys=spec.duplicates != "keep")
+        buckets = self.exchange(chunks, whole_keys=needs_whole_keys(self.job))
         return self.work(buckets, segments.merge_rows)
 
     def _with_earlier_rows(self, line: Elements, reach: segments.Reach) -> Elements:

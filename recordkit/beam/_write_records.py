@@ -103,6 +103,11 @@ def _check_needs_no_order(schema: SchemaModel, options: Options) -> None:
             "A PCollection has neither files nor an order, so `series` needs both `by` "
             "and `order`."
         )
+    if series and series.restarts == "new_run":
+        raise UsageError(
+            "A PCollection has no order, so `restarts: new_run` cannot see a restart. "
+            "Name a column that tells the recordings apart in `series.by`."
+        )
     if not series and options.split_mode == "ordered":
         raise UsageError(
             "A PCollection has no order, so `split_mode` cannot be "

@@ -5,6 +5,7 @@ consecutive segments of that line, which may be cut anywhere.
 
 1. `placing` gives each checked row its series and position. With `order`, the exchange
    sorts by these and each bucket is a segment; without it, the pieces already are.
+   `ordering` has the sort's key, and what `clock` and `duplicates` do after it.
 2. `runs` outlines each segment in a few numbers, and one step stitches the outlines
    together. That tells each segment where the series and runs at its edges begin and
    end, and how many earlier rows it needs.

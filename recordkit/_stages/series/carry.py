@@ -97,7 +97,7 @@ def carried(
     In rows that `is_future` marks, only the fields over the horizon need a value. Then
     the other fields are judged here too, whether or not they have `carry`.
     """
-    starts = run_starts(task.job, rows, series_starts(rows))
+    starts = run_starts(task.job, rows, series_starts(rows), for_carry=True)
     run_start = np.flatnonzero(starts)[np.cumsum(starts) - 1]
     filled = {
         name: _fill(rows[columns.field_column(name)], field, run_start)

@@ -16,6 +16,12 @@ SERIES, SERIES_AGAIN = "series", "series again"
 UNKNOWN = 0  # In SERIES, for a bad row whose key is unreadable.
 WHOLE, FRACTION = "whole", "fraction"  # The row's position. Only with `order`.
 IS_TIME = "is time"  # Whether that position is a timestamp.
+NUMBER = "number"  # How many rows of the whole input come before it. With `order`.
+# With `order`: whether a row with no readable time stood right before it, or after it.
+STARTS_RUN, ENDS_RUN = "starts run", "ends run"
+HAS_OFFSET = "has offset"  # Whether its time was written so. Only for a `gap` in days.
+# Only where the input's order tells a repeated hour apart: see `clock.py`.
+SORT_TIME, REPEATS_AFTER = "sort time", "repeats after"
 GOOD = "good"
 GROUP_TEXT = "group as text"
 GROUP = "group"  # The hash of its --group-by value, if that is given.
@@ -23,7 +29,7 @@ SPLIT = "split"  # The name of the split that --split-by gives it, if that is gi
 FILE, LINE = "file", "line"  # FILE holds "line" or "row", a space and the path.
 ROW = "row"  # Its number in that file.
 
-SORT_KEY = (SERIES, SERIES_AGAIN, WHOLE, FRACTION)
+POSITION = (SERIES, SERIES_AGAIN, WHOLE, FRACTION)
 _FIELD = "field "
 
 # Beside their fields, records bring these to the Split stage. No name has a NUL.
@@ -38,6 +44,11 @@ def field_column(name: str) -> str:
 def key_column(name: str) -> str:
     """The column with one name of `by` as text."""
     return f"key {name}"
+
+
+def dictionary(texts: Sequence[str], indices: np.ndarray) -> pa.Array:
+    narrow = pa.array(indices.astype(np.int32, copy=False))
+    return pa.DictionaryArray.from_arrays(narrow, pa.array(texts, pa.string()))
 
 
 def without_fields(rows: pa.RecordBatch) -> pa.RecordBatch:

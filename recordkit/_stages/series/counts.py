@@ -10,53 +10,10 @@ import numpy as np
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset.history import SeriesCounts
-from recordkit._schema.series import MICROSECONDS, SeriesSpec
+from recordkit._schema.series import SeriesSpec
 from recordkit._stages.report import Report
+from recordkit._stages.series.holes import Holes
 from recordkit._stages.series.windows import rows_needed
-
-# A weekend among working days is a step of 3, and no gap.
-_FAR_ABOVE = 5
-_BIN_SHIFT = 49  # Leaves a double's exponent and 3 bits: eight bins to each doubling.
-
-
-@dataclass
-class Steps:
-    """A histogram of the steps in `order` from one row of a run to the next."""
-
-    counts: Counter[int] = field(default_factory=Counter)
-    largest: dict[int, float] = field(default_factory=dict)  # In each bin.
-    place: str = ""  # Where the largest of all ends.
-
-    @classmethod
-    def of(cls, steps: np.ndarray, place: str) -> "Steps":
-        bins = steps.view(np.int64) >> _BIN_SHIFT
-        counts = np.bincount(bins)
-        largest = np.zeros(len(counts))
-        np.maximum.at(largest, bins, steps)
-        used = np.flatnonzero(counts).tolist()
-        return cls(
-            Counter({at: int(counts[at]) for at in used}),
-            {at: float(largest[at]) for at in used},
-            place,
-        )
-
-    @property
-    def maximum(self) -> float:
-        return max(self.largest.values(), default=0)
-
-    @property
-    def usual(self) -> float:
-        """About the median."""
-        bins = sorted(self.counts)
-        below = np.cumsum([self.counts[at] for at in bins])
-        return self.largest[bins[int(np.searchsorted(below, below[-1] / 2))]]
-
-    def merge(self, other: "Steps") -> None:
-        if other.maximum > self.maximum:
-            self.place = other.place
-        self.counts.update(other.counts)
-        for at, step in other.largest.items():
-            self.largest[at] = max(step, self.largest.get(at, 0))
 
 
 @dataclass
@@ -92,7 +49,8 @@ class SeriesTally:
     carried: Counter[str] = field(default_factory=Counter)
     with_window: DistinctSeries = field(default_factory=DistinctSeries)
     by_split: dict[str, DistinctSeries] = field(default_factory=dict)
-    steps: Steps = field(default_factory=Steps)
+    holes: Holes = field(default_factory=Holes)
+    rows_in_no_run: int = 0  # The unplaced rows that could end none.
     # Where the first position of each kind is, by whether it is a timestamp.
     first_position: dict[bool, str] = field(default_factory=dict)
 
@@ -103,7 +61,8 @@ class SeriesTally:
         self.with_window.merge(other.with_window)
         for split, series in other.by_split.items():
             self.by_split.setdefault(split, DistinctSeries()).merge(series)
-        self.steps.merge(other.steps)
+        self.holes.merge(other.holes)
+        self.rows_in_no_run += other.rows_in_no_run
         self.first_position = other.first_position | self.first_position
 
 
@@ -133,33 +92,11 @@ def series_by_split(report: Report) -> dict[str, int]:
     return {split: own.count for split, own in tally_of(report).by_split.items()}
 
 
-def _step(size: float, *, is_time: bool) -> str:
-    """A step as `gap` takes it."""
-    if not is_time:
-        return np.format_float_positional(size, 3, fractional=False, trim="-")
-    unit = next(unit for unit, micros in MICROSECONDS.items() if size >= micros)
-    return _step(size / MICROSECONDS[unit], is_time=False) + unit
-
-
 def series_warnings(spec: SeriesSpec, report: Report) -> Iterator[str]:
-    tally = tally_of(report)
-    steps, unplaced = tally.steps, tally.sums["unplaced_rows"]
-    if steps.counts and steps.maximum > _FAR_ABOVE * steps.usual:
-        is_time = True in tally.first_position
-        usual, largest, gap = (
-            _step(size, is_time=is_time)
-            for size in (steps.usual, steps.maximum, 2 * steps.usual)
-        )
+    if (rows := tally_of(report).rows_in_no_run) and spec.refuses_holes:
         yield (
-            f"Some steps in {quoted(spec.order)} are far above the usual {usual}, and "
-            f"records may span them. The largest, {largest}, ends at {steps.place}. "
-            f"To end a run at each, add `gap: {gap}` to `series`."
-        )
-    if unplaced and spec.gap is None:
-        yield (
-            f"{counted(unplaced, 'bad row')} could not be placed in a series, as `by` "
-            "or `order` is unreadable, so a record may span the hole. Set `series.gap` "
-            "to end runs at holes."
+            f"It is not known in which run {counted(rows, 'bad row')} stood, so a "
+            "record may span the hole. Set `series.gap` to end runs at holes."
         )
 
 
@@ -197,6 +134,8 @@ def check_series(spec: SeriesSpec, report: Report, records: int) -> None:
             f"({first[True]}), which cannot be sorted together. Make it a field, with "
             "the `type` that it should have."
         )
+    if records and (holes := tally_of(report).holes).size:
+        raise holes.refusal(spec.order, is_time=True in first)
     if not records:
         counts = series_counts(report)
         raise DataError(

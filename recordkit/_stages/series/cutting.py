@@ -20,12 +20,14 @@ from recordkit._stages.report import Report
 from recordkit._stages.rows import Rows
 from recordkit._stages.series import columns, takes
 from recordkit._stages.series.columns import field_column, numbers, where
-from recordkit._stages.series.counts import DistinctSeries, Steps, tally_of
+from recordkit._stages.series.counts import DistinctSeries, tally_of
+from recordkit._stages.series.holes import Holes
 from recordkit._stages.series.placing import files_below_inputs
 from recordkit._stages.series.runs import Context, Runs, find_runs, steps_of
 from recordkit._stages.series.windows import (
     ACROSS_SPLITS,
     Windows,
+    full_length,
     is_cut_in_time,
     lay_out,
     rows_needed,
@@ -58,7 +60,7 @@ def rows_to_borrow(job: Job, context: Context) -> int:
     run_start, run_stop = context.run_bounds[:2].tolist()
     earlier = context.first - run_start
     if spec.window is not None:
-        return min(earlier, max(rows_needed(spec) - 1, 1))
+        return min(earlier, max(full_length(spec) - 1, 1))
     if earlier:
         check_run_length(spec, run_stop - run_start)
     may_end_here = run_stop <= context.stop or job.options.split_mode == "ordered"
@@ -93,8 +95,8 @@ class Cutter:
         self._tally.sums["series"] += series
         self._count_runs(runs)
         self._tally.with_window.merge(DistinctSeries.of(windows.series_start))
-        if self._spec.order is not None and self._spec.gap is None:
-            self._count_steps(runs)
+        if self._spec.refuses_holes and (self._spec.window != 1 or self._spec.horizon):
+            self._find_holes(runs)
         self._chosen = self._choose(windows.counted_from(self._origin))
 
     def _count_runs(self, runs: Runs) -> None:
@@ -115,15 +117,14 @@ class Cutter:
         if self._spec.window is None:
             check_run_length(self._spec, longest)
 
-    def _count_steps(self, runs: Runs) -> None:
-        """Counts each step that ends in one of the segment's own rows."""
+    def _find_holes(self, runs: Runs) -> None:
+        """Judges each step that ends in one of the segment's own rows."""
         steps = np.concatenate([[0], steps_of(self._rows)])
         steps[: self._context.first - self._origin] = 0
         steps[runs.start[runs.start >= self._origin] - self._origin] = 0
         steps[~numbers(self._rows, columns.GOOD)] = 0
-        if steps.any():
-            place = where(self._rows, int(steps.argmax()))
-            self._tally.steps.merge(Steps.of(steps[steps > 0], place))
+        if len(ends := np.flatnonzero(steps > 0)):
+            self._tally.holes.merge(Holes.find(self._rows, ends, steps[ends]))
 
     def _choose(self, windows: Windows) -> _Chosen:
         names, splits = [""], np.zeros(len(windows), np.int64)
@@ -200,7 +201,16 @@ class Cutter:
         if field.take == "all":
             self._check_lengths(name, windows)
             stored = self._job.record.fields[name]
-            return takes.take_all(column, field, stored, start - first, stop - first)
+            spec, is_past = self._spec, field.over == "window"
+            return takes.take_all(
+                column,
+                field,
+                stored,
+                start - first,
+                stop - first,
+                pads_left=is_past and spec.min_rows is not None,
+                keeps_newest=is_past and (spec.keeps_last or spec.horizon > 0),
+            )
         try:
             return takes.SUMMARIES[field.take](
                 column, field, start - first, stop - first

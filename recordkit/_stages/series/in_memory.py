@@ -13,13 +13,13 @@ from recordkit._stages.series import columns
 from recordkit._stages.series.carry import carried
 from recordkit._stages.series.counts import check_series, series_counts
 from recordkit._stages.series.cutting import Cutter
-from recordkit._stages.series.duplicates import without_duplicates
 from recordkit._stages.series.future import (
     Forecast,
     open_to_the_future,
     rows_to_series_end,
     without_unneeded_future,
 )
+from recordkit._stages.series.ordering import after_sort, sort_key
 from recordkit._stages.series.placing import place_rows
 from recordkit._stages.series.runs import Context, outline, stitch
 from recordkit._stages.sorting import sorted_rows
@@ -39,7 +39,7 @@ def _rows_to_cut(
     if job.series.order is None:
         rows = columns.one_batch(placed)
     else:
-        rows = without_duplicates(task, sorted_rows(placed, columns.SORT_KEY))
+        rows = after_sort(task, sorted_rows(placed, sort_key(job)))
     if forecast is None:
         return carried(task, rows, 0)
     rows = without_unneeded_future(task, forecast, rows)

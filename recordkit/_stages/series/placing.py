@@ -9,7 +9,7 @@ from recordkit._sources.batch import Batch
 from recordkit._stages.check.rejects import Reject, describe_reject
 from recordkit._stages.checking import CheckedRows
 from recordkit._stages.cuts import NO_SPLIT_NAME, splits_from
-from recordkit._stages.hidden_fields import BY, ORDER, field_for
+from recordkit._stages.hidden_fields import BY, ORDER, clock_fields, field_for
 from recordkit._stages.job import Job
 from recordkit._stages.keys import (
     Keys,
@@ -21,16 +21,13 @@ from recordkit._stages.keys import (
 )
 from recordkit._stages.options import SPLIT_NAME
 from recordkit._stages.origins import file_column, relative_files
-from recordkit._stages.positions import LARGEST_DOUBLE, positions_of
+from recordkit._stages.positions import LARGEST_DOUBLE, Positions, positions_of
 from recordkit._stages.report import check_split_count
 from recordkit._stages.series import columns
+from recordkit._stages.series.clock import sort_times
 from recordkit._stages.series.counts import SeriesTally, tally_of
+from recordkit._stages.series.holes import around_unplaced
 from recordkit._stages.task import Task
-
-
-def _dictionary(texts: list[str], places: np.ndarray) -> pa.Array:
-    indices = pa.array(places.astype(np.int32, copy=False))
-    return pa.DictionaryArray.from_arrays(indices, pa.array(texts, pa.string()))
 
 
 def _file_column(batch: Batch) -> pa.Array:
@@ -58,6 +55,7 @@ class _Placer:
         self._raw, self._checked = batch.raw, batch.checked
         self._by = [field_for(job.row, name, BY) for name in self._spec.by or ()]
         self.is_placed = np.ones(len(batch.raw), bool)
+        self.has_time = self.is_placed.copy()
         for name in self._by:
             self.is_placed &= ~self._checked.bad_in(name)
 
@@ -84,7 +82,8 @@ class _Placer:
         name = field_for(self._job.row, order, ORDER)
         column, field = self._checked.all_columns[name], self._job.row.fields[name]
         found = positions_of(column, field)
-        self.is_placed &= ~self._checked.bad_in(name)
+        self.has_time = ~self._checked.bad_in(name)
+        self.is_placed &= self.has_time
         if field.type.is_float:
             too_large = np.flatnonzero(np.abs(found.whole) == LARGEST_DOUBLE)
             if len(too_large):
@@ -100,6 +99,21 @@ class _Placer:
             columns.WHOLE: found.whole,
             columns.FRACTION: found.fraction,
             columns.IS_TIME: found.is_time,
+            columns.NUMBER: self._raw.first + np.arange(len(column)),
+            **self._for_clock_changes(name, found),
+        }
+
+    def _for_clock_changes(self, name: str, found: Positions) -> dict[str, np.ndarray]:
+        timezone, gap, rows = self._job.schema.timezone, self._spec.gap, len(self._raw)
+        if timezone is None and gap and gap.is_in_days:
+            has_offset = "offset" in self._checked.zones.get(name, ())
+            return {columns.HAS_OFFSET: np.full(rows, has_offset)}
+        if timezone is None or not clock_fields(self._job.schema):
+            return {}
+        never = np.zeros(rows, np.int64)
+        return {
+            columns.SORT_TIME: sort_times(found, timezone),
+            columns.REPEATS_AFTER: self._checked.repeats_after.get(name, never),
         }
 
     def key_texts(self) -> dict[str, pa.Array]:
@@ -118,7 +132,7 @@ class _Placer:
         column, field = self._checked.all_columns[name], row.fields[name]
         if options.split_from:
             places = splits_from(options, column, field)
-            return _dictionary(list(options.split_names), places)
+            return columns.dictionary(list(options.split_names), places)
         good = np.flatnonzero(self._checked.good)
         texts, good_places = key_texts(column.take(good), field)
         names = [text.decode(errors="replace") for text in texts.to_pylist()]
@@ -129,7 +143,7 @@ class _Placer:
         check_split_count(len(names))
         places = np.zeros(len(column), np.int32)  # A bad row's split does not matter.
         places[good] = good_places
-        return _dictionary(names or [""], places)
+        return columns.dictionary(names or [""], places)
 
     def _refusal(self, row: int, column: str, text: str, reason: str) -> DataError:
         place = self._raw.batches[None].locate(row)
@@ -160,7 +174,12 @@ def place_rows(task: Task, batch: CheckedRows) -> pa.RecordBatch:
         if field.take != "remaining":
             placed[columns.field_column(name)] = batch.checked.all_columns[name]
     rows = pa.record_batch(placed)
-    if job.series.order is None or placer.is_placed.all():
+    if job.series.order is None:
+        return rows
+    marks, unmarked = around_unplaced(rows, placer.is_placed, placer.has_time)
+    rows = columns.with_columns(rows, marks)
+    if placer.is_placed.all():
         return rows
     tally.sums["unplaced_rows"] += int(np.count_nonzero(~placer.is_placed))
+    tally.rows_in_no_run += unmarked
     return rows.filter(placer.is_placed)

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import changes, offsets_of
-from recordkit._schema.series import Gap
+from recordkit._schema.series import MICROSECONDS, Gap
+from recordkit._schema.types.zones import local_times
 from recordkit._stages import positions
 from recordkit._stages.job import Job
 from recordkit._stages.series import columns
@@ -39,7 +40,32 @@ def steps_of(rows: pa.RecordBatch) -> np.ndarray:
     return wholes + np.diff(numbers(rows, columns.FRACTION)) / positions.FRACTION
 
 
-def _gaps(rows: pa.RecordBatch, gap: Gap) -> np.ndarray:
+def steps_back(rows: pa.RecordBatch) -> np.ndarray:
+    """For each row but the first, whether it lies before the row that it follows."""
+    whole, fraction = numbers(rows, columns.WHOLE), numbers(rows, columns.FRACTION)
+    is_level = whole[1:] == whole[:-1]
+    return (whole[1:] < whole[:-1]) | (is_level & (fraction[1:] < fraction[:-1]))
+
+
+def _calendar_steps(job: Job, rows: pa.RecordBatch, gap: Gap) -> np.ndarray:
+    """The steps, less the hour that a day gains when the clocks go back."""
+    steps, hour = steps_of(rows), MICROSECONDS["h"]
+    if job.schema.timezone is None:
+        has_offset = numbers(rows, columns.HAS_OFFSET)
+        gained_an_hour = (steps == gap.size + hour) & (has_offset[1:] | has_offset[:-1])
+        return steps - hour * gained_an_hour
+    long = np.flatnonzero(steps > gap.size)
+    times = numbers(rows, columns.WHOLE)
+    start, end = (
+        local_times(times[at], job.schema.timezone) for at in (long, long + 1)
+    )
+    steps[long] = end - start
+    return steps
+
+
+def _gaps(job: Job, rows: pa.RecordBatch, gap: Gap) -> np.ndarray:
+    if gap.is_in_days:
+        return _calendar_steps(job, rows, gap) > gap.size
     has_fraction = numbers(rows, columns.FRACTION) != 0
     if not has_fraction.any():
         return steps_of(rows) > gap.size
@@ -58,26 +84,37 @@ def split_codes(job: Job, rows: pa.RecordBatch) -> tuple[list[str], np.ndarray]:
     return names, places[column.indices.to_numpy()]
 
 
-def _split_breaks(job: Job, rows: pa.RecordBatch) -> np.ndarray | bool:
+def _split_breaks(
+    job: Job, rows: pa.RecordBatch, *, for_carry: bool
+) -> np.ndarray | bool:
+    """A carried value, or a window with a horizon, may come from an earlier split."""
     _, codes = split_codes(job, rows)
-    if not job.series.horizon:
-        return changes(codes)[1:]
-    # A window with a horizon may reach back, but only into earlier splits.
-    return codes[1:] < codes[:-1] if job.options.is_cut_at_values else False
+    if job.options.is_cut_at_values and (for_carry or job.series.horizon):
+        return codes[1:] < codes[:-1]
+    return False if job.series.horizon else changes(codes)[1:]
 
 
-def run_starts(job: Job, rows: pa.RecordBatch, series: np.ndarray) -> np.ndarray:
+def run_starts(
+    job: Job, rows: pa.RecordBatch, series: np.ndarray, *, for_carry: bool = False
+) -> np.ndarray:
     """A mask of the rows that start a run. `series` marks those that start a series."""
     bad = ~numbers(rows, columns.GOOD)
     starts = series | bad
     starts[0] = True
     starts[1:] |= bad[:-1]
     if job.series.gap:
-        starts[1:] |= _gaps(rows, job.series.gap)
+        starts[1:] |= _gaps(job, rows, job.series.gap)
+    if job.series.order is not None:
+        starts |= numbers(rows, columns.STARTS_RUN)
+        starts[1:] |= numbers(rows, columns.ENDS_RUN)[:-1]
+    if job.series.restarts == "new_run":
+        starts[1:] |= steps_back(rows)
+        if job.series.duplicates != "keep":  # A pair may lie in two buckets.
+            starts[1:] |= steps_of(rows) == 0
     if job.options.group_by:
         starts |= changes(numbers(rows, columns.GROUP))
     if job.options.split_by:
-        starts[1:] |= _split_breaks(job, rows)
+        starts[1:] |= _split_breaks(job, rows, for_carry=for_carry)
     return starts
 
 

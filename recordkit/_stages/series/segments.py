@@ -13,7 +13,7 @@ from recordkit._stages.job import Job
 from recordkit._stages.rows import Stream
 from recordkit._stages.series import columns
 from recordkit._stages.series.carry import carried
-from recordkit._stages.series.duplicates import without_duplicates
+from recordkit._stages.series.ordering import after_sort, before_sort, sort_key
 from recordkit._stages.series.placing import place_rows
 from recordkit._stages.series.runs import Context, Outline, outline, stitch
 from recordkit._stages.spill import Stored, store
@@ -93,16 +93,17 @@ def keep_in_order(task: Task, stream: Stream) -> Iterator[Segment]:
 
 
 def sort_rows(task: Task, stream: Stream) -> Iterator[Chunk]:
-    sorter = Sorter(task, columns.SORT_KEY)
+    sorter = Sorter(task, sort_key(task.job))
     for batch in stream.batches(task):
-        # All duplicates of a row share a bucket, so a long streak is thinned out early.
-        rows = without_duplicates(task, place_rows(task, batch))
+        rows = before_sort(task, place_rows(task, batch))
         yield from sorter.add(columns.packed(rows))
     yield from sorter.flush()
 
 
 def merge_rows(task: Task, bucket: Bucket) -> Iterator[Segment]:
-    yield _segment(task, bucket.index, without_duplicates(task, bucket.rows()))
+    has_input_order = bool(task.job.inputs)  # A PCollection has no files, and no order.
+    rows = after_sort(task, bucket.rows(), has_input_order=has_input_order)
+    yield _segment(task, bucket.index, rows)
 
 
 def outline_of(task: Task, segment: Segment) -> Iterator[Outline]:

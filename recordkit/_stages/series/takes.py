@@ -1,7 +1,7 @@
 """Makes a record's value out of its rows' values, for many records at once.
 
-`start` and `stop` bound each record's rows in `column`. A missing value counts as the
-field's `default`, and stays null wherever it is stored as it is.
+`start` and `stop` bound each record's rows in `column`. A missing value is null.
+Summaries skip it, and are null themselves if a record has no other.
 """
 
 from collections.abc import Callable
@@ -40,16 +40,25 @@ def take_all(
     stored: StoredField,
     start: np.ndarray,
     stop: np.ndarray,
+    *,
+    pads_left: bool,
+    keeps_newest: bool,
 ) -> pa.Array:
+    """Every row's value. The flags say which end gives way to a fixed shape."""
     values = flat(column)
     firsts, counts = start * field.size, (stop - start) * field.size
     if stored.is_variable:
         chosen = values.take(_ranges(firsts, counts))
         return pa.ListArray.from_arrays(offsets_of(counts), chosen)
     steps = np.arange(stored.size)
-    indices = firsts[:, None] + steps
-    if (counts < stored.size).any():
-        indices[steps >= counts[:, None]] = len(values)
+    is_short = counts < stored.size
+    ends_at_stop = np.where(is_short, pads_left, keeps_newest)
+    indices = (firsts + ends_at_stop * (counts - stored.size))[:, None] + steps
+    if is_short.any():
+        is_outside = (indices < firsts[:, None]) | (
+            indices >= (firsts + counts)[:, None]
+        )
+        indices[is_outside] = len(values)
         values = pa.concat_arrays([values, pa.array([stored.pad], values.type)])
     chosen = pc.take(values, indices.ravel(), boundscheck=False)
     return pa.FixedSizeListArray.from_arrays(chosen, stored.size)
@@ -70,7 +79,9 @@ def _commonest(
 ) -> pa.Array:
     """Counts streaks of equal values, not rows: labels change rarely."""
     rows, size = len(column), field.size
-    encoded = field.filled(column).dictionary_encode(null_encoding="encode")
+    # The default of a joined field, such as "none", is what a row with no match is.
+    values = field.filled(column) if field.source else flat(column)
+    encoded = values.dictionary_encode(null_encoding="encode")
     # One channel after another, so that each is counted like a field of its own.
     codes = encoded.indices.to_numpy().reshape(rows, size).T.ravel()
     start = (start[:, None] + rows * np.arange(size)).ravel()
@@ -83,6 +94,7 @@ def _commonest(
     window = np.repeat(np.arange(len(start)), streak_counts)
     ends = np.minimum(edges[streak + 1], stop[window])
     lengths = ends - np.maximum(edges[streak], start[window])
+    lengths[as_mask(encoded.dictionary.is_null())[codes[edges[streak]]]] = 0
 
     candidates = window * len(encoded.dictionary) + codes[edges[streak]]
     order = np.argsort(candidates)
@@ -104,13 +116,14 @@ def _reduced(
 
 
 def _sums(
-    values: np.ndarray, field: InputField, start: np.ndarray, stop: np.ndarray
+    values: np.ndarray,
+    divisor: np.ndarray | int,
+    start: np.ndarray,
+    stop: np.ndarray,
 ) -> np.ndarray:
-    is_float = field.type.is_float
+    is_float = values.dtype.kind == "f"
     with np.errstate(over="ignore"):
-        sums = _reduced(np.add, values.astype(np.float64), start, stop)
-    if field.take == "mean":
-        sums = sums / (stop - start)[:, None]
+        sums = _reduced(np.add, values.astype(np.float64), start, stop) / divisor
     largest = np.finfo(values.dtype).max if is_float else LARGEST_DOUBLE
     too_large = np.abs(sums) > largest
     if too_large.any():
@@ -120,18 +133,36 @@ def _sums(
     return _reduced(np.add, values, start, stop)
 
 
+def _count_real(
+    values: pa.Array, size: int, start: np.ndarray, stop: np.ndarray
+) -> np.ndarray:
+    """How many values each record has in each channel, the missing ones aside."""
+    if not values.null_count:
+        return np.repeat((stop - start)[:, None], size, axis=1)
+    is_real = as_mask(values.is_valid()).reshape(-1, size)
+    return _reduced(np.add, is_real.astype(np.int64), start, stop)
+
+
 def _arithmetic(
     column: pa.Array, field: InputField, start: np.ndarray, stop: np.ndarray
 ) -> pa.Array:
-    values = field.filled(column).fill_null(0)  # Only bad rows still have nulls.
-    numbers = values.to_numpy().reshape(-1, field.size)
-    if field.take in ("sum", "mean"):
-        results = _sums(numbers, field, start, stop)
+    values = flat(column)
+    counts = _count_real(values, field.size, start, stop)
+
+    def with_missing_as(neutral: float) -> np.ndarray:
+        return values.fill_null(neutral).to_numpy().reshape(-1, field.size)
+
+    if field.take == "sum":
+        results = _sums(with_missing_as(0), 1, start, stop)
+    elif field.take == "mean":
+        results = _sums(with_missing_as(0), np.maximum(counts, 1), start, stop)
+    elif field.take == "min":
+        highest = pc.max(values).as_py() or 0
+        results = _reduced(np.minimum, with_missing_as(highest), start, stop)
     else:
-        extreme = np.minimum if field.take == "min" else np.maximum
-        results = _reduced(extreme, numbers, start, stop)
-    # NaN comes only from that default, and null stands for it.
-    return _shaped(pa.array(results.ravel(), mask=np.isnan(results.ravel())), field)
+        lowest = pc.min(values).as_py() or 0
+        results = _reduced(np.maximum, with_missing_as(lowest), start, stop)
+    return _shaped(pa.array(results.ravel(), mask=counts.ravel() == 0), field)
 
 
 def _first(

@@ -41,30 +41,38 @@ class Windows:
 
 def rows_needed(spec: SeriesSpec) -> int:
     """The length of the shortest run that gives a record."""
+    return (spec.min_rows or spec.window or 1) + spec.horizon
+
+
+def full_length(spec: SeriesSpec) -> int:
+    """The rows of a window that needs no padding, and of its horizon."""
     return (spec.window or 1) + spec.horizon
 
 
 def window_counts(spec: SeriesSpec, runs: Runs) -> np.ndarray:
     """How many windows each run has, in all the segments that it reaches into."""
-    spare = runs.stop - runs.start - rows_needed(spec)
+    lengths = runs.stop - runs.start
+    counts = (lengths >= rows_needed(spec)).astype(np.int64)
     if spec.keeps_last:
-        return ((spare >= 0) & (runs.stop == runs.series_stop)).astype(np.int64)
+        return counts * (runs.stop == runs.series_stop)
     if spec.window is None:
-        return (spare >= 0).astype(np.int64)
-    return np.maximum(spare // spec.stride + 1, 0)
+        return counts
+    return np.maximum((lengths - full_length(spec)) // spec.stride + 1, counts)
 
 
 def rows_reached(spec: SeriesSpec, runs: Runs) -> np.ndarray:
     """How many rows of each run are in a window or a horizon."""
-    counts, needed = window_counts(spec, runs), rows_needed(spec)
+    counts, lengths = window_counts(spec, runs), runs.stop - runs.start
     if spec.window is None:
-        return counts * (runs.stop - runs.start)
-    return np.where(counts > 0, (counts - 1) * min(spec.stride, needed) + needed, 0)
+        return counts * lengths
+    first = np.minimum(full_length(spec), lengths)
+    each_later = min(spec.stride, full_length(spec))
+    return np.where(counts > 0, first + (counts - 1) * each_later, 0)
 
 
 def lay_out(spec: SeriesSpec, runs: Runs, context: Context) -> Windows:
     """The windows whose last row, or whose horizon's, is in the segment."""
-    first_end = runs.start + rows_needed(spec)
+    first_end = np.minimum(runs.start + full_length(spec), runs.stop)
     if spec.keeps_last or spec.window is None:
         first_end = runs.stop
     # In each run, the numbers of the first window that ends here and of the next after.
@@ -75,7 +83,9 @@ def lay_out(spec: SeriesSpec, runs: Runs, context: Context) -> Windows:
     number = np.arange(len(run)) + (low - offsets_of(counts)[:-1])[run]
     end = first_end[run] + number * spec.stride
     stop = end - spec.horizon
-    start = runs.start[run] if spec.window is None else stop - spec.window
+    start = runs.start[run]
+    if spec.window is not None:
+        start = np.maximum(start, stop - spec.window)
     return Windows(start, stop, end, runs.series_start[run], runs.series_stop[run])
 
 

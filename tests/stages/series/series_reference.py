@@ -18,14 +18,14 @@ def in_line(log, series):
 
 
 def with_runs(log, series, carry, breaks):
-    starts = (log.series != log.series.shift()) | breaks
-    if "gap" in series:
+    starts = (log.series != log.series.shift()) | (log.late.astype(int).diff() < 0)
+    if series.get("gap", "none") != "none":
         starts |= log.t.diff() > series["gap"]
     if carry:
         run = (starts | log.bad | log.bad.shift(fill_value=False)).cumsum()
         log[["x", "y"]] = log.groupby(run)[["x", "y"]].ffill(limit=carry)
     log["bad"] |= log.x.isna() | log.y.isna()
-    log["run"] = (starts | log.bad | log.bad.shift(fill_value=False)).cumsum()
+    log["run"] = (starts | breaks | log.bad | log.bad.shift(fill_value=False)).cumsum()
     return log
 
 
@@ -56,6 +56,8 @@ def reference(log, series, carry, cut):
     records = []
     for _, run in log[~log.bad].groupby(["run"] if horizon else ["run", "late"]):
         window = series.get("window", len(run) - horizon)
+        if series.get("min_rows", window) <= len(run) - horizon < window:
+            window = len(run) - horizon
         stops = range(window, len(run) - horizon + 1, series.get("stride", window) or 1)
         if series.get("keep") == "last":
             stops = [len(run) - horizon] if stops and run.after.iloc[-1] == 0 else []

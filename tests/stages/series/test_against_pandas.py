@@ -31,7 +31,8 @@ def random_log(random, ordered):
         "x": 0.2,
         "y": 0.1,
     }.items():
-        if random.random() < 0.4:
+        # Where a row with no time ends a run is tested with the holes.
+        if random.random() < 0.4 and not (ordered and name == "t"):
             log[name] = log[name].mask(random.random(rows) < share)
     if ordered and random.random() < 0.7:
         log = log.iloc[random.permutation(rows)].reset_index(drop=True)
@@ -45,6 +46,8 @@ def random_series(random):
         series |= {
             "order": "t",
             "duplicates": str(random.choice(["first", "last", "keep"])),
+            "restarts": "sort",
+            "gap": "none",
         }
         if random.random() < 0.6:
             series["gap"] = int(random.choice([3, 8, 12]))
@@ -52,6 +55,8 @@ def random_series(random):
         series["window"] = int(random.choice([1, 2, 3, 5, 12]))
         if random.random() < 0.7:
             series["stride"] = int(random.integers(1, 8))
+        if random.random() < 0.3:
+            series["min_rows"] = int(random.integers(1, series["window"] + 1))
     for key, value, chance in (
         ("horizon", int(random.integers(1, 4)), 0.4),
         ("keep", "last", 0.15),
@@ -65,8 +70,9 @@ def random_series(random):
 def schema_of(series, carry):
     carrying = {"carry": carry} if carry else {}
     numbers = {"type": "float64", **carrying}
+    length = None if "min_rows" in series else series.get("window")
     fields = {
-        "ids": {"type": "int64", "shape": [series.get("window")], "columns": "id"},
+        "ids": {"type": "int64", "shape": [length], "columns": "id"},
         "xy": {**numbers, "shape": [None, 2], "columns": ["x", "y"]},
         "label": {
             "type": "int64",

@@ -10,8 +10,7 @@ from support import convert, rejects, stored, write
 from without_beam import cut
 
 import recordkit
-from recordkit._schema.resolve import series_spec
-from recordkit._stages.series.counts import series_counts, series_warnings
+from recordkit._stages.series.counts import series_counts
 
 
 def test_each_file_is_a_series_unless_by_says_otherwise():
@@ -48,7 +47,7 @@ def test_the_parts_of_a_key_do_not_run_together():
         (" ".join(str(1700000000000000000 + n) for n in (1, 2, 3, 5)), 1),
         ("2024-1-9 2024-1-10 2024-1-11 2024-1-13", "1d"),
         (
-            "2024-01-01T02:00+02:00 2024-01-01T00:30Z 2024-01-01T01:00Z 2024-01-02",
+            "2024-01-01T02:00+02:00 2024-01-01T00:30Z 2024-01-01T01:00Z 2024-01-02T00:00Z",
             "0.5h",
         ),
     ],
@@ -114,20 +113,106 @@ def test_a_mixed_window_shows_its_lines_and_each_remedy_works():
 @pytest.mark.parametrize(
     ("take", "expected"),
     [
-        ("first", [4, 0]),
+        ("first", [4, -9]),
         ("last", [1, 2]),
-        ("commonest", [1, 0]),
-        ("min", [1, 0]),
+        ("commonest", [1, 2]),
+        ("min", [1, 2]),
         ("max", [4, 6]),
-        ("mean", [2.5, 2]),
+        ("mean", [2.5, 4]),
         ("sum", [10, 8]),
     ],
 )
-def test_a_take_goes_value_by_value_and_a_missing_one_is_the_default(take, expected):
-    path = log("4,,0 1,0,0 4,6,0 1,2,0")
-    field = {"type": "float32", "shape": [2], "columns": ["k", "t"], "default": 0}
+def test_a_take_goes_value_by_value_and_summaries_skip_missing_ones(take, expected):
+    path = log("4,,0 1,,0 4,6,0 1,2,0")
+    field = {"type": "float32", "shape": [2], "columns": ["k", "t"], "default": -9}
     convert(path, {"series": {}, "fields": {"v": {**field, "take": take}}})
     assert stored()["v"] == [expected]
+
+
+@pytest.mark.parametrize("take", ["commonest", "min", "max", "mean", "sum"])
+def test_a_summary_of_only_missing_values_is_the_default(take):
+    field = {"type": "float32", "default": -999, "take": take}
+    convert(
+        log("a,1, a,2, a,3,7 a,4,"), {"series": {"window": 2}, "fields": {"v": field}}
+    )
+    assert stored()["v"] == [-999, 7]
+
+
+def test_rows_with_no_match_count_for_the_commonest_of_a_joined_field():
+    field = {"type": "string", "source": "e", "default": "none", "take": "commonest"}
+    schema = {"series": {}, "sources": {"e": {"key": "t"}}, "fields": {"what": field}}
+    events = write("events.csv", "t,what\n3,fall\n")
+    convert(log("a,1,1 a,2,2 a,3,3"), schema, join={"e": events})
+    assert stored()["what"] == ["none"]
+
+
+def test_truncate_keeps_the_newest_rows_before_a_label_at_the_end():
+    path = log("a,1,1 a,2,2 a,3,3 a,4,4 a,5,5")
+    fields = {"v": {"type": "int64", "shape": [2], "truncate": True}}
+    assert windows(path, {"keep": "last"}, fields) == [[4, 5]]
+    assert windows(path, {"horizon": 1}, fields) == [[3, 4]]
+    ahead = {"v": {**fields["v"], "over": "horizon"}}
+    assert windows(path, {"horizon": 3}, ahead) == [[3, 4]]
+
+
+def test_pad_with_a_window_names_min_rows_which_fills_short_runs_on_the_left():
+    path = log("a,1,1 b,1,2 b,2,3 c,1,4 c,2,5 c,3,6 c,4,7")
+    series = {"by": "k", "window": 3, "stride": 1}
+    fields = {"v": {"type": "int64", "shape": [3], "pad": -1}}
+    with pytest.raises(recordkit.SchemaError, match="`min_rows: 1`"):
+        windows(path, series, fields)
+    whole = [[4, 5, 6], [5, 6, 7]]
+    padded = [[-1, -1, 1], [-1, 2, 3], *whole]
+    assert windows(path, {**series, "min_rows": 1}, fields) == padded
+    assert windows(path, {**series, "min_rows": 2}) == [[2, 3], *whole]
+    before_horizon = {**series, "min_rows": 1, "horizon": 1}
+    assert windows(path, before_horizon, fields) == [[-1, -1, 2], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("columns", [["k", "v"], "*", "k..v"])
+def test_a_feature_over_the_horizon_cannot_show_the_label(columns):
+    path = log("1,1,1 2,2,2 3,3,3", header="t,k,v")
+    ahead = {"type": "int64", "shape": [1, 2], "over": "horizon"}
+    if columns == "*":
+        ahead["shape"] = [1, 3]
+    fields = {
+        "known": {**ahead, "columns": columns},
+        "v": {"type": "int64", "over": "horizon"},
+    }
+    schema = {"series": {"horizon": 1}, "fields": fields, "label": "v"}
+    with pytest.raises(recordkit.SchemaError, match="shown the answer"):
+        convert(path, schema)
+    fields["known"] = {**ahead, "shape": [1], "columns": "k"}
+    convert(path, schema)
+    assert stored() == {"known": [[3]], "v": [3]}
+
+
+def test_values_are_carried_across_a_cut_in_time():
+    path, fields = log("a,1,1 a,2,2 a,3, a,4,4"), {"v": {**V["v"], "carry": 1}}
+    cut_at_3 = {"split_by": "t", "split_from": "test=3"}
+    assert windows(path, {"order": "t"}, fields, **cut_at_3) == [[1, 2], [2, 4]]
+
+
+def test_keys_and_times_are_taken_before_float32_rounds_them():
+    rows = [f"{2**24 + k},{2**30 + t},{10 * k + t}" for t in (3, 1, 2) for k in (0, 1)]
+    fields = {**V, "k": "float32", "t": {"type": "float32", "take": "last"}}
+    found = windows(log(" ".join(rows)), {"by": "k", "order": "t"}, fields)
+    assert sorted(found) == [[1, 2, 3], [11, 12, 13]]
+
+
+def test_an_id_that_float32_rounds_is_a_bad_row():
+    path = log(f"{2**24},1,1 {2**24 + 1},2,2")
+    with pytest.raises(recordkit.DataError, match=r"line 3.*int64 or string"):
+        convert(path, {"fields": {"k": "float32", "v": "int64"}, "id": "k"})
+    convert(path, {"fields": {"k": "int64", "v": "int64"}, "id": "k"})
+    assert stored()["k"] == [2**24, 2**24 + 1]
+
+
+def test_a_row_with_no_order_is_bad_whatever_its_default():
+    path = log("a,1,1 a,,2 a,3,3")
+    fields = {**V, "t": {"type": "int64", "default": 0, "take": "last"}}
+    assert "no place in time" in refusal(path, {"order": "t"}, fields)
+    assert windows(path, {"order": "t"}, fields, max_bad_rows=1) == [[1], [3]]
 
 
 def test_a_sum_that_overflows_is_refused():
@@ -173,31 +258,6 @@ def test_a_broken_line_ends_a_run_but_not_its_series():
     records, report = cut([path], schema, max_bad_rows=1)
     assert [(own["v"], own["left"]) for own in records] == [([1, 2], 2), ([4], 0)]
     assert series_counts(report).series == 1
-
-
-def warned(path, series, **options):
-    schema = recordkit.Schema.read({"series": series, "fields": V})
-    _, report = cut([path], schema, **options)
-    return " ".join(series_warnings(series_spec(schema), report))
-
-
-def test_a_row_that_cannot_be_placed_is_warned_of_unless_gap_is_set():
-    path = log("a,1,1 a,oops,2 a,3,3")
-    assert "1 bad row could not be placed" in warned(
-        path, {"order": "t"}, max_bad_rows=1
-    )
-    assert warned(path, {"order": "t", "gap": 1}, max_bad_rows=1) == ""
-
-
-def test_a_step_far_above_the_usual_is_warned_of_with_a_gap_that_works():
-    seconds = [0, 1, 2, 3, 50, 51]
-    path = log(" ".join(f"a,2024-01-01T00:00:{n:02},{n}" for n in seconds))
-    message = warned(path, {"order": "t"})
-    assert "usual 1s" in message and "47s, ends at" in message and "line 6" in message
-    assert "`gap: 2s`" in message
-    assert windows(path, {"order": "t", "gap": "2s"}) == [[0, 1, 2, 3], [50, 51]]
-    working_days = log(" ".join(f"a,{n},0" for n in range(30) if n % 7 < 5))
-    assert warned(working_days, {"order": "t"}) == ""
 
 
 def test_no_records_is_an_error_that_says_why():

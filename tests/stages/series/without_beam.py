@@ -95,4 +95,4 @@ def cut_as_prepare_does(paths, schema, **keywords):
     job = dry_job(paths, schema, **keywords)
     task, streams = Task(job), ReadRows.connect(OnLists(job), [None])
     raw = (batch for stream in streams for batch in stream.batches(task))
-    return as_dicts(split_rows(task, cut_in_memory(task, raw)))
+    return as_dicts(split_rows(task, cut_in_memory(task, raw, None)))
