@@ -108,7 +108,7 @@ def test_each_side_has_its_own_decimal_and_thousands_marks():
     table = "shop;size\n1;5\n1.000;6\n2,50;7\na,b;8\n"
     joined(keys('"a,b"', "1000", "2.5", "1", "1"), table, source=german)
     assert stored()["size"] == [8, 6, 7, 5, 5]
-    joined("shop;x\n2,5;1\n1;2\n", keys("1", "2.5"), source={"csv": {"decimal": "."}})
+    joined("shop;x\n2,5;0,5\n1;2\n", keys("1", "2.5"), {"x": "float32", "size": SIZE})
     assert stored()["size"] == [1, 0]
 
 
