@@ -53,10 +53,14 @@ def _convert(
         saved_sources(keywords["join"]) as joined,
     ):
         keywords["join"] = joined
-        schema, options = schema_and_options(call.schema, transaction, **keywords)
         if not (call.keywords["append"] or call.keywords["extend"]):
-            # An input's splits are appended one by one, but stay as the user made them.
-            options = dataclasses.replace(options, earlier_grouping=None)
+            # An input's splits are appended one by one, but stay as the user made them:
+            # none is compared with those before it.
+            keywords["unrelated"] = True
+        schema, options = schema_and_options(call.schema, transaction, **keywords)
+        options = dataclasses.replace(
+            options, unrelated=bool(call.keywords["unrelated"])
+        )
         label = f"the {type(inputs).__name__}" if is_table(inputs) else None
         paths = (os.path.join(scratch, "table.parquet"),) if label else inputs
         job = Job(transaction, schema, options, paths, zipped, label, launched=True)

@@ -204,6 +204,14 @@ def test_a_copy_of_a_dataset_stays_split_in_time():
         convert(log([30], "more.csv"), None, extend=True, split="train_1")
 
 
+@pytest.mark.parametrize("options", [{"split_by": "t"}, {"group_by": "t"}])
+def test_a_copy_does_not_need_the_column_that_the_splits_were_made_by(options):
+    convert(log(range(20)), PLAIN, "first", split=EIGHTY, **options)
+    convert(log([30], "more.csv"), None, "first", append=True, split="final")
+    convert("first", None)
+    assert splits() == splits("first")
+
+
 def test_windows_of_a_dataset_cannot_be_cut_again():
     convert(log(range(20), units="abcdef"), WINDOWS, "first")
     with pytest.raises(recordkit.UsageError, match="give fractions alone"):
