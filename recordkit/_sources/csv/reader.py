@@ -64,7 +64,7 @@ class Block:
             self.lines.edges.searchsorted(offsets),
             self.row_lines[rows],
         )
-        files = first_lines.searchsorted(lines, "right") - 1
+        files = np.searchsorted(first_lines, lines, "right") - 1
         empty_before -= self.empty_rows.searchsorted(first_lines)
         return (
             numbers[files] + lines - first_lines[files],

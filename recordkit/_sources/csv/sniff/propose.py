@@ -77,8 +77,8 @@ def _find_footer(ends: TableEnds) -> dict[Row, Verdict]:
     if ends.first_data >= len(sample):
         return {}
     if not sample.source.is_all:
-        _, tail = read_tail(sample.path, ends.options, TAIL_BYTES)
-        return ends.footer(tail, is_all=False)
+        _, text = read_tail(sample.path, ends.options, TAIL_BYTES)
+        return ends.footer(text, is_all=False)
     data = sample.source.text[edges[sample.indexes[ends.first_data]] :]
     tail = last_lines(data, TAIL_BYTES)
     return ends.footer(tail, is_all=len(tail) == len(data))
