@@ -169,8 +169,8 @@ def give_default(columns: Sequence[Column], into: Guess) -> None:
     if missing:
         into.keys |= _keys_for_missing(columns, into)
         into.notes.append(f"{missing:,} missing")
-    may_be_a_token = low in _SENTINELS and len(columns) == 1
-    if may_be_a_token and pc.equal(columns[0].values, low).true_count > 1:
+    recurs = (pc.equal(own.values, low).true_count > 1 for own in columns)
+    if low in _SENTINELS and any(recurs):
         token = int(low)
         into.doubts.append(
             f"if {token} means no value, add `missing: [{token}]` and a `default`"

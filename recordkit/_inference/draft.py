@@ -59,6 +59,16 @@ def _as_comments(lines: Sequence[str]) -> str:
     return "".join(f"# {printable(line)}\n" for line in lines)
 
 
+def to_check(fields: Mapping[str, Guess], doubts: Sequence[str]) -> list[str]:
+    """A line for each of the `doubts`, and for each of the fields'."""
+    of_fields = [
+        f"{name!r}: {doubt}."
+        for name, guess in fields.items()
+        for doubt in guess.doubts
+    ]
+    return [_DOUBT + doubt for doubt in (*doubts, *of_fields)]
+
+
 def finish(
     fields: Mapping[str, Guess],
     rest: Mapping[str, Any],
@@ -72,13 +82,8 @@ def finish(
     if not fields:
         nothing = "The input has no column that recordkit can store."
         raise DataError(" ".join([nothing, *skipped[:_MOST_REASONS]]))
-    of_fields = [
-        f"{name!r}: {doubt}."
-        for name, guess in fields.items()
-        for doubt in guess.doubts
-    ]
-    to_check = [_DOUBT + doubt for doubt in (*doubts, *of_fields)]
-    text = _as_comments([*heading, *skipped, *to_check]) + written(fields, rest)
+    comments = [*heading, *skipped, *to_check(fields, doubts)]
+    text = _as_comments(comments) + written(fields, rest)
     if closing:
         text += "\n" + _as_comments(closing)
     schema = parse_schema(text.encode(), "The inferred schema")

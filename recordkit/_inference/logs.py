@@ -1,12 +1,15 @@
-"""Recognises a long log: a key that repeats, a time that rises, a label that stays."""
+"""Recognises a long log: a key that repeats, a time that runs on, a label that stays."""
 
 import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
+from recordkit._base.arrays import as_mask
 from recordkit._base.lazy import lazy
 from recordkit._base.wording import listed, quoted
 from recordkit._inference.roles import FEW, ID_NAME
@@ -26,7 +29,19 @@ _MOST_CANDIDATES = 6  # For the time, and for the key.
 _FEWEST_ROWS = 20
 _SHORTEST_SERIES = 5  # On average.
 _RARELY = 0.02  # The share of steps in which time may fall, or a label change.
+_WITHOUT_A_TIME = 0.2  # The share of rows whose timestamp may be missing.
 _STRETCHES, _STRETCH_ROWS = 32, 4096  # The rows that are looked at.
+
+
+def _missing_allowed(column: Column) -> float:
+    return _WITHOUT_A_TIME * len(column.values) if column.type.is_time else 0
+
+
+class Times(NamedTuple):
+    """The rows that have a time: series after series, each in input order."""
+
+    values: np.ndarray
+    series: np.ndarray  # A number for each row's series.
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class Log:
     order: str | None = None
     label: str | None = None  # A column of a few values that change rarely.
     usual_rows: int = 0  # Of a series.
-    steps: np.ndarray | None = None  # Between neighbouring times of a series, sorted.
+    times: Times | None = None
 
     def __str__(self) -> str:
         series = f"each {listed(self.by)}" if self.by else "each file"
@@ -51,22 +66,24 @@ class LogFinder:
     file_rows: Sequence[int]
     labels: Collection[str]
     has_names: bool  # Whether the columns' names mean anything.
+    uses_all_rows: bool = False  # Stretches of them will do to try out columns.
 
     @lazy
     def _rows(self) -> np.ndarray:
         total = sum(self.file_rows)
-        if total <= _STRETCHES * _STRETCH_ROWS:
+        if self.uses_all_rows or total <= _STRETCHES * _STRETCH_ROWS:
             return np.arange(total)
         starts = np.linspace(0, total - _STRETCH_ROWS, _STRETCHES, dtype=int)
         return (starts[:, None] + np.arange(_STRETCH_ROWS)).ravel()
 
     @lazy
     def _complete(self) -> dict[str, Column]:
-        """The columns that have one value in every row."""
+        """The columns that have one value in every row. A time may lack a few."""
         return {
             name: column
             for name, column in self.columns.items()
-            if column.is_scalar and not column.missing and name not in self.labels
+            if column.is_scalar and name not in self.labels
+            if column.missing <= _missing_allowed(column)
         }
 
     def _codes(self, name: str) -> np.ndarray:
@@ -89,14 +106,24 @@ class LogFinder:
         return np.diff(values[order])[np.diff(series[order]) == 0]
 
     def _times(self, name: str) -> np.ndarray:
-        return self.columns[name].values.take(self._rows).to_numpy()
+        """A row without a time takes its neighbour's."""
+        times = self.columns[name].values.take(self._rows)
+        return (
+            pc.fill_null_backward(pc.fill_null_forward(times)).fill_null(0).to_numpy()
+        )
 
     def _falls(self, order: str, by: Sequence[str]) -> float:
-        """The share of steps in which the time does not rise."""
+        """The share of steps in which the time does not rise.
+
+        A timestamp may run backwards instead. A number that falls may be a countdown.
+        """
         steps = self._steps(self._times(order), by)
         if len(steps) < len(self._rows) * (1 - 1 / _SHORTEST_SERIES):
             return 1
-        return float((steps <= 0).mean())
+        if self.columns[order].type.is_time and np.median(steps) < 0:
+            steps = -steps
+        are_guessed = self.columns[order].missing / len(self.columns[order].values)
+        return max(float((steps <= 0).mean()) - are_guessed, 0)
 
     @lazy
     def _orders(self) -> list[str]:
@@ -138,8 +165,9 @@ class LogFinder:
             helps = falls < without_key / 2 or (is_named and falls <= without_key)
             if falls <= _RARELY and helps:
                 return by
-        # Without names, a column that only rises may just number the rows.
-        return () if without_key <= _RARELY and self.has_names else None
+        # Without names, a number that only rises may just number the rows.
+        is_a_time = self.has_names or self.columns[order].type.is_time
+        return () if without_key <= _RARELY and is_a_time else None
 
     def _label(self, log: Log) -> str | None:
         """The one column of a few words that stay the same for long."""
@@ -153,15 +181,16 @@ class LogFinder:
         return steady[0] if len(steady) == 1 else None
 
     def _described(self, by: tuple[str, ...], order: str | None) -> Log:
-        series = self._series(by)
+        series = replace(self, uses_all_rows=True)._series(by)
         lengths = np.unique(series, return_counts=True)[1]
         log = Log(by, order, usual_rows=int(np.median(lengths)))
         if order is None:
             return log
-        times = self._times(order)
-        in_order = np.lexsort((times, series))
-        steps = np.diff(times[in_order])[np.diff(series[in_order]) == 0]
-        return replace(log, label=self._label(log), steps=np.sort(steps))
+        times = self.columns[order].values
+        rows = np.argsort(series, kind="stable")
+        rows = rows[as_mask(times.is_valid())[rows]]
+        known = Times(times.take(rows).to_numpy(), series[rows])
+        return replace(log, label=self._label(log), times=known)
 
     def find(self) -> Log | None:
         """The log that the rows plainly are, if any."""
@@ -176,8 +205,11 @@ class LogFinder:
 
     def assume(self) -> Log:
         """The likeliest log, by names alone, for rows that are not in order."""
-        if not self.has_names or not len(self._rows):
+        if not len(self._rows):
             return Log()
+        if not self.has_names:
+            stamps = (name for name in self._orders if self.columns[name].type.is_time)
+            return self._described((), next(stamps, None))
         keys = [name for name in self._repeating if self._is_named_like_a_key(name)]
         order = next((name for name in self._orders if name not in keys), None)
         return self._described(tuple(keys[:1]), order)

@@ -9,6 +9,7 @@ from recordkit._base import storage
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._inference import roles, signals
+from recordkit._inference.clocks import with_clocks
 from recordkit._inference.columns import give_default, guess_column
 from recordkit._inference.draft import (
     NO_DEFAULT,
@@ -16,11 +17,13 @@ from recordkit._inference.draft import (
     as_role,
     find_role,
     finish,
+    to_check,
     written,
 )
 from recordkit._inference.logs import Log, LogFinder
 from recordkit._inference.marks import propose_marks
 from recordkit._inference.sample import Sample
+from recordkit._inference.series_keys import series_section
 from recordkit._inference.values import Column, UnstorableError
 from recordkit._inference.windows import usual_window, windowed
 from recordkit._schema.columns import Header
@@ -72,7 +75,10 @@ class _Draft:
     def log_finder(self) -> LogFinder:
         csv = self.sample.csv or {}
         has_names = csv.get("header") is not False or "names" in csv
-        return LogFinder(self.columns, self.sample.file_rows, self.labels, has_names)
+        columns = with_clocks(
+            self.columns, self.sample.columns, {*self.labels, self.id}
+        )
+        return LogFinder(columns, self.sample.file_rows, self.labels, has_names)
 
     def guess_label(self, log: Log | None) -> None:
         taken = {self.id, *self.sample.left_out}
@@ -184,10 +190,24 @@ def _row_by_row(draft: _Draft) -> tuple[dict[str, Guess], dict[str, Any]]:
     return fields, rest
 
 
-def _offer_of_windows(draft: _Draft, log: Log) -> list[str]:
+def _in_windows(
+    draft: _Draft, log: Log, columns: Mapping[str, Column], window: int
+) -> tuple[dict[str, Guess], dict[str, Any], list[str]]:
+    """As `_row_by_row`, and what to check. `columns` are those of the log's finder."""
+    with_role = filter(None, [*draft.labels, draft.id])
+    columns = {**columns, **{name: draft.columns[name] for name in with_role}}
+    is_time = log.order is not None and columns[log.order].type.is_time
+    section = series_section(log, window, is_time=is_time)
+    fields, rest = windowed(log, columns, draft.labels, draft.id, window)
+    return fields, {"series": section.keys, **rest}, section.doubts
+
+
+def _offer_of_windows(
+    draft: _Draft, log: Log, columns: Mapping[str, Column]
+) -> list[str]:
     """A whole schema, as comments, for the user who wants windows of the log."""
     window = usual_window(log)
-    fields, rest = windowed(log, draft.columns, draft.labels, draft.id, window)
+    fields, rest, doubts = _in_windows(draft, log, columns, window)
     draft.sample.doubts.append(
         f"This looks like a log, with {log}. Each row will be a record; for windows, "
         "infer again with --window N, or see the schema's end."
@@ -195,6 +215,7 @@ def _offer_of_windows(draft: _Draft, log: Log) -> list[str]:
     text = written(fields, rest | {"csv": draft.sample.csv})
     return [
         f"For windows of {window} rows, use these lines in place of all those above:",
+        *(f"# {line}" for line in to_check(fields, doubts)),
         *text.removesuffix("\n").split("\n"),
     ]
 
@@ -223,10 +244,11 @@ def infer_tables(
     draft = _Draft(sample, labels, find_role(names, "id", id))
     for name in names:
         draft.guess(name)
-    log = draft.log_finder().find()
+    finder = draft.log_finder()
+    log = finder.find()
     if window:
-        why = "" if log else "No column is a time that rises. "
-        log = log or draft.log_finder().assume()
+        log = log or finder.assume()
+        why = "" if log.order else "No column seems to be a time. "
         sample.doubts.append(
             f"{why}The log is taken as {log}. If that is wrong, change `series.by` "
             "and `series.order`."
@@ -238,9 +260,12 @@ def infer_tables(
         draft.notes.append("The id is a guess, from its name.")
     draft.finish_roles()
 
-    closing = _offer_of_windows(draft, log) if log and not window else []
+    closing = (
+        _offer_of_windows(draft, log, finder.columns) if log and not window else []
+    )
     if log and window:
-        fields, rest = windowed(log, draft.columns, draft.labels, draft.id, window)
+        fields, rest, doubts = _in_windows(draft, log, finder.columns, window)
+        sample.doubts += doubts
     else:
         fields, rest = _row_by_row(draft)
     return finish(

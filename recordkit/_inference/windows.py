@@ -1,4 +1,4 @@
-"""Writes the `series` section for a log, and the fields that go with it."""
+"""Drafts the fields and roles of a schema that cuts a log into windows."""
 
 import copy
 import math
@@ -13,43 +13,14 @@ from recordkit._inference.logs import Log
 from recordkit._inference.signals import free_name, join, numbered_runs, selector_of
 from recordkit._inference.values import Column
 from recordkit._schema.columns import Header
-from recordkit._schema.series import MICROSECONDS
 
 _USUAL_WINDOW = 128
-_STEPS_A_GAP = 5  # A step this many times the usual one is a gap,
-_REGULAR = 0.99  # if at least this share of the steps are shorter.
+_REGULAR = 0.99  # The share of a running number's steps that are 1.
 
 
 def usual_window(log: Log) -> int:
     """A power of two that fits several times into most series."""
     return min(2 ** int(math.log2(max(log.usual_rows // 4, 2))), _USUAL_WINDOW)
-
-
-def _gap(log: Log, order: Column) -> int | float | str | None:
-    """A gap for a log that is regular but for some long steps."""
-    steps = np.zeros(0) if log.steps is None else log.steps[log.steps > 0]
-    if not len(steps):
-        return None
-    gap = float(f"{_STEPS_A_GAP * np.median(steps):.2g}")
-    if not _REGULAR <= (steps <= gap).mean() < 1:
-        return None
-    if not order.type.is_time:
-        return int(gap) if gap.is_integer() else gap
-    unit, size = next(item for item in MICROSECONDS.items() if item[1] <= gap)
-    return f"{round(gap / size)}{unit}"
-
-
-def _section(log: Log, columns: Mapping[str, Column], window: int) -> dict[str, Any]:
-    section: dict[str, Any] = {}
-    if log.by:
-        section["by"] = as_role(log.by)
-    if log.order:
-        section["order"] = log.order
-        if log.steps is not None and (log.steps == 0).any():
-            section["duplicates"] = "keep"
-        if gap := _gap(log, columns[log.order]):
-            section["gap"] = gap
-    return section | {"window": window}
 
 
 def _channels(
@@ -97,7 +68,7 @@ def windowed(
     id: str | None,
     window: int,
 ) -> tuple[dict[str, Guess], dict[str, Any]]:
-    """The fields and the other keys of a schema that cuts the log into windows."""
+    """The fields, and the keys that give them their roles."""
     roles = {*log.by, log.order, id, *labels}
     numbers = [
         name
@@ -122,7 +93,6 @@ def windowed(
     features = [name for name, own in fields.items() if name not in roles]
     in_windows = [name for name in features if "take" not in fields[name].keys]
     return fields, {
-        "series": _section(log, columns, window),
         "features": as_role(in_windows or features),
         "label": as_role(labels),
         "id": id,

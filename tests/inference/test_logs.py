@@ -68,7 +68,7 @@ def test_window_writes_it_for_real(cli):
 
 def test_a_long_pause_becomes_a_gap():
     pairs = [(0, step + 500 * (step >= 150)) for step in range(ROWS)]
-    assert section(recordkit.infer(log(pairs), window=10))["gap"] == 100
+    assert section(recordkit.infer(log(pairs), window=10))["gap"] == 30
 
 
 def test_without_a_header_engines_are_the_series_and_cycles_the_order():
@@ -100,7 +100,7 @@ def test_shuffled_rows_go_by_their_names():
     pairs = np.random.default_rng(0).permutation(IN_TURNS).tolist()
     schema = recordkit.infer(log(pairs), window=10)
     assert section(schema) == {"by": ["device"], "order": "time", "window": 10}
-    assert "No column is a time that rises" in schema.to_yaml()
+    assert "change `series.by` and `series.order`" in schema.to_yaml()
 
 
 def test_a_plain_table_is_no_log():
@@ -113,3 +113,9 @@ def test_a_plain_table_is_no_log():
 def test_a_window_that_cannot_be_is_refused(window):
     with pytest.raises(recordkit.UsageError, match="--window"):
         recordkit.infer(log(IN_TURNS), window=window)
+
+
+def test_what_a_logger_writes_for_no_value_is_flagged_in_a_channel():
+    rows = [f"{n},{n % 7}.5,{-200 if n % 9 == 0 else n % 5}\n" for n in range(40)]
+    schema = recordkit.infer(write("in.csv", "time,a,b\n" + "".join(rows)), window=4)
+    assert "'signal': if -200 means no value" in schema.to_yaml()

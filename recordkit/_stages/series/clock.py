@@ -160,30 +160,37 @@ def _restart(job: Job, rows: pa.RecordBatch, in_input_order: np.ndarray) -> Data
     )
 
 
-def refuse_restarts(job: Job, rows: pa.RecordBatch) -> None:
-    """Raises if sorting has zipped stretches of a series together.
+def zipped_series(starts: np.ndarray, input_numbers: np.ndarray) -> np.ndarray | None:
+    """The rows, in input order, of a series whose stretches sorting has zipped together.
+
+    The rows are sorted, and `starts` marks the first of each series.
 
     A late row makes time turn around twice in the input, and shuffled rows do so all
     the time. Two recordings do it twice in all, but take turns many times once sorted.
     """
-    starts, input_numbers = series_starts(rows), numbers(rows, columns.NUMBER)
     if (starts[1:] | (np.diff(input_numbers) > 0)).all():
-        return
+        return None
     series = np.cumsum(starts) - 1
     in_input_order = order_of([pa.array(series), pa.array(input_numbers)])
     rises = np.diff(in_input_order) > 0
     is_inner = ~starts[1:-1] & ~starts[2:]
     turns = in_input_order[1:-1][is_inner & (rises[1:] != rises[:-1])]
     if len(turns) > _SHUFFLED * is_inner.sum():
-        return
-    input_ranks = np.empty(len(rows), np.int64)
-    input_ranks[in_input_order] = np.arange(len(rows))
+        return None
+    input_ranks = np.empty(len(starts), np.int64)
+    input_ranks[in_input_order] = np.arange(len(starts))
     switches = ~starts & (np.abs(np.diff(input_ranks, prepend=0)) > 1)
-    switches[turns] = switches[np.minimum(turns + 1, len(rows) - 1)] = False
+    switches[turns] = switches[np.minimum(turns + 1, len(starts) - 1)] = False
     turn_counts = np.bincount(series[turns], minlength=series[-1] + 1)
     switches &= (np.bincount(series, switches) > turn_counts)[series]
-    if (row := _zipped_row(switches)) is not None:
-        raise _restart(job, rows, in_input_order[series == series[row]])
+    row = _zipped_row(switches)
+    return None if row is None else in_input_order[series == series[row]]
+
+
+def refuse_restarts(job: Job, rows: pa.RecordBatch) -> None:
+    zipped = zipped_series(series_starts(rows), numbers(rows, columns.NUMBER))
+    if zipped is not None:
+        raise _restart(job, rows, zipped)
 
 
 def refuse_falling_time(job: Job, rows: pa.RecordBatch) -> None:

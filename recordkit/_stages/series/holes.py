@@ -46,7 +46,16 @@ def hole_limits(steps: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, np.n
     return usual, usual * times_usual
 
 
-def _as_gap(size: float, *, is_time: bool, digits: int = 3) -> str:
+def advised_gap(
+    steps: np.ndarray, series: np.ndarray, usual: np.ndarray, limits: np.ndarray
+) -> float:
+    """A `gap` that cuts no ordinary step, not even in the slowest series."""
+    is_ordinary = np.isfinite(limits)[series] & (steps <= limits[series])
+    slowest = usual[np.bincount(series) > 1].max(initial=0)
+    return float(max(steps[is_ordinary].max(initial=0), _LONGER * slowest))
+
+
+def as_gap(size: float, *, is_time: bool, digits: int = 3) -> str:
     """A step as `gap` takes it, rounded up."""
     unit = ""
     if is_time:
@@ -77,9 +86,7 @@ class Holes:
         series = np.cumsum(changes(*keys)) - 1
         usual, limits = hole_limits(steps, series)
         is_hole = steps > limits[series]
-        ordinary = steps[np.isfinite(limits)[series] & ~is_hole].max(initial=0)
-        slowest = usual[np.bincount(series) > 1].max(initial=0)
-        gap = float(max(ordinary, _LONGER * slowest))
+        gap = advised_gap(steps, series, usual, limits)
         if not is_hole.any():
             return cls(gap=gap)
         at = int((steps * is_hole).argmax())
@@ -92,11 +99,11 @@ class Holes:
         self.gap = max(self.gap, other.gap)
 
     def refusal(self, order: str | None, *, is_time: bool) -> DataError:
-        size, usual = (_as_gap(s, is_time=is_time) for s in (self.size, self.usual))
-        gap = _as_gap(self.gap, is_time=is_time, digits=2)
+        size, usual = (as_gap(s, is_time=is_time) for s in (self.size, self.usual))
+        gap = as_gap(self.gap, is_time=is_time, digits=2)
         remedy = f"To end a run at each hole, add `gap: {gap}` to `series`."
         if self.gap >= self.size:
-            own = _as_gap(_LONGER * self.usual, is_time=is_time, digits=2)
+            own = as_gap(_LONGER * self.usual, is_time=is_time, digits=2)
             remedy = (
                 "Other series have steps that long, so no one `gap` suits all: convert "
                 f"the faster ones apart, with `gap: {own}` in `series`."
