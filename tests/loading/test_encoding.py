@@ -224,6 +224,15 @@ def test_a_pad_of_zero_leaves_real_zeros_their_value():
     assert encoded()[0] == pytest.approx(standardized([0, 100, 100, 100])[:3])
 
 
+def test_the_pad_of_a_short_window_is_no_value():
+    series = {"by": ["unit"], "window": 3, "min_rows": 1}
+    field = {"type": "float32", "shape": [3], "pad": -1}
+    table = pa.table({"unit": list("aaab"), "v": [1, 2, 6, 7]})
+    convert(table, {"series": series, "fields": {"v": field}})
+    wanted = standardized([[1, 2, 6], [np.nan, np.nan, 7]]).tolist()
+    np.testing.assert_allclose(sorted(encoded().tolist()), wanted, atol=1e-6)
+
+
 def test_a_list_of_classes_is_padded_with_no_class():
     field = {"type": "int64", "shape": [None], "classes": ["a", "b"]}
     convert(pa.table({"v": [["b", "a"], ["a"]]}), {"fields": {"v": field}})
@@ -316,7 +325,7 @@ def test_a_dataset_of_format_2_keeps_its_encoding_when_it_is_extended():
     shutil.copytree(ROOT / "tests/compatibility/format_v2/dataset", "out")
     before = encoded("out", "test", features="x")
     more = write("new.csv", "id,x,tags,w\nnew,-1000,[sport],1\n")
-    dataset = convert(more, None, extend=True, split="train_0")
+    dataset = convert(more, None, extend=True, split="train_1")
     assert dataset.statistics()["x"].min == -1000
     assert encoded("out", "test", features="x").tolist() == before.tolist()
 
