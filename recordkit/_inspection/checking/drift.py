@@ -18,6 +18,7 @@ from recordkit._inspection.checking.repeats import EXAMPLES
 from recordkit._inspection.checking.subject import Subject
 from recordkit._inspection.tables import figure
 from recordkit._schema.specs import StoredField
+from recordkit._stages.equal_rows import poisson_tail
 
 # The sizes of effect that are worth a warning. For a bell curve, the first is a shift
 # of a quarter of a standard deviation.
@@ -222,7 +223,7 @@ class Comparison:
             singles = sum(rows == 1 for rows in known.values())
             expected = singles * sum(other.values()) / max(sum(known.values()), 1)
             noun = "word" if field.type.has_vocabulary else "value"
-            likelihood = chance.poisson_tail(len(unseen), _WORDS_MARGIN * expected)
+            likelihood = poisson_tail(len(unseen), _WORDS_MARGIN * expected)
         message = (
             f"{quoted(self._training.name)} never has the {noun} {listed(unseen, 5)} of "
             f"{quoted(name)}, which {quoted(self._other.name)} has "
