@@ -92,7 +92,8 @@ def _with_shifted_times(
         changed[columns.field_column(name)] = pa.array(times, mask=is_null)
     if job.options.split_from and job.options.split_by in names:
         field = job.row.fields[field_for(job.row, job.options.split_by, SPLIT_FROM)]
-        codes = sum(times >= cut.whole for cut in read_cuts(job.options, field))
+        cuts = read_cuts(job.options, field)
+        codes = np.sum([times >= cut.whole for cut in cuts], axis=0)
         changed[columns.SPLIT] = columns.dictionary(job.options.split_names, codes)
     return columns.with_columns(rows, changed)
 

@@ -19,7 +19,14 @@ def test_shuffling_appending_and_a_dry_run(small_pieces):
     assert convert(path, LONG, dry_run=True).rows_written == 12 * 19
     assert not Path("out").exists()
     convert(path, LONG)
-    convert(pd.read_csv(path), LONG, append=True, split="mixed", shuffle=True)
+    convert(
+        pd.read_csv(path),
+        LONG,
+        append=True,
+        split="mixed",
+        shuffle=True,
+        unrelated=True,
+    )
     in_order, mixed = stored("out", "train")["v"], stored("out", "mixed")["v"]
     assert mixed != in_order and sorted(mixed) == sorted(in_order)
     assert recordkit.verify("out").ok
