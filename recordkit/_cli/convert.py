@@ -201,7 +201,8 @@ def _print_result(
         for name, stored in whole_splits(dataset.splits).items()
         if written.intersection(stored)
     ]
-    print(f"\n{load_lines(dataset, main_split(names))}")
+    if names:  # A few rows that extend a series may make no record.
+        print(f"\n{load_lines(dataset, main_split(names))}")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -116,9 +116,7 @@ def summary(
     if conversion.rejects:
         path = f"{dataset.path.rstrip('/')}/{conversion.rejects.file}"
         yield f"Rejected rows are listed in {path}"
-    if extended and conversion.series:
-        yield "No window spans old and new rows: a series that goes on starts a new run."
-    if extended and not dry_run:
+    if extended and conversion.splits and not dry_run:
         yield "With the earlier ones, that makes:"
     for name in conversion.splits:
         yield _split_line(dataset, name, "record" if conversion.series else "row")

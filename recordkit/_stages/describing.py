@@ -49,7 +49,9 @@ def _check_label_is_hidden(job: Job, report: Report) -> None:
 def _check_records(job: Job, report: Report) -> None:
     if job.has_series:
         _check_label_is_hidden(job, report)
-        check_series(job.series, report, _records(report))
+        check_series(
+            job.series, report, _records(report), may_wait=job.continues_series
+        )
     if job.options.dry_run:
         return
     for split, tally in report.tallies.items():

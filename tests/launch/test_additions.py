@@ -225,7 +225,7 @@ def test_stratified_folds_share_each_class_evenly():
         convert("1.csv", None, append=True, split="train")
 
 
-def test_a_series_that_continues_keeps_its_split_and_starts_a_new_run(cli):
+def test_a_series_that_continues_keeps_its_split(cli):
     def log(name, times):
         lines = (f"u{user},{t},{t}\n" for t in times for user in range(20))
         return write(name, "user,t,v\n" + "".join(lines))
@@ -239,8 +239,8 @@ def test_a_series_that_continues_keeps_its_split_and_starts_a_new_run(cli):
     _, out, _ = cli("convert", log("2.csv", range(3, 5)), "--output", "out", "--extend")
     test = stored(split="test")
     assert set(test["user"]) == users
-    assert {tuple(window) for window in test["v"]} == {(0, 1), (1, 2), (3, 4)}
-    assert "No window spans old and new rows" in out
+    assert {tuple(window) for window in test["v"]} == {(0, 1), (1, 2), (2, 3), (3, 4)}
+    assert "40 rows read = 40 in windows + 0 rejected" in out
 
 
 def test_new_input_with_its_columns_in_another_order_is_matched_by_name():

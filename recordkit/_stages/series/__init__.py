@@ -12,6 +12,9 @@ consecutive segments of that line, which may be cut anywhere.
 3. `windows` lays out the records whose last row is in the segment, and `takes` makes
    their values.
 
+`tails` stores each series' last rows. On --extend, `stored_rows` puts them before the new
+rows in step 1, and `seams` has the rules for where both meet.
+
 `carry` decides which rows are bad, so it has a round of step 2 to itself beforehand.
 `segments` and `records` have the pipeline's steps, and `in_memory` does without them.
 """

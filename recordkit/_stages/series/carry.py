@@ -106,6 +106,7 @@ def carried(
     }
     is_good = columns.numbers(rows, columns.GOOD).copy()
     is_good[:borrowed] = False
+    is_new = ~columns.is_stored(rows)  # The others have been counted before.
     lacking: dict[int, str] = {}  # For each row that becomes bad, the first such field.
     for name, own in filled.items():
         if own.field.default is not None:
@@ -113,7 +114,7 @@ def carried(
         lacks = is_good & own.is_missing.any(axis=1)
         if is_future is not None and may_wait(own.field):
             lacks &= ~is_future
-        lacking |= dict.fromkeys(np.flatnonzero(lacks).tolist(), name)
+        lacking |= dict.fromkeys(np.flatnonzero(lacks & is_new).tolist(), name)
         is_good &= ~lacks
     if lacking:
         task.report.accepted -= len(lacking)  # Check had let them pass.
@@ -122,5 +123,9 @@ def carried(
     changed = {columns.GOOD: pa.array(is_good)}
     for name, own in filled.items():
         changed[columns.field_column(name)] = own.column
-        tally_of(task.report).carried[name] += int(own.is_carried[is_good].sum())
+        tally_of(task.report).carried[name] += int(
+            own.is_carried[is_good & is_new].sum()
+        )
+    if task.job.series.may_continue:  # A tail must tell how old each value is.
+        changed |= columns.copies_before_carry(rows, changed)
     return columns.with_columns(rows, changed).slice(borrowed)

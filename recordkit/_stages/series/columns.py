@@ -3,7 +3,7 @@
 Bad rows stay among them, because they end runs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,16 @@ ROW = "row"  # Its number in that file.
 
 POSITION = (SERIES, SERIES_AGAIN, WHOLE, FRACTION)
 _FIELD = "field "
+_BEFORE_CARRY = "before carry: "
+
+# Only in tails, and with --extend: whether a row is of a dataset's tail, and to what end.
+STORED = "stored"
+NEW = 0  # It is a row of the input.
+CONTEXT = (
+    1  # No more windows have it, but later rows are compared with it, or carry it.
+)
+OPEN = 2  # Windows may have it, once more rows have come.
+CLOSED = 3  # It ends a run that is stored as one record, and so cannot grow.
 
 # Beside their fields, records bring these to the Split stage. No name has a NUL.
 RECORD_SERIES = "\0series"  # The number of the series' first row.
@@ -51,9 +61,31 @@ def dictionary(texts: Sequence[str], indices: np.ndarray) -> pa.Array:
     return pa.DictionaryArray.from_arrays(narrow, pa.array(texts, pa.string()))
 
 
+def is_field(column: str) -> bool:
+    return column.startswith((_FIELD, _BEFORE_CARRY))
+
+
 def without_fields(rows: pa.RecordBatch) -> pa.RecordBatch:
-    names = [name for name in rows.schema.names if not name.startswith(_FIELD)]
-    return rows.select(names)
+    return rows.select([name for name in rows.schema.names if not is_field(name)])
+
+
+def is_stored(rows: pa.RecordBatch) -> np.ndarray:
+    if STORED not in rows.schema.names:
+        return np.zeros(len(rows), bool)
+    return np.asarray(numbers(rows, STORED) != NEW)
+
+
+def copies_before_carry(
+    rows: pa.RecordBatch, names: Iterable[str]
+) -> dict[str, pa.Array]:
+    return {_BEFORE_CARRY + name: rows[name] for name in names}
+
+
+def before_carry(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows with their `copies_before_carry` put back."""
+    copies = [name for name in rows.schema.names if name.startswith(_BEFORE_CARRY)]
+    restored = {name.removeprefix(_BEFORE_CARRY): rows[name] for name in copies}
+    return with_columns(rows.drop_columns(copies), restored)
 
 
 def numbers(rows: pa.RecordBatch, name: str) -> np.ndarray:

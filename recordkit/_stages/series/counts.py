@@ -125,8 +125,13 @@ def _why_no_records(spec: SeriesSpec, counts: SeriesCounts) -> str:
     )
 
 
-def check_series(spec: SeriesSpec, report: Report, records: int) -> None:
-    """Raises what only all rows together can show."""
+def check_series(
+    spec: SeriesSpec, report: Report, records: int, *, may_wait: bool = False
+) -> None:
+    """Raises what only all rows together can show.
+
+    With `may_wait`, the rows need make no record yet, as tails keep them for later.
+    """
     first = tally_of(report).first_position
     if len(first) > 1:
         raise DataError(
@@ -134,9 +139,9 @@ def check_series(spec: SeriesSpec, report: Report, records: int) -> None:
             f"({first[True]}), which cannot be sorted together. Make it a field, with "
             "the `type` that it should have."
         )
-    if records and (holes := tally_of(report).holes).size:
+    if (records or may_wait) and (holes := tally_of(report).holes).size:
         raise holes.refusal(spec.order, is_time=True in first)
-    if not records:
+    if not records and not may_wait:
         counts = series_counts(report)
         raise DataError(
             f"The rows make no records: {_why_no_records(spec, counts)}. The input has "

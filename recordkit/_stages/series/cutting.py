@@ -18,7 +18,7 @@ from recordkit._stages.checking import CLIPPED
 from recordkit._stages.job import Job
 from recordkit._stages.report import Report
 from recordkit._stages.rows import Rows
-from recordkit._stages.series import columns, takes
+from recordkit._stages.series import columns, seams, takes
 from recordkit._stages.series.columns import field_column, numbers, where
 from recordkit._stages.series.counts import DistinctSeries, tally_of
 from recordkit._stages.series.holes import Holes
@@ -92,7 +92,12 @@ class Cutter:
         own = rows.slice(context.first - self._origin)
         runs, series = find_runs(job, own, context)
         windows = lay_out(self._spec, runs, context)
+        self.runs = runs
         self._tally.sums["series"] += series
+        if job.continues_series:
+            seams.check_closed_runs(job, rows)
+            seams.discount_stored_rows(self._spec, own, context, runs, self._tally)
+            windows = windows[~columns.is_stored(rows)[windows.end - 1 - self._origin]]
         self._count_runs(runs)
         self._tally.with_window.merge(DistinctSeries.of(windows.series_start))
         if self._spec.refuses_holes and (self._spec.window != 1 or self._spec.horizon):
@@ -121,7 +126,8 @@ class Cutter:
         """Judges each step that ends in one of the segment's own rows."""
         steps = np.concatenate([[0], steps_of(self._rows)])
         steps[: self._context.first - self._origin] = 0
-        steps[runs.start[runs.start >= self._origin] - self._origin] = 0
+        starts = runs.start[runs.start >= self._origin] - self._origin
+        steps[seams.without_breaks_of_context(self._job, self._rows, starts)] = 0
         steps[~numbers(self._rows, columns.GOOD)] = 0
         if len(ends := np.flatnonzero(steps > 0)):
             self._tally.holes.merge(Holes.find(self._rows, ends, steps[ends]))

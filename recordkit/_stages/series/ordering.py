@@ -6,6 +6,7 @@ from recordkit._stages.hidden_fields import clock_fields
 from recordkit._stages.job import Job
 from recordkit._stages.series import clock, columns
 from recordkit._stages.series.duplicates import without_duplicates
+from recordkit._stages.series.seams import check_seams
 from recordkit._stages.sorting import Key
 from recordkit._stages.task import Task
 
@@ -43,6 +44,7 @@ def after_sort(
         rows = clock.with_repeated_hours_apart(
             job, columns.unpacked(rows), has_input_order=has_input_order
         )
+    check_seams(job, rows)
     # Exports that overlap are no restart, if the schema says which rows to keep.
     drops_duplicates = spec.duplicates in ("first", "last")
     if drops_duplicates:

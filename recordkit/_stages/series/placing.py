@@ -166,6 +166,8 @@ def place_rows(task: Task, batch: CheckedRows) -> pa.RecordBatch:
     }
     if job.series.order is not None:
         placed |= placer.positions(job.series.order, tally)
+    if job.continues_series:
+        placed[columns.STORED] = np.full(main.rows, columns.NEW, np.uint8)
     if job.options.group_by:
         placed |= placer.group(job.options.group_by)
     if job.options.split_by:

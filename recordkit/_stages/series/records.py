@@ -21,6 +21,7 @@ from recordkit._stages.report import Report
 from recordkit._stages.rows import Rows, Stream
 from recordkit._stages.series.cutting import Cutter
 from recordkit._stages.series.segments import PlacedSegment
+from recordkit._stages.series.tails import write_tails
 from recordkit._stages.task import Task
 
 _MANY_TIMES = 4  # Below this, a dataset is seldom larger than its input as text.
@@ -106,7 +107,10 @@ def forecast_size(task: Task, sizes: list[Size]) -> Iterator[Size]:
 
 
 def _cut(task: Task, segment: PlacedSegment) -> Iterator[Rows]:
-    return Cutter(task.job, segment.read(), segment.plan.context, task.report).batches()
+    rows, context = segment.read(), segment.plan.context
+    cutter = Cutter(task.job, rows, context, task.report)
+    write_tails(task, rows, context, cutter.runs)
+    return cutter.batches()
 
 
 def cut_records(task: Task, segment: PlacedSegment, *_: list[Size]) -> Iterator[Stream]:

@@ -111,6 +111,8 @@ def run_starts(
         starts[1:] |= steps_back(rows)
         if job.series.duplicates != "keep":  # A pair may lie in two buckets.
             starts[1:] |= steps_of(rows) == 0
+    if job.continues_series and not for_carry:
+        starts[1:] |= numbers(rows, columns.STORED)[:-1] == columns.CONTEXT
     if job.options.group_by:
         starts |= changes(numbers(rows, columns.GROUP))
     if job.options.split_by:

@@ -16,6 +16,7 @@ from recordkit._stages.series.carry import carried
 from recordkit._stages.series.ordering import after_sort, before_sort, sort_key
 from recordkit._stages.series.placing import place_rows
 from recordkit._stages.series.runs import Context, Outline, outline, stitch
+from recordkit._stages.series.seams import check_seams
 from recordkit._stages.spill import Stored, store
 from recordkit._stages.task import Task
 
@@ -72,7 +73,7 @@ class PlacedSegment:
         return columns.one_batch([columns.unpacked(part) for part in parts])
 
 
-def _segment(task: Task, index: int, rows: pa.RecordBatch) -> Segment:
+def segment_of(task: Task, index: int, rows: pa.RecordBatch) -> Segment:
     stored = store(task, columns.packed(rows))
     return Segment(index, stored, outline(task.job, index, rows))
 
@@ -86,10 +87,10 @@ def keep_in_order(task: Task, stream: Stream) -> Iterator[Segment]:
         waiting.append(place_rows(task, batch))
         size += waiting[-1].nbytes
         if size >= SEGMENT_BYTES:
-            yield _segment(task, index, columns.one_batch(waiting))
+            yield segment_of(task, index, columns.one_batch(waiting))
             index, waiting, size = index + 1, [], 0
     if waiting:
-        yield _segment(task, index, columns.one_batch(waiting))
+        yield segment_of(task, index, columns.one_batch(waiting))
 
 
 def sort_rows(task: Task, stream: Stream) -> Iterator[Chunk]:
@@ -103,7 +104,7 @@ def sort_rows(task: Task, stream: Stream) -> Iterator[Chunk]:
 def merge_rows(task: Task, bucket: Bucket) -> Iterator[Segment]:
     has_input_order = bool(task.job.inputs)  # A PCollection has no files, and no order.
     rows = after_sort(task, bucket.rows(), has_input_order=has_input_order)
-    yield _segment(task, bucket.index, rows)
+    yield segment_of(task, bucket.index, rows)
 
 
 def outline_of(task: Task, segment: Segment) -> Iterator[Outline]:
@@ -113,7 +114,9 @@ def outline_of(task: Task, segment: Segment) -> Iterator[Outline]:
 def stitch_outlines(
     task: Task, outlines: list[Outline], reach: Reach
 ) -> Iterator[Plan]:
-    contexts = stitch(task.job, sorted(outlines, key=lambda own: own.index))
+    outlines = sorted(outlines, key=lambda own: own.index)
+    check_seams(task.job, columns.one_batch([own.edges for own in outlines]))
+    contexts = stitch(task.job, outlines)
     plans = [Plan(context.index, context, []) for context in contexts]
     stops = [context.stop for context in contexts]
     for context in contexts:
@@ -154,4 +157,4 @@ def carry_values(
     (task.input_rows,) = input_rows  # The budget of bad rows may be a share of them.
     rows = segment.read()
     rows = carried(task, rows, borrowed=len(rows) - len(segment.rows))
-    yield _segment(task, segment.index, rows)
+    yield segment_of(task, segment.index, rows)
