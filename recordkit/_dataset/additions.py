@@ -132,6 +132,9 @@ def _check_records_are_new(old: Manifest, new: Manifest) -> None:
             for shard in split.shards
         }
 
+    series = new.schema.series
+    if series and series.by is not None and series.order is not None:
+        return  # There, `order` shows an overlap, and windows may well be equal.
     if new.splits and contents(new) <= contents(old):
         raise UsageError(
             f"The split {listed(new.splits)} already holds these very records. Nothing "

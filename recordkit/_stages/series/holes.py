@@ -85,7 +85,7 @@ class Holes:
         keys = (numbers(rows, name)[ends] for name in columns.POSITION[:2])
         series = np.cumsum(changes(*keys)) - 1
         usual, limits = hole_limits(steps, series)
-        is_hole = steps > limits[series]
+        is_hole = (steps > limits[series]) & ~columns.is_stored(rows)[ends]
         gap = advised_gap(steps, series, usual, limits)
         if not is_hole.any():
             return cls(gap=gap)
