@@ -140,11 +140,11 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     row = row_spec(schema)
     wanted = _for_series(schema) | _for_joins(schema, row) | _for_cuts(schema, options)
     fields = dict(row.fields)
-    deciding = options.group_by or options.split_by
-    if deciding is not None:
-        _check_deciding_field(schema, row, deciding)
-        if deciding not in row.fields and not options.is_cut_at_values:
-            fields[deciding] = InputField(type=TYPES["string"], missing=schema.missing)
+    for name in filter(None, (options.group_by, options.split_by)):
+        _check_deciding_field(schema, row, name)
+        is_text = name == options.group_by or not options.is_cut_at_values
+        if is_text and name not in row.fields:
+            fields[name] = InputField(type=TYPES["string"], missing=schema.missing)
     for (use, name), field in wanted.items():
         if name not in row.fields:
             fields[f"{use}: {name}"] = dataclasses.replace(

@@ -21,7 +21,6 @@ from recordkit._stages.job import Job
 from recordkit._stages.options import Options, TimeRange
 from recordkit._stages.positions import positions_of
 from recordkit._stages.rows import RawRows
-from recordkit._stages.series.columns import as_words
 
 # The earliest and the latest value of a timestamp in one split.
 _Span = tuple[int, int]
@@ -99,7 +98,7 @@ def _range_of(old: Manifest, splitting: Splitting, index: int) -> TimeRange | No
     if splitting.split_by is not None:
         starts = [None, *splitting.split_from.values(), None]
         return TimeRange(splitting.split_by, starts[index], starts[index + 1])
-    if splitting.mode == "positional" or old.schema.series is not None:
+    if splitting.mode == "positional" or old.grouping.has_series:
         return None
     splits = [old.splits[name] for name in line]
     for name, spans in _timestamp_spans(record_spec(old.schema), splits).items():
@@ -175,11 +174,12 @@ def check_time_range(job: Job, raw: RawRows, checked: Checked) -> None:
             continue
         outside = checked.good & (positions.reach(read_cut(bound, field)) == is_stop)
         if outside.any():
-            place = as_words(raw.locate(raw.first + int(outside.argmax())))
+            number = raw.first + int(outside.argmax())
+            (_, path), (unit, row) = raw.locate(number).items()
             finding = "too late" if is_stop else "too early"
             rule = "be before" if is_stop else "start at"
             raise DataError(
-                f"{place}: {quoted(span.name)} is {finding} for "
+                f"{path}, {unit} {row}: {quoted(span.name)} is {finding} for "
                 f"{listed(job.options.split_names) or 'a new split'}. {job.output} is split "
                 f"in time, and those rows must {rule} {bound}, or a model would train on "
                 "the future. Nothing was written. Add each row to the split of its time, "

@@ -165,6 +165,7 @@ def test_a_group_in_two_splits_is_an_error_that_its_remedy_mends():
         "mended",
         split="more",
         append=True,
+        unrelated=True,
     )
     assert {own.kind for own in recordkit.check("mended").findings} == {"shared_group"}
     with pytest.raises(recordkit.UsageError, match="Nearest: 'patient'"):

@@ -321,16 +321,16 @@ def test_a_whole_number_is_one_group_with_or_without_decimals(ending, other):
 
 
 def test_extending_an_older_dataset_keeps_its_groups_as_they_were_written():
-    groups = [f"{n}.0" for n in range(16)]
-    by_group(grouped("in.csv", groups))
+    by_group(grouped("in.csv", range(16)))
     manifest = json.loads(Path("out/manifest.json").read_text())
     del manifest["checksum"], manifest["conversions"][0]["grouping"]
     write("out/manifest.json", manifest)
-    before = len(splits()["a"])
+    before, groups = len(splits()["a"]), [f"{n}.0" for n in range(16, 32)]
     convert(grouped("more.csv", groups, start=16), None, extend=True)
     in_a = hash_texts(pa.array(groups), 0) < 2**63  # The rule of formats 1 and 2.
     assert splits()["a"][before:] == (16 + np.flatnonzero(in_a)).tolist()
-    assert splits()["a"][:before] != np.flatnonzero(in_a).tolist()
+    by_group("more.csv", output="new")
+    assert splits("new")["a"] != splits()["a"][before:]
 
 
 def test_stratified_keeps_the_rows_of_an_id_together(small_pieces):
