@@ -192,6 +192,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         grouping=job.grouping,
         joins=join_counts(report),
         unmatched=unmatched_rows(report),
+        column_count=report.inputs[0].column_count if report.inputs else None,
         shuffled=job.options.shuffle,
         refit=job.options.refit,
     )

@@ -21,7 +21,7 @@ LABEL_FIRST = schema("0", ["1", "2"])
 REFUSAL = r"new\.csv has \d columns, where .* Put an empty column"
 
 
-@pytest.mark.parametrize("end", ["\n"])
+@pytest.mark.parametrize("end", ["\n", ",7\n", ",7,\n"])
 def test_new_rows_without_a_label_that_stood_first(end):
     convert(write("in.csv", f"1,2.5,20.5{end}0,3.5,30.5{end}"), LABEL_FIRST)
     adding = {"schema": LABEL_FIRST, "split": "test", "append": True, "no_label": True}
