@@ -376,7 +376,13 @@ def test_wisdm_split_by_user_is_clean_and_split_at_random_is_not(corpus, cli):
     call = {"split_mode": "stratified", "group_by": "user", "shuffle": True}
     wisdm = corpus / "series/wisdm", ROOT / "schemas/wisdm.yaml"
     convert(*wisdm, "users", split="train=0.67,test=0.33", **call)
-    convert("users", recordkit.infer("users"), "random", split="train=0.8,test=0.2")
+    convert(
+        "users",
+        recordkit.infer("users"),
+        "random",
+        split="train=0.8,test=0.2",
+        unrelated=True,
+    )
     clean, leaky = cli("check", "users"), cli("check", "random", "--group-by", "user")
     assert (clean[0], leaky[0]) == (0, 1)
     assert "error (shared_group): 3 values of 'user'" in leaky[1]
