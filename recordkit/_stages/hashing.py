@@ -38,3 +38,8 @@ def hash_texts(texts: pa.Array, seed: int) -> np.ndarray:
     sums = np.zeros(len(data) + 1, np.uint64)
     np.cumsum(hashes, out=sums[1:])
     return hash_numbers(np.diff(sums[offsets]), seed, SPLIT)
+
+
+def as_positions(hashes: np.ndarray) -> np.ndarray:
+    """From 0 to 1, by the top 53 bits, which a float holds exactly."""
+    return (hashes >> 11) / 2.0**53

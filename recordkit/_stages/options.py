@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from recordkit._base import limits
 from recordkit._base.errors import UsageError
 from recordkit._base.storage import PathLike
@@ -85,6 +87,11 @@ class Options:
     @property
     def must_find_cuts(self) -> bool:
         return self.is_cut_at_values and not self.split_from
+
+    def splits_at(self, positions: np.ndarray) -> np.ndarray:
+        """The index in `fractions` of each position from 0 to 1."""
+        ends = np.cumsum(list(self.fractions.values()))
+        return np.searchsorted(ends[:-1], positions, "right")
 
     def cut_at(self, starts: dict[str, str]) -> "Options":
         """The options, once the values for their fractions have been found."""

@@ -11,7 +11,7 @@ from recordkit._base.errors import DataError
 from recordkit._dataset.statistics import StatisticsAccumulator
 from recordkit._stages.check.rejects import describe_reject
 from recordkit._stages.cuts import NO_SPLIT_NAME, splits_from
-from recordkit._stages.hashing import SPLIT, hash_numbers, hash_texts
+from recordkit._stages.hashing import SPLIT, as_positions, hash_numbers, hash_texts
 from recordkit._stages.job import Job
 from recordkit._stages.keys import hash_keys
 from recordkit._stages.options import SPLIT_NAME
@@ -22,8 +22,6 @@ from recordkit._stages.series.columns import RECORD_GROUP, RECORD_SERIES
 from recordkit._stages.series.counts import count_split_series
 from recordkit._stages.series.windows import is_cut_in_time
 from recordkit._stages.task import Task
-
-_FLOAT_BITS = 53  # The top ones of a hash, which a float holds exactly.
 
 
 @dataclass(frozen=True)
@@ -76,9 +74,7 @@ def _keys_of_origins(job: Job, rows: Rows) -> np.ndarray:
 
 def at_positions(job: Job, positions: np.ndarray) -> Choice:
     """The splits that positions from 0 to 1 fall in, with the fractions laid end to end."""
-    fractions = job.options.fractions
-    ends = np.cumsum(list(fractions.values()))
-    return Choice(list(fractions), np.searchsorted(ends[:-1], positions, "right"))
+    return Choice(list(job.options.fractions), job.options.splits_at(positions))
 
 
 def _only_split(task: Task, rows: Rows) -> Choice:
@@ -89,17 +85,8 @@ def _in_order(task: Task, rows: Rows) -> Choice:
     return at_positions(task.job, (rows.numbers + 0.5) / task.input_rows)
 
 
-def _at_hashes(job: Job, hashes: np.ndarray) -> Choice:
-    return at_positions(job, (hashes >> (64 - _FLOAT_BITS)) / 2.0**_FLOAT_BITS)
-
-
 def _by_hash(task: Task, rows: Rows) -> Choice:
-    return _at_hashes(task.job, split_keys(task.job, rows))
-
-
-def splits_of_groups(job: Job, groups: np.ndarray) -> Choice:
-    """Where the mode `hash` puts the records with these values of RECORD_GROUP."""
-    return _at_hashes(job, hash_numbers(groups, job.options.split_seed, SPLIT))
+    return at_positions(task.job, as_positions(split_keys(task.job, rows)))
 
 
 def _by_name(task: Task, rows: Rows) -> Choice:

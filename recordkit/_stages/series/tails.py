@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from recordkit._dataset.shards import TAILS
 from recordkit._schema.series import RECORD_ROWS, SeriesSpec
+from recordkit._stages.hashing import SPLIT, as_positions, hash_numbers
 from recordkit._stages.job import Job
 from recordkit._stages.series import columns
 from recordkit._stages.series.carry import carry_reach
@@ -24,7 +25,6 @@ from recordkit._stages.series.runs import (
 from recordkit._stages.series.seams import depends_on_the_end
 from recordkit._stages.series.windows import full_length, window_counts
 from recordkit._stages.spill import compacted
-from recordkit._stages.split import splits_of_groups
 from recordkit._stages.task import Task
 
 _ROWS_TO_SHOW_A_HOLE = 20  # After so many, nearly all steps can still be equal.
@@ -73,8 +73,9 @@ def split_of_each_row(job: Job, rows: pa.RecordBatch) -> pa.Array:
     if job.options.split_mode == "stratified" and len(job.options.fractions) > 1:
         return pa.repeat("", len(rows))
     group = columns.GROUP if job.options.group_by else columns.SERIES_AGAIN
-    choice = splits_of_groups(job, numbers(rows, group))
-    return pa.array(choice.names).take(choice.indices)
+    hashes = hash_numbers(numbers(rows, group), job.options.split_seed, SPLIT)
+    indices = job.options.splits_at(as_positions(hashes))
+    return pa.array(list(job.options.fractions)).take(indices)
 
 
 def _series_that_end_here(
