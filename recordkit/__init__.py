@@ -17,38 +17,45 @@ from recordkit._base.errors import (
 
 if TYPE_CHECKING:
     from recordkit._api.dataset_info import DatasetInfo, info
-    from recordkit._api.infer import infer
     from recordkit._api.loading import load, parse_fn
-    from recordkit._api.schema import Schema
-    from recordkit._dataset.field_statistics import FieldStatistics
-    from recordkit._dataset.history import (
+    from recordkit._api.schema import Schema, infer
+    from recordkit._check.check import check
+    from recordkit._check.subject import CheckReport, Finding
+    from recordkit._convert.convert import convert
+    from recordkit._dataset.info import (
+        Conversion,
         InputFile,
         JoinCounts,
         SeriesCounts,
+        Shard,
+        Split,
         Splitting,
     )
-    from recordkit._dataset.info import Conversion, Shard, Split
-    from recordkit._inspection.checking.check import check
-    from recordkit._inspection.checking.findings import CheckReport, Finding
-    from recordkit._inspection.dataframes import to_pandas
-    from recordkit._inspection.verify import Problem, Verification, verify
-    from recordkit._launch.convert import convert
+    from recordkit._dataset.statistics.field_statistics import FieldStatistics
+    from recordkit._inspect.dataframes import to_pandas
+    from recordkit._inspect.verify import Problem, Verification, verify
     from recordkit._loading.numpy.batches import batches
 
 _HOMES = {
     "_api.dataset_info": ["DatasetInfo", "info"],
-    "_api.infer": ["infer"],
-    "_api.schema": ["Schema"],
-    "_dataset.info": ["Conversion", "Shard", "Split"],
-    "_dataset.field_statistics": ["FieldStatistics"],
-    "_dataset.history": ["InputFile", "JoinCounts", "SeriesCounts", "Splitting"],
-    "_inspection.checking.check": ["check"],
-    "_inspection.checking.findings": ["CheckReport", "Finding"],
-    "_inspection.dataframes": ["to_pandas"],
-    "_inspection.verify": ["Problem", "Verification", "verify"],
-    "_launch.convert": ["convert"],
-    "_loading.numpy.batches": ["batches"],
     "_api.loading": ["load", "parse_fn"],
+    "_api.schema": ["Schema", "infer"],
+    "_check.check": ["check"],
+    "_check.subject": ["CheckReport", "Finding"],
+    "_convert.convert": ["convert"],
+    "_dataset.info": [
+        "Conversion",
+        "InputFile",
+        "JoinCounts",
+        "SeriesCounts",
+        "Shard",
+        "Split",
+        "Splitting",
+    ],
+    "_dataset.statistics.field_statistics": ["FieldStatistics"],
+    "_inspect.dataframes": ["to_pandas"],
+    "_inspect.verify": ["Problem", "Verification", "verify"],
+    "_loading.numpy.batches": ["batches"],
 }
 
 __all__ = [

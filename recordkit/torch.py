@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from recordkit._base.errors import UsageError
-from recordkit._base.listing import Paths
-from recordkit._dataset.splits import SplitChoice
-from recordkit._loading.numpy.epochs import checked_epoch, seed_of
-from recordkit._loading.numpy.one_pass import read_pass
+from recordkit._dataset.selection import SplitChoice
+from recordkit._fs.listing import Paths
+from recordkit._loading.numpy.batches import checked_epoch, read_pass, seed_of
 from recordkit._loading.plan import Plan, plan_reading
 
 try:

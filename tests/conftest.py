@@ -47,7 +47,7 @@ def own_folder(tmp_path, monkeypatch):
 def small_pieces(monkeypatch):
     """Cuts even tiny inputs into many pieces and blocks."""
     monkeypatch.setattr("recordkit._sources.scanning.piece_bytes", lambda total: 700)
-    monkeypatch.setattr("recordkit._dataset.shards._BLOCK_BYTES", 500)
+    monkeypatch.setattr("recordkit._dataset.writer._BLOCK_BYTES", 500)
     for module in ("csv.reader", "csv.scan", "parquet.decoding"):
         monkeypatch.setattr(f"recordkit._sources.{module}.BLOCK_BYTES", 256)
 
@@ -66,7 +66,7 @@ def cli(capsys):
 @pytest.fixture
 def dataflow(gs, monkeypatch):
     """A stand-in for the service, on the bucket `gs`. Neither side has a package index."""
-    from recordkit._base.storage import read_bytes
+    from recordkit._fs.storage import read_bytes
 
     def download(url):
         return read_bytes(url.replace("storage.googleapis.com/", "gs://"))

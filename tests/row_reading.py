@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from support import write
 
 import recordkit
-from recordkit._inference.draft import doubts_of
+from recordkit._infer.draft import doubts_of
 from recordkit._schema.resolve import row_spec
-from recordkit._sources.files import list_inputs
 from recordkit._sources.inputs import input_of
-from recordkit._sources.planning import InputSummary, plan_pieces
-from recordkit._sources.reading import read_piece
-from recordkit._sources.scanning import bound, scan, scan_tasks
-from recordkit._stages.check.fields import check
-from recordkit._stages.check.rejects import describe_reject
+from recordkit._sources.planning import InputSummary, plan_pieces, read_piece
+from recordkit._sources.scanning import bound, list_inputs, scan, scan_tasks
+from recordkit._stages.validate.fields import check
+from recordkit._stages.validate.rejects import describe_reject
 
 
 @dataclass

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 import recordkit
-from recordkit._stages.job import TemplateOnlyError  # This file ships with the package.
+from recordkit._job.job import TemplateOnlyError  # This file ships with the package.
 
 _TEXTS = (
     "schema",

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 from recordkit._api.schema import Schema, as_schema
 from recordkit._base.errors import UsageError
 from recordkit._base.lazy import lazy
-from recordkit._base.storage import PathLike
-from recordkit._dataset import labels, manifest
-from recordkit._dataset.field_statistics import FieldStatistics
+from recordkit._dataset import manifest
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.selection import cross_validation, select
-from recordkit._dataset.splits import SplitChoice
+from recordkit._dataset.selection import SplitChoice, cross_validation, select
+from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._fs.storage import PathLike
+from recordkit._loading import labels
 from recordkit._loading.datasets import (
     Preprocess,
     preprocessor_statistics,
     trained_features,
 )
-from recordkit._loading.predicting.narrowing import Narrowings
+from recordkit._predict.prepare import Narrowings
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
 
@@ -261,7 +261,7 @@ class DatasetInfo(Manifest):
         Example:
             >>> model.predict_on_batch(dataset.prepare({"age": 38, "city": "Oslo"}))
         """
-        from recordkit._loading.predicting import prepare as stages
+        from recordkit._predict import prepare as stages
         from recordkit._sources.tables import saved_sources
 
         features = trained_features(features, label, preprocess)
@@ -322,13 +322,9 @@ class DatasetInfo(Manifest):
         Example:
             >>> dataset.predict(model, "test").to_csv("predictions.csv", index=False)
         """
-        from recordkit._inspection.prediction_table import prediction_table
-        from recordkit._loading.predicting.predict import Request, predict
-        from recordkit._loading.predicting.prepare import (
-            RawOptions,
-            RawRecords,
-            Shaping,
-        )
+        from recordkit._predict.predict import Request, predict
+        from recordkit._predict.prepare import RawOptions, RawRecords, Shaping
+        from recordkit._predict.table import prediction_table
         from recordkit._sources.tables import saved_sources
 
         if rows is None and RawOptions(zip, join, keep, max_bad_rows) != RawOptions():
@@ -351,12 +347,12 @@ class DatasetInfo(Manifest):
         return Narrowings(self.schema)
 
     def __repr__(self) -> str:
-        from recordkit._inspection.text import overview
+        from recordkit._inspect.text import overview
 
         return overview(self)
 
     def _repr_html_(self) -> str:
-        from recordkit._inspection.page.page import notebook_view
+        from recordkit._page.page import notebook_view
 
         return notebook_view(self)
 

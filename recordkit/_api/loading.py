@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from recordkit._base.listing import Paths, as_paths
 from recordkit._dataset.loadable import refuse_unloadable
-from recordkit._dataset.splits import SplitChoice
+from recordkit._dataset.selection import SplitChoice
+from recordkit._fs.listing import Paths, as_paths
 from recordkit._loading.datasets import Preprocess
-from recordkit._loading.layout import choose_layout
-from recordkit._loading.missing import needing_tensorflow
+from recordkit._loading.layout import choose_layout, needing_tensorflow
 from recordkit._loading.plan import plan_reading
 from recordkit._schema.model import SchemaLike, read_schema
 from recordkit._schema.resolve import record_spec

@@ -1,5 +1,9 @@
 """The exceptions and the warning that recordkit raises."""
 
+import os
+import traceback
+import warnings
+
 
 class RecordkitError(Exception):
     """The base of every error that recordkit raises on purpose."""
@@ -19,3 +23,15 @@ class DataError(RecordkitError):
 
 class RecordkitWarning(UserWarning):
     """The job succeeded, but something about the data deserves a look."""
+
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def warn(message: str) -> None:
+    own_frames = 0
+    for frame in reversed(traceback.extract_stack()):
+        if not frame.filename.startswith(_PACKAGE):
+            break
+        own_frames += 1
+    warnings.warn(message, RecordkitWarning, stacklevel=own_frames + 1)

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from recordkit._inspection.checking.check import check
+    from recordkit._check.check import check
 
     report = check(
         arguments.paths,

@@ -182,8 +182,8 @@ def _print_result(
     arguments: argparse.Namespace, dataset: "Manifest", earlier: int, seconds: float
 ) -> None:
     from recordkit._cli.summary import summary
-    from recordkit._dataset.splits import main_split, whole_splits
-    from recordkit._inspection.tables import load_lines
+    from recordkit._dataset.selection import main_split, whole_splits
+    from recordkit._inspect.tables import load_lines
 
     conversions = dataset.conversions[earlier:]
     for conversion in conversions:
@@ -207,7 +207,7 @@ def _print_result(
 
 def run(arguments: argparse.Namespace) -> int:
     started = time.monotonic()
-    from recordkit._launch.convert import convert
+    from recordkit._convert.convert import convert
 
     if arguments.others:
         from recordkit.beam._flags import check_known

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from recordkit._inspection.export import export
+    from recordkit._inspect.export import export
 
     result = export(
         arguments.paths,

@@ -3,8 +3,7 @@
 import argparse
 import sys
 
-from recordkit._base.caller import warn
-from recordkit._base.errors import DataError, UsageError
+from recordkit._base.errors import DataError, UsageError, warn
 from recordkit._base.wording import quoted
 from recordkit._cli.output import print_json
 
@@ -65,8 +64,8 @@ def _setting(pair: str) -> tuple[str, object]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from recordkit._inference.draft import doubts_of
-    from recordkit._inference.infer import infer_schema
+    from recordkit._infer.draft import doubts_of
+    from recordkit._infer.infer import infer_schema
 
     try:
         schema = infer_schema(

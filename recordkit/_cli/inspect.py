@@ -29,12 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from recordkit._base import storage
     from recordkit._dataset.info import as_json
-    from recordkit._inspection.describe import describe, head
-    from recordkit._inspection.page.page import page
-    from recordkit._inspection.restoring import json_value
-    from recordkit._inspection.text import overview, record_text
+    from recordkit._fs import storage
+    from recordkit._inspect.opening import describe, head
+    from recordkit._inspect.restoring import json_value
+    from recordkit._inspect.text import overview, record_text
+    from recordkit._page.page import page
     from recordkit._schema.model import read_schema
 
     if arguments.head < 0:

@@ -20,7 +20,7 @@ from recordkit._base.errors import (
 )
 from recordkit._base.wording import printable_lines
 from recordkit._cli import check, convert, export, infer, inspect, verify
-from recordkit._local.memory import tune_memory
+from recordkit._engine.pool import tune_memory
 
 _COMMANDS = {
     "infer": infer,

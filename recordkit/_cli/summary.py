@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from recordkit._base.wording import counted, quoted, size_of
-from recordkit._dataset.fitting import unseen_words
-from recordkit._dataset.history import SeriesCounts
-from recordkit._dataset.info import Conversion, Manifest
+from recordkit._dataset.additions import unseen_words
+from recordkit._dataset.info import Conversion, Manifest, SeriesCounts
 from recordkit._schema.resolve import record_spec
 
 _DIALECTS_SHOWN = 5

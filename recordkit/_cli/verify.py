@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from recordkit._inspection.verify import verify
+    from recordkit._inspect.verify import verify
 
     report = verify(arguments.paths, quiet=arguments.quiet)
     status = 0 if report.ok else 1

@@ -19,12 +19,12 @@ import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from recordkit._base import storage
 from recordkit._base.errors import DataError, RecordkitError
 from recordkit._dataset import manifest
 from recordkit._dataset.additions import Mode, check_room, combined, nothing_to_extend
 from recordkit._dataset.info import Manifest, listed_files
 from recordkit._dataset.selection import check_sizes
+from recordkit._fs import storage
 
 _WORK = re.compile(r"\.recordkit-[0-9a-f]{16}(?P<unlocked>-unlocked)?")
 _CLAIMS = "claims"

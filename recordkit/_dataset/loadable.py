@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from recordkit._base.errors import DataError
 from recordkit._base.wording import nearest, printable, quoted
-from recordkit._dataset.record_files import Block, RecordFile
-from recordkit._records.decoder import needs_a_value, tensors_in
-from recordkit._records.features import Feature
 from recordkit._schema.specs import FieldSpec
+from recordkit._tfrecord.decoder import needs_a_value, tensors_in
+from recordkit._tfrecord.features import Feature
+from recordkit._tfrecord.files import Block, RecordFile
 
 _SEARCHED_BYTES = 64 << 20  # How far a key that few records have is looked for.
 _CHECKED_RECORDS = 32  # Enough to show a wrong schema, and small with any shape.

@@ -8,11 +8,11 @@ from typing import Any
 import google_crc32c
 import pydantic
 
-from recordkit._base import storage
 from recordkit._base.errors import DataError, SchemaError
 from recordkit._base.wording import quoted
 from recordkit._dataset.info import Conversion, Manifest, Split, as_json, listed_files
-from recordkit._dataset.unlabelled import without_label
+from recordkit._dataset.schema_evolution import without_label
+from recordkit._fs import storage
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec
 

@@ -11,12 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
 
-from recordkit._base import storage
 from recordkit._base.arrays import as_mask
 from recordkit._base.errors import DataError
-from recordkit._dataset.history import Grouping
-from recordkit._dataset.info import Shard
+from recordkit._dataset.info import Grouping, Shard
 from recordkit._dataset.selection import Selection
+from recordkit._fs import storage
 
 FILE = "file"  # The input file's path, from the inputs' common folder on.
 ROW = "row"  # The row's number in that file, from 1. For a window, its last row's.

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from recordkit._dataset.record_files import Block, RecordFile
+from recordkit._tfrecord.files import Block, RecordFile
 
 _SECONDS_BETWEEN_LINES = 5
 

@@ -3,20 +3,18 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from recordkit._base import storage
-from recordkit._base.caller import warn
-from recordkit._base.errors import UsageError
+from recordkit._base.errors import UsageError, warn
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset import manifest
-from recordkit._dataset.field_statistics import (
+from recordkit._dataset.additions import fitted_statistics, training_split
+from recordkit._dataset.info import Manifest
+from recordkit._dataset.selection import Selection, SplitChoice, select, whole_splits
+from recordkit._dataset.statistics.field_statistics import (
     FieldStatistics,
     largest_magnitude,
     merge_splits,
 )
-from recordkit._dataset.fitting import fitted_statistics, training_split
-from recordkit._dataset.info import Manifest
-from recordkit._dataset.selection import Selection, select
-from recordkit._dataset.splits import SplitChoice, whole_splits
+from recordkit._fs import storage
 from recordkit._loading.layout import batch_dtype
 from recordkit._schema.resolve import record_spec, series_spec
 from recordkit._schema.roles import Choice, Roles, choose_roles

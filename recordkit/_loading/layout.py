@@ -1,15 +1,16 @@
 """What a batch looks like: its fields, their places in the tuple, and their shapes."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from recordkit._base.errors import SchemaError, UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.field_statistics import FieldStatistics
-from recordkit._loading.encoding import Encoding, encodings_for, varies_in_length
+from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._loading.preprocessing import Encoding, encodings_for, varies_in_length
 from recordkit._schema.roles import Roles
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
@@ -123,3 +124,21 @@ def choose_layout(
         for name, field in features.items():
             _check_stackable(name, field)
     return Layout(record, roles, stack, ragged, foreign, encodings)
+
+
+class NotInstalledError(UsageError, ModuleNotFoundError):
+    """Either way of catching it works."""
+
+
+@contextlib.contextmanager
+def needing_tensorflow(what: str) -> Iterator[None]:
+    """For the imports of `what`, the public call that needs TensorFlow or Keras."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if str(error.name).partition(".")[0] not in ("tensorflow", "keras"):
+            raise
+        raise NotInstalledError(
+            f"{what} needs TensorFlow, which is not installed. Run `pip install "
+            "tensorflow`, or read with `recordkit.batches`, which needs no framework."
+        ) from error

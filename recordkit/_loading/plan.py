@@ -8,20 +8,19 @@ import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recordkit._base import storage
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.listing import Paths, as_paths
 from recordkit._dataset import manifest
 from recordkit._dataset.finding import foreign_files, selected_files
 from recordkit._dataset.loadable import refuse_misspelt_keys
-from recordkit._dataset.record_files import RecordFile
-from recordkit._dataset.selection import Selection, select
-from recordkit._dataset.splits import SplitChoice
+from recordkit._dataset.selection import Selection, SplitChoice, select
+from recordkit._fs import storage
+from recordkit._fs.listing import Paths, as_paths
 from recordkit._loading import datasets
 from recordkit._loading.layout import Layout, choose_layout
 from recordkit._schema.model import SchemaLike, read_schema
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
+from recordkit._tfrecord.files import RecordFile
 
 _SEEDS = 2**62  # A few more can be added to a seed, and it is still an int64.
 # Blocks are sized for records this many times smaller than the largest, so that a run

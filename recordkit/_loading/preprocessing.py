@@ -1,28 +1,211 @@
 """Turns a batch of features into one float32 tensor, in NumPy, tf.data or Keras.
 
+It follows from the statistics of the training rows. `preprocessing.py` carries it out.
+
 Each feature is encoded and flattened to `[batch, n]`, and these are joined in the
 features' order. A signal or a list that is the only feature keeps its shape.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from recordkit._loading.encoding import (
-    AsFloat,
-    Encoding,
-    Hash,
-    LookUp,
-    MultiHot,
-    OneHot,
-    Scale,
-    varies_in_length,
-)
-from recordkit._schema.specs import StoredField
+from recordkit._base.errors import SchemaError, warn
+from recordkit._base.wording import quoted
+from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
+
+_HASH_BINS = 1024
+# So few one-hot inputs do no harm, even if each word occurs only once.
+_FEW_WORDS = 50
+# A default that lies this many standard deviations from the mean is no real value.
+_FAR_FROM_MEAN = 10
+# Up to this many columns may well be separate quantities. More are mostly a signal.
+_FEW_COLUMNS = 16
+# By how much a column's spread may shrink when it shares a scale with others.
+_SHRINKING_OF_FEW, _SHRINKING_OF_MANY, _SHRINKING_IN_A_LIST = 1.5, 10, 50
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """(value - mean) / std, with one entry for each index of the last axis, or for all.
+
+    NaN becomes 0, and so does a value that equals `missing` or `padding`.
+    """
+
+    mean: np.ndarray
+    std: np.ndarray
+    missing: np.ndarray  # The field's default or, if that counts as a value, the mean.
+    padding: np.ndarray | None = None  # Likewise its `pad`.
+
+
+@dataclass(frozen=True)
+class AsFloat:
+    """The values are 0 or 1 already."""
+
+
+@dataclass(frozen=True)
+class MultiHot:
+    """A vector of 0 and 1, less the classes that are newer than the encoding."""
+
+    depth: int
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """A class index, one-hot. Padding, or a class newer than the encoding, is all 0."""
+
+    depth: int
+
+
+@dataclass(frozen=True)
+class LookUp:
+    """Text, one-hot: index 0 is for unseen text, and then come the words."""
+
+    words: tuple[str, ...]
+
+    @property
+    def depth(self) -> int:
+        return len(self.words) + 1
+
+    @functools.cached_property
+    def indexes(self) -> dict[bytes, int]:
+        return {word.encode(): index for index, word in enumerate(self.words, 1)}
+
+
+@dataclass(frozen=True)
+class Hash:
+    """Text with no vocabulary, one-hot at FarmHash's Fingerprint64 modulo `depth`."""
+
+    depth: int
+
+
+Encoding = Scale | AsFloat | MultiHot | OneHot | LookUp | Hash
+
+
+def varies_in_length(field: StoredField) -> bool:
+    """Whether a batch has the field with a length that varies."""
+    return field.is_variable and not field.multi_hot
+
+
+def _are_one_signal(field: StoredField, found: FieldStatistics) -> bool:
+    """Whether the values of a vector are steps or pixels, which one scale suits."""
+    # `a_0..a_149` may be a signal, but `[age, height]` is none.
+    if len({name.strip("0123456789") for name in field.channel_names}) > 1:
+        return False
+    varying = [column for column in found.columns or () if column.std]
+    if not varying or not found.std:
+        return True
+    means = np.array([column.mean for column in varying])
+    stds = np.array([column.std for column in varying])
+    if field.is_row_of_columns and field.size <= _FEW_COLUMNS:
+        return bool(stds.min() * _SHRINKING_OF_FEW >= found.std)
+    # Pixels differ widely in spread, but most of them reach the same white.
+    highs = np.array([column.max for column in varying])
+    if len(highs) > _FEW_COLUMNS and np.median(highs) >= 0.99 * highs.max() > 0:
+        return True
+    if not field.is_row_of_columns:
+        return bool(stds.min() * _SHRINKING_IN_A_LIST >= found.std)
+    # A signal changes little from one step to the next.
+    jumps = np.maximum(np.abs(np.diff(means)), np.abs(np.diff(stds)))
+    is_smooth = (jumps <= np.minimum(stds[1:], stds[:-1]) * _SHRINKING_OF_MANY).all()
+    return bool(is_smooth and np.median(stds) * _SHRINKING_OF_MANY >= found.std)
+
+
+def scaled_parts(
+    field: StoredField, found: FieldStatistics
+) -> Sequence[FieldStatistics]:
+    """The statistics of each part of a field that gets a scale to itself."""
+    found = found.unpadded or found
+    if found.columns and not _are_one_signal(field, found):
+        return found.columns
+    return found.channels or (found,)
+
+
+def _marks_missing(default: float, found: FieldStatistics) -> bool:
+    """Whether a default or pad, such as -999, cannot be taken for one of the real values."""
+    if found.mean is None or found.min is None or found.max is None:
+        return True
+    is_outside = default != 0 and not found.min <= default <= found.max
+    return is_outside or abs(default - found.mean) > _FAR_FROM_MEAN * (found.std or 1)
+
+
+def _markers(filler: pa.Scalar | None, parts: Sequence[FieldStatistics]) -> np.ndarray:
+    """For each part, the default or pad if it stands for no value, and else the mean."""
+    means = np.array([part.mean or 0.0 for part in parts], np.float64)
+    value = np.nan if filler is None else float(filler.as_py())
+    if np.isnan(value):
+        return means
+    return np.where([_marks_missing(value, part) for part in parts], value, means)
+
+
+def _scale(field: StoredField, found: FieldStatistics) -> Scale:
+    parts = scaled_parts(field, found)
+    mean = np.array([part.mean or 0.0 for part in parts], np.float64)
+    std = np.array([part.std or 1.0 for part in parts], np.float64)
+    padding = _markers(field.pad, parts) if found.unpadded else None
+    return Scale(mean, std, _markers(field.default, parts), padding)
+
+
+def _text(name: str, found: FieldStatistics) -> LookUp | Hash:
+    if found.vocabulary is None:
+        return Hash(_HASH_BINS)
+    # Keras cannot keep a word that ends in NUL, so that one counts as unseen.
+    words = tuple(word for word in found.vocabulary if not word.endswith("\0"))
+    if not words:
+        return Hash(1)
+    values = sum(found.vocabulary.values()) + found.missing
+    if len(words) > max(_FEW_WORDS, values / 2):
+        warn(
+            f"The text {quoted(name)} is nearly unique: {len(words):,} different values "
+            f"among {values:,}. Each gets an input of its own, from which a model can "
+            "only learn rows by heart. Leave it out with `features=[...]`."
+        )
+    return LookUp(words)
+
+
+def _encoding(name: str, field: StoredField, found: FieldStatistics) -> Encoding:
+    if field.type.class_names:
+        # The schema may have gained classes since these statistics were taken.
+        depth = len(found.classes or field.type.class_names)
+        return MultiHot(depth) if field.multi_hot else OneHot(depth)
+    if field.type.tensor == "bool":
+        return AsFloat()
+    if field.type.has_vocabulary:
+        return _text(name, found)
+    return _scale(field, found)
+
+
+def _no_vector(name: str, why: str) -> SchemaError:
+    return SchemaError(
+        f"The field {quoted(name)} {why}, so it fits no vector. Leave it out with "
+        "`features=[...]`."
+    )
+
+
+def encodings_for(
+    record: RecordSpec, features: Role, statistics: Mapping[str, FieldStatistics]
+) -> dict[str, Encoding]:
+    """The encoding of each feature, in order, by the statistics of the training rows."""
+    names = role_names(features)
+    encodings = {}
+    for name in names:
+        field = record.fields[name]
+        if field.type.is_text and not field.type.has_vocabulary:
+            raise _no_vector(name, "holds bytes")
+        if varies_in_length(field) and len(names) > 1:
+            raise _no_vector(name, "has a variable length")
+        if name not in statistics:
+            raise _no_vector(name, "is not stored in the split that gives statistics")
+        encodings[name] = _encoding(name, field, statistics[name])
+    return encodings
+
 
 LARGEST = float(np.finfo(np.float32).max)
 

@@ -3,15 +3,18 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import pydantic
 import yaml as libyaml
 from ruamel.yaml import YAML, YAMLError
 
 from recordkit._base import limits
 from recordkit._base.errors import SchemaError
-from recordkit._base.wording import printable, quoted
+from recordkit._base.wording import nearest, printable, quoted, suggestion
+from recordkit._schema.field import FieldError
+from recordkit._schema.types import TYPES
 
 Place = tuple[object, ...]  # The keys and indexes that lead to a value.
 _WORDS = dict.fromkeys(("true", "True", "TRUE"), True)
@@ -227,3 +230,61 @@ def write(plain: Mapping[str, Any], notes: Mapping[str, str] | None = None) -> s
             shortest = field["type"] if len(field) == 1 else field
             lines.append(f"  {flow(name)}: {flow(shortest)}{note}")
     return "\n".join(lines) + "\n"
+
+
+# Gives the keys that the section at a place may have.
+KeysAt = Callable[[Place], list[str]]
+
+
+def _broken_rule(place: Place, error: ValueError) -> tuple[Place, str]:
+    if isinstance(error, FieldError):
+        return ("fields", error.name), str(error)
+    # A rule about the whole schema names its key first, in backticks.
+    return place or tuple(str(error).split("`")[1:2]), str(error)
+
+
+def _unknown_type(name: object) -> str:
+    close = "".join(f" Did you mean {near}?" for near in nearest(str(name), TYPES, 1))
+    return f"unknown type {quoted(name)}.{close} The types are {', '.join(TYPES)}"
+
+
+def _describe(error: Mapping[str, Any], keys_at: KeysAt) -> tuple[Place, str]:
+    place, found = tuple(error["loc"]), error["input"]
+    if error["type"] == "extra_forbidden":
+        hint = suggestion(str(place[-1]), keys_at(place[:-1]))
+        return place, f"unknown key {quoted(place[-1])}. {hint}"
+    if error["type"] == "missing":
+        return place[:-1], f"the key `{place[-1]}` is required"
+    if error["type"] == "value_error":
+        return _broken_rule(place, error["ctx"]["error"])
+    if error["type"] == "literal_error" and place[-1] == "type":
+        return place, _unknown_type(found)
+    expected = str(error["msg"]).partition(" or instance of")[0]
+    expected = expected.replace("Input should", "should")
+    expected = expected.replace("valid tuple", "list, in [ ]")
+    return place, f"{expected}; found {quoted(found)}"
+
+
+def _as_written(place: Place, plain: object) -> Place:
+    """Leaves out the names of union members, which pydantic adds to a place."""
+    for depth, key in enumerate(place):
+        if not isinstance(plain, dict) or key not in plain:
+            return place[:depth]
+        plain = plain[key]
+    return place
+
+
+def at_place(name: str, lines: Mapping[Place, int], place: Place, text: str) -> str:
+    line = f", line {lines[place]}" if place in lines else ""
+    path = f" in {quoted('.'.join(map(str, place)))}:" if len(place) > 1 else ""
+    return f"{name}{line}:{path} {text.rstrip('.')}."
+
+
+def first_fault(
+    failure: pydantic.ValidationError, plain: object, keys_at: KeysAt
+) -> tuple[Place, str]:
+    """An unknown key comes first, because a misspelt one causes other errors too."""
+    errors = failure.errors()
+    unknown = [error for error in errors if error["type"] == "extra_forbidden"]
+    place, text = _describe((unknown or errors)[0], keys_at)
+    return _as_written(place, plain), text

@@ -18,9 +18,15 @@ from pydantic import (
 from recordkit._base import limits
 from recordkit._base.wording import quoted
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.base import FieldType
+from recordkit._schema.types.base import (
+    Ambiguous,
+    FieldType,
+    NumberFormat,
+    Token,
+    Unit,
+    spelled,
+)
 from recordkit._schema.types.classes import Classes
-from recordkit._schema.types.reading import Ambiguous, Notation, Token, Unit, spelled
 
 if TYPE_CHECKING:
     TypeName = str
@@ -177,8 +183,8 @@ def type_of(field: Field) -> FieldType:
     return Classes(written, field.classes)
 
 
-def notation_of(field: Field, timezone: str | None = None) -> Notation:
-    return Notation(
+def notation_of(field: Field, timezone: str | None = None) -> NumberFormat:
+    return NumberFormat(
         format=field.format,
         unit=field.unit,
         strip=field.strip,

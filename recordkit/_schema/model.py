@@ -8,12 +8,12 @@ from typing import Annotated, Any, Self
 import pydantic
 from pydantic import BeforeValidator
 
-from recordkit._base import limits, storage
+from recordkit._base import limits
 from recordkit._base.errors import SchemaError
 from recordkit._base.wording import printable, quoted
+from recordkit._fs import storage
 from recordkit._schema import document
-from recordkit._schema.csv import Csv
-from recordkit._schema.explain import at_place, first_fault
+from recordkit._schema.document import at_place, first_fault
 from recordkit._schema.field import (
     Field,
     FieldError,
@@ -29,8 +29,8 @@ from recordkit._schema.field import (
     selects_many,
     type_of,
 )
-from recordkit._schema.paths import PathTemplate
 from recordkit._schema.roles import check_role
+from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.series import (
     Series,
     check_series,
@@ -41,7 +41,7 @@ from recordkit._schema.series import (
 )
 from recordkit._schema.specs import RecordSpec, RowSpec
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.reading import Notation, Unit
+from recordkit._schema.types.base import NumberFormat, Unit
 from recordkit._schema.types.zones import zone_named
 
 _Role = Name | NameList | None
@@ -67,7 +67,9 @@ class Source(Section):
     def _check(self) -> Self:
         if not self.key and (self.format or self.unit or self.allow_no_matches):
             raise ValueError("`format`, `unit` and `allow_no_matches` need a `key`")
-        TYPES["timestamp"].check_notation(Notation(format=self.format, unit=self.unit))
+        TYPES["timestamp"].check_notation(
+            NumberFormat(format=self.format, unit=self.unit)
+        )
         return self
 
 

@@ -11,7 +11,7 @@ from recordkit._schema.field import (
     type_of,
 )
 from recordkit._schema.model import SchemaModel, Source, refuse_misreadings
-from recordkit._schema.paths import PathTemplate
+from recordkit._schema.sections import PathTemplate
 from recordkit._schema.series import SeriesSpec, fields_of_rows, resolve_series
 from recordkit._schema.specs import InputField, RecordSpec, RowSpec, StoredField
 

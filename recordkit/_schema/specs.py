@@ -12,11 +12,9 @@ import pyarrow as pa
 
 from recordkit._base.arrays import flat
 from recordkit._base.lazy import lazy
-from recordkit._schema.csv import Csv
 from recordkit._schema.field import Over, Take
-from recordkit._schema.paths import PathTemplate
-from recordkit._schema.types.base import FieldType
-from recordkit._schema.types.reading import Ambiguous, Notation, Token, Unit
+from recordkit._schema.sections import Csv, PathTemplate
+from recordkit._schema.types.base import Ambiguous, FieldType, NumberFormat, Token, Unit
 
 Role = str | tuple[str, ...]  # A name gives a tensor, and several give a dict.
 
@@ -94,9 +92,9 @@ class InputField(FieldSpec):
         return self.default is None and not self.carry
 
     @lazy
-    def notation(self) -> Notation:
+    def notation(self) -> NumberFormat:
         """How its values are written, apart from the number marks of each file."""
-        return Notation(
+        return NumberFormat(
             format=self.format,
             unit=self.unit,
             strip=self.strip,

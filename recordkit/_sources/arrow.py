@@ -17,8 +17,8 @@ from recordkit._base.arrays import (
     offsets_of,
     with_nulls,
 )
-from recordkit._schema.types.reading import Notation
-from recordkit._sources.batch import Fault, Values
+from recordkit._schema.types.base import NumberFormat
+from recordkit._sources.batch import RowError, Values
 
 _OTHER_STRINGS = (pa.large_string(), pa.string_view(), pa.null())
 _OTHER_BINARIES = (pa.large_binary(), pa.binary_view())
@@ -72,10 +72,10 @@ def plain(values: pa.Array) -> pa.Array:
     return values
 
 
-def _sliced(fault: Fault, start: int, stop: int) -> Fault:
+def _sliced(fault: RowError, start: int, stop: int) -> RowError:
     kept = np.flatnonzero((start <= fault.rows) & (fault.rows < stop))
     columns = None if fault.columns is None else fault.columns[kept]
-    return Fault(
+    return RowError(
         fault.rows[kept] - start, fault.reason, fault.values.take(kept), columns
     )
 
@@ -86,8 +86,8 @@ class ArrowBatch:
 
     columns: Mapping[int, pa.Array]  # The wanted ones, by their place.
     numbers: np.ndarray  # What messages call each row.
-    found: Sequence[Fault] = ()
-    notation: Notation = field(default_factory=Notation)
+    found: Sequence[RowError] = ()
+    notation: NumberFormat = field(default_factory=NumberFormat)
 
     @property
     def rows(self) -> int:
@@ -121,7 +121,7 @@ class ArrowBatch:
     def lines(self) -> np.ndarray:
         return self.numbers
 
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[RowError]:
         return [fault for fault in self.found if len(fault.rows)]
 
     def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:

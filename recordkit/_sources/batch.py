@@ -8,11 +8,62 @@ from typing import Protocol, Self, runtime_checkable
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base.arrays import offsets_of
 from recordkit._base.lazy import lazy
-from recordkit._schema.types.reading import Notation
-from recordkit._sources.file_columns import ROW_COLUMN, path_columns
-from recordkit._sources.inputs import Columns
-from recordkit._sources.origins import FileName, Origins, RowMap
+from recordkit._schema.types.base import NumberFormat
+from recordkit._sources.inputs import ROW_COLUMN, Columns, path_columns
+
+
+@dataclass(frozen=True)
+class FileName:
+    """How messages point into a file."""
+
+    path: str
+    unit: str = "row"  # Or "line".
+
+    def locate(self, line: int) -> dict[str, str | int]:
+        return {"file": self.path, self.unit: int(line)}
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Three numbers for each row, which can be sorted along with it."""
+
+    files: np.ndarray  # Its file's place among the input's files.
+    rows: np.ndarray  # Its number among that file's rows, from 1.
+    lines: np.ndarray  # The line or row that messages name.
+
+
+@dataclass(frozen=True)
+class FileRows:
+    """Consecutive rows of one file."""
+
+    number: int  # The file's place among the input's files.
+    name: FileName
+    before: int  # How many rows of the file precede them.
+    rows: int
+
+
+class RowMap:
+    """Tells the file of each row in a sequence that goes through `shares` in order."""
+
+    def __init__(self, shares: Sequence[FileRows]) -> None:
+        self.shares = shares
+        self._starts = offsets_of(np.array([share.rows for share in shares]))[:-1]
+        self._numbers = np.array([share.number for share in shares], np.int64)
+        self._before = np.array([share.before for share in shares], np.int64)
+
+    def share_of(self, positions: np.ndarray) -> np.ndarray:
+        """The index in `shares` of each position in the sequence."""
+        return np.searchsorted(self._starts, positions, "right") - 1
+
+    def origins(self, first: int, lines: np.ndarray) -> Origins:
+        """Of the rows from the position `first` on, which have these lines."""
+        positions = np.arange(first, first + len(lines))
+        shares = self.share_of(positions)
+        rows = positions - self._starts[shares] + self._before[shares] + 1
+        return Origins(self._numbers[shares], rows, lines.astype(np.int64, copy=False))
+
 
 # A block costs some milliseconds whatever its size, and a larger one falls out of the
 # processor's cache.
@@ -23,7 +74,7 @@ Values = list[tuple[pa.Array, int]]
 
 
 @dataclass(frozen=True)
-class Fault:
+class RowError:
     """Rows that are bad for one reason. `values` and `columns` run parallel to them."""
 
     rows: np.ndarray
@@ -43,7 +94,7 @@ class SourceBatch(Protocol):
         """About how many bytes it holds."""
 
     @property
-    def notation(self) -> Notation:
+    def notation(self) -> NumberFormat:
         """How numbers are written where they are text."""
 
     def slice(self, start: int, stop: int) -> Self: ...
@@ -57,7 +108,7 @@ class SourceBatch(Protocol):
     def lines(self) -> np.ndarray:
         """The number that messages give to each row."""
 
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[RowError]:
         """The rows that are bad whatever the fields are."""
 
     def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:
@@ -91,7 +142,7 @@ class Batch:
         return self.own.size
 
     @property
-    def notation(self) -> Notation:
+    def notation(self) -> NumberFormat:
         return self.own.notation
 
     def slice(self, start: int, stop: int) -> Self:
@@ -100,7 +151,7 @@ class Batch:
         own = self.own.slice(start, stop)
         return replace(self, own=own, position=self.position + start)
 
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[RowError]:
         """The rows that are bad whatever the fields are."""
         return self.own.faults()
 

@@ -1,20 +1,58 @@
 """An input of a conversion, and where its fields' columns lie in each of its files."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
+from recordkit._base.errors import DataError
 from recordkit._base.lazy import lazy
-from recordkit._base.storage import Entry
+from recordkit._base.wording import quoted
+from recordkit._fs import storage
+from recordkit._fs.storage import Entry
 from recordkit._schema.columns import Binding, Header, folded, resolve
-from recordkit._schema.csv import Csv
-from recordkit._schema.paths import PathTemplate
+from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.specs import InputField, RowSpec
-from recordkit._sources.file_columns import (
-    FILE_COLUMN,
-    ROW_COLUMN,
-    folder_columns,
-    template_columns,
-)
+
+FILE_COLUMN = "_file"
+ROW_COLUMN = "_row"
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def is_partition(folder_name: str) -> bool:
+    return "=" in folder_name[1:]
+
+
+def folder_columns(path: str) -> dict[str, str | None]:
+    """What the `name=value` folders in a path say. The deepest of a name counts."""
+    columns = {}
+    for folder in filter(is_partition, path.split("/")[:-1]):
+        name, _, value = folder.partition("=")
+        columns[unquote(name)] = None if value == _HIVE_NULL else unquote(value)
+    return columns
+
+
+def template_columns(path: str, template: PathTemplate | None) -> dict[str, str]:
+    """What the schema's `path` takes from a file's path."""
+    if template is None:
+        return {}
+    whole = path if storage.is_remote(path) else os.path.abspath(storage.anchored(path))
+    columns = template.match(whole)
+    if columns is None:
+        raise DataError(
+            f"{path} does not match the schema's `path`, {quoted(template.text, 300)}. "
+            "Correct `path`, or leave the file out of the input."
+        )
+    return columns
+
+
+def path_columns(path: str, template: PathTemplate | None) -> dict[str, str | None]:
+    """The columns that have one value in all rows of a file."""
+    return {
+        FILE_COLUMN: storage.name_of(path),
+        **folder_columns(path),
+        **template_columns(path, template),
+    }
 
 
 @dataclass(frozen=True)

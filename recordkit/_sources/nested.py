@@ -18,14 +18,14 @@ import pyarrow.compute as pc
 from recordkit._base import limits
 from recordkit._base.arrays import is_list, with_items
 from recordkit._base.errors import DataError
-from recordkit._base.storage import Entry
+from recordkit._fs.storage import Entry
 from recordkit._schema.columns import ColumnError, folded
 from recordkit._schema.specs import InputField
-from recordkit._sources import spark
+from recordkit._sources import extension_types
 from recordkit._sources.arrow import ArrowBatch
-from recordkit._sources.batch import Fault
+from recordkit._sources.batch import RowError
+from recordkit._sources.extension_types import with_period_starts
 from recordkit._sources.inputs import ColumnFinder, Columns
-from recordkit._sources.periods import with_period_starts
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _members_of_items(
     """The way to each value below lists and structs, and the value's type."""
     if is_list(kind):
         yield from _members_of_items(kind.value_type)
-    elif pa.types.is_struct(kind) and not spark.is_sparse_capable(kind):
+    elif pa.types.is_struct(kind) and not extension_types.is_sparse_capable(kind):
         for member in kind:
             for names, inner in _members_of_items(member.type):
                 yield (member.name, *names), inner
@@ -130,14 +130,14 @@ def _leaves_of(
     if not pa.types.is_struct(kind):
         yield Leaf(name, path, kind, before)
         return
-    is_one_list = spark.is_vector(kind) or _is_wrapped_list(kind)
+    is_one_list = extension_types.is_vector(kind) or _is_wrapped_list(kind)
     if is_one_list:
         yield Leaf(name, path, kind, before)
     for member in kind:
         inner = f"{name}.{member.name}"
         if is_one_list and folded(inner) not in asked_for:
             continue
-        positions = spark.positions_member(kind, member.name)
+        positions = extension_types.positions_member(kind, member.name)
         if positions and folded(f"{name}.{positions}") not in asked_for:
             # Without their positions, sparse values would land in the wrong places.
             yield Leaf(inner, path, kind, before)
@@ -172,8 +172,8 @@ def decoded_size(values: pa.Array) -> int:
     kind = values.type
     if isinstance(kind, pa.BaseExtensionType):
         return decoded_size(values.storage)
-    if spark.is_sparse_capable(kind):
-        return 8 * int(spark.dense_lengths(values).sum()) + int(values.nbytes)
+    if extension_types.is_sparse_capable(kind):
+        return 8 * int(extension_types.dense_lengths(values).sum()) + int(values.nbytes)
     if pa.types.is_struct(kind):
         return sum(map(decoded_size, values.flatten()))
     if is_list(kind):
@@ -245,7 +245,7 @@ class ArrowLayout:
             yield from self.batches(data.slice(half), first + half, most_bytes)
             return
         data, columns = with_period_starts(data), {}
-        faults: list[Fault] = []
+        faults: list[RowError] = []
         for place, leaf in self.wanted.items():
             columns[place], found = _decoded(leaf.stored(data), leaf.name)
             faults += found
@@ -258,7 +258,7 @@ def batch_size(data: pa.RecordBatch) -> int:
     return sum(map(decoded_size, data.columns))
 
 
-def _decoded(stored: pa.Array, name: str) -> tuple[pa.Array, Sequence[Fault]]:
-    if spark.is_sparse_capable(stored.type):
-        return spark.dense(stored, name)
+def _decoded(stored: pa.Array, name: str) -> tuple[pa.Array, Sequence[RowError]]:
+    if extension_types.is_sparse_capable(stored.type):
+        return extension_types.dense(stored, name)
     return _unwrapped(stored), ()

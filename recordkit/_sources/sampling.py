@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from recordkit._base.arrays import offsets_of
-from recordkit._base.storage import Entry
-from recordkit._sources.batch import Batch
-from recordkit._sources.failures import reading
-from recordkit._sources.origins import FileName, FileRows, RowMap
-from recordkit._sources.protocol import Sample
-from recordkit._sources.registry import source_of
+from recordkit._fs.storage import Entry
+from recordkit._sources.batch import Batch, FileName, FileRows, RowMap
+from recordkit._sources.protocol import Sample, reading
+from recordkit._sources.scanning import source_of
 from recordkit._sources.tables import table_sample
 
 

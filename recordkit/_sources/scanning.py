@@ -2,17 +2,44 @@
 
 import contextlib
 import itertools
+import pkgutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from recordkit._base.storage import Entry, is_remote
+from recordkit._base.wording import counted, listed
+from recordkit._fs import storage
+from recordkit._fs.listing import list_files
+from recordkit._fs.storage import Entry, is_remote
 from recordkit._sources.batch import BLOCK_BYTES
-from recordkit._sources.failures import reading
 from recordkit._sources.inputs import ColumnFinder, Input
-from recordkit._sources.protocol import Scan, ScanRequest, Source, never_stopped
-from recordkit._sources.registry import source_of
+from recordkit._sources.parquet.table_formats import current_files
+from recordkit._sources.protocol import (
+    Scan,
+    ScanRequest,
+    Source,
+    never_stopped,
+    reading,
+)
 from recordkit._sources.tables import saved_label
+
+# The first that recognises a file reads it. CSV has no mark, so it takes the rest.
+_CLASSES = (
+    "parquet.source:ParquetSource",
+    "records.source:RecordSource",
+    "json_lines.source:JsonLinesSource",
+    "csv.source:CsvSource",
+)
+SOURCES: tuple[Source, ...] = tuple(
+    pkgutil.resolve_name(f"recordkit._sources.{name}")() for name in _CLASSES
+)
+_HEAD_BYTES = 4096
+
+
+def source_of(file: storage.Entry) -> Source:
+    head = storage.read_bytes(file.path, _HEAD_BYTES)
+    return next(source for source in SOURCES if source.recognises(file.path, head))
+
 
 # A piece has a fixed cost, and makes a shard. So a small input gets few pieces, one of
 # 128 MiB enough for 16 cores, and one of 2 GiB four for each of 64 cores.
@@ -138,3 +165,33 @@ def scan(task: ScanTask, stopped: Callable[[], None] = never_stopped) -> Scanned
             found = source.scan(own.file, request)
         scanned.append(ScannedFile(own.number, own.file, source, found))
     return Scanned(task.order, input.name, input.label, scanned, task.piece_bytes)
+
+
+@dataclass(frozen=True)
+class InputFiles:
+    files: list[Entry]
+    warnings: list[str]
+
+
+def _chosen_by_a_source(folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
+    choices = (source.choose_files(folder, entries) for source in SOURCES)
+    return next((files for files in choices if files is not None), None)
+
+
+def list_inputs(
+    paths: Sequence[str], *, outside: str | None = None, by_number: bool = False
+) -> InputFiles:
+    """The files to read, in order. `list_files` explains the keywords."""
+    notes: list[str] = []
+    files = list_files(
+        paths,
+        outside=outside,
+        by_number=by_number,
+        skipped=notes.append,
+        choose=_chosen_by_a_source,
+    )
+    warnings = []
+    if notes:
+        count = counted(len(notes), "file")
+        warnings.append(f"Left out {count} of notes or code: {listed(notes, 3)}.")
+    return InputFiles(current_files(files, paths), warnings)

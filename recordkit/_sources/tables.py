@@ -17,17 +17,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recordkit._base import storage
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
+from recordkit._fs import storage
 from recordkit._schema.columns import folded
-from recordkit._schema.csv import Csv
+from recordkit._schema.sections import Csv
 from recordkit._sources.arrow import plain
-from recordkit._sources.batch import BLOCK_BYTES, Batch
-from recordkit._sources.hugging_face import class_names
+from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, FileRows, RowMap
+from recordkit._sources.extension_types import class_names
 from recordkit._sources.inputs import ColumnFinder, Input
 from recordkit._sources.nested import ArrowLayout
-from recordkit._sources.origins import FileName, FileRows, RowMap
 from recordkit._sources.protocol import SAMPLE_PLACES, Sample
 
 _SAVED = ".recordkit-table.parquet"  # Ends the name of a saved table, after its label.

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from recordkit._base import limits, storage
-from recordkit._schema.csv import Csv
+from recordkit._base import limits
+from recordkit._fs import storage
+from recordkit._schema.sections import Csv
 
 Text = bytes | bytearray
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}

@@ -7,29 +7,28 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from recordkit._base import storage
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.storage import Entry
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.additions import check_room, nothing_to_extend
 from recordkit._dataset.commit import Transaction, dataset_before
-from recordkit._dataset.csv_history import fewest_columns, needs_footer
-from recordkit._dataset.fingerprints import fingerprint
-from recordkit._dataset.history import Splitting
-from recordkit._dataset.info import Conversion, Manifest
-from recordkit._dataset.selection import default_split
-from recordkit._dataset.splits import folds_of
-from recordkit._dataset.unlabelled import (
+from recordkit._dataset.info import Conversion, Manifest, Splitting
+from recordkit._dataset.input_files import fewest_columns, fingerprint, needs_footer
+from recordkit._dataset.schema_evolution import (
+    change_of_meaning,
+    units_of,
     unlabelled_schema,
+    with_units,
     without_label,
 )
-from recordkit._dataset.widening import change_of_meaning, units_of, with_units
+from recordkit._dataset.selection import default_split, folds_of
+from recordkit._fs import storage
+from recordkit._fs.storage import Entry
+from recordkit._job.job import Job
+from recordkit._job.options import Options, read_options
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec, series_spec
-from recordkit._stages.job import Job
-from recordkit._stages.options import Options, read_options
-from recordkit._stages.time_order import allowed_time_range, with_earlier_cuts
+from recordkit._stages.split.time_order import allowed_time_range, with_earlier_cuts
 
 _Keywords = dict[str, Any]  # Those of `read_options`.
 

@@ -18,9 +18,9 @@ from recordkit._base.arrays import (
     list_lengths,
     offsets_of,
 )
-from recordkit._records.wire import stretches
+from recordkit._job.keys import hash_numbers, mix
 from recordkit._schema.specs import StoredField
-from recordkit._stages.hashing import hash_numbers, mix
+from recordkit._tfrecord.wire import stretches
 
 _USE = 3  # Apart from the hashes of splits and the shuffle.
 _WORD_BYTES = 8

@@ -14,15 +14,13 @@ import pyarrow as pa
 from recordkit._base.arrays import as_mask
 from recordkit._dataset import origins
 from recordkit._dataset.finding import listed_shard
-from recordkit._dataset.history import Grouping
-from recordkit._dataset.info import combined_grouping
+from recordkit._dataset.info import Grouping, combined_grouping
 from recordkit._dataset.selection import splittings_in_time
+from recordkit._engine.spill import compacted
+from recordkit._job.job import Job
+from recordkit._job.keys import hash_texts, keys_as_text, mix
 from recordkit._sources.batch import Batch
-from recordkit._stages.check.fields import Checked
-from recordkit._stages.hashing import hash_texts, mix
-from recordkit._stages.job import Job
-from recordkit._stages.keys import keys_as_text
-from recordkit._stages.spill import compacted
+from recordkit._stages.validate.fields import Checked
 
 
 def below_inputs(inputs: Sequence[str], path: str) -> str:

@@ -5,18 +5,18 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from recordkit._base import storage
 from recordkit._base.errors import UsageError
-from recordkit._base.storage import Entry
 from recordkit._base.wording import quoted
-from recordkit._sources import files, scanning
+from recordkit._engine.streams import RawRows, Stream
+from recordkit._engine.task import Task
+from recordkit._fs import storage
+from recordkit._fs.storage import Entry
+from recordkit._job.job import Job
+from recordkit._sources import scanning
+from recordkit._sources import scanning as files
 from recordkit._sources.inputs import Input, input_of
-from recordkit._sources.planning import Piece, plan_pieces
-from recordkit._sources.reading import read_piece
+from recordkit._sources.planning import Piece, plan_pieces, read_piece
 from recordkit._sources.scanning import Scanned, ScanTask
-from recordkit._stages.job import Job
-from recordkit._stages.rows import RawRows, Stream
-from recordkit._stages.task import Task
 
 
 @dataclass(frozen=True)

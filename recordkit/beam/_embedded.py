@@ -6,13 +6,13 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from recordkit._base.caller import warn
+from recordkit._base.errors import warn
 from recordkit._dataset.info import Manifest
-from recordkit._local.progress import Show
-from recordkit._local.worker import worker_died
-from recordkit._stages.job import Job
-from recordkit._stages.monitor import BEFORE_ALL, Monitor
-from recordkit.beam._layout import add_conversion
+from recordkit._engine.pool import worker_died
+from recordkit._engine.progress import Show
+from recordkit._engine.report import BEFORE_ALL, Monitor
+from recordkit._job.job import Job
+from recordkit.beam._stages import add_conversion
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 # Beam only feeds our pool, which it can reach from this process alone.

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 
 from recordkit._base.errors import DataError, RecordkitError, SchemaError, UsageError
-from recordkit._stages.job import Job
+from recordkit._job.job import Job
 
 _KINDS = {kind.__name__: kind for kind in (DataError, SchemaError, UsageError)}
 _MARK = re.compile(r"\[recordkit:([A-Za-z0-9+/=]+)\]")

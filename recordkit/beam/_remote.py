@@ -18,12 +18,11 @@ from apache_beam.runners.runner import PipelineState
 
 from recordkit._base.errors import DataError, RecordkitError, UsageError
 from recordkit._base.wording import printable
-from recordkit._stages.job import Job, StillRunningError, TemplateOnlyError
-from recordkit.beam._dataflow import stage_requirements
+from recordkit._job.job import Job, StillRunningError, TemplateOnlyError
 from recordkit.beam._errors import error_in
-from recordkit.beam._flags import is_dataflow
-from recordkit.beam._layout import add_conversion
+from recordkit.beam._flags import is_dataflow, stage_requirements
 from recordkit.beam._packages import build_wheel
+from recordkit.beam._stages import add_conversion
 
 
 def submit(job: Job, options: PipelineOptions) -> Any:

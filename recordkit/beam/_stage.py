@@ -12,13 +12,12 @@ from apache_beam.pvalue import AsList, AsMultiMap, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints import no_annotations
 
-from recordkit._local.pool import pool_of
-from recordkit._stages import exchange
-from recordkit._stages.job import Job
-from recordkit._stages.monitor import Monitor, Order
-from recordkit._stages.report import SealedReport
-from recordkit._stages.rows import Stream
-from recordkit._stages.task import Call, SealedJob, Step, Task
+from recordkit._engine import distributed_sort as exchange
+from recordkit._engine.pool import pool_of
+from recordkit._engine.report import Monitor, Order, SealedReport
+from recordkit._engine.streams import Stream
+from recordkit._engine.task import Call, SealedJob, Step, Task
+from recordkit._job.job import Job
 from recordkit.beam._errors import marked_errors
 
 Elements: TypeAlias = Any  # A PCollection.

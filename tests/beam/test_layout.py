@@ -5,10 +5,10 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from support import NUMBERED
 
 from recordkit._dataset.commit import Transaction
+from recordkit._job.job import Job
+from recordkit._job.options import read_options
 from recordkit._schema.model import read_schema
-from recordkit._stages.job import Job
-from recordkit._stages.options import read_options
-from recordkit.beam._layout import add_conversion
+from recordkit.beam._stages import add_conversion
 
 
 def test_the_stages_are_the_graphs_labels():

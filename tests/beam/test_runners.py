@@ -20,12 +20,12 @@ from object_stores import free_port, serve, upload
 from support import NUMBERED, ROOT, convert, numbered, python, stored, write
 
 import recordkit
-from recordkit._base import storage
 from recordkit._dataset.commit import Transaction
+from recordkit._fs import storage
+from recordkit._job.job import Job
+from recordkit._job.options import read_options
 from recordkit._schema.model import read_schema
-from recordkit._stages.job import Job
-from recordkit._stages.options import read_options
-from recordkit.beam._dataflow import check_dataflow, stage_requirements
+from recordkit.beam._flags import check_dataflow, stage_requirements
 from recordkit.beam._packages import build_wheel, pinned_requirements
 
 LABELLED = {"fields": {"n": "int64", "y": "int64"}, "label": "y"}

@@ -33,7 +33,9 @@ def test_a_log_out_of_order_with_a_join_gives_the_records_that_it_gives_locally(
         write(name, text)
         upload(f"{gs}/{name}", text)
     # This does not reach the stand-in, so the two jobs cut the rows differently.
-    monkeypatch.setattr("recordkit._stages.exchange.bucket_bytes", lambda total: 900)
+    monkeypatch.setattr(
+        "recordkit._engine.distributed_sort.bucket_bytes", lambda total: 900
+    )
 
     def run(root, **options):
         join = {"devices": f"{root}/devices.csv"}

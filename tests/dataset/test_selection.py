@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recordkit
-from recordkit._dataset.field_statistics import FieldStatistics
 from recordkit._dataset.info import Manifest, Shard, Split
 from recordkit._dataset.selection import select
+from recordkit._dataset.statistics.field_statistics import FieldStatistics
 
 SCHEMA = recordkit.Schema.read(
     {

@@ -13,7 +13,7 @@ from object_stores import s3_store, store  # noqa: F401
 from support import convert, numbered
 
 import recordkit
-from recordkit._base import remote_file
+from recordkit._fs import stores as remote_file
 
 ROWS, SHARDS = 300, 3
 ONE = {"fields": {"n": "int64"}}

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from recordkit import Schema, SchemaError
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.reading import Notation
+from recordkit._schema.types.base import NumberFormat
 
 WITH_ZONE = "%Y-%m-%d %H:%M %Z"
 
 
 def read(text, **keys):
     """The time in UTC, or the reason why it was refused."""
-    reading = TYPES["timestamp"].read(pa.array([text]), Notation(**keys))
+    reading = TYPES["timestamp"].read(pa.array([text]), NumberFormat(**keys))
     if reading.faults:
         return reading.faults[0][1]
     return pd.Timestamp(reading.values[0].as_py(), unit="us")

@@ -12,7 +12,7 @@ from support import convert, converted, refusal, stored, write
 
 import recordkit
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.reading import Notation
+from recordkit._schema.types.base import NumberFormat
 from recordkit._schema.types.zones import local_times
 
 BERLIN = "Europe/Berlin"
@@ -66,7 +66,7 @@ def test_every_half_hour_of_a_year_comes_back(name, year):
     shown = local_times(instants, name)
     middle = dt.datetime.fromtimestamp(instants[9000] / 1e6, zoneinfo.ZoneInfo(name))
     assert micros(middle.replace(tzinfo=None)) == shown[9000]
-    notation = Notation(timezone=name, ambiguous="earlier")
+    notation = NumberFormat(timezone=name, ambiguous="earlier")
     reading = TYPES["timestamp"].read(pa.array(shown, pa.timestamp("us")), notation)
     found = reading.values.to_numpy().copy()
     is_second = shown <= np.maximum.accumulate(np.append(0, shown[:-1]))

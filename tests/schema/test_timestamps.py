@@ -10,12 +10,12 @@ from support import converted, write
 
 from recordkit import Schema, SchemaError
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.reading import Notation
+from recordkit._schema.types.base import NumberFormat
 
 
 def read(values, **keys):
     """Each value as naive ISO text, or the reason why it was refused."""
-    reading = TYPES["timestamp"].read(pa.array(values), Notation(**keys))
+    reading = TYPES["timestamp"].read(pa.array(values), NumberFormat(**keys))
     moments = reading.values.cast(pa.timestamp("us")).to_pylist()
     found = [moment and moment.isoformat() for moment in moments]
     for positions, reason in reversed(reading.faults):
@@ -124,7 +124,7 @@ def test_what_is_refused(value, keys, words):
     ],
 )
 def test_parts_of_a_microsecond_are_warned_of(text, keys):
-    assert TYPES["timestamp"].read(pa.array([text]), Notation(**keys)).warnings
+    assert TYPES["timestamp"].read(pa.array([text]), NumberFormat(**keys)).warnings
 
 
 def test_one_late_day_settles_the_format_that_is_proposed():

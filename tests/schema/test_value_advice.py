@@ -11,9 +11,9 @@ from support import converted
 
 from recordkit import DataError
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.advice import NumberKeys, number_keys
-from recordkit._schema.types.reading import Notation
-from recordkit._schema.types.rounding import spread_is_lost
+from recordkit._schema.types.base import NumberFormat
+from recordkit._schema.types.floats import spread_is_lost
+from recordkit._schema.types.number_text import NumberKeys, number_keys
 
 AFTERNOON = dt.datetime(2024, 1, 13, 14, 5, tzinfo=dt.UTC)
 
@@ -58,7 +58,7 @@ def test_the_first_advice_works(content, field, expected):
 
 
 def reason(*values, **keys):
-    return TYPES["float64"].read(pa.array(values), Notation(**keys)).faults[0][1]
+    return TYPES["float64"].read(pa.array(values), NumberFormat(**keys)).faults[0][1]
 
 
 @pytest.mark.parametrize("value", ["1.2k", "($5)", "5M", "$5$5", "--$5"])
@@ -86,7 +86,7 @@ def test_both_readings_of_a_mark_are_offered():
     ],
 )
 def test_the_keys_for_a_whole_column(values, expected):
-    assert number_keys(pa.array(values), Notation()) == expected
+    assert number_keys(pa.array(values), NumberFormat()) == expected
 
 
 def test_a_lost_spread_is_seen_among_missing_values():

@@ -13,7 +13,7 @@ from support import convert, converted, refusal, rejects, stored, warnings_of, w
 
 import recordkit
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.reading import Notation
+from recordkit._schema.types.base import NumberFormat
 
 
 def cells(values):
@@ -231,7 +231,7 @@ def test_an_int64_is_exact_or_refused(number, form):
     text = form.format(number)
     exact = Decimal(text)
     fits = -(2**63) <= exact < 2**63 and exact == exact.to_integral_value()
-    reading = TYPES["int64"].read(pa.array([text, "1"]), Notation())
+    reading = TYPES["int64"].read(pa.array([text, "1"]), NumberFormat())
     assert (reading.values.to_pylist(), bool(reading.faults)) == (
         [int(exact) if fits else None, 1],
         not fits,
@@ -244,7 +244,7 @@ def test_an_int64_is_exact_or_refused(number, form):
 )
 def test_doubles_come_back_from_their_text(numbers, mark):
     text = pa.array([repr(number).replace(".", mark) for number in numbers])
-    assert TYPES["float64"].read(text, Notation(mark)).values.to_pylist() == numbers
+    assert TYPES["float64"].read(text, NumberFormat(mark)).values.to_pylist() == numbers
 
 
 @pytest.mark.parametrize(

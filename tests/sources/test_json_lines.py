@@ -10,7 +10,7 @@ from support import convert, numbered, refusal, rejects, stored, warnings_of, wr
 
 import recordkit
 from recordkit._base import limits
-from recordkit._sources.json_lines import source as json_lines
+from recordkit._sources import json_lines
 
 NUMBERS = {"fields": {"n": "int64"}}
 

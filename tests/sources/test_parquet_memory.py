@@ -7,11 +7,11 @@ import pytest
 from support import convert, warnings_of
 
 import recordkit
-from recordkit._base.listing import list_files
+from recordkit._fs.listing import list_files
 from recordkit._schema.resolve import row_spec
 from recordkit._sources.inputs import input_of
-from recordkit._sources.parquet import pages
-from recordkit._sources.reading import read_whole
+from recordkit._sources.parquet import footer as pages
+from recordkit._sources.planning import read_whole
 from recordkit._sources.scanning import piece_bytes
 
 TEXT = {"fields": {"x": "string"}}

@@ -6,7 +6,7 @@ from row_reading import read
 from support import convert, stored, write
 
 import recordkit
-from recordkit._sources.periods import with_period_starts
+from recordkit._sources.extension_types import with_period_starts
 
 
 def test_periods_in_a_dataframe():

@@ -5,8 +5,8 @@ import pyarrow as pa
 from support import convert, stored, write
 
 import recordkit
-from recordkit._base import storage
-from recordkit._sources import registry
+from recordkit._fs import storage
+from recordkit._sources import scanning as registry
 from recordkit._sources.nested import ArrowLayout
 from recordkit._sources.protocol import Range, Scan, Source
 

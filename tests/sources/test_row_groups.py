@@ -19,12 +19,11 @@ from support import (
 )
 
 import recordkit
-from recordkit._base.listing import list_files
+from recordkit._fs.listing import list_files
 from recordkit._schema.resolve import row_spec
 from recordkit._sources import planning
 from recordkit._sources.inputs import input_of
-from recordkit._sources.planning import plan_pieces
-from recordkit._sources.reading import read_piece
+from recordkit._sources.planning import plan_pieces, read_piece
 from recordkit._sources.scanning import scan, scan_tasks
 
 pytestmark = pytest.mark.usefixtures("small_pieces")

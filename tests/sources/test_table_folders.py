@@ -18,7 +18,7 @@ from row_reading import read
 from support import convert, python, stored, write
 
 import recordkit
-from recordkit._sources.files import list_inputs
+from recordkit._sources.scanning import list_inputs
 
 NUMBERS = {"fields": {"n": "int64"}}
 TABLE = "lake/t 1"

@@ -17,7 +17,7 @@ from support import (
 )
 
 import recordkit
-from recordkit._stages.hashing import SHUFFLE, hash_numbers, hash_texts
+from recordkit._job.keys import SHUFFLE, hash_numbers, hash_texts
 
 THREE = {"train": 0.7, "validation": 0.2, "test": 0.1}
 HALVES = {"a": 0.5, "b": 0.5}
@@ -107,7 +107,7 @@ def test_similar_ids_spread_evenly():
 @pytest.mark.parametrize("budget", [0, 50])
 def test_stratified_gives_each_class_its_fractions(small_pieces, monkeypatch, budget):
     monkeypatch.setattr(
-        "recordkit._stages.exchange.bucket_bytes", lambda total: total // 5
+        "recordkit._engine.distributed_sort.bucket_bytes", lambda total: total // 5
     )
     counts = {"p": 701, "q": 93, "r": 11}
     labels = [*Counter(counts).elements(), *["bad"] * budget]
@@ -193,7 +193,7 @@ def test_the_shuffle_is_one_permutation_for_any_workers_and_buckets(
     convert("in.csv", NUMBERED, "three", shuffle=True, workers=3, split=HALVES)
     assert folder_bytes("one") == folder_bytes("three")
     monkeypatch.setattr(
-        "recordkit._stages.exchange.bucket_bytes", lambda total: total // 10
+        "recordkit._engine.distributed_sort.bucket_bytes", lambda total: total // 10
     )
     convert("in.csv", NUMBERED, "buckets", shuffle=True, split=HALVES)
     convert("in.csv", NUMBERED, "plain", split=HALVES)

@@ -52,7 +52,7 @@ def spans(path="out"):
 )
 def test_fractions_cut_shuffled_rows_at_values(small_pieces, monkeypatch, kind, time):
     monkeypatch.setattr(
-        "recordkit._stages.exchange.bucket_bytes", lambda total: total // 5
+        "recordkit._engine.distributed_sort.bucket_bytes", lambda total: total // 5
     )
     schema = {"fields": {"n": "int64"} | ({"t": kind} if kind else {})}
     log(random.Random(0).sample(range(200), 200), time=time)

@@ -8,8 +8,7 @@ import numpy as np
 
 from recordkit._base.errors import UsageError
 from recordkit._loading.numpy.arrays import map_arrays
-from recordkit._loading.numpy.epochs import Batches
-from recordkit._loading.numpy.one_pass import read_pass
+from recordkit._loading.numpy.batches import Batches, read_pass
 from recordkit._loading.plan import Plan
 
 

@@ -9,21 +9,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.field_statistics import FieldStatistics, largest_magnitude
-from recordkit._loading.encoding import (
+from recordkit._dataset.statistics.field_statistics import (
+    FieldStatistics,
+    largest_magnitude,
+)
+from recordkit._loading.layout import (
+    Layout,
+    batch_dtype,
+    batch_shape,
+    needing_tensorflow,
+)
+from recordkit._loading.preprocessing import (
+    LARGEST,
     Encoding,
     LookUp,
+    Operations,
     Scale,
     encodings_for,
+    preprocessed,
+    scaled,
     scaled_parts,
     varies_in_length,
 )
-from recordkit._loading.layout import batch_dtype, batch_shape
-from recordkit._loading.missing import needing_tensorflow
-from recordkit._loading.preprocessing import LARGEST, Operations, preprocessed, scaled
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
 with needing_tensorflow("This Keras helper"):
@@ -244,3 +255,16 @@ def preprocessor(
     else:
         _refuse_rounded_input(model, record, statistics)
     return model
+
+
+def _ragged(records: np.ndarray) -> tf.RaggedTensor:
+    lengths = [len(steps) for steps in records]
+    return tf.RaggedTensor.from_row_lengths(np.concatenate(list(records)), lengths)
+
+
+def with_ragged_tensors(features: Any, layout: Layout) -> Any:
+    """`features` has an array of arrays for each list."""
+    lists = {name for name, field in layout.features.items() if varies_in_length(field)}
+    if not isinstance(features, dict):
+        return _ragged(features) if lists else features
+    return features | {name: _ragged(features[name]) for name in lists}

@@ -8,8 +8,8 @@ from recordkit._schema.types.base import FieldType
 _CLASSES = (
     "floats:Float32",
     "floats:Float64",
-    "integer:Int64",
-    "boolean:Bool",
+    "numbers:Int64",
+    "classes:Bool",
     "text:String",
     "text:Bytes",
     "timestamp:Timestamp",

@@ -1,5 +1,6 @@
-"""A field with `classes`, which stores the index of each value."""
+"""Fields whose values are a few words: `bool`, and any field with `classes`."""
 
+import decimal
 import re
 from collections.abc import Sequence
 
@@ -10,11 +11,81 @@ import pyarrow.compute as pc
 from recordkit._base.arrays import as_mask, is_text, matching
 from recordkit._base.lazy import lazy
 from recordkit._base.wording import listed, quoted
-from recordkit._schema.types.base import FieldType
-from recordkit._schema.types.marks import NUMBER, plain_notation
-from recordkit._schema.types.reading import MISSING, Notation, Reading, Token, spelled
-from recordkit._schema.types.text import NOT_UTF8, invalid_utf8
-from recordkit._schema.types.tokens import distinct_texts, meaning
+from recordkit._schema.types.base import (
+    MISSING,
+    FieldType,
+    NumberFormat,
+    ParseResult,
+    Token,
+    spelled,
+)
+from recordkit._schema.types.number_text import NUMBER, plain_notation
+from recordkit._schema.types.numbers import as_number_or_text, parse_doubles
+from recordkit._schema.types.text import NOT_UTF8, String, invalid_utf8
+
+_NUMBER = re.compile(NUMBER, re.ASCII)
+# Longer digits or exponents than these would take Decimal too long, or overflow it.
+_LONGEST_NUMBER, _LONGEST_EXPONENT = 99, 7
+
+
+def meaning(text: str, *, as_text: bool) -> str | decimal.Decimal:
+    """What two spellings must share to be the same: the number, or else the text."""
+    if as_text:
+        return text
+    lowered = text.lower()
+    if lowered in ("true", "false"):
+        return lowered
+    if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text):
+        return text
+    _, _, exponent = lowered.partition("e")
+    return text if len(exponent) > _LONGEST_EXPONENT else decimal.Decimal(text)
+
+
+def distinct_texts(values: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The distinct values as text, and each value's place among them."""
+    if is_text(values.type):
+        encoded = values.view(pa.binary()).dictionary_encode()
+        return encoded.dictionary, encoded.indices
+    encoded = values.dictionary_encode()
+    return String().read(encoded.dictionary, NumberFormat()).values, encoded.indices
+
+
+def _equal_floats(values: pa.Array, words: Sequence[str]) -> np.ndarray:
+    wanted = [float(w) for w in words if re.fullmatch(f"(?i){NUMBER}|[+-]?inf", w)]
+    floats = values.to_numpy(zero_copy_only=False)
+    with np.errstate(over="ignore"):
+        return np.isin(floats, np.array(wanted).astype(floats.dtype))
+
+
+def _equal_numbers(plain: pa.Array, numbers: Sequence[decimal.Decimal]) -> np.ndarray:
+    """Doubles find the likely values quickly, and their digits decide."""
+    mask = np.isin(parse_doubles(plain), [float(number) for number in numbers])
+    distinct, places = distinct_texts(plain.filter(mask))
+    are_equal = [
+        meaning(text.decode(), as_text=False) in numbers
+        for text in distinct.to_pylist()
+    ]
+    mask[np.flatnonzero(mask)] = np.array(are_equal, bool)[places.to_numpy()]
+    return mask
+
+
+def find_missing(
+    values: pa.Array, tokens: Sequence[Token], notation: NumberFormat, *, as_text: bool
+) -> np.ndarray:
+    """A mask of the values that equal one of `tokens`."""
+    words = [spelled(token) for token in tokens]
+    if pa.types.is_floating(values.type):
+        return _equal_floats(values, words)
+    if not is_text(values.type):
+        values, notation = values.cast(pa.string()), NumberFormat()
+    text = values.view(pa.binary())
+    mask = as_mask(pc.is_in(text, pa.array(words, pa.binary())))
+    meanings = [meaning(word, as_text=as_text) for word in words]
+    numbers = [number for number in meanings if isinstance(number, decimal.Decimal)]
+    if numbers:
+        return mask | _equal_numbers(plain_notation(text, notation), numbers)
+    return mask
+
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _Entry = Token | tuple[Token, ...]  # One class: its name, or all its spellings.
@@ -27,7 +98,7 @@ def _spellings(entry: _Entry) -> tuple[str, ...]:
 class Classes(FieldType):
     """`written` is the type that the schema gives. It decides whether 1.0 is 1."""
 
-    held = pa.int64()
+    storage_type = pa.int64()
     storage = "varints"
     tensor = "int64"
     keys = ("classes", "literals")
@@ -85,7 +156,7 @@ class Classes(FieldType):
                 indexes += [index] * len(entry[1:])
         return pa.array(texts, pa.binary()), pa.array(indexes)
 
-    def check_notation(self, notation: Notation) -> None:
+    def check_notation(self, notation: NumberFormat) -> None:
         if not self._entries or () in self._entries:
             raise ValueError(
                 "`classes` must list at least one value, and each class one spelling"
@@ -112,7 +183,7 @@ class Classes(FieldType):
         ]
         return pc.replace_with_mask(indexes, unusual, pa.array(found, pa.int64()))
 
-    def read(self, values: pa.Array, notation: Notation) -> Reading:
+    def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
         if pa.types.is_boolean(values.type) and not (
             "true" in self._by_meaning or "false" in self._by_meaning
         ):
@@ -123,7 +194,7 @@ class Classes(FieldType):
             plain = plain_notation(texts, notation)
             texts = pc.if_else(pc.match_substring_regex(plain, NUMBER), plain, texts)
         indexes = self._indexes(texts)
-        reading = Reading(indexes.take(places))
+        reading = ParseResult(indexes.take(places))
 
         unknown = as_mask(indexes.is_null()) & as_mask(texts.is_valid())
         if unknown.any() and not self.keeps_text:
@@ -150,3 +221,29 @@ class Classes(FieldType):
         indexes, count = values.to_numpy(), len(self.class_names)
         outside = (indexes < 0) | (indexes >= count)
         return outside, f"has a class index outside 0 to {count - 1}"
+
+
+TRUE, FALSE = r"(?i)^(true|t|yes|y|1|1\.0*)$", r"(?i)^(false|f|no|n|0|0\.0*)$"
+
+
+class Bool(FieldType):
+    name = "bool"
+    storage_type = pa.int64()
+    storage = "varints"
+    tensor = "bool"
+    exported = pa.bool_()
+    is_discrete = True
+
+    def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
+        if pa.types.is_boolean(values.type):
+            return ParseResult(values.cast(pa.int64()))
+        source = as_number_or_text(values, notation)
+        text = source if is_text(source.type) else source.cast(pa.string())
+        true, false = matching(text, TRUE), matching(text, FALSE)
+        reading = ParseResult(pa.array(true.astype(np.int64), mask=~(true | false)))
+        wrong = ~(true | false | matching(text, MISSING)) & as_mask(text.is_valid())
+        reading.refuse(
+            wrong,
+            "is not true/false, yes/no or 1/0. Correct it, or use int64 with `classes`",
+        )
+        return reading

@@ -1,7 +1,11 @@
 """The types string and bytes."""
 
+import ast
+import warnings
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recordkit._base.arrays import (
     as_mask,
@@ -10,8 +14,12 @@ from recordkit._base.arrays import (
     matching,
     with_nulls,
 )
-from recordkit._schema.types.base import FieldType
-from recordkit._schema.types.reading import Notation, Reading, WrongTypeError
+from recordkit._schema.types.base import (
+    FieldType,
+    NumberFormat,
+    ParseResult,
+    WrongTypeError,
+)
 
 NOT_UTF8 = (
     "is not UTF-8. Set `csv.encoding` to the file's encoding (such as cp1252 or "
@@ -37,7 +45,7 @@ def invalid_utf8(text: pa.Array) -> np.ndarray:
 
 class String(FieldType):
     name = "string"
-    held = pa.binary()
+    storage_type = pa.binary()
     storage = "strings"
     tensor = "string"
     exported = pa.string()
@@ -45,7 +53,7 @@ class String(FieldType):
     has_vocabulary = True
     keeps_text = True
 
-    def read(self, values: pa.Array, notation: Notation) -> Reading:
+    def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
         if pa.types.is_nested(values.type):
             raise WrongTypeError
         if pa.types.is_floating(values.type):
@@ -54,7 +62,7 @@ class String(FieldType):
             values = values.cast(pa.string())
         text = values.view(pa.binary())
         invalid = invalid_utf8(text)
-        reading = Reading(with_nulls(text, invalid))
+        reading = ParseResult(with_nulls(text, invalid))
         reading.refuse(invalid, NOT_UTF8)
         return reading
 
@@ -64,14 +72,48 @@ class String(FieldType):
 
 class Bytes(FieldType):
     name = "bytes"
-    held = pa.binary()
+    storage_type = pa.binary()
     storage = "strings"
     tensor = "string"
     exported = pa.binary()
     keys = ("literals",)
     keeps_text = True
 
-    def read(self, values: pa.Array, notation: Notation) -> Reading:
+    def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
         if not is_text(values.type):
             raise WrongTypeError
-        return Reading(values.view(pa.binary()))
+        return ParseResult(values.view(pa.binary()))
+
+
+_LITERAL = r"(?s)^b?'([^'\\]|\\.)*'$"
+
+
+def literal(value: str | bytes) -> str:
+    """The value as Python writes it, always in single quotes."""
+    # With a double quote in the value, `repr` chooses single ones.
+    spelled = repr(b'"' + value if isinstance(value, bytes) else '"' + value)
+    return spelled.replace('"', "", 1)
+
+
+def spelled_by(text: bytes) -> bytes:
+    """The value of 'a' or b'a'. Raises SyntaxError or ValueError for a wrong escape."""
+    with warnings.catch_warnings(action="ignore"):  # Of unknown escapes.
+        value = ast.literal_eval(text.decode())
+    return value if isinstance(value, bytes) else value.encode()
+
+
+def _value(cell: bytes) -> bytes:
+    try:
+        return spelled_by(cell)
+    except (SyntaxError, ValueError):
+        return cell
+
+
+def read_literals(cells: pa.Array) -> pa.Array:
+    """Replaces each cell such as 'a' or b'a' with the value that it spells."""
+    if not is_text(cells.type):
+        return cells
+    cells = cells.view(pa.binary())
+    mask = pa.array(matching(cells, _LITERAL))
+    values = [_value(cell) for cell in cells.filter(mask).to_pylist()]
+    return pc.replace_with_mask(cells, mask, pa.array(values, pa.binary()))

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, is_text, matching, with_nulls
 from recordkit._base.wording import nearest, quoted
-from recordkit._schema.types.reading import Notation, Reading, ZoneKind
+from recordkit._schema.types.base import NumberFormat, ParseResult, ZoneKind
 from recordkit._schema.types.strptime import DAY
 
 _FIXED_OFFSET = re.compile(r"[+-]([01]\d|2[0-3]):[0-5]\d", re.ASCII)
@@ -99,7 +99,10 @@ def _are_dates(written: pa.Array, local: np.ndarray) -> np.ndarray:
 
 
 def _localize(
-    reading: Reading, are_local: np.ndarray, written: pa.Array, notation: Notation
+    reading: ParseResult,
+    are_local: np.ndarray,
+    written: pa.Array,
+    notation: NumberFormat,
 ) -> None:
     zone = notation.timezone
     assert zone is not None
@@ -146,7 +149,7 @@ def _known_zones() -> set[str]:
     return zoneinfo.available_timezones()
 
 
-def _refuse_in_summer(reading: Reading, has_name: np.ndarray, name: str) -> None:
+def _refuse_in_summer(reading: ParseResult, has_name: np.ndarray, name: str) -> None:
     zone, hours = _WINTER_ABBREVIATIONS[name.upper()], int(_ABBREVIATIONS[name.upper()])
     instants = reading.values.fill_null(0).to_numpy()
     in_summer = has_name & (local_times(instants, zone) - instants > hours * _HOUR)
@@ -160,10 +163,10 @@ def _refuse_in_summer(reading: Reading, has_name: np.ndarray, name: str) -> None
 
 
 def apply_zone_names(
-    reading: Reading,
+    reading: ParseResult,
     names: Mapping[str, np.ndarray],
     written: pa.Array,
-    notation: Notation,
+    notation: NumberFormat,
 ) -> None:
     """Moves times to UTC from the zones that they name, such as EDT or Europe/Berlin."""
     for name, has_name in names.items():
@@ -203,7 +206,10 @@ def _are_in_utc(written: pa.Array) -> np.ndarray | bool:
 
 
 def apply_zone(
-    reading: Reading, has_zone: np.ndarray | bool, written: pa.Array, notation: Notation
+    reading: ParseResult,
+    has_zone: np.ndarray | bool,
+    written: pa.Array,
+    notation: NumberFormat,
 ) -> None:
     """Moves the times that have no zone from the schema's `timezone` to UTC.
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import binary_array, matching
-from recordkit._schema.csv import WHITESPACE
+from recordkit._schema.sections import WHITESPACE
 from recordkit._sources.csv.lines import (
     CR,
     LF,

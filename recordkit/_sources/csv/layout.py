@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, binary_array
 from recordkit._base.errors import DataError
-from recordkit._base.storage import Entry
 from recordkit._base.wording import counted
-from recordkit._schema.csv import WHITESPACE, Csv
-from recordkit._schema.types.advice import pasted
-from recordkit._schema.types.reading import Notation
+from recordkit._fs.storage import Entry
+from recordkit._schema.sections import WHITESPACE, Csv
+from recordkit._schema.types.base import NumberFormat
+from recordkit._schema.types.number_text import pasted
 from recordkit._sources.csv.lines import Dialect, Lines, any_of
 from recordkit._sources.csv.number_format import Evidence, find_number_format
 from recordkit._sources.csv.sniff.dialect import read_samples, unusual_marks
@@ -39,7 +39,7 @@ class CsvLayout:
 
     options: Csv
     dialect: Dialect
-    number_format: Notation
+    number_format: NumberFormat
     columns: Columns
     trailing_separators: int  # How many may follow a row's last column.
     has_header: bool

@@ -15,7 +15,7 @@ from recordkit._base import limits
 from recordkit._base.arrays import binary_array, matching
 from recordkit._base.errors import DataError
 from recordkit._base.lazy import lazy
-from recordkit._schema.csv import WHITESPACE
+from recordkit._schema.sections import WHITESPACE
 from recordkit._sources.text_file import Text
 
 LF, CR = 10, 13

@@ -16,8 +16,8 @@ import numpy as np
 from recordkit._base.arrays import binary_parts, byte_lengths, matching
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
-from recordkit._schema.csv import Csv
-from recordkit._schema.types.reading import Notation
+from recordkit._schema.sections import Csv
+from recordkit._schema.types.base import NumberFormat
 from recordkit._sources.csv.cells import Cells
 from recordkit._sources.csv.sniff.header import HeaderMatch
 
@@ -143,9 +143,9 @@ def _shown_decimal(match: HeaderMatch) -> str | None:
 
 def find_number_format(
     match: HeaderMatch, options: Csv
-) -> tuple[Notation, Evidence | None]:
+) -> tuple[NumberFormat, Evidence | None]:
     """How the file writes numbers, and its first rows' evidence if its points need any."""
-    number_format = Notation(thousands=options.thousands)
+    number_format = NumberFormat(thousands=options.thousands)
     if options.decimal:
         return replace(number_format, decimal=options.decimal), None
     if options.thousands in (",", "."):

@@ -10,14 +10,13 @@ import pyarrow as pa
 from recordkit._base.arrays import matching
 from recordkit._base.lazy import lazy
 from recordkit._base.wording import counted
-from recordkit._schema.types.reading import Notation
-from recordkit._sources.batch import BLOCK_BYTES, Fault, Values
+from recordkit._schema.types.base import NumberFormat
+from recordkit._sources.batch import BLOCK_BYTES, RowError, Values
 from recordkit._sources.csv.cells import Cells, cut_cells
 from recordkit._sources.csv.layout import CsvLayout
 from recordkit._sources.csv.lines import Dialect, Lines
 from recordkit._sources.csv.sniff.dialect import COMMA_NUMBER
-from recordkit._sources.failures import changed, reading
-from recordkit._sources.protocol import Range
+from recordkit._sources.protocol import Range, changed, reading
 from recordkit._sources.text_file import LineTooLongError, Text, open_text, whole_lines
 
 _MALFORMED = (
@@ -88,7 +87,7 @@ class CsvBatch:
         return self.block.stop
 
     @property
-    def notation(self) -> Notation:
+    def notation(self) -> NumberFormat:
         return self.layout.number_format
 
     def slice(self, start: int, stop: int) -> Self:
@@ -174,14 +173,14 @@ class CsvBatch:
                 f'If it is whole, set `csv.row_end: "{mark}"`',
             )
 
-    def faults(self) -> list[Fault]:
+    def faults(self) -> list[RowError]:
         faults, known = [], np.zeros(self.rows, bool)
         for mask, reason in self._reasons():
             rows = np.flatnonzero(mask & ~known)
             if len(rows):
                 known |= mask
                 texts = self.block.cells.texts(self.chosen[rows])
-                faults.append(Fault(rows, reason, texts))
+                faults.append(RowError(rows, reason, texts))
         return faults
 
     def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:

@@ -13,8 +13,8 @@ import numpy as np
 
 from recordkit._base import limits
 from recordkit._base.errors import DataError
-from recordkit._base.storage import Entry
 from recordkit._base.wording import listed, quoted
+from recordkit._fs.storage import Entry
 from recordkit._schema.columns import folded
 from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._sources.csv.cells import cut_cells

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from recordkit._base.errors import DataError
-from recordkit._base.storage import Entry
 from recordkit._base.wording import counted, quoted
+from recordkit._fs.storage import Entry
 from recordkit._schema.columns import holds_lists
-from recordkit._schema.csv import Csv
-from recordkit._schema.types.reading import spelled
+from recordkit._schema.sections import Csv
+from recordkit._schema.types.base import spelled
 from recordkit._sources.csv.layout import CsvLayout, OpenFile, open_file
 from recordkit._sources.csv.lines import from_first_sure_row
 from recordkit._sources.csv.reader import CsvBatch, batch_of, block_of, read_ranges

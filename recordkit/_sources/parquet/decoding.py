@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recordkit._base.arrays import is_list
-from recordkit._sources.batch import BLOCK_BYTES, Fault
-from recordkit._sources.nested import batch_size
+from recordkit._sources.batch import BLOCK_BYTES, RowError
+from recordkit._sources.nested import Leaf, batch_size
 from recordkit._sources.parquet.footer import OpenParquet, chunk_size
 
 # About what a block of narrow CSV rows holds. More only takes memory.
@@ -107,14 +107,14 @@ def _with_nanoseconds(data: pa.RecordBatch, finer: pa.RecordBatch) -> pa.RecordB
     return data
 
 
-def far_timestamps(column: pa.Array, name: str) -> list[Fault]:
+def far_timestamps(column: pa.Array, name: str) -> list[RowError]:
     """Far INT96 timestamps overflow in their writers or in Arrow: none is trusted."""
     if column.type.unit != "us":
         return []
     micros = column.view(pa.int64()).fill_null(0).to_numpy()
     rows = np.flatnonzero((micros < _YEAR_1) | (micros >= _YEAR_10000))
     names = np.full(len(rows), name, object)
-    return [Fault(rows, _FAR_INT96, column.take(rows), names)]
+    return [RowError(rows, _FAR_INT96, column.take(rows), names)]
 
 
 def _steps(
@@ -162,3 +162,29 @@ def record_batches(
 ) -> Iterator[pa.RecordBatch]:
     """The columns `names` of some row groups."""
     return _gathered(_steps(parquet, groups, names))
+
+
+class ParquetContent:
+    """A plain file gives what it stores. For a Delta table's, see `DeltaContent`."""
+
+    def __init__(self, parquet: OpenParquet) -> None:
+        self.parquet = parquet
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.parquet.file.schema_arrow
+
+    def stored_name(self, leaf: Leaf) -> str | None:
+        """The name in the file of a column of `schema`, or None if it is not there."""
+        return ".".join(leaf.path)
+
+    def stored_names(self, leaves: Iterable[Leaf]) -> list[str]:
+        names = dict.fromkeys(map(self.stored_name, leaves))
+        return [name for name in names if name is not None]
+
+    def row_count(self, group: int) -> int:
+        return int(self.parquet.metadata.row_group(group).num_rows)
+
+    def read(self, groups: range, leaves: Iterable[Leaf]) -> Iterator[pa.RecordBatch]:
+        """The rows of some row groups, with the columns that `leaves` lie in."""
+        return record_batches(self.parquet, groups, self.stored_names(leaves))

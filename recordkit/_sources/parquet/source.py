@@ -8,21 +8,33 @@ from typing import Any
 import pyarrow as pa
 
 from recordkit._base.errors import DataError
-from recordkit._base.remote_file import FetchError
-from recordkit._base.storage import Entry
 from recordkit._base.wording import quoted
+from recordkit._fs.storage import Entry
+from recordkit._fs.stores import FetchError
 from recordkit._sources.arrow import ArrowBatch
 from recordkit._sources.batch import BLOCK_BYTES
-from recordkit._sources.failures import reading
-from recordkit._sources.hugging_face import class_names
+from recordkit._sources.extension_types import class_names
 from recordkit._sources.nested import ArrowLayout
-from recordkit._sources.parquet.content import ParquetContent
-from recordkit._sources.parquet.decoding import far_timestamps, int96_columns
-from recordkit._sources.parquet.delta import DeltaContent, DeltaFile
-from recordkit._sources.parquet.footer import check_footer, chunk_size, open_parquet
-from recordkit._sources.parquet.pages import check_pages
-from recordkit._sources.parquet.table_folders import EXTENSIONS
-from recordkit._sources.protocol import Range, Sample, Scan, ScanRequest, Source
+from recordkit._sources.parquet.decoding import (
+    ParquetContent,
+    far_timestamps,
+    int96_columns,
+)
+from recordkit._sources.parquet.footer import (
+    check_footer,
+    check_pages,
+    chunk_size,
+    open_parquet,
+)
+from recordkit._sources.parquet.table_formats import EXTENSIONS, DeltaContent, DeltaFile
+from recordkit._sources.protocol import (
+    Range,
+    Sample,
+    Scan,
+    ScanRequest,
+    Source,
+    reading,
+)
 
 _MAGIC = b"PAR1\x15"  # The mark, and the first byte of a page's header.
 # pyarrow may write 1,024 values to a page however large they are, and each reader holds

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import flat
-from recordkit._stages.spill import narrowed, with_values
+from recordkit._engine.spill import narrowed, with_values
 
 # The two hashes of the series' key. The second leaves out the file that it is in.
 SERIES, SERIES_AGAIN = "series", "series again"

@@ -9,11 +9,11 @@ import numpy as np
 
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
-from recordkit._dataset.history import SeriesCounts
+from recordkit._dataset.info import SeriesCounts
+from recordkit._engine.report import Report
 from recordkit._schema.series import SeriesSpec
-from recordkit._stages.report import Report
 from recordkit._stages.series.holes import Holes
-from recordkit._stages.series.windows import rows_needed
+from recordkit._stages.series.runs import rows_needed
 
 
 @dataclass

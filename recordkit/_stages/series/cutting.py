@@ -11,30 +11,33 @@ from recordkit._base.arrays import flat
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset import origins
+from recordkit._engine.report import Report
+from recordkit._engine.spill import compacted
+from recordkit._engine.streams import Rows
+from recordkit._job.job import Job
 from recordkit._schema.series import RECORD_ROWS, SeriesSpec
 from recordkit._schema.specs import InputField
 from recordkit._sources.batch import BLOCK_BYTES
-from recordkit._stages.checking import CLIPPED
-from recordkit._stages.job import Job
-from recordkit._stages.report import Report
-from recordkit._stages.rows import Rows
-from recordkit._stages.series import columns, seams, takes
+from recordkit._stages.series import aggregations, columns, seams
 from recordkit._stages.series.columns import field_column, numbers, where
 from recordkit._stages.series.counts import DistinctSeries, tally_of
 from recordkit._stages.series.holes import Holes
 from recordkit._stages.series.placing import files_below_inputs
-from recordkit._stages.series.runs import Context, Runs, find_runs, steps_of
-from recordkit._stages.series.windows import (
+from recordkit._stages.series.runs import (
     ACROSS_SPLITS,
+    Context,
+    Runs,
     Windows,
+    find_runs,
     full_length,
     is_cut_in_time,
     lay_out,
     rows_needed,
     rows_reached,
     splits_in_time,
+    steps_of,
 )
-from recordkit._stages.spill import compacted
+from recordkit._stages.validate.stage import CLIPPED
 
 _SAMPLE_BYTES = 1 << 20
 
@@ -148,7 +151,7 @@ class Cutter:
         return _Chosen(windows[~is_mixed], names, splits[~is_mixed])
 
     def _varies(self, name: str, field: InputField, windows: Windows) -> np.ndarray:
-        changes = takes.changed_rows(self._rows[field_column(name)], field)
+        changes = aggregations.changed_rows(self._rows[field_column(name)], field)
         start, stop = windows.over(field.over)
         next_change = np.append(changes, len(self._rows))[
             np.searchsorted(changes, start, "right")
@@ -197,7 +200,7 @@ class Cutter:
     def _column(self, name: str, field: InputField, windows: Windows) -> pa.Array:
         if field.take == "remaining":
             remaining = windows.series_stop - windows.stop
-            values, clipped = takes.take_remaining(remaining, field)
+            values, clipped = aggregations.take_remaining(remaining, field)
             if clipped:
                 self._report.counts[CLIPPED + name] += clipped
             return values
@@ -208,7 +211,7 @@ class Cutter:
             self._check_lengths(name, windows)
             stored = self._job.record.fields[name]
             spec, is_past = self._spec, field.over == "window"
-            return takes.take_all(
+            return aggregations.take_all(
                 column,
                 field,
                 stored,
@@ -218,10 +221,10 @@ class Cutter:
                 keeps_newest=is_past and (spec.keeps_last or spec.horizon > 0),
             )
         try:
-            return takes.SUMMARIES[field.take](
+            return aggregations.SUMMARIES[field.take](
                 column, field, start - first, stop - first
             )
-        except takes.TooLargeError as error:
+        except aggregations.TooLargeError as error:
             raise DataError(
                 f"The sum of the field {quoted(name)} over the rows from "
                 f"{where(self._rows, start[error.record])} is too large for "

@@ -13,13 +13,13 @@ import pyarrow as pa
 from recordkit._base.arrays import as_mask, byte_lengths, flat, is_text
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed
+from recordkit._engine.task import Task
+from recordkit._job.job import Job
 from recordkit._schema.specs import InputField, RowSpec
-from recordkit._stages.job import Job
 from recordkit._stages.series import columns
-from recordkit._stages.series.carry import may_wait
 from recordkit._stages.series.columns import numbers
+from recordkit._stages.series.forward_fill import may_wait
 from recordkit._stages.series.runs import series_starts
-from recordkit._stages.task import Task
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Forecast:
 
 def _may_be_blank(field: InputField) -> InputField:
     """With any default, Check leaves a missing value null."""
-    nothing = pa.scalar(b"" if field.type.is_text else 0, field.type.held)
+    nothing = pa.scalar(b"" if field.type.is_text else 0, field.type.storage_type)
     missing = field.missing
     if field.type.class_names and not field.type.is_class(""):
         missing += ("",)

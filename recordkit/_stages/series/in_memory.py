@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from recordkit._stages.checking import check_batches, too_many_bad_rows
-from recordkit._stages.report import Report
-from recordkit._stages.rows import RawRows, Rows
+from recordkit._engine.distributed_sort import sorted_rows
+from recordkit._engine.report import Report
+from recordkit._engine.streams import RawRows, Rows
+from recordkit._engine.task import Task
 from recordkit._stages.series import columns
-from recordkit._stages.series.carry import carried
 from recordkit._stages.series.counts import check_series, series_counts
 from recordkit._stages.series.cutting import Cutter
+from recordkit._stages.series.forward_fill import carried
 from recordkit._stages.series.future import (
     Forecast,
     open_to_the_future,
@@ -22,8 +23,7 @@ from recordkit._stages.series.future import (
 from recordkit._stages.series.ordering import after_sort, sort_key
 from recordkit._stages.series.placing import place_rows
 from recordkit._stages.series.runs import Context, outline, stitch
-from recordkit._stages.sorting import sorted_rows
-from recordkit._stages.task import Task
+from recordkit._stages.validate.stage import check_batches, too_many_bad_rows
 
 
 def _rows_to_cut(

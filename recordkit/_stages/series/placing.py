@@ -5,13 +5,10 @@ import pyarrow as pa
 
 from recordkit._base.arrays import flat
 from recordkit._base.errors import DataError
-from recordkit._sources.batch import Batch
-from recordkit._stages.check.rejects import Reject, describe_reject
-from recordkit._stages.checking import CheckedRows
-from recordkit._stages.cuts import NO_SPLIT_NAME, splits_from
-from recordkit._stages.hidden_fields import BY, ORDER, clock_fields, field_for
-from recordkit._stages.job import Job
-from recordkit._stages.keys import (
+from recordkit._engine.report import check_split_count
+from recordkit._engine.task import Task
+from recordkit._job.job import BY, ORDER, Job, clock_fields, field_for
+from recordkit._job.keys import (
     Keys,
     combined,
     key_texts,
@@ -19,15 +16,22 @@ from recordkit._stages.keys import (
     keys_of,
     keys_of_texts,
 )
-from recordkit._stages.options import SPLIT_NAME
+from recordkit._job.options import SPLIT_NAME
+from recordkit._job.order_key import (
+    LARGEST_DOUBLE,
+    NO_SPLIT_NAME,
+    Positions,
+    positions_of,
+    splits_from,
+)
+from recordkit._sources.batch import Batch
 from recordkit._stages.origins import file_column, relative_files
-from recordkit._stages.positions import LARGEST_DOUBLE, Positions, positions_of
-from recordkit._stages.report import check_split_count
 from recordkit._stages.series import columns
-from recordkit._stages.series.clock import sort_times
 from recordkit._stages.series.counts import SeriesTally, tally_of
 from recordkit._stages.series.holes import around_unplaced
-from recordkit._stages.task import Task
+from recordkit._stages.series.ordering import sort_times
+from recordkit._stages.validate.rejects import Reject, describe_reject
+from recordkit._stages.validate.stage import CheckedRows
 
 
 def _file_column(batch: Batch) -> pa.Array:

@@ -9,20 +9,22 @@ import pyarrow as pa
 
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
+from recordkit._job.job import Job
 from recordkit._schema.series import SeriesSpec
-from recordkit._stages.job import Job
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers, where
 from recordkit._stages.series.counts import SeriesTally
 from recordkit._stages.series.runs import (
     Context,
     Runs,
+    full_length,
+    rows_needed,
     run_starts,
     series_starts,
     steps_back,
     steps_of,
+    window_counts,
 )
-from recordkit._stages.series.windows import full_length, rows_needed, window_counts
 
 WAYS_ON = (
     "convert all the input again with --overwrite or, if the new rows' series are other "

@@ -11,16 +11,17 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base import storage
 from recordkit._base.arrays import as_mask, flat
 from recordkit._base.errors import DataError, UsageError
 from recordkit._dataset.commit import dataset_before
 from recordkit._dataset.info import Conversion, Manifest, Shard
 from recordkit._dataset.manifest import checksum_text
+from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter
+from recordkit._engine.streams import Stream
+from recordkit._engine.task import Task
+from recordkit._fs import storage
+from recordkit._job.job import Job
 from recordkit._sources.batch import BLOCK_BYTES
-from recordkit._stages.exchange import Bucket, Chunk, Sorter
-from recordkit._stages.job import Job
-from recordkit._stages.rows import Stream
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers
 from recordkit._stages.series.ordering import sort_key
@@ -28,7 +29,6 @@ from recordkit._stages.series.runs import series_starts
 from recordkit._stages.series.seams import WAYS_ON
 from recordkit._stages.series.segments import Segment, segment_of
 from recordkit._stages.series.tails import split_of_each_row
-from recordkit._stages.task import Task
 
 _CONVERSION = "conversion"  # The number of the one that stored the row.
 _OLD_SPLIT = "old split"

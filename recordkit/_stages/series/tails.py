@@ -7,25 +7,26 @@ may take a value from. `stored_rows` reads it back.
 import numpy as np
 import pyarrow as pa
 
-from recordkit._dataset.shards import TAILS
+from recordkit._dataset.writer import TAILS
+from recordkit._engine.spill import compacted
+from recordkit._engine.task import Task
+from recordkit._job.job import Job
+from recordkit._job.keys import SPLIT, as_positions, hash_numbers
 from recordkit._schema.series import RECORD_ROWS, SeriesSpec
-from recordkit._stages.hashing import SPLIT, as_positions, hash_numbers
-from recordkit._stages.job import Job
 from recordkit._stages.series import columns
-from recordkit._stages.series.carry import carry_reach
 from recordkit._stages.series.columns import numbers
 from recordkit._stages.series.cutting import rows_to_borrow
+from recordkit._stages.series.forward_fill import carry_reach
 from recordkit._stages.series.placing import files_below_inputs
 from recordkit._stages.series.runs import (
     Context,
     Runs,
+    full_length,
     series_starts,
     split_bounds,
+    window_counts,
 )
 from recordkit._stages.series.seams import depends_on_the_end
-from recordkit._stages.series.windows import full_length, window_counts
-from recordkit._stages.spill import compacted
-from recordkit._stages.task import Task
 
 _ROWS_TO_SHOW_A_HOLE = 20  # After so many, nearly all steps can still be equal.
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)

@@ -5,7 +5,7 @@ from row_reading import inferred, read, refusal_of, values
 from support import convert, rejects, stored, write
 
 import recordkit
-from recordkit._schema.csv import Csv
+from recordkit._schema.sections import Csv
 from recordkit._sources.csv.sniff import classify
 from recordkit._sources.csv.sniff.rows import Body, Row
 

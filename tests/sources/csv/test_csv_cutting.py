@@ -9,13 +9,12 @@ from hypothesis import strategies as st
 from support import convert, stored, write
 
 from recordkit import Schema
-from recordkit._base import storage
+from recordkit._fs import storage
 from recordkit._schema.resolve import row_spec
 from recordkit._sources.inputs import input_of
-from recordkit._sources.planning import plan_pieces
-from recordkit._sources.reading import read_piece
+from recordkit._sources.planning import plan_pieces, read_piece
 from recordkit._sources.scanning import FileSections, ScanTask, scan
-from recordkit._stages.check.fields import check
+from recordkit._stages.validate.fields import check
 
 cell = st.text('ab ,;"\n\ré', max_size=6)
 ending = st.sampled_from(["\n", "\r\n", "\r"])

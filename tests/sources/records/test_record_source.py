@@ -107,7 +107,7 @@ def test_an_index_may_be_listed_as_missing():
 
 
 def test_a_key_that_first_comes_late_is_read_and_a_misspelt_one_is_named(monkeypatch):
-    monkeypatch.setattr("recordkit._records.frames._BLOCK_RECORDS", 2)
+    monkeypatch.setattr("recordkit._tfrecord.frames._BLOCK_RECORDS", 2)
     records = [{"weight": 1}] * 9 + [{"weight": 1, "late": 7}]
     optional = {"type": "int64", "default": 0}
     assert converted(records, {"late": optional})["late"] == [0] * 9 + [7]

@@ -93,9 +93,11 @@ def cut_everywhere(monkeypatch, size):
         "recordkit._sources.scanning.piece_bytes", lambda total: 2 * size
     )
     monkeypatch.setattr(
-        "recordkit._sources.reading.most_rows", lambda fields: size // 50
+        "recordkit._sources.planning.most_rows", lambda fields: size // 50
     )
-    monkeypatch.setattr("recordkit._stages.exchange.bucket_bytes", lambda total: size)
+    monkeypatch.setattr(
+        "recordkit._engine.distributed_sort.bucket_bytes", lambda total: size
+    )
     monkeypatch.setattr("recordkit._stages.series.segments.SEGMENT_BYTES", size)
     monkeypatch.setattr("recordkit._stages.series.cutting.BLOCK_BYTES", size)
 

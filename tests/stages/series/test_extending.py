@@ -69,7 +69,9 @@ def random_case(chance):
 )
 def test_a_log_in_parts_gives_the_windows_of_one_conversion(seed, monkeypatch):
     if seed % 2:  # Then tails and seams lie across segments.
-        monkeypatch.setattr("recordkit._stages.exchange.bucket_bytes", lambda _: 1500)
+        monkeypatch.setattr(
+            "recordkit._engine.distributed_sort.bucket_bytes", lambda _: 1500
+        )
     schema, options, parts = random_case(random.Random(seed))
     files = [log(" ".join(part), f"{n}.csv") for n, part in enumerate(parts)]
     budget = {"max_bad_rows": 1000}

@@ -53,7 +53,9 @@ def test_the_bytes_do_not_depend_on_where_pieces_are_cut(shuffle, request, monke
 
     in_one_piece = shards("one")
     request.getfixturevalue("small_pieces")
-    monkeypatch.setattr("recordkit._stages.exchange.bucket_bytes", lambda total: 900)
+    monkeypatch.setattr(
+        "recordkit._engine.distributed_sort.bucket_bytes", lambda total: 900
+    )
     assert shards("many") == in_one_piece
 
 

@@ -16,13 +16,13 @@ from support import convert
 from without_beam import cut_batches, dry_job
 
 import recordkit
+from recordkit._engine.spill import store
+from recordkit._engine.task import Task
 from recordkit._stages.series.segments import PlacedSegment
-from recordkit._stages.spill import store
-from recordkit._stages.task import Task
 
 
 def test_grouped_input_takes_no_exchange(monkeypatch, small_pieces):
-    monkeypatch.delattr("recordkit._stages.exchange.Sorter.add")
+    monkeypatch.delattr("recordkit._engine.distributed_sort.Sorter.add")
     assert len(windows(long_log(), {"window": 100})) == 4
 
 
@@ -36,7 +36,9 @@ def rows_held(monkeypatch):
         return read(segment)
 
     monkeypatch.setattr(PlacedSegment, "read", counted_read)
-    monkeypatch.setattr("recordkit._stages.exchange.bucket_bytes", lambda total: 4000)
+    monkeypatch.setattr(
+        "recordkit._engine.distributed_sort.bucket_bytes", lambda total: 4000
+    )
     return held
 
 

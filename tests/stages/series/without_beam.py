@@ -5,17 +5,15 @@ import itertools
 import pyarrow as pa
 
 from recordkit._dataset.commit import Transaction
+from recordkit._engine import distributed_sort as exchange
+from recordkit._engine.report import Order, Report
+from recordkit._engine.task import Task
+from recordkit._job.job import Job
+from recordkit._job.options import read_options
 from recordkit._schema.model import read_schema
-from recordkit._stages import exchange
-from recordkit._stages.job import Job
-from recordkit._stages.monitor import Order
-from recordkit._stages.options import read_options
-from recordkit._stages.report import Report
 from recordkit._stages.series.in_memory import cut_in_memory
-from recordkit._stages.split import split_rows
-from recordkit._stages.task import Task
-from recordkit.beam._series import CutSeries
-from recordkit.beam._stages import Check, ReadRows, Split
+from recordkit._stages.split.stage import split_rows
+from recordkit.beam._stages import Check, CutSeries, ReadRows, Split
 
 
 class OnLists:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from recordkit._base import limits
 from recordkit._base.lazy import lazy
-from recordkit._schema.csv import Csv
+from recordkit._schema.sections import Csv
 from recordkit._sources.csv.sniff.rows import (
     MOST_UNIT_LINES,
     Body,

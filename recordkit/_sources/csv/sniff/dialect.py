@@ -15,7 +15,7 @@ import numpy as np
 from recordkit._base import limits
 from recordkit._base.arrays import matching
 from recordkit._base.errors import DataError
-from recordkit._schema.csv import WHITESPACE, Csv
+from recordkit._schema.sections import WHITESPACE, Csv
 from recordkit._sources.csv.lines import Dialect, never_closed, too_long
 from recordkit._sources.csv.sniff.rows import MOST_UNIT_LINES, NUMBER_LIKE, CellKind
 from recordkit._sources.csv.sniff.sample import BODY_ROWS, CsvSample, commonest

@@ -11,7 +11,7 @@ from recordkit._base.arrays import matching
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted
 from recordkit._schema.columns import ColumnError
-from recordkit._schema.csv import Csv
+from recordkit._schema.sections import Csv
 from recordkit._sources.csv.sniff.sample import CsvSample, commonest
 from recordkit._sources.csv.sniff.text import ENCODING_HINT
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from recordkit._base.lazy import lazy
 from recordkit._base.wording import quoted
-from recordkit._schema.csv import Csv
+from recordkit._schema.sections import Csv
 from recordkit._sources.csv.sniff import classify
 from recordkit._sources.csv.sniff.classify import Verdict
 from recordkit._sources.csv.sniff.rows import MOST_UNIT_LINES, Body, Row, without_copies

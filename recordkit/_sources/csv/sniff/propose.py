@@ -10,8 +10,8 @@ from recordkit._base import limits
 from recordkit._base.arrays import matching
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._schema.columns import ColumnError, folded
-from recordkit._schema.csv import Csv
-from recordkit._schema.types.advice import pasted
+from recordkit._schema.sections import Csv
+from recordkit._schema.types.number_text import pasted
 from recordkit._sources.csv.sniff.classify import TableStart, Verdict, find_units
 from recordkit._sources.csv.sniff.dialect import (
     USUAL_ROW_END,

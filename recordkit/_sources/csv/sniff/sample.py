@@ -11,7 +11,7 @@ from recordkit._base import limits
 from recordkit._base.arrays import matching
 from recordkit._base.errors import DataError
 from recordkit._base.lazy import lazy
-from recordkit._schema.csv import WHITESPACE, Csv
+from recordkit._schema.sections import WHITESPACE, Csv
 from recordkit._sources.csv.cells import Cells, whole_rows
 from recordkit._sources.csv.lines import Dialect, from_first_sure_row
 from recordkit._sources.csv.sniff.classify import (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from recordkit._base import limits
 from recordkit._base.errors import DataError
-from recordkit._schema.csv import Csv
+from recordkit._schema.sections import Csv
 from recordkit._sources.csv.lines import too_long
 from recordkit._sources.text_file import (
     can_be_cut,

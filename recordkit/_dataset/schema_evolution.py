@@ -1,0 +1,216 @@
+"""How far the schema of new rows may differ from a dataset's, and what that adopts."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from recordkit._base.wording import listed, quoted
+from recordkit._schema.field import type_of
+from recordkit._schema.model import SchemaModel, read_schema
+from recordkit._schema.resolve import record_spec, row_spec, series_spec, stored_schema
+from recordkit._schema.specs import InputField, RecordSpec, StoredField, role_names
+from recordkit._schema.types.base import NumberFormat, Token, spelled
+
+_ROLES = ("features", "label", "weight", "id")
+_SHOWN = 200  # Characters of a value in a message.
+
+
+def _default(field: StoredField) -> object:
+    return [] if field.default is None else field.default.as_py()
+
+
+def _traits(
+    field: StoredField, other: StoredField, more_classes: bool
+) -> dict[str, str]:
+    """What must be the same in both fields, for a stored value to mean the same."""
+    classes = list(field.type.class_names)
+    if more_classes and other.type.class_names:
+        classes = classes[: len(other.type.class_names)]
+    traits: dict[str, object] = {
+        "type": field.type.name,
+        "shape": list(field.shape),
+        "classes": classes,
+        "multi_hot": field.multi_hot,
+    }
+    # Where either has no default, none of its records stores one.
+    if field.may_be_missing and other.may_be_missing:
+        traits["default"] = _default(field)
+    return {key: repr(value) for key, value in traits.items()}
+
+
+def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str | None:
+    """Why records of `new` cannot join those of `old`, if there is a reason.
+
+    With `more_classes`, a field's classes may go on where the old ones end.
+    """
+    if list(old.fields) != list(new.fields):
+        return f"its fields are {listed(old.fields, 20)}, not {listed(new.fields, 20)}"
+    for name, old_field in old.fields.items():
+        new_field = new.fields[name]
+        was = _traits(old_field, new_field, more_classes=False)
+        now = _traits(new_field, old_field, more_classes)
+        for key in was:
+            if was[key] != now[key]:
+                return (
+                    f"its field {quoted(name)} has the {key} {was[key][:_SHOWN]}, "
+                    f"not {now[key][:_SHOWN]}"
+                )
+    for role in _ROLES:
+        if getattr(old, role) != getattr(new, role):
+            return f"its `{role}` is {getattr(old, role)!r}, not {getattr(new, role)!r}"
+    return None
+
+
+def _meaning(
+    schema: SchemaModel, other: SchemaModel, same_split: bool
+) -> dict[str, Any]:
+    """The keys that decide what a stored value means, where `other` has a say in them.
+
+    Those that only settle what was an error before, such as `gap`, are not among them.
+    """
+    keys: dict[str, Any] = {"`timezone`": schema.timezone or "UTC"}
+    for name, field in schema.fields.items():
+        if name in other.fields:
+            theirs, of_field = other.fields[name], f"of the field {quoted(name)}"
+            if type_of(field).is_number and field.unit and theirs.unit:
+                keys[f"`unit` {of_field}"] = field.unit
+            if all("%y" in str(each.format) for each in (field, theirs)):
+                keys[f"`century_start` {of_field}"] = field.century_start
+            if field.pad is not None and theirs.pad is not None:
+                keys[f"`pad` {of_field}"] = field.pad
+            if field.clip and theirs.clip:
+                keys[f"range {of_field}"] = [field.min, field.max]
+    series, their_series = series_spec(schema), series_spec(other)
+    if series is None or their_series is None:
+        return keys
+    keys |= {"`series.window`": series.window, "`series.horizon`": series.horizon}
+    if same_split:
+        keys |= {
+            "`series.by`": None if series.by is None else list(series.by),
+            "`series.order`": series.order,
+            "`series.stride`": series.stride,
+            "`series.keep`": "last" if series.keeps_last else "all",
+        }
+    for name, in_row in series.fields.items():
+        takes = in_row.take, their_series.fields[name].take
+        # A test file's series stop early, so it has what remains from somewhere else.
+        if same_split or "remaining" not in takes:
+            keys[f"`take` of the field {quoted(name)}"] = in_row.take
+            keys[f"`over` of the field {quoted(name)}"] = in_row.over
+    return keys
+
+
+def change_of_meaning(
+    old: SchemaModel, new: SchemaModel, *, same_split: bool
+) -> str | None:
+    """How records of `new` would mean something else. Both store the same fields.
+
+    With `same_split` they join the first conversion's, so all must be cut the same way.
+    """
+    was, now = _meaning(old, new, same_split), _meaning(new, old, same_split)
+    for key, value in was.items():
+        if value != now[key] and repr(value) != repr(now[key]):  # NaN equals NaN.
+            return f"its {key} is {value!r}, not {now[key]!r}"
+    return None
+
+
+def with_units(schema: SchemaModel, units: Mapping[str, str | None]) -> SchemaModel:
+    """The schema, with these units for the durations of number fields that state none."""
+    added = {
+        name: units[name]
+        for name, field in schema.fields.items()
+        if units.get(name) and field.unit is None and type_of(field).is_number
+    }
+    if not added:
+        return schema
+    plain = schema.to_dict()
+    for name, unit in added.items():
+        plain["fields"][name]["unit"] = unit
+    return read_schema(plain)
+
+
+def units_of(schema: SchemaModel) -> dict[str, str | None]:
+    return {name: field.unit for name, field in schema.fields.items()}
+
+
+def _is_no_value(field: InputField, token: Token) -> bool:
+    """Whether the field could never have stored the token as a value."""
+    notation = NumberFormat(format=field.format, unit=field.unit, strip=field.strip)
+    reading = field.type.read(pa.array([spelled(token)]), notation)
+    return not reading.values[0].is_valid
+
+
+def _new_tokens(old: InputField, new: InputField) -> list[Token]:
+    known = set(map(spelled, old.missing))
+    added = (token for token in new.missing if spelled(token) not in known)
+    return [token for token in added if _is_no_value(old, token)]
+
+
+def widened(old: SchemaModel, new: SchemaModel) -> SchemaModel:
+    """The dataset's schema, with the defaults, classes, units and missing tokens that `new` adds.
+
+    A token such as -1, which earlier rows may have had as a value, is not adopted:
+    `prepare` would then read those rows otherwise than `convert` did.
+    """
+    if new == old:
+        return old
+    plain = old.to_dict()
+    new_fields = row_spec(new).fields
+    has_tokens = any(field.missing for field in new_fields.values())
+    old_fields = row_spec(old).fields if has_tokens else {}
+    stored = stored_schema(new).to_dict()["fields"]
+    for name, field in record_spec(new).fields.items():
+        keys: dict[str, Any] = plain["fields"][name]
+        old_field = record_spec(old).fields[name]
+        if field.may_be_missing and not old_field.may_be_missing:
+            keys["default"] = stored[name]["default"]
+        known = len(old_field.type.class_names)
+        if len(field.type.class_names) > known:
+            keys["classes"] += stored[name]["classes"][known:]
+        if name in old_fields and name in new_fields:
+            tokens = _new_tokens(old_fields[name], new_fields[name])
+            if tokens:
+                keys["missing"] = [*keys.get("missing", ()), *tokens]
+    return with_units(read_schema(plain), units_of(new))
+
+
+def label_fields(record: RecordSpec) -> list[str]:
+    """The fields that serve only as label or weight, which such a split lacks."""
+    needed = {*role_names(record.features), record.id}
+    targets = (*role_names(record.label), *role_names(record.weight))
+    return [name for name in dict.fromkeys(targets) if name not in needed]
+
+
+def without_label(record: RecordSpec) -> RecordSpec:
+    absent = set(label_fields(record))
+    fields = {name: own for name, own in record.fields.items() if name not in absent}
+    return dataclasses.replace(record, fields=fields, label=None, weight=None)
+
+
+def with_fields(schema: SchemaModel, names: Collection[str]) -> SchemaModel:
+    """The schema of only some fields, with no label or weight.
+
+    What only the others needed goes too: a zipped or joined input, and the horizon.
+    """
+    plain = schema.to_dict()
+    plain["fields"] = {key: own for key, own in plain["fields"].items() if key in names}
+    plain.pop("label", None)
+    plain.pop("weight", None)
+    if not all(name in names for name in role_names(schema.features)):
+        del plain["features"]
+    if schema.id not in names:
+        plain.pop("id", None)
+    fields = [own for key, own in row_spec(schema).fields.items() if key in names]
+    used = {source for own in fields for source in own.sources}
+    sources = plain.get("sources", {})
+    plain["sources"] = {key: own for key, own in sources.items() if key in used}
+    if "series" in plain and not any(own.over == "horizon" for own in fields):
+        plain["series"].pop("horizon", None)
+    return read_schema(plain)
+
+
+def unlabelled_schema(schema: SchemaModel) -> SchemaModel:
+    """The schema by which input with no label is converted."""
+    return with_fields(schema, without_label(record_spec(schema)).fields)

@@ -1,0 +1,318 @@
+"""The blocks of records that workers write, and the shards that these are joined into."""
+
+import bisect
+import hashlib
+import itertools
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import google_crc32c
+import pyarrow as pa
+
+from recordkit._base import limits
+from recordkit._dataset.info import Shard
+from recordkit._dataset.manifest import checksum_text
+from recordkit._dataset.origins import as_parquet, origins_file
+from recordkit._fs import storage
+from recordkit._tfrecord.frames import compress, decompress, frame_offset
+
+# These stand where a split's name would, for the files that hold no records.
+REJECTS, TAILS = "", " tails"
+_OTHER_FILES = {REJECTS: "rejects-{}.jsonl", TAILS: "tails-{}.arrows"}
+_ORIGINS = " origins"  # The work file with the origins of all splits.
+_BLOCK_BYTES = 1 << 20  # At least. Smaller GZIP members compress worse.
+_SMALLEST_SHARD = 2 << 20
+_LARGEST_SHARD = 128 << 20
+
+
+@dataclass(frozen=True)
+class RecordBlock:
+    """Whole records in a work file: one GZIP member, unless they are not compressed."""
+
+    path: str
+    offset: int
+    size: int
+    rows: int
+    crc_before: int  # Of the work file up to the block's start.
+    crc: int  # And up to its end.
+    origins: "RecordBlock | None" = None  # In another work file, as an Arrow stream.
+
+
+@dataclass
+class _Waiting:
+    parts: list[memoryview] = field(default_factory=list)
+    size: int = 0
+    rows: int = 0
+    origins: list[pa.RecordBatch] = field(default_factory=list)
+
+
+@dataclass
+class _WorkFile:
+    path: str
+    stream: pa.NativeFile
+    size: int = 0
+    crc: int = 0
+
+    def append(self, data: bytes, rows: int) -> RecordBlock:
+        self.stream.write(data)
+        crc = google_crc32c.extend(self.crc, data)
+        block = RecordBlock(self.path, self.size, len(data), rows, self.crc, crc)
+        self.size += len(data)
+        self.crc = crc
+        return block
+
+
+def _as_stream(batches: Sequence[pa.RecordBatch]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batches[0].schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
+class BlockWriter:
+    """Writes each split's records to work files. Every attempt gets files of its own."""
+
+    def __init__(self, folder: str, level: int | None) -> None:
+        self._folder = folder
+        self._level = level
+        self._files: dict[str, _WorkFile] = {}
+        self._waiting: dict[str, _Waiting] = {}
+        self.blocks: dict[str, list[RecordBlock]] = {}
+
+    def add(
+        self,
+        split: str,
+        data: memoryview,
+        rows: int,
+        origins: pa.RecordBatch | None = None,
+    ) -> None:
+        waiting = self._waiting.setdefault(split, _Waiting())
+        if origins is not None:
+            waiting.origins.append(origins)
+        waiting.parts.append(data)
+        waiting.size += len(data)
+        waiting.rows += rows
+        if waiting.size >= _BLOCK_BYTES:
+            self._flush(split)
+
+    def _flush(self, split: str) -> None:
+        waiting = self._waiting.pop(split)
+        parts = waiting.parts
+        plain = parts[0] if len(parts) == 1 else b"".join(parts)
+        data = compress(plain, None if split in _OTHER_FILES else self._level)
+        block = self._append(split, data, waiting.rows)
+        if waiting.origins:
+            stream = _as_stream(waiting.origins)
+            block = replace(block, origins=self._append(_ORIGINS, stream, block.rows))
+        self.blocks.setdefault(split, []).append(block)
+
+    def _append(self, name: str, data: bytes, rows: int) -> RecordBlock:
+        if name not in self._files:
+            path = storage.join(self._folder, f"blocks-{secrets.token_hex(8)}")
+            self._files[name] = _WorkFile(path, storage.open_output(path))
+        file = self._files[name]
+        block = file.append(data, rows)
+        if file.size >= _LARGEST_SHARD:
+            self._files.pop(name).stream.close()
+        return block
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                for split in list(self._waiting):
+                    self._flush(split)
+        finally:
+            for file in self._files.values():
+                file.stream.close()
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    """A file to write: `rows` records of `blocks`, after the first `skip`."""
+
+    split: str
+    file: str
+    blocks: Sequence[RecordBlock]
+    skip: int
+    rows: int
+
+    @property
+    def files(self) -> list[str]:
+        """Its name, and that of its origins."""
+        has_origins = self.blocks[0].origins is not None
+        return [self.file, origins_file(self.file)] if has_origins else [self.file]
+
+
+def _even_cuts(rows: int, shards: int) -> list[int]:
+    count = min(shards, rows)
+    return [rows * at // count for at in range(count + 1)]
+
+
+def _cuts_at_work_files(blocks: Sequence[RecordBlock]) -> list[int]:
+    """A work file is a shard, so nothing is written twice. Only small ones are joined."""
+    total = sum(block.size for block in blocks)
+    least = max(_SMALLEST_SHARD, total // limits.SHARDS + 1)
+    cuts = [0]
+    rows = size = 0
+    for block in blocks:
+        if size >= least and block.offset == 0:
+            cuts.append(rows)
+            size = 0
+        size += block.size
+        rows += block.rows
+    return [*cuts, rows]
+
+
+def _token(
+    blocks: Mapping[str, Sequence[RecordBlock]],
+    shards: int | None,
+    level: int | None,
+    salt: str,
+) -> str:
+    """Goes into the files' names. Every attempt gets the same one, as retries need."""
+    content = [
+        (
+            split,
+            [
+                (block.crc, block.size, block.origins and block.origins.crc)
+                for block in own
+            ],
+        )
+        for split, own in sorted(blocks.items())
+    ]
+    described = (repr((content, shards, level)) + salt).encode()
+    return hashlib.blake2b(described, digest_size=4).hexdigest()
+
+
+def plan_shards(
+    blocks: Mapping[str, Sequence[RecordBlock]],
+    shards: int | None,
+    level: int | None,
+    salt: str = "",
+) -> list[ShardPlan]:
+    """The files for the blocks of each split: `shards` even ones, or else by size."""
+    token = _token(blocks, shards, level, salt)
+    ending = "tfrecord" if level is None else "tfrecord.gz"
+    plans = []
+    for split, own in blocks.items():
+        starts = [0, *itertools.accumulate(block.rows for block in own)]
+        if split in _OTHER_FILES:
+            name = _OTHER_FILES[split].format(token)
+            plans.append(ShardPlan(split, name, own, 0, starts[-1]))
+            continue
+        cuts = _even_cuts(starts[-1], shards) if shards else _cuts_at_work_files(own)
+        for at, (first, stop) in enumerate(itertools.pairwise(cuts)):
+            name = f"{split}-{token}-{at:05}-of-{len(cuts) - 1:05}.{ending}"
+            low = bisect.bisect(starts, first) - 1
+            high = bisect.bisect_left(starts, stop)
+            skip = first - starts[low]
+            plans.append(ShardPlan(split, name, own[low:high], skip, stop - first))
+    return plans
+
+
+def neighbours(plans: Sequence[ShardPlan]) -> Iterator[list[ShardPlan]]:
+    """The plans that start in the same block. One `ShardWriter` should get them all."""
+    for _, own in itertools.groupby(plans, lambda plan: plan.blocks[0]):
+        yield list(own)
+
+
+def _is_whole_work_file(plan: ShardPlan) -> bool:
+    first, last = plan.blocks[0], plan.blocks[-1]
+    if first.path != last.path or first.offset:
+        return False
+    if plan.rows != sum(block.rows for block in plan.blocks):
+        return False
+    file = storage.stat(last.path)
+    return file is not None and file.size == last.offset + last.size
+
+
+def _read(file: pa.NativeFile, block: RecordBlock) -> bytes:
+    data: bytes = file.read_at(block.size, block.offset)
+    if google_crc32c.extend(block.crc_before, data) != block.crc:
+        raise OSError(f"{block.path} did not read back as it was written")
+    return data
+
+
+def _origins_of(plan: ShardPlan) -> Iterator[pa.RecordBatch]:
+    skip, left = plan.skip, plan.rows
+    all_blocks = (block.origins for block in plan.blocks if block.origins)
+    for path, blocks in itertools.groupby(all_blocks, lambda block: block.path):
+        with storage.open_input(path) as file:
+            for block in blocks:
+                table = pa.ipc.open_stream(_read(file, block)).read_all()
+                wanted = table.slice(skip, left)
+                skip, left = 0, left - len(wanted)
+                yield from wanted.to_batches()
+
+
+@dataclass
+class _OpenBlock:
+    """A block's frames, of which the first `row` take `offset` bytes."""
+
+    block: RecordBlock
+    frames: bytes
+    row: int = 0
+    offset: int = 0
+
+    def take(self, first: int, rows: int) -> bytes:
+        start = frame_offset(self.frames, first - self.row, self.offset)
+        self.row, self.offset = first + rows, frame_offset(self.frames, rows, start)
+        return self.frames[start : self.offset]
+
+
+class ShardWriter:
+    """Writes shards, in order. A block that many of them share is unpacked only once."""
+
+    def __init__(self, output: str, work: str, level: int | None) -> None:
+        self._output = output
+        self._work = work
+        self._level = level
+        self._open: _OpenBlock | None = None
+
+    def write(self, plan: ShardPlan) -> Shard:
+        path = storage.join(self._output, plan.file)
+        if _is_whole_work_file(plan):
+            last = plan.blocks[-1]
+            storage.duplicate(last.path, path, self._work)
+            size, crc = last.offset + last.size, last.crc
+        else:
+            size = crc = 0
+            with storage.replacing(path, self._work) as file:
+                for data in self._contents(plan):
+                    file.write(data)
+                    size += len(data)
+                    crc = google_crc32c.extend(crc, data)
+        origins = self._write_origins(plan) if plan.blocks[0].origins else None
+        return Shard(plan.file, plan.rows, size, checksum_text(crc), origins)
+
+    def _write_origins(self, plan: ShardPlan) -> Shard:
+        name, data = origins_file(plan.file), as_parquet(_origins_of(plan))
+        with storage.replacing(storage.join(self._output, name), self._work) as file:
+            file.write(data)
+        crc = google_crc32c.value(data)
+        return Shard(name, plan.rows, len(data), checksum_text(crc))
+
+    def _contents(self, plan: ShardPlan) -> Iterator[bytes]:
+        skip, left = plan.skip, plan.rows
+        for path, blocks in itertools.groupby(plan.blocks, lambda block: block.path):
+            with storage.open_input(path) as file:
+                for block in blocks:
+                    rows = min(block.rows - skip, left)
+                    if rows == block.rows:
+                        yield _read(file, block)
+                    else:
+                        yield self._some_of(file, block, skip, rows)
+                    skip, left = 0, left - rows
+
+    def _some_of(
+        self, file: pa.NativeFile, block: RecordBlock, first: int, rows: int
+    ) -> bytes:
+        if self._open is None or self._open.block != block:
+            self._open = _OpenBlock(block, decompress(_read(file, block), self._level))
+        return compress(self._open.take(first, rows), self._level)

@@ -1,0 +1,1 @@
+"""Runs steps on streams of rows: tasks, their reports, the sort and the pool of workers."""

@@ -1,0 +1,282 @@
+"""The workers to which Beam's embedded runner hands its heavy steps.
+
+A worker has two pipes of its own, so nothing that it prints can be taken for an answer.
+It is sent a pickled `Call`, and answers with a number of rows after each batch, and at
+last with the results or the error. It ends when either pipe closes, so it cannot
+outlive its launcher.
+
+Beam's own threads get their shares in advance, so one ends while another has work left,
+and they wait for the GIL. Its worker processes listen on every interface, and hang the
+job if one dies.
+
+No library's pool does what is needed. Those of `concurrent.futures` and
+`multiprocessing` either fork, which is unsafe beside threads, or run the caller's
+script again if it has no main guard. loky's workers outlive a killed launcher, and if
+they are made to watch for that, its resource tracker fills the terminal with warnings.
+
+Our workers take calls from one queue. One is a thread of the launcher, and for a large
+input the others are processes.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, Any, Self
+
+from recordkit._base.errors import DataError
+from recordkit._engine.report import BEFORE_ALL, Monitor, Order, StoppedError
+from recordkit._engine.task import Call
+
+# The numbers of glibc's settings, from malloc.h.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+# At Python's own 700, looking for cycles adds about 0.2 s to the imports.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+
+
+def _keep_freed_memory() -> None:
+    """Keeps NumPy's temporaries on the heap, where the C library has `mallopt`.
+
+    glibc would give each back to the kernel and fault it in again, which takes a tenth
+    of a conversion from CSV.
+    """
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is not None:
+        mallopt(_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_TOP_PAD, 32 << 20)
+        mallopt(_MMAP_THRESHOLD, 16 << 20)
+
+
+def tune_memory() -> None:
+    _keep_freed_memory()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+_PIPE_CLOSED = (BrokenPipeError, EOFError, pickle.UnpicklingError)
+
+
+def worker_died(cause: str) -> DataError:
+    return DataError(
+        f"A worker died ({cause}). Run the same command again, with fewer --workers if "
+        "memory ran out."
+    )
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+class Worker:
+    def __init__(self) -> None:
+        their_calls, our_calls = os.pipe()
+        our_answers, their_answers = os.pipe()
+        self._calls = os.fdopen(our_calls, "wb")
+        self._answers = os.fdopen(our_answers, "rb")
+        script = f"from {__name__} import serve; serve({their_calls}, {their_answers})"
+        settings = {
+            "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+            "OPENBLAS_NUM_THREADS": "1",  # Each worker has one core.
+        }
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", script],
+                stdout=subprocess.DEVNULL,
+                pass_fds=(their_calls, their_answers),
+                env=os.environ | settings,
+                process_group=0,  # Ctrl-C is for the launcher, which ends its workers.
+            )
+        finally:
+            os.close(their_calls)
+            os.close(their_answers)
+
+    def run(self, call: Call, monitor: Monitor) -> list[Any]:
+        """The call's results. After any error, the worker must be ended."""
+        try:
+            _send(self._calls, call)
+            while isinstance(answer := pickle.load(self._answers), int):
+                monitor.advance(answer)
+                monitor.raise_if_stopped(call.order)
+        except _PIPE_CLOSED:
+            self.end()
+            status = self._process.returncode
+            cause = f"signal {-status}" if status < 0 else f"exit status {status}"
+            raise worker_died(cause) from None
+        if isinstance(answer, BaseException):
+            raise answer
+        return list(answer)
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._answers.close()
+        with contextlib.suppress(BrokenPipeError):
+            self._calls.close()
+
+
+class _Relay(Monitor):
+    """Stands for the launcher's monitor. The launcher stops a worker by killing it."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        super().__init__()
+        self._pipe = pipe
+
+    def advance(self, rows: int) -> None:
+        _send(self._pipe, rows)
+
+    def raise_if_stopped(self, order: Order) -> None:
+        _send(self._pipe, 0)
+
+
+def _answer(call: Call, monitor: Monitor) -> list[Any] | Exception:
+    try:
+        return list(call.run(monitor))
+    except Exception as error:
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        error.add_note(f"In a worker process:\n{frames}")
+        return error
+
+
+def serve(calls_fd: int, answers_fd: int) -> None:
+    """A worker's whole life."""
+    tune_memory()
+    # Arrow imports pandas when it first meets NumPy. Now is the time: no call waits yet.
+    importlib.import_module("pandas")
+    with (
+        contextlib.suppress(*_PIPE_CLOSED),
+        os.fdopen(calls_fd, "rb") as calls,
+        os.fdopen(answers_fd, "wb") as answers,
+    ):
+        while True:
+            _send(answers, _answer(pickle.load(calls), _Relay(answers)))
+
+
+LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
+# The rest start when a call needs them: one large file that cannot be cut never does.
+_STARTED_AT_ONCE = 3
+_LOG = logging.getLogger("recordkit.timing")
+_POOLS: dict[str, "Pool"] = {}
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def pool_of(run: str) -> "Pool | None":
+    """The pool of a conversion that this process launched. Beam cannot carry it."""
+    return _POOLS.get(run)
+
+
+class _Stopwatch:
+    """Adds up the time during which at least one thread is `running`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._threads = 0
+        self._since = 0.0
+        self.seconds = 0.0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with self._lock:
+            if self._threads == 0:
+                self._since = time.monotonic()
+            self._threads += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._threads -= 1
+                if self._threads == 0:
+                    self.seconds += time.monotonic() - self._since
+
+
+class Pool:
+    """Runs the calls of one conversion, `workers` at a time, in the order of the queue.
+
+    A call that fails gives no results. Its error goes to `monitor`, which stops the
+    calls that come after it.
+    """
+
+    def __init__(self, run: str, workers: int, input_bytes: int) -> None:
+        self.monitor = Monitor()
+        self._run = run
+        self._processes = workers - 1 if input_bytes >= LEAST_INPUT else 0
+        self._queue = ThreadPoolExecutor(workers, "recordkit")
+        self._room_here = threading.Semaphore(workers - self._processes)
+        self._idle: list[Worker] = []
+        self._busy = _Stopwatch()
+        self._started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._idle += (Worker() for _ in range(min(self._processes, _STARTED_AT_ONCE)))
+        _POOLS[self._run] = self
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
+        if error is not None:
+            self.monitor.fail(BEFORE_ALL, error)
+        self._queue.shutdown(cancel_futures=True)
+        while self._idle:
+            self._idle.pop().end()
+        del _POOLS[self._run]
+        seconds = time.monotonic() - self._started
+        times = {"seconds": seconds, "driver_seconds": seconds - self._busy.seconds}
+        _LOG.debug(
+            "The driver ran alone for %(driver_seconds).2f of %(seconds).2f s.", times
+        )
+
+    def run(self, call: Call) -> list[Any]:
+        """Runs a light call at once, in the driver's thread."""
+        return self._outcome(call, self._run_here)
+
+    def submit(self, call: Call) -> Future[list[Any]]:
+        """Queues a heavy call for the next free worker."""
+        return self._queue.submit(self._outcome, call, self._run_on_a_worker)
+
+    def _outcome(self, call: Call, run: Callable[[Call], list[Any]]) -> list[Any]:
+        try:
+            self.monitor.raise_if_stopped(call.order)
+            return run(call)
+        except StoppedError:
+            return []
+        except BaseException as error:
+            self.monitor.fail(call.order, error)
+            return []
+
+    def _run_on_a_worker(self, call: Call) -> list[Any]:
+        with self._busy.running():
+            if not self._room_here.acquire(blocking=False):
+                return self._run_in_a_process(call)
+            try:
+                return self._run_here(call)
+            finally:
+                self._room_here.release()
+
+    def _run_here(self, call: Call) -> list[Any]:
+        return list(call.run(self.monitor))
+
+    def _run_in_a_process(self, call: Call) -> list[Any]:
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = Worker()
+        try:
+            results = worker.run(call, self.monitor)
+        except BaseException:
+            worker.end()
+            raise
+        self._idle.append(worker)
+        return results

@@ -1,0 +1,125 @@
+"""Rows on their way from one step to another.
+
+On a cluster they travel inside the element, so the runner's shuffle carries them.
+Beam's embedded runner holds every element in memory, so there they wait in a spill file
+and the element only refers to them.
+"""
+
+import mmap
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordkit._base.arrays import flat, is_list
+from recordkit._engine.task import Task
+from recordkit._fs import storage
+
+_PREFIX = "spill-"
+
+
+def _mapped(path: str) -> pa.Buffer:
+    """Arrow's own `memory_map` has the whole file read ahead, however few rows are used."""
+    with open(path, "rb") as file:
+        return pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """A few rows of a batch, without the large dictionaries of all its rows."""
+    columns = [
+        column.dictionary_decode().dictionary_encode()
+        if pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column)
+        else column
+        for column in rows.columns
+    ]
+    return pa.record_batch(columns, schema=rows.schema)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The rows from `start` to `stop` of a batch in Arrow's stream format."""
+
+    content: bytes | str  # The stream, or the path of a spill file that holds it.
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def view(self) -> pa.RecordBatch:
+        """The rows where they lie. A spill file stays open while they are held."""
+        stream = (
+            _mapped(self.content) if isinstance(self.content, str) else self.content
+        )
+        batch = pa.ipc.open_stream(stream).read_next_batch()
+        return batch.slice(self.start, len(self))
+
+    def read(self) -> pa.RecordBatch:
+        """A copy of the rows."""
+        rows = pa.concat_batches([compacted(self.view())])  # It shares dictionaries.
+        return rows.copy_to(pa.default_cpu_memory_manager())
+
+    def cut(self, starts: np.ndarray) -> Iterator[tuple[int, "Stored"]]:
+        """The rows from each start to the next, by the start's index, if there are any."""
+        stops = np.append(starts[1:], len(self))
+        batch = None if isinstance(self.content, str) else self.view()
+        for index in np.flatnonzero(starts < stops).tolist():
+            start, stop = int(starts[index]), int(stops[index])
+            if batch is None:
+                yield index, Stored(self.content, self.start + start, self.start + stop)
+            else:
+                yield index, _in_memory(compacted(batch.slice(start, stop - start)))
+
+
+def with_values(column: pa.Array, values: pa.DataType) -> pa.Array:
+    """A column of single values or of lists, with its values in another type."""
+    if pa.types.is_fixed_size_list(column.type):
+        return column.cast(pa.list_(values, column.type.list_size))
+    return column.cast(pa.list_(values) if is_list(column.type) else values)
+
+
+def narrowed(column: pa.Array) -> pa.Array:
+    """A column whose int64 values are in the narrowest type that holds them all."""
+    values = flat(column)
+    if values.type != pa.int64():
+        return column
+    extremes = pc.min_max(values).as_py()
+    low, high = extremes["min"] or 0, extremes["max"] or 0
+    # A negative number asks for a signed type, and -high - 1 needs as many bits as high.
+    narrowest = np.min_scalar_type(min(low, -high - 1))
+    return with_values(column, pa.from_numpy_dtype(narrowest))
+
+
+def _write(batch: pa.RecordBatch, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+
+
+def _in_memory(batch: pa.RecordBatch) -> Stored:
+    sink = pa.BufferOutputStream()
+    _write(batch, sink)
+    return Stored(sink.getvalue().to_pybytes(), 0, len(batch))
+
+
+def store(task: Task, batch: pa.RecordBatch) -> Stored:
+    if task.job.spill is None:
+        return _in_memory(batch)
+    path = storage.join(task.job.spill, _PREFIX + secrets.token_hex(8))
+    with storage.open_output(path) as file:
+        _write(batch, file)
+    return Stored(path, 0, len(batch))
+
+
+def list_spill(task: Task, _all_rows_written: object) -> Iterator[str]:
+    if task.job.spill is not None:
+        for entry in storage.children_starting(task.job.spill, _PREFIX):
+            yield entry.path
+
+
+def remove_spill(task: Task, path: str) -> Iterator[None]:
+    """Freeing gigabytes takes seconds, so the workers share it."""
+    storage.remove(path)
+    return iter(())

@@ -1,0 +1,304 @@
+"""Turns the files, folders and globs of a call into a list of files."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from recordkit._base.errors import DataError, UsageError
+from recordkit._base.wording import listed, nearest, quoted
+from recordkit._fs import storage
+from recordkit._fs.storage import Entry, PathLike
+
+Paths = PathLike | Sequence[PathLike]
+# Takes a folder and all that is in it, and gives its data files if it knows them.
+Chooser = Callable[[str, Sequence[Entry]], list[Entry] | None]
+
+_MAGIC = re.compile(r"[*?\[]")
+_NOTES = re.compile(
+    r"(?i)^(readme|license)(\.\w+)?$"
+    r"|\.(md|rst|ya?ml|json|toml|crc|py|ipynb|html?|pdf|png|jpe?g|log|pbtxt)$"
+    r"|^rejects-[0-9a-f]{8}\.jsonl$"
+)
+_NUMBER = re.compile(r"[0-9]+")
+_PATH_WIDTH = 300
+
+
+def as_paths(paths: Paths) -> tuple[str, ...]:
+    is_many = isinstance(paths, Iterable) and not isinstance(paths, str)
+    try:
+        found = tuple(map(os.fspath, paths if is_many else [paths]))  # type: ignore[arg-type]
+    except TypeError:
+        raise UsageError(
+            f"Expected a path or a list of paths, found a {type(paths).__name__}."
+        ) from None
+    if not found or not all(found):
+        raise UsageError("No input was given. Name a file, a folder or a glob.")
+    return found
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
+
+
+def _broken_links(folder: str) -> list[Entry]:
+    """Listings leave them out. As empty files, they are refused if they are chosen."""
+    if storage.is_remote(folder) or not os.path.isdir(storage.anchored(folder)):
+        return []
+    with os.scandir(storage.anchored(folder)) as entries:
+        links = [storage.join(folder, own.name) for own in entries if own.is_symlink()]
+    return [Entry(path, False, 0, 0) for path in links if _is_broken_link(path)]
+
+
+def _walk(folder: str) -> list[Entry]:
+    """All that lies below a local folder. Links are followed, each folder once."""
+    found: list[Entry] = []
+    root = storage.absolute(folder or ".")
+    seen = {root}
+    # A link to a folder above would lead to this one again, and to its neighbours.
+    here = storage.join(root, "")
+    folders = [folder]
+    links: list[Entry] = []
+    while folders or links:
+        if not folders:  # Links come last, so that a folder is found by its own name.
+            link = links.pop(0)
+            target = storage.absolute(link.path)
+            if target in seen or here.startswith(storage.join(target, "")):
+                continue
+            seen.add(target)
+            found.append(link)
+            folders.append(link.path)
+        inner = folders.pop()
+        for entry in storage.children(inner) + _broken_links(inner):
+            if _is_hidden(storage.name_of(entry.path)):
+                continue
+            if not entry.is_folder:
+                found.append(entry)
+            elif os.path.islink(storage.anchored(entry.path)):
+                links.append(entry)
+            elif (real := storage.absolute(entry.path)) not in seen:
+                seen.add(real)
+                found.append(entry)
+                folders.append(entry.path)
+    return sorted(found, key=lambda entry: entry.path)
+
+
+def _visible(folder: str, entries: Iterable[Entry]) -> list[Entry]:
+    start = len(storage.join(folder, ""))
+    return [
+        entry
+        for entry in entries
+        if not any(map(_is_hidden, entry.path[start:].split("/")))
+    ]
+
+
+def _below(folder: str) -> list[Entry]:
+    """The files and folders at any depth that are not hidden, sorted by path."""
+    if storage.is_remote(folder):
+        return _visible(folder, storage.children(folder, recursive=True))
+    return _walk(folder)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    may_see = _is_hidden(pattern) or not _is_hidden(name)
+    return name == pattern or (may_see and fnmatch.fnmatchcase(name, pattern))
+
+
+def _all_fit(names: Sequence[str], parts: Sequence[str]) -> bool:
+    """Whether the names along a path match the parts of a glob."""
+    if not names or not parts:
+        return not names and not parts
+    if parts[0] != "**":
+        return _fits(names[0], parts[0]) and _all_fit(names[1:], parts[1:])
+    if _all_fit(names, parts[1:]):
+        return True
+    if _is_hidden(names[0]):
+        return False
+    return len(names) == len(parts) == 1 or _all_fit(names[1:], parts)
+
+
+def _glob_of_one_listing(folder: str, parts: Sequence[str]) -> list[Entry]:
+    """A store lists all depths at once, so `**` need not ask folder by folder."""
+    start = len(storage.join(folder, ""))
+    return [
+        entry
+        for entry in storage.children(folder, recursive=True)
+        if _all_fit(entry.path[start:].split("/"), parts)
+        and not (entry.is_folder and parts[-1] == "**")
+    ]
+
+
+def _matching(folder: str, pattern: str) -> list[Entry]:
+    """What one part of a glob matches in a folder. An exact name wins."""
+    if exact := storage.stat(storage.join(folder, pattern)):
+        return [exact]
+    magic = _MAGIC.search(pattern)
+    if magic is None:
+        return []
+    candidates = storage.children_starting(folder, pattern[: magic.start()])
+    candidates += _broken_links(folder)
+    return [own for own in candidates if _fits(storage.name_of(own.path), pattern)]
+
+
+def _glob(folder: str, parts: Sequence[str]) -> list[Entry]:
+    part, rest = parts[0], parts[1:]
+    if part != "**":
+        found = _matching(folder, part)
+        if not rest:
+            return found
+        folders = [entry.path for entry in found if entry.is_folder]
+    elif storage.is_remote(folder):
+        return _glob_of_one_listing(folder, parts)
+    else:
+        found = _walk(folder)
+        if not rest:
+            return [entry for entry in found if not entry.is_folder]
+        folders = [folder, *(entry.path for entry in found if entry.is_folder)]
+    return [entry for inner in folders for entry in _glob(inner, rest)]
+
+
+def _is_broken_link(path: str) -> bool:
+    if storage.is_remote(path):
+        return False
+    local = storage.anchored(path)
+    return os.path.islink(local) and not os.path.exists(local)
+
+
+def _broken_link(path: str) -> DataError:
+    target = os.readlink(storage.anchored(path))
+    return DataError(
+        f"{quoted(path, _PATH_WIDTH)} is a link to {quoted(target, _PATH_WIDTH)}, which "
+        "leads nowhere. Restore what it points to, or remove the link."
+    )
+
+
+def _not_found(path: str) -> UsageError:
+    shown = quoted(path, _PATH_WIDTH)
+    neighbours: list[str] = []
+    if not storage.is_remote(path):
+        if os.path.exists(path):
+            return UsageError(
+                f"{shown} is a pipe or a device, which cannot be read twice. "
+                "Save its data to a file first."
+            )
+        folder = path.rpartition("/")[0] or "."
+        if os.path.isdir(folder):
+            neighbours = os.listdir(folder)
+    close = nearest(storage.name_of(path), neighbours)
+    hint = f"Nearest: {listed(close)}." if close else "Check the path."
+    return UsageError(f"There is no file or folder {shown}. {hint}")
+
+
+def _matches(path: str) -> tuple[list[Entry], str]:
+    """What a path or a glob names, and the folders above that."""
+    if _is_broken_link(path):
+        raise _broken_link(path)
+    if storage.is_descriptor(path):
+        raise UsageError(
+            f"{quoted(path, _PATH_WIDTH)} is a pipe or a device of this process, which "
+            "workers cannot read. Name the file itself, or save the data to one first."
+        )
+    if exact := storage.stat(path):
+        return [exact], path[: path.rstrip("/").rfind("/") + 1]
+    magic = _MAGIC.search(path)
+    if magic is None:
+        raise _not_found(path)
+    fixed = path[: path.rfind("/", 0, magic.start()) + 1]
+    found = _glob(fixed, [part for part in path[len(fixed) :].split("/") if part])
+    if not found:
+        raise UsageError(
+            f"No file matches {quoted(path, _PATH_WIDTH)}. Check the pattern."
+        )
+    return sorted(found, key=lambda entry: entry.path), fixed
+
+
+def _without_notes(files: Sequence[Entry]) -> list[Entry]:
+    data = [file for file in files if not _NOTES.search(storage.name_of(file.path))]
+    # Alone, these are data: Spark and BigQuery give JSON Lines this ending.
+    return data or [file for file in files if file.path.lower().endswith(".json")]
+
+
+def _files_in(
+    folder: str,
+    outside: str | None,
+    skipped: Callable[[str], object],
+    choose: Chooser | None,
+) -> Iterator[tuple[str, Entry]]:
+    """A folder's data files, each with the path that tells it from all others."""
+    root, start = storage.absolute(folder), len(storage.join(folder, ""))
+    entries = _below(folder)
+    if outside and outside.startswith(root + "/"):
+        excluded = storage.join(folder, outside[len(root) + 1 :] + "/")
+        entries = [entry for entry in entries if not entry.path.startswith(excluded)]
+    data = choose(folder, entries) if choose else None
+    if data is None:
+        files = [entry for entry in entries if not entry.is_folder]
+        data = _without_notes(files)
+        kept = set(data)
+        for file in files:
+            if file not in kept:
+                skipped(file.path)
+    return ((storage.join(root, file.path[start:]), file) for file in data)
+
+
+def number_order(name: str) -> tuple[str, str]:
+    """A sort key that puts log_2 before log_10."""
+    return _NUMBER.sub(lambda number: number[0].zfill(40), name), name
+
+
+def _in_number_order(paths: Sequence[str]) -> Sequence[str]:
+    """Sorts paths anew if they are a glob that a shell expanded: 1, 10, 2."""
+    differ_only_in_numbers = len({_NUMBER.sub("0", path) for path in paths}) == 1
+    # In most languages but C, a shell's sort passes over punctuation.
+    letters = [re.sub(r"[\W_]", "", path) for path in paths]
+    are_in_text_order = list(paths) == sorted(paths) or letters == sorted(letters)
+    if not differ_only_in_numbers or not are_in_text_order:
+        return paths
+    rising = sorted(paths, key=number_order)
+    if len(set(paths)) > 1 and list(paths) == rising[::-1]:
+        raise UsageError(
+            f"The order of the files matters here, and {listed(paths, 3)} may be a "
+            "glob that was sorted as text, or be meant to count down. Give the glob in "
+            "quotes, to read them by rising number. Or number them in the order meant."
+        )
+    return rising
+
+
+def list_files(
+    paths: Sequence[str],
+    *,
+    outside: str | None = None,
+    by_number: bool = False,
+    skipped: Callable[[str], object] = lambda path: None,
+    choose: Chooser | None = None,
+) -> list[Entry]:
+    """The files that `paths` name, in that order; a folder's or glob's sorted by path.
+
+    Hidden files are left out, and so are notes and code in a folder, of which `skipped`
+    hears. Nothing is taken from `outside` when it lies within a folder that is listed.
+
+    `by_number` sorts numbers in paths as numbers, for a job to which the order means
+    something. Others keep the order of text, on which their rows' splits depend.
+    """
+    files: dict[str, Entry] = {}
+    for path in _in_number_order(paths) if by_number else paths:
+        matches, above = _matches(path)
+        found: list[tuple[str, Entry]] = []
+        for match in matches:
+            if match.is_folder:
+                found += _files_in(match.path, outside, skipped, choose)
+            else:
+                found.append((storage.absolute(match.path), match))
+        if not found:
+            raise UsageError(f"{quoted(path, _PATH_WIDTH)} holds no data files.")
+        if by_number:
+            found.sort(key=lambda pair: number_order(pair[1].path))
+        for identity, file in found:
+            if not file.size and _is_broken_link(file.path):
+                raise _broken_link(file.path)
+            if identity in files:
+                shown = quoted(file.path, _PATH_WIDTH)
+                raise UsageError(f"{shown} is given twice. Name each file once.")
+            files[identity] = replace(file, above=above)
+    return list(files.values())

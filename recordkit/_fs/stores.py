@@ -1,0 +1,345 @@
+"""Connects to GCS and S3, and reads their objects in large blocks.
+
+Arrow sends a request for every read, which costs tens of milliseconds whatever its size.
+"""
+
+import contextlib
+import datetime
+import functools
+import io
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from recordkit._base.errors import DataError
+
+_BLOCK_BYTES = 1 << 20
+# A caller that reads on where it stopped gets twice as many blocks each time, up to this.
+_MOST_BLOCKS_AHEAD = 4
+_CACHED_BLOCKS = 64
+# Arrow's clients retry what they see fail. But if an answer from S3 is short and says
+# so, Arrow reports all bytes as read, and leaves the rest of the buffer as it was. So
+# each attempt marks the buffer's end. The real last byte can equal only one of the two.
+_END_MARKS = (0xF5, 0xFA) * 3
+
+
+class FetchError(OSError):
+    """The store failed, and there may be nothing wrong with the object."""
+
+
+@contextlib.contextmanager
+def fetching(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise FetchError(f"{path}: {error}") from error
+    except ValueError as error:  # pyarrow calls a file closed if it cannot be fetched.
+        raise FetchError(f"{path}: the store did not send the object") from error
+
+
+class _BlockCache:
+    """The blocks used last, of any file.
+
+    One is opened several times: to find its columns, to count its rows and to read them.
+    """
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._blocks: OrderedDict[Hashable, bytes] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> bytes | None:
+        with self._lock:
+            if key in self._blocks:
+                self._blocks.move_to_end(key)
+            return self._blocks.get(key)
+
+    def put(self, key: Hashable, block: bytes) -> None:
+        with self._lock:
+            self._blocks[key] = block
+            if len(self._blocks) > _CACHED_BLOCKS:
+                self._blocks.popitem(last=False)
+
+
+CACHE = _BlockCache()
+os.register_at_fork(after_in_child=CACHE.forget)  # Another thread may hold its lock.
+
+
+class RemoteFile(io.RawIOBase):
+    """`version` tells this content of the object from any other that it has had."""
+
+    def __init__(self, path: str, file: pa.NativeFile, version: Hashable) -> None:
+        self._path, self._file, self._version = path, file, version
+        self._size = int(file.size())
+        self._position = 0
+        self._streamed: int | None = 0  # How far `file` itself has been read.
+        # Kept here too, so that other files cannot push them out before they are used.
+        self._last_fetched: dict[int, bytes] = {}
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        bases = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
+        self._position = bases[whence] + offset
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        stop = self._size if size is None or size < 0 else min(start + size, self._size)
+        if stop <= start:
+            return b""
+        needed = range(start // _BLOCK_BYTES, (stop - 1) // _BLOCK_BYTES + 1)
+        parts = []
+        for index in needed:
+            block = self._known(index) or self._fetch(index, needed.stop)
+            offset = index * _BLOCK_BYTES
+            parts.append(memoryview(block)[max(start - offset, 0) : stop - offset])
+        self._position = stop
+        return b"".join(parts)
+
+    def close(self) -> None:
+        self._last_fetched = {}
+        self._file.close()
+        super().close()
+
+    def _known(self, index: int) -> bytes | None:
+        own = self._last_fetched.get(index)
+        return own or CACHE.get((self._path, self._version, index))
+
+    def _fetch(self, first: int, needed_stop: int) -> bytes:
+        """Gets a block, and in the same request those after it that may be needed."""
+        stop = needed_stop
+        if first - 1 in self._last_fetched:
+            ahead = min(2 * len(self._last_fetched), _MOST_BLOCKS_AHEAD)
+            stop = max(stop, first + ahead)
+        stop = next((at for at in range(first + 1, stop) if self._known(at)), stop)
+        start = first * _BLOCK_BYTES
+        data = self._exactly(start, min(stop * _BLOCK_BYTES, self._size) - start)
+        self._last_fetched = {
+            first + offset // _BLOCK_BYTES: data[offset : offset + _BLOCK_BYTES]
+            for offset in range(0, len(data), _BLOCK_BYTES)
+        }
+        for index, block in self._last_fetched.items():
+            CACHE.put((self._path, self._version, index), block)
+        return self._last_fetched[first]
+
+    def _exactly(self, start: int, length: int) -> bytes:
+        data = bytearray(length)
+        for mark in _END_MARKS:
+            data[-1] = mark
+            with fetching(self._path):
+                if start != self._streamed:  # On GCS, a seek starts another download.
+                    self._file.seek(start)
+                self._streamed = None
+                count = self._file.readinto(data)
+            if count == length and data[-1] != mark:
+                self._streamed = start + length
+                return bytes(data)
+        raise FetchError(
+            f"{self._path}: the store keeps sending fewer bytes than the object has"
+        )
+
+
+SCHEMES = ("gs", "s3")
+# Arrow copies within S3 in one request, which AWS refuses above 5 GB.
+S3_LARGEST_COPY = 5 * 10**9
+_GCS_PATIENCE = datetime.timedelta(seconds=60)  # The client's own is 15 minutes.
+_S3_ATTEMPTS = 6  # About 15 s of waiting. The client's own 3 end within 3 s.
+
+
+def gcs_emulator() -> str | None:
+    host = os.environ.get("STORAGE_EMULATOR_HOST")
+    return f"http://{host}" if host and "://" not in host else host
+
+
+def s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
+@functools.cache
+def _gcs(emulator: str | None) -> fs.FileSystem:
+    if not emulator:
+        return fs.GcsFileSystem(retry_time_limit=_GCS_PATIENCE)
+    url = urlsplit(emulator)
+    return fs.GcsFileSystem(
+        anonymous=True,
+        endpoint_override=url.netloc,
+        scheme=url.scheme,
+        retry_time_limit=_GCS_PATIENCE,
+    )
+
+
+def _s3_in(region: str | None, endpoint: str | None = None) -> fs.FileSystem:
+    retries = fs.AwsStandardS3RetryStrategy(max_attempts=_S3_ATTEMPTS)
+    return fs.S3FileSystem(
+        region=region, endpoint_override=endpoint, retry_strategy=retries
+    )
+
+
+@functools.cache
+def _s3(bucket: str, region: str | None, endpoint: str | None) -> fs.FileSystem:
+    if endpoint:
+        return _s3_in(region, endpoint)
+    if not region:
+        return _s3_in(fs.resolve_s3_region(bucket))
+    # Looking a region up goes to a global endpoint, which a private network may lack.
+    # So it is done only if the bucket does not answer in the configured region.
+    system = _s3_in(region)
+    try:
+        system.get_file_info(f"{bucket}/manifest.json")
+    except OSError:
+        with contextlib.suppress(OSError):
+            return _s3_in(fs.resolve_s3_region(bucket))
+    return system
+
+
+def file_system(scheme: str, bucket: str) -> fs.FileSystem:
+    if scheme == "gs":
+        return _gcs(gcs_emulator())
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    return _s3(bucket, region, s3_endpoint())
+
+
+def _gcs_client() -> Any:
+    """Google's client, for what Arrow's cannot do."""
+    from google.auth.credentials import AnonymousCredentials
+    from google.cloud.storage import Client
+
+    if emulator := gcs_emulator():
+        options = {"api_endpoint": emulator}
+        return Client(None, AnonymousCredentials(), client_options=options)
+    return Client(project=None)
+
+
+def _s3_client(bucket: str) -> Any:
+    """Amazon's client, for what Arrow's cannot do."""
+    from botocore.config import Config
+    from botocore.session import Session
+
+    config = Config(
+        region_name=file_system("s3", bucket).region or None,
+        retries={"mode": "standard", "total_max_attempts": _S3_ATTEMPTS},
+        request_checksum_calculation="when_required",  # Not all stores take the others.
+    )
+    return Session().create_client("s3", endpoint_url=s3_endpoint(), config=config)
+
+
+def version(path: str, file: pa.NativeFile) -> str:
+    """The generation or ETag of an object that Arrow has opened."""
+    with fetching(path):
+        metadata = file.metadata()
+    return str(metadata["generation" if path.startswith("gs://") else "ETag"].decode())
+
+
+def _gcs_put_if(bucket: str, name: str, data: bytes, expected: str | None) -> bool:
+    from google.api_core.exceptions import GoogleAPIError, PreconditionFailed
+    from google.auth.exceptions import GoogleAuthError
+    from google.cloud.storage.retry import DEFAULT_RETRY
+
+    try:
+        _gcs_client().bucket(bucket).blob(name).upload_from_string(
+            data,
+            "application/octet-stream",
+            if_generation_match=int(expected or 0),  # 0 means that there is none.
+            retry=DEFAULT_RETRY.with_timeout(_GCS_PATIENCE.total_seconds()),
+        )
+    except PreconditionFailed:
+        return False
+    except (GoogleAPIError, GoogleAuthError) as error:
+        raise OSError(str(error)) from error
+    return True
+
+
+def _s3_put_if(bucket: str, name: str, data: bytes, expected: str | None) -> bool:
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    condition = {"IfMatch": expected} if expected else {"IfNoneMatch": "*"}
+    try:
+        _s3_client(bucket).put_object(Bucket=bucket, Key=name, Body=data, **condition)
+    except ClientError as error:
+        # The object is gone, is being written, or has changed.
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] in (404, 409, 412):
+            return False
+        raise OSError(str(error)) from error
+    except BotoCoreError as error:
+        raise OSError(str(error)) from error
+    return True
+
+
+def put_if(path: str, data: bytes, expected: str | None) -> bool:
+    """Writes an object if `expected` is its `version`, or is None and there is none.
+
+    Arrow has no conditional writes, so this takes the provider's client.
+    """
+    scheme, _, rest = path.partition("://")
+    bucket, _, name = rest.partition("/")
+    return (_gcs_put_if if scheme == "gs" else _s3_put_if)(bucket, name, data, expected)
+
+
+def opened(path: str, file: pa.NativeFile) -> pa.NativeFile:
+    """An object that Arrow has opened, made safe and cheap to read in any way."""
+    with fetching(path):
+        metadata = file.metadata()
+    # GCS unpacks such an object as it serves it, and ignores the range that is asked
+    # for, but still reports the packed size.
+    if (
+        path.startswith("gs://")
+        and metadata.get("Content-Encoding", b"").lower() == b"gzip"
+        and b"no-transform" not in metadata.get("Cache-Control", b"")
+    ):
+        raise DataError(
+            f"{path} is stored with Content-Encoding: gzip, so its length is unknown "
+            "and it cannot be read in parts. Upload it again without that encoding "
+            "(without -z or -Z): as it is, or compressed and with .gz ending its name."
+        )
+    content = metadata.get("generation") or metadata.get("ETag") or object()
+    return pa.PythonFile(RemoteFile(path, file, content), "r")
+
+
+@dataclass(frozen=True)
+class Listed:
+    """An object or, with a name that ends in a slash, a folder."""
+
+    name: str  # Within the bucket.
+    size: int = 0
+    modified: datetime.datetime | None = None
+
+
+def _gcs_names(bucket: str, prefix: str) -> Iterator[Listed]:
+    blobs = _gcs_client().list_blobs(bucket, prefix=prefix, delimiter="/")
+    # Arrow too gives the time of creation, because an object's bytes never change.
+    yield from (Listed(blob.name, blob.size, blob.time_created) for blob in blobs)
+    yield from map(Listed, blobs.prefixes)
+
+
+def _s3_names(bucket: str, prefix: str) -> Iterator[Listed]:
+    pages = _s3_client(bucket).get_paginator("list_objects_v2")
+    for page in pages.paginate(Bucket=bucket, Prefix=prefix, Delimiter="/"):
+        for found in page.get("Contents", ()):
+            yield Listed(found["Key"], found["Size"], found["LastModified"])
+        yield from (Listed(found["Prefix"]) for found in page.get("CommonPrefixes", ()))
+
+
+def names_starting(scheme: str, bucket: str, prefix: str) -> list[Listed] | None:
+    """What starts with `prefix` and has no further slash, or None if that is not known.
+
+    Arrow lists only whole folders, so this takes the provider's own client. If that is
+    not installed or fails, the caller gets the same, or the error, from Arrow.
+    """
+    try:
+        return list((_gcs_names if scheme == "gs" else _s3_names)(bucket, prefix))
+    except Exception:
+        return None

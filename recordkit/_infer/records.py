@@ -1,0 +1,353 @@
+"""A schema for the tf.train.Example or SequenceExample records that anyone wrote."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from recordkit._base.errors import DataError
+from recordkit._base.wording import counted, quoted
+from recordkit._dataset.finding import (
+    RECORD_FILE_NAME,
+    dataset_at,
+    first_with_content,
+    foreign_files,
+    holds_records,
+    record_file,
+    tfds_at,
+    tfds_folder,
+)
+from recordkit._dataset.info import Manifest
+from recordkit._dataset.progress import reading
+from recordkit._dataset.selection import Selection
+from recordkit._fs.listing import list_files
+from recordkit._infer.draft import (
+    LABEL_NAME,
+    NO_DEFAULT,
+    Guess,
+    as_role,
+    find_role,
+    finish,
+)
+from recordkit._schema.model import SchemaModel, read_schema
+from recordkit._schema.resolve import stored_schema
+from recordkit._schema.types.text import invalid_utf8
+from recordkit._tfrecord.decoder import Tensors, tensors_in
+from recordkit._tfrecord.features import KIND_TAGS, Feature
+from recordkit._tfrecord.files import Block, RecordFile, map_ahead
+
+_MOST_CLASSES = 1000
+_LIST_TYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "string"}
+_LEAST_INT64 = -(2**63)
+
+
+def _two_of(numbers: np.ndarray) -> set[int]:
+    """The least and the greatest, which are enough to know whether they vary."""
+    return {int(numbers.min()), int(numbers.max())} if len(numbers) else set()
+
+
+def _tensor_type(dtype: np.dtype) -> str:
+    if dtype.kind == "f":
+        return "float64" if dtype == np.float64 else "float32"
+    return "bool" if dtype.kind == "b" else "int64"
+
+
+@dataclass
+class SeenKey:
+    """What has been seen under one key."""
+
+    present: int = 0  # Records in which it has a value.
+    kinds: set[str] = field(default_factory=set)  # Of the lists that have values.
+    declared: set[str] = field(default_factory=set)  # Of the empty lists too.
+    lengths: set[int] = field(default_factory=set)  # Of lists, or a sequence's steps.
+    is_sequence: bool = False
+    is_binary: bool = False
+    low: int = 0
+    high: int = 0
+    # A type for each block's tensors, and None for a block that has other values.
+    tensor_types: set[str | None] = field(default_factory=set)
+    tensor_starts: set[tuple[int, ...]] = field(default_factory=set)  # The first axis,
+    tensor_ends: set[tuple[int, ...]] = field(default_factory=set)  # and the others.
+
+    @classmethod
+    def of(cls, feature: Feature, records: int) -> "SeenKey":
+        counts = feature.counts
+        key = cls(
+            present=int(np.count_nonzero(feature.counts_by_record(records))),
+            kinds=set(feature.values),
+            declared={kind for kind, tag in KIND_TAGS.items() if tag in feature.tags},
+            lengths=_two_of(counts if feature.is_sequence else counts[counts > 0]),
+            is_sequence=feature.is_sequence,
+        )
+        if "bytes_list" in feature.values:
+            key.is_binary = bool(invalid_utf8(feature.values["bytes_list"]).any())
+            key._note_tensors(tensors_in(feature))
+        if "int64_list" in feature.values:
+            numbers = feature.values["int64_list"].to_numpy()
+            key.low, key.high = int(numbers.min(initial=0)), int(numbers.max(initial=0))
+        return key
+
+    def _note_tensors(self, tensors: Tensors | None) -> None:
+        self.tensor_types = {_tensor_type(tensors.values.dtype) if tensors else None}
+        if tensors:
+            self.tensor_starts = {shape[:1] for shape in tensors.shapes}
+            self.tensor_ends = {shape[1:] for shape in tensors.shapes}
+
+    def merge(self, other: "SeenKey") -> None:
+        self.present += other.present
+        self.kinds |= other.kinds
+        self.declared |= other.declared
+        self.lengths |= other.lengths
+        self.is_sequence |= other.is_sequence
+        self.is_binary |= other.is_binary
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.tensor_types |= other.tensor_types
+        self.tensor_starts |= other.tensor_starts
+        self.tensor_ends |= other.tensor_ends
+
+    def why_left_out(self) -> str | None:
+        if len(self.kinds) > 1:
+            return "its kind differs between records"
+        if self.is_sequence and self.kinds and len(self.lengths) > 1:
+            return "its steps differ in length"
+        if self.is_sequence and not self.kinds:
+            return "none of its steps has a value"
+        return None
+
+    def list_shape(self) -> list[int | None]:
+        """The shape of its values, where a tensor counts as one."""
+        if len(self.lengths) > 1:
+            return [None]
+        steps: list[int | None] = [None] if self.is_sequence else []
+        return [*steps, *(self.lengths - {1})]
+
+    def looks_like_an_index(self) -> bool:
+        return not self.list_shape() and self.low == 0 and 0 < self.high < _MOST_CLASSES
+
+    def as_tensors(self) -> dict[str, Any] | None:
+        """The type and shape of its tensors, unless no field can have those."""
+        if len(self.tensor_types) != 1 or len(self.tensor_ends) != 1:
+            return None
+        (kind,), (end,) = self.tensor_types, self.tensor_ends
+        start = min(self.tensor_starts) if len(self.tensor_starts) == 1 else (None,)
+        shape = [*self.list_shape(), *start, *end]
+        if kind is None or None in shape[1:] or 0 in shape:
+            return None
+        return {"type": kind, "shape": shape}
+
+
+def _type_and_shape(key: SeenKey) -> Guess:
+    if tensors := key.as_tensors():
+        return Guess(tensors, ["stored with tf.io.serialize_tensor"])
+    kind = min(key.kinds or key.declared or {"bytes_list"})
+    has_tensors = any(key.tensor_types)
+    name = "bytes" if key.is_binary or has_tensors else _LIST_TYPES[kind]
+    guess = Guess({"type": name, "shape": key.list_shape()})
+    if has_tensors:
+        guess.notes.append("serialized tensors that have no common type and shape")
+    if not key.kinds:
+        guess.notes.append("never has a value, so the type is a guess")
+    if key.is_sequence:
+        guess.notes.append("a feature list of a SequenceExample")
+    return guess
+
+
+def _spare_value(key: SeenKey, guess: Guess) -> object:
+    """A default that, where the type has room, no real value equals."""
+    below_all = key.low - 1 if key.low > _LEAST_INT64 else 0
+    spare = {"float32": ".nan", "float64": ".nan", "int64": below_all, "bool": False}
+    return spare.get(guess.keys["type"], "")
+
+
+def _add_classes(
+    guess: Guess, key: SeenKey, role: str | None, names: list[str] | None
+) -> None:
+    """`names` are what a TFDS folder lists for the key's integers."""
+    if key.kinds != {"int64_list"}:
+        return
+    if names and key.low == 0 and key.high < len(names):
+        guess.keys |= {"type": "string", "classes": names}
+        guess.notes.append("the classes are from the TFDS folder")
+    elif names:
+        stray = key.low or key.high
+        guess.notes.append(f"no `classes`, as the TFDS folder names none for {stray}")
+    elif role == "label" and key.looks_like_an_index():
+        guess.keys["classes"] = list(range(key.high + 1))
+
+
+def guess_field(
+    key: SeenKey, rows: int, role: str | None, names: list[str] | None
+) -> Guess:
+    guess = _type_and_shape(key)
+    shape = guess.keys["shape"]
+    if not shape:
+        del guess.keys["shape"]
+    _add_classes(guess, key, role, names)
+    if key.present == rows or None in shape:
+        return guess
+    if role or "classes" in guess.keys:
+        guess.notes.append(f"{NO_DEFAULT}: filter those records out")
+    else:
+        guess.keys["default"] = _spare_value(key, guess)
+        guess.notes.append(f"missing in {counted(rows - key.present, 'record')}")
+    return guess
+
+
+_SAMPLE_BYTES, _SAMPLE_FILES = 64 << 20, 256
+_MOST_KEYS = 20_000
+Labels = str | Sequence[str] | None
+
+
+class _Sample:
+    """The first blocks of files that are spread over the set, or all blocks of all."""
+
+    def __init__(self, files: Sequence[RecordFile], everything: bool) -> None:
+        step = 1 if everything else -(-len(files) // _SAMPLE_FILES)
+        self.files, self.is_whole = files[::step], step == 1
+        self._bytes_of_each = None if everything else _SAMPLE_BYTES // len(self.files)
+
+    def __iter__(self) -> Iterator[Block]:
+        for file in self.files:
+            size = 0
+            for block in file.blocks():
+                if self._bytes_of_each is not None and size > self._bytes_of_each:
+                    self.is_whole = False
+                    break
+                size += block.nbytes
+                yield block
+
+
+def _keys_of(block: Block) -> tuple[Block, dict[str, SeenKey]]:
+    features = block.features()
+    return block, {name: SeenKey.of(own, len(block)) for name, own in features.items()}
+
+
+def _read_keys(
+    sample: _Sample, progress: Callable[[Block], None]
+) -> tuple[dict[str, SeenKey], int]:
+    """What the sample has under each key, and how many records it has."""
+    keys: dict[str, SeenKey] = {}
+    rows = 0
+    for block, found in map_ahead(_keys_of, sample):
+        rows += len(block)
+        for name, key in found.items():
+            keys.setdefault(name, SeenKey()).merge(key)
+        if len(keys) > _MOST_KEYS:
+            raise DataError(
+                f"{block.path}: the records have more than the limit of "
+                f"{_MOST_KEYS:,} distinct keys."
+            )
+        progress(block)
+    if not keys:
+        absent = "tf.train.Example features" if rows else "records"
+        raise DataError(f"{sample.files[0].path} holds no {absent}.")
+    return keys, rows
+
+
+def _find_labels(names: Sequence[str], label: Labels) -> list[str]:
+    given = [label] if isinstance(label, str) else label or []
+    return [found for name in given if (found := find_role(names, "label", name))]
+
+
+def _cannot_read_all(path: str, left_out: Mapping[str, str]) -> DataError:
+    reasons = "; ".join(
+        f"{quoted(key)}: {why}" for key, why in list(left_out.items())[:3]
+    )
+    return DataError(
+        f"{path}: no field can be inferred for {counted(len(left_out), 'key')} "
+        f"({reasons}). Give --schema: `recordkit infer` drafts one without them. For "
+        "`convert`, add a key that mixes integers and floats to it as float32."
+    )
+
+
+def infer_records(
+    files: Sequence[RecordFile],
+    label: Labels,
+    id: str | None,
+    *,
+    everything: bool = False,
+    all_keys: bool = False,
+    quiet: bool = True,
+) -> SchemaModel:
+    """A schema from a sample of the records or, with `everything`, from all.
+
+    A key that no field can hold is left out with a comment. `all_keys` refuses it
+    instead, for a schema that the user will not see.
+    """
+    sample = _Sample(files, everything)
+    with reading(sample.files, quiet) as progress:
+        keys, rows = _read_keys(sample, progress)
+    extent = "all" if sample.is_whole else "a sample of"
+    source = f"{counted(rows, 'record')} in {counted(len(sample.files), 'file')}"
+    heading = [f"Inferred from {extent} {source}."]
+
+    left_out = {name: why for name, key in keys.items() if (why := key.why_left_out())}
+    if left_out and all_keys:
+        raise _cannot_read_all(files[0].path, left_out)
+    names = sorted(keys.keys() - left_out.keys() - {""})
+    labels, id = _find_labels(names, label), find_role(names, "id", id)
+    named_like_labels = [
+        name
+        for name in names
+        if LABEL_NAME.fullmatch(name) and keys[name].present == rows and name != id
+    ]
+    if not labels and len(named_like_labels) == 1 and len(names) > 1:
+        labels = named_like_labels
+        heading.append("The label is a guess, from its name.")
+    roles = {id: "id"} | dict.fromkeys(labels, "label")
+    tfds = tfds_folder(files[0].path.rpartition("/")[0])
+    fields = {
+        name: guess_field(
+            keys[name], rows, roles.get(name), tfds.class_names(name) if tfds else None
+        )
+        for name in names
+    }
+    return finish(fields, {"label": as_role(labels), "id": id}, heading, left_out)
+
+
+def schema_of_selection(selection: Selection) -> SchemaModel:
+    """The schema of the selected records, which may have no label or weight."""
+    schema = stored_schema(selection.dataset.schema)
+    if selection.labelled:
+        return schema
+    plain = {k: v for k, v in schema.to_dict().items() if k not in ("label", "weight")}
+    plain["fields"] = {name: plain["fields"][name] for name in selection.record.fields}
+    return read_schema(plain)
+
+
+def _schema_of_dataset(dataset: Manifest, label: Labels, id: str | None) -> SchemaModel:
+    schema = stored_schema(dataset.schema).to_dict()
+    names = list(schema["fields"])
+    if label:
+        schema["label"] = as_role(_find_labels(names, label))
+    if id is not None:
+        schema["id"] = find_role(names, "id", id)
+    return read_schema(schema)
+
+
+def infer_if_records(
+    paths: Sequence[str],
+    label: Labels = None,
+    id: str | None = None,
+    *,
+    everything: bool = False,
+    quiet: bool = True,
+) -> SchemaModel | None:
+    """The schema of a dataset, a TFDS folder or TFRecords; None for other input.
+
+    With `everything`, it covers all records and all their keys.
+    """
+    if dataset := dataset_at(paths):
+        return _schema_of_dataset(dataset, label, id)
+    if tfds_at(paths):
+        files = foreign_files(paths, "all")
+    else:
+        entries = list_files(paths)
+        first = first_with_content(entries) or entries[0]
+        if not (RECORD_FILE_NAME.search(first.path) or holds_records(first)):
+            return None
+        files = [record_file(entry) for entry in entries]
+    return infer_records(
+        files, label, id, everything=everything, all_keys=everything, quiet=quiet
+    )

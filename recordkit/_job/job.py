@@ -1,0 +1,345 @@
+"""What every step knows about the conversion that it is part of.
+
+A name in the schema or in an option means the field of that name. If there is none, it
+means a column, which is read as a hidden field. Messages show the names given here.
+"""
+
+import dataclasses
+import secrets
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from recordkit._base.errors import DataError, UsageError
+from recordkit._base.lazy import lazy
+from recordkit._base.wording import quoted
+from recordkit._dataset.commit import Transaction
+from recordkit._dataset.info import Grouping, grouping_for, with_unit
+from recordkit._dataset.origins import origin_schema
+from recordkit._job.keys import key_column
+from recordkit._job.options import Options
+from recordkit._job.order_key import cuts_are_times, position_column, read_cuts
+from recordkit._schema.model import SchemaModel
+from recordkit._schema.resolve import record_spec, row_spec, series_spec
+from recordkit._schema.series import SeriesSpec
+from recordkit._schema.specs import InputField, RecordSpec, RowSpec
+from recordkit._schema.types import TYPES
+
+BY, ORDER, JOIN_KEY = "series.by", "series.order", "sources.key"
+SPLIT_FROM = "--split-by"
+NO_TIME = "is missing, so the row has no place in time. Fill it in"
+
+
+def field_for(row: RowSpec, name: str, use: str) -> str:
+    """The field, hidden or not, that `name` stands for in one use."""
+    hidden = f"{use}: {name}"
+    return hidden if hidden in row.fields else name
+
+
+def _for_series(schema: SchemaModel) -> dict[tuple[str, str], InputField]:
+    series = series_spec(schema)
+    if series is None:
+        return {}
+    fields = {(BY, name): key_column(name, schema.missing) for name in series.by or ()}
+    if series.order is not None:
+        is_time = series.gap.is_time if series.gap else None
+        fields[ORDER, series.order] = position_column(
+            series.order, schema.missing, is_time=is_time, asked_by="`gap`"
+        )
+    return fields
+
+
+def _for_joins(schema: SchemaModel, row: RowSpec) -> dict[tuple[str, str], InputField]:
+    """A row without a key is not bad. It only has no match."""
+    return {
+        (JOIN_KEY, name): dataclasses.replace(
+            key_column(name, schema.missing),
+            may_be_missing=True,
+            default=pa.scalar(b""),
+        )
+        for source, key in row.join_keys.items()
+        if source in row.other_sources
+        for name in key
+    }
+
+
+def _check_deciding_field(schema: SchemaModel, row: RowSpec, name: str) -> None:
+    """For the field that decides each row's split."""
+    if name in schema.fields and (name not in row.fields or row.fields[name].carry):
+        raise UsageError(
+            f"{quoted(name)} decides the split, so each row must have its own value. "
+            "It cannot be a field with `carry` or `take: remaining`."
+        )
+
+
+def _for_cuts(
+    schema: SchemaModel, options: Options
+) -> dict[tuple[str, str], InputField]:
+    """The columns that are cut at values, now or when the dataset was first written."""
+    cuts: dict[str, list[str]] = {}
+    if span := options.time_range:
+        cuts[span.name] = list(filter(None, (span.start, span.stop)))
+    if options.is_cut_at_values:
+        cuts.setdefault(str(options.split_by), list(options.split_from.values()))
+    return {
+        (SPLIT_FROM, name): position_column(
+            name,
+            schema.missing,
+            is_time=cuts_are_times(values) if values else None,
+            asked_by="--split-from",
+        )
+        for name, values in cuts.items()
+    }
+
+
+def _required(field: InputField) -> InputField:
+    """A default would put a row with no time at some arbitrary moment."""
+    return dataclasses.replace(
+        field, default=None, may_be_missing=False, when_missing=NO_TIME
+    )
+
+
+def _unrounded(
+    name: str, field: InputField, use: str, hidden: InputField
+) -> InputField:
+    """Reads a float32 field's column again: rounding would merge keys, or times."""
+    default = None if field.default is None else field.default.cast(pa.float64())
+    return dataclasses.replace(
+        field,
+        type=hidden.type if use == ORDER else TYPES["float64"],
+        columns=field.columns or (name,),
+        default=default,
+        min=None,
+        max=None,
+    )
+
+
+def clock_fields(schema: SchemaModel) -> set[str]:
+    """`order`, and the fields that read the same times, if those may be local ones.
+
+    A time that occurs twice is read as the earlier, and the series stage then tells the
+    two apart by the order of the rows.
+    """
+    series = series_spec(schema)
+    if (
+        not (schema.timezone and series and series.order)
+        or series.restarts == "new_run"
+    ):
+        return set()
+
+    def read_from(name: str) -> tuple[object, ...] | None:
+        field = series.fields.get(name)
+        if field is None:
+            return (None,), (name,)
+        if not field.type.is_time or field.ambiguous:
+            return None
+        return field.sources, field.columns or (name,)
+
+    times = read_from(series.order)
+    names = (series.order, *series.fields)
+    return {name for name in names if times and read_from(name) == times}
+
+
+def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
+    """All that is read from each row."""
+    row = row_spec(schema)
+    wanted = _for_series(schema) | _for_joins(schema, row) | _for_cuts(schema, options)
+    fields = dict(row.fields)
+    for name in filter(None, (options.group_by, options.split_by)):
+        _check_deciding_field(schema, row, name)
+        is_text = name == options.group_by or not options.is_cut_at_values
+        if is_text and name not in row.fields:
+            fields[name] = InputField(type=TYPES["string"], missing=schema.missing)
+    for (use, name), field in wanted.items():
+        if name not in row.fields:
+            fields[f"{use}: {name}"] = dataclasses.replace(
+                field, timezone=schema.timezone
+            )
+            continue
+        if use in (ORDER, SPLIT_FROM):
+            fields[name] = _required(fields[name])
+        if use in (BY, ORDER) and fields[name].type.storage_type == pa.float32():
+            fields[f"{use}: {name}"] = _unrounded(name, fields[name], use, field)
+    for name in clock_fields(schema):
+        for read in fields.keys() & {name, f"{ORDER}: {name}", f"{SPLIT_FROM}: {name}"}:
+            fields[read] = dataclasses.replace(fields[read], ambiguous="earlier")
+    return dataclasses.replace(row, fields=fields)
+
+
+def check_sources(
+    row: RowSpec, zipped: Collection[str], joined: Collection[str]
+) -> None:
+    """Raises unless the schema's sources are those that the call gives."""
+    wanted = row.other_sources
+    for source, name in wanted.items():
+        is_joined = source in row.join_keys
+        flag, given = ("--join", joined) if is_joined else ("--zip", zipped)
+        if source in given:
+            continue
+        if source in joined:
+            raise UsageError(
+                f"--join {source} needs a key to look rows up by. Add "
+                f"`sources: {{{source}: {{key: COLUMN}}}}` to the schema."
+            )
+        raise UsageError(
+            f"The field {quoted(name)} has a `source`. Give {flag} {source}=FILE."
+        )
+    for flag, given in (("--zip", zipped), ("--join", joined)):
+        for source in given:
+            if source not in wanted:
+                raise UsageError(
+                    f"No field takes columns from {flag} {quoted(source)}. Give one "
+                    f"`source: {source}`."
+                )
+    _check_join_order(row, zipped, joined)
+
+
+def _check_join_order(
+    row: RowSpec, zipped: Collection[str], joined: Collection[str]
+) -> None:
+    """A key may come from a table that was joined before."""
+    at_hand = {None, *zipped}
+    for source, key in row.join_keys.items():
+        if source not in joined:
+            continue
+        if source in zipped:
+            raise UsageError(
+                f"{quoted(source)} has a `key`, so give it as --join only."
+            )
+        for name in key:
+            field = row.fields[field_for(row, name, JOIN_KEY)]
+            if field.shape or not at_hand.issuperset(field.sources):
+                raise UsageError(
+                    f"{quoted(name)}, the key of {quoted(source)}, must be a single "
+                    "value from the input, or from a table that `sources` lists earlier."
+                )
+        at_hand.add(source)
+
+
+class StillRunningError(DataError):
+    """The launcher lost touch with a remote job, whose work folder must stay."""
+
+
+class TemplateOnlyError(UsageError):
+    """Beam only described the job for a template's launcher: there is no dataset yet."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A conversion.
+
+    Attributes:
+        transaction: The change of the output folder that it is, or is a part of.
+        label: What messages call an input that was a table, not a file.
+        spill: A local folder for exchanges. Without one, the runner carries the rows.
+        launched: A launcher waits for the job's errors.
+        input_grouping: Which of the input's records belong together, if it is a dataset.
+        run: Tells this conversion from all others.
+    """
+
+    transaction: Transaction
+    schema: SchemaModel
+    options: Options
+    inputs: tuple[str, ...] = ()
+    zipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    label: str | None = None
+    spill: str | None = None
+    launched: bool = False
+    input_grouping: Grouping | None = None
+    run: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))
+
+    def __post_init__(self) -> None:
+        check_sources(self.row, self.zipped, self.options.join)
+        if self.options.is_cut_at_values:
+            read_cuts(self.options, self.row.fields[self.split_field])
+        if self.splits_records_again and not self.grouping.is_known:
+            raise UsageError(
+                "The input's records may belong to series or groups, but do not say to "
+                "which, so new splits could leak. Name the field to keep together with "
+                "--group-by, or convert the rows that the records were made from. If "
+                "they are independent, give --unrelated."
+            )
+        if self.splits_records_again and not self.has_series:
+            self._check_cuts_no_series()
+
+    def _check_cuts_no_series(self) -> None:
+        """Windows that were cut already may share rows across any new cut."""
+        grouping, options = self.grouping, self.options
+        keys = (None, grouping.group_by, *(grouping.by or ()))
+        is_cut = options.split_mode == "ordered" or options.split_by not in keys
+        if grouping.has_series and is_cut:
+            raise UsageError(
+                "The input's records are windows of series, so those on both sides of a "
+                "new cut could share rows. Cut the rows that the records were made from, "
+                "or give fractions alone, to deal each series out whole. If the records "
+                "are independent, give --unrelated."
+            )
+
+    @property
+    def output(self) -> str:
+        return self.transaction.output
+
+    @property
+    def work(self) -> str:
+        return self.transaction.work
+
+    @property
+    def record(self) -> RecordSpec:
+        return record_spec(self.schema)
+
+    @lazy
+    def row(self) -> RowSpec:
+        """What is read from each row, the hidden fields included."""
+        return with_hidden_fields(self.schema, self.options)
+
+    @property
+    def has_series(self) -> bool:
+        return self.schema.series is not None
+
+    @lazy
+    def series(self) -> SeriesSpec:
+        spec = series_spec(self.schema)
+        assert spec is not None, "Ask `has_series` first."
+        return spec
+
+    @property
+    def continues_series(self) -> bool:
+        """Whether its rows may go on where the series of a dataset end."""
+        is_sequel = self.options.mode == "extend" and not self.options.unrelated
+        return is_sequel and self.has_series and self.series.may_continue
+
+    @property
+    def splits_records_again(self) -> bool:
+        """Whether another dataset's records are dealt out to new splits."""
+        has_one_split = len(self.options.split_names) == 1
+        is_input = self.input_grouping is not None and not self.options.unrelated
+        return is_input and not has_one_split
+
+    @lazy
+    def grouping(self) -> Grouping:
+        """Which of the records belong together, by this job's word or by its input's."""
+        splitting, inherited = self.options.splitting, self.input_grouping
+        stated = grouping_for(self.schema, splitting)
+        if inherited is None or self.options.unrelated:
+            return stated
+        # Windows are cut from the rows alone, whose origins are left behind.
+        is_lost = self.has_series and (inherited.group_by or inherited.has_series)
+        if is_lost or not inherited.is_known:
+            return replace(stated, is_known=stated.group_by is not None)
+        if self.has_series:
+            return stated
+        if self.splits_records_again:
+            inherited = replace(inherited, cut_in_time=None)
+        if stated.group_by is not None:
+            inherited = replace(inherited, group_by=stated.group_by)
+        return with_unit(inherited, splitting, has_id=self.schema.id is not None)
+
+    @lazy
+    def origin_schema(self) -> pa.Schema:
+        return origin_schema(self.grouping)
+
+    @property
+    def split_field(self) -> str:
+        """The field that --split-by is read as."""
+        return field_for(self.row, str(self.options.split_by), SPLIT_FROM)

@@ -1,0 +1,414 @@
+"""The options of a conversion, checked before any work starts."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from recordkit._base import limits
+from recordkit._base.errors import UsageError
+from recordkit._base.wording import listed, quoted
+from recordkit._dataset.additions import Mode
+from recordkit._dataset.info import Grouping, Splitting
+from recordkit._dataset.selection import fold_name
+from recordkit._fs.storage import PathLike
+from recordkit._schema.columns import Binding
+from recordkit._schema.model import SchemaModel
+from recordkit._schema.resolve import record_spec, row_spec
+from recordkit._tfrecord.frames import DEFAULT_LEVEL
+
+SPLIT_NAME = re.compile(r"[A-Za-z0-9_]{1,100}")
+SPLIT_MODES = ("hash", "stratified", "ordered", "positional")
+_LARGEST_SEED = 2**64 - 1
+_COUNT = re.compile(r"[0-9]{1,18}")
+_PERCENT = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?%")
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    """Where rows must lie to join a dataset that is split in time.
+
+    Attributes:
+        name: The field or column that the dataset was cut by.
+        start: The least value allowed, written as for --split-from.
+        stop: The least value that is too late.
+    """
+
+    name: str
+    start: str | None
+    stop: str | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the flags of `convert` ask for."""
+
+    fractions: dict[str, float]  # Folds one by one. Empty if values alone decide.
+    split_mode: str  # `positional` is `ordered` here.
+    group_by: str | None
+    split_by: str | None
+    shuffle: bool
+    seed: int
+    split_seed: int
+    shards: int | None
+    level: int | None  # Of the compression; None for none.
+    budget: int | Fraction  # Of bad rows: a count, or a share of all rows.
+    mode: Mode
+    dry_run: bool
+    join: dict[str, str] = field(default_factory=dict)  # Each table's path, by name.
+    split_from: dict[str, str] = field(default_factory=dict)  # Values as written.
+    first_split: str | None = None  # Takes the rows before those of `split_from`.
+    folds: int | None = None
+    no_label: bool = False
+    refit: bool = False
+    unrelated: bool = False
+    # Of the dataset that the rows are added to, if they must be compared with its own.
+    earlier_grouping: Grouping | None = None
+    rows_before: int = 0  # Rows dealt out earlier; new ones are hashed as their sequel.
+    # The columns that fields took when the dataset was first written.
+    known_columns: Binding = field(default_factory=dict)
+    fewest_columns: int = 0  # That a CSV file without a header must have.
+    needs_footer: bool = False  # `csv.skip_footer` must not take a row of data.
+    positional: bool = False  # In the mode `ordered`, timestamps are not looked at.
+    groups_as_written: bool = False  # Before format 3, 7 and 7.0 were two groups.
+    time_range: TimeRange | None = None
+
+    @property
+    def is_cut_at_values(self) -> bool:
+        """Whether --split-by is cut, at given values or at those nearest to fractions."""
+        return self.split_by is not None and bool(self.split_from or self.fractions)
+
+    @property
+    def must_find_cuts(self) -> bool:
+        return self.is_cut_at_values and not self.split_from
+
+    def splits_at(self, positions: np.ndarray) -> np.ndarray:
+        """The index in `fractions` of each position from 0 to 1."""
+        ends = np.cumsum(list(self.fractions.values()))
+        return np.searchsorted(ends[:-1], positions, "right")
+
+    def cut_at(self, starts: dict[str, str]) -> "Options":
+        """The options, once the values for their fractions have been found."""
+        return replace(self, first_split=next(iter(self.fractions)), split_from=starts)
+
+    @property
+    def split_names(self) -> list[str]:
+        """The splits to write, in order. Empty if the input's values name them."""
+        if self.first_split is not None:
+            return [self.first_split, *self.split_from]
+        return list(self.fractions)
+
+    @property
+    def splitting(self) -> Splitting:
+        """How rows are dealt out, as the manifest remembers it."""
+        return Splitting(
+            mode="positional" if self.positional else self.split_mode,
+            fractions=self.fractions,
+            group_by=self.group_by,
+            split_by=self.split_by,
+            split_from=self.split_from,
+            first_split=self.first_split,
+            seed=self.split_seed,
+            folds=self.folds,
+        )
+
+    def in_known_order(self, binding: Binding) -> Binding:
+        """New input that has a field's columns in another order is matched by name."""
+        reordered = {
+            name: known
+            for name, known in self.known_columns.items()
+            if sorted(known) == sorted(binding.get(name, ()))
+        }
+        return binding | reordered
+
+    def bad_rows_allowed(self, rows: int) -> int:
+        if isinstance(self.budget, int):
+            return self.budget
+        return math.floor(self.budget * rows)
+
+
+def whole_number(flag: str, value: Any, low: int, high: int) -> int:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not is_whole or not low <= int(value) <= high:
+        raise UsageError(
+            f"--{flag} must be a whole number from {low:,} to {high:,}, "
+            f"not {quoted(value)}."
+        )
+    return int(value)
+
+
+def _split_name(written: object) -> str:
+    name = written.strip() if isinstance(written, str) else ""
+    if not SPLIT_NAME.fullmatch(name):
+        raise UsageError(
+            f"{quoted(written)} is no valid split name. Use letters, digits and _."
+        )
+    return name
+
+
+def _by_split(flag: str, given: str | Mapping[str, Any]) -> dict[str, Any]:
+    """The values of a mapping, or of text such as `a=1,b=2`, by the name of a split."""
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        parts = (part.partition("=") for part in str(given).split(","))
+        pairs = [(name, value) for name, _, value in parts]
+    values = {}
+    for written, value in pairs:
+        name = _split_name(written)
+        if name in values:
+            raise UsageError(f"{flag} names {quoted(name)} twice.")
+        values[name] = value
+    return values
+
+
+def _fraction(name: str, written: Any) -> float:
+    try:
+        fraction = float(written)
+    except (TypeError, ValueError):
+        fraction = math.nan
+    if not fraction > 0:
+        raise UsageError(
+            f"The fraction of {quoted(name)} must be a number above 0, "
+            f"not {quoted(written)}."
+        )
+    return fraction
+
+
+def _has_fractions(split: object) -> bool:
+    return isinstance(split, Mapping) or (isinstance(split, str) and "=" in split)
+
+
+def _fractions(split: str | Mapping[str, float]) -> dict[str, float]:
+    if not _has_fractions(split):
+        return {_split_name(split): 1.0}
+    written = _by_split("--split", split)
+    fractions = {name: _fraction(name, share) for name, share in written.items()}
+    total = sum(fractions.values())
+    if not math.isclose(total, 1, abs_tol=1e-6):
+        raise UsageError(
+            f"The fractions of --split sum to {total:g}, not 1. "
+            "Example: train=0.8,test=0.2."
+        )
+    return fractions
+
+
+def _folded(fractions: dict[str, float], folds: int) -> dict[str, float]:
+    """The fractions with the first one cut into equal folds."""
+    (first, share), *others = fractions.items()
+    names = [_split_name(fold_name(first, fold)) for fold in range(folds)]
+    for name, _ in others:
+        if name in (*names, fold_name(first, folds)):
+            raise UsageError(
+                f"With --folds, {quoted(name)} would count as a fold of "
+                f"{quoted(first)}. Give that split another name."
+            )
+    return dict.fromkeys(names, share / folds) | dict(others)
+
+
+def _starts(split_from: str | Mapping[str, Any], first: str) -> dict[str, str]:
+    written = _by_split("--split-from", split_from)
+    starts = {name: str(value).strip() for name, value in written.items()}
+    if not starts or not all(starts.values()):
+        raise UsageError(
+            "--split-from takes the value at which each split starts. "
+            "Example: validation=2024-01-01,test=2024-07-01."
+        )
+    if first in starts:
+        raise UsageError(
+            f"The split {quoted(first)} takes the rows before those of --split-from, so "
+            "it has no start. Leave it out, or name the earliest split with --split."
+        )
+    return starts
+
+
+def _by_fractions(split: str | Mapping[str, float], folds: int | None) -> Splitting:
+    if folds is None:
+        return Splitting(fractions=_fractions(split))
+    folds = whole_number("folds", folds, 2, limits.SPLITS)
+    return Splitting(fractions=_folded(_fractions(split), folds), folds=folds)
+
+
+def _splits(
+    split: str | Mapping[str, float] | None,
+    split_by: str | None,
+    split_from: str | Mapping[str, Any] | None,
+    folds: int | None,
+) -> Splitting:
+    """Which splits there are: by fractions, by a column's values, or cut at values."""
+    named = "train" if split is None else split
+    if split_by is None:
+        if split_from is not None:
+            raise UsageError(
+                "--split-from needs --split-by NAME: the number or timestamp to cut by."
+            )
+        return _by_fractions(named, folds)
+    if split_from is None:
+        if split is None and folds is None:
+            return Splitting(split_by=str(split_by))
+        splitting = _by_fractions(named, folds)
+        if len(splitting.fractions) < 2:
+            raise UsageError(
+                "With --split-by, give --split fractions to cut at, such as "
+                "train=0.8,test=0.2. If the column names the splits, leave --split out."
+            )
+        return replace(splitting, split_by=str(split_by))
+    if folds is not None:
+        raise UsageError(
+            "--folds cannot go with --split-from. Give --split fractions in its place."
+        )
+    if _has_fractions(named):
+        raise UsageError(
+            "With --split-from, --split takes no fractions, only the name of the "
+            "earliest split."
+        )
+    first = _split_name(named)
+    return Splitting(
+        split_by=str(split_by), split_from=_starts(split_from, first), first_split=first
+    )
+
+
+def _budget(value: int | str) -> int | Fraction:
+    text = str(value).strip()
+    if _COUNT.fullmatch(text):
+        return int(text)
+    percent = _PERCENT.fullmatch(text)
+    if percent and Fraction(percent[1]) <= 100:
+        return Fraction(percent[1]) / 100
+    raise UsageError(
+        "--max-bad-rows takes a count such as 10, or a share such as 0.5%, "
+        f"not {quoted(value)}."
+    )
+
+
+def _level(compression: str, level: int | None) -> int | None:
+    kind = str(compression).lower()
+    if kind not in ("gzip", "none"):
+        raise UsageError(f"--compression is gzip or none, not {quoted(compression)}.")
+    if kind == "none":
+        if level is not None:
+            raise UsageError("--compression-level needs --compression gzip.")
+        return None
+    if level is None:
+        return DEFAULT_LEVEL
+    return whole_number("compression-level", level, 1, 9)
+
+
+def _mode(*, append: bool, extend: bool, overwrite: bool) -> Mode:
+    flags: dict[Mode, bool] = {
+        "append": append,
+        "extend": extend,
+        "overwrite": overwrite,
+    }
+    given = [mode for mode, is_given in flags.items() if is_given]
+    if len(given) > 1:
+        raise UsageError(f"--{given[0]} and --{given[1]} exclude each other. Give one.")
+    return given[0] if given else "create"
+
+
+def _check_dealing(options: Options) -> None:
+    if options.split_mode not in SPLIT_MODES:
+        raise UsageError(
+            f"--split-mode is one of {listed(SPLIT_MODES)}, "
+            f"not {quoted(options.split_mode)}."
+        )
+    if len(options.split_names) > limits.SPLITS:
+        raise UsageError(f"--split is over the limit of {limits.SPLITS} splits.")
+    deals_rows_out = len(options.fractions) > 1 and options.split_by is None
+    if not deals_rows_out and (options.group_by or options.split_mode != "hash"):
+        flag = "--group-by" if options.group_by else "--split-mode"
+        raise UsageError(
+            f"{flag} needs fractions, such as --split train=0.8,test=0.2, or --folds, "
+            "and no --split-by."
+        )
+    if options.group_by and options.split_mode == "ordered":
+        raise UsageError(
+            f"--group-by cannot go with --split-mode {options.splitting.mode}, which "
+            "cuts by position alone."
+        )
+
+
+def _check_against(options: Options, schema: SchemaModel) -> None:
+    keys = {"--group-by": options.group_by, "--split-by": options.split_by}
+    for flag, name in keys.items():
+        in_one_row = row_spec(schema).fields.get(name) if name else None
+        if in_one_row and in_one_row.shape:
+            raise UsageError(
+                f"{flag} needs a single value, and the field {quoted(name)} has a shape."
+            )
+    if options.split_mode != "stratified":
+        return
+    if options.no_label:
+        raise UsageError("--split-mode stratified needs the label. Drop --no-label.")
+    record = record_spec(schema)
+    if not isinstance(record.label, str) or record.fields[record.label].shape:
+        raise UsageError(
+            "--split-mode stratified needs a schema with one `label` that is a single "
+            "value."
+        )
+
+
+def read_options(
+    schema: SchemaModel,
+    *,
+    join: Mapping[str, PathLike] | None = None,
+    split: str | Mapping[str, float] | None = None,
+    split_mode: str = "hash",
+    group_by: str | None = None,
+    split_by: str | None = None,
+    split_from: str | Mapping[str, Any] | None = None,
+    folds: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    split_seed: int = 0,
+    shards: int | None = None,
+    compression: str = "gzip",
+    compression_level: int | None = None,
+    max_bad_rows: int | str = 0,
+    append: bool = False,
+    extend: bool = False,
+    refit: bool = False,
+    unrelated: bool = False,
+    overwrite: bool = False,
+    no_label: bool = False,
+    dry_run: bool = False,
+) -> Options:
+    """Checks the keywords of `convert`, each by itself and against the others."""
+    splits = _splits(split, split_by, split_from, folds)
+    if refit and not extend:
+        raise UsageError(
+            "--refit needs --extend: it takes the encoding anew from old and new rows."
+        )
+    if shards is not None:
+        shards = whole_number("shards", shards, 1, limits.SHARDS)
+    options = Options(
+        fractions=splits.fractions,
+        split_mode="ordered" if split_mode == "positional" else split_mode,
+        positional=split_mode == "positional",
+        group_by=None if group_by is None else str(group_by),
+        split_by=splits.split_by,
+        shuffle=bool(shuffle),
+        seed=whole_number("seed", seed, 0, _LARGEST_SEED),
+        split_seed=whole_number("split-seed", split_seed, 0, _LARGEST_SEED),
+        shards=shards,
+        level=_level(compression, compression_level),
+        budget=_budget(max_bad_rows),
+        mode=_mode(append=append, extend=extend, overwrite=overwrite),
+        dry_run=bool(dry_run),
+        join={str(name): os.fspath(path) for name, path in (join or {}).items()},
+        split_from=splits.split_from,
+        first_split=splits.first_split,
+        folds=splits.folds,
+        no_label=bool(no_label),
+        refit=bool(refit),
+        unrelated=bool(unrelated),
+    )
+    _check_dealing(options)
+    _check_against(options, schema)
+    return options

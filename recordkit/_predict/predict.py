@@ -1,0 +1,368 @@
+"""`predict`: a model's outputs for some records, beside their ids, origins and labels.
+
+A row with a bad label must still get its prediction. So the labels are read in a second
+pass, which leaves such rows out, and each record is looked up there by its origin.
+"""
+
+import numbers
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordkit._base.arrays import as_mask, matching
+from recordkit._base.errors import DataError, SchemaError, UsageError, warn
+from recordkit._base.wording import counted, listed, quoted, suggestion
+from recordkit._dataset import manifest, origins
+from recordkit._dataset.info import Grouping, Manifest, Splitting, grouping_for
+from recordkit._dataset.origins import has_origins, read_origins
+from recordkit._dataset.selection import SplitChoice, select
+from recordkit._engine.streams import Rows
+from recordkit._loading.layout import Layout
+from recordkit._loading.plan import plan_reading
+from recordkit._predict.predictions import has_nan, prediction_columns
+from recordkit._predict.prepare import RawRecords, Shaping, concatenated, feature_layout
+from recordkit._predict.running import run_model
+from recordkit._schema.resolve import record_spec
+from recordkit._schema.roles import Choice, choose_roles
+from recordkit._schema.specs import RecordSpec, StoredField, role_names
+from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN
+from recordkit._tfrecord.decoder import restored
+from recordkit._tfrecord.files import map_blocks
+
+_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+
+
+def series_names(grouping: Grouping) -> tuple[str, ...]:
+    """The columns that tell a record's series, and its place in that series."""
+    if not grouping.has_series:
+        return ()
+    keys = (FILE_COLUMN,) if grouping.by is None else grouping.by
+    return keys if grouping.order is None else (*keys, grouping.order)
+
+
+def _key_values(column: pa.DictionaryArray) -> pa.Array:
+    """Keys are kept as text. Whole numbers come back as pandas would read them."""
+    keys = column.dictionary_decode()
+    are_integers = matching(keys.drop_null().unique(), _INTEGER).all()
+    return keys.cast(pa.int64()) if are_integers else keys
+
+
+def origin_columns(found: pa.RecordBatch, grouping: Grouping) -> dict[str, pa.Array]:
+    """The records' origins, under the names that users know."""
+    columns = {
+        name: _key_values(found[origins.key_column(name)]) for name in grouping.by or ()
+    }
+    if grouping.order is not None:
+        columns[grouping.order] = origins.order_values(found[origins.LAST])
+    return columns | {
+        FILE_COLUMN: found[origins.FILE].dictionary_decode(),
+        ROW_COLUMN: found[origins.ROW],
+    }
+
+
+def _origin_keys(records: Rows) -> pa.Array:
+    """One text for each record. Records of the same rows have the same."""
+    found = records.origins
+    parts = [found[origins.FILE], found[origins.ROW]]
+    if origins.FIRST in found.schema.names:
+        parts += found[origins.FIRST].flatten()
+    return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
+
+
+def _among(keys: pa.Array, batches: Iterable[Rows]) -> list[Rows]:
+    """The records that have one of these origins."""
+    try:
+        return [
+            batch.take(np.flatnonzero(as_mask(pc.is_in(_origin_keys(batch), keys))))
+            for batch in batches
+        ]
+    except DataError:  # The valid rows make no record.
+        return []
+
+
+def true_labels(
+    raw: RawRecords,
+    records: Rows,
+    features: Collection[str],
+    labels: Sequence[str],
+    record: RecordSpec,
+) -> dict[str, pa.Array]:
+    """The labels as users see them, null where one is not valid. Empty if none is."""
+    wanted = _origin_keys(records)
+    batches = _among(wanted, raw.where_valid([*features, *labels]))
+    if raw.has_windows and sum(map(len, batches)) < len(records):
+        # A bad label ends a run, which shifts the windows after it.
+        batches = _among(wanted, raw.every_valid_window(labels))
+    found = sum(map(len, batches))
+    if found < len(records):
+        warn(
+            f"Of {counted(len(records), 'record')}, {len(records) - found:,} had no "
+            f"valid {listed(labels)}, and so the predictions come without the true "
+            "label there."
+        )
+    if not found:
+        return {}
+    labelled = concatenated(batches)
+    indices = pc.index_in(wanted, _origin_keys(labelled))
+    return {
+        name: restored(labelled.columns[name], record.fields[name]).take(indices)
+        for name in labels
+    }
+
+
+# Of stored records that are in memory together, and sorted into batches by their length.
+_CHUNK_BYTES = 64 << 20
+_FILE_AND_ROW = (FILE_COLUMN, ROW_COLUMN)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The keywords of `DatasetInfo.predict`."""
+
+    features: Choice
+    label: Choice
+    columns: str | Sequence[str]
+    batch_size: int
+    logits: bool | None
+    shaping: Shaping
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """Values as users see them, and their field. Those of an origin have none."""
+
+    values: pa.Array
+    field: StoredField | None = None
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """The columns of a table of predictions, in three groups from left to right."""
+
+    leading: dict[str, TableColumn]  # The id, the series, and what `columns` names.
+    outputs: dict[str, np.ndarray]
+    trailing: dict[str, TableColumn]  # The true labels, and the file and row.
+    has_nan: np.ndarray  # A mask of the records for which the model gave NaN.
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """The records' features, and what the table may show of the same records."""
+
+    chunks: Iterable[pa.RecordBatch]
+    layout: Layout
+    fields: Mapping[str, pa.Array]
+    origins: Mapping[str, pa.Array]  # Empty for records of format 1 or 2.
+
+
+@dataclass(frozen=True)
+class _Names:
+    """What the model takes and predicts, and what the table shows beside that."""
+
+    features: str | tuple[str, ...]
+    labels: tuple[str, ...]
+    id: tuple[str, ...]  # One name, or none.
+    asked: tuple[str, ...]  # By `columns`: fields, or columns of the origins.
+    grouping: Grouping
+    leading_fields: tuple[str, ...]  # Those that are asked for, and keys of the series.
+
+    @classmethod
+    def of(cls, dataset: Manifest, grouping: Grouping, request: Request) -> "_Names":
+        record = record_spec(dataset.schema)
+        roles = choose_roles(record, request.features, request.label, None)
+        columns = request.columns
+        asked = (columns,) if isinstance(columns, str) else tuple(columns)
+        known = [*record.fields, *series_names(grouping), *_FILE_AND_ROW]
+        for name in asked:
+            if name not in known:
+                raise SchemaError(
+                    f"`columns` names {quoted(name)}, which is no field. "
+                    f"{suggestion(str(name), list(dict.fromkeys(known)))}"
+                )
+        keys = [name for name in grouping.by or () if _stores_key(dataset, name)]
+        fields = (*keys, *(name for name in asked if name in record.fields))
+        labels, id = role_names(roles.label), role_names(record.id)
+        return cls(roles.features, labels, id, asked, grouping, fields)
+
+
+def _stores_key(dataset: Manifest, name: str) -> bool:
+    """Whether a name of `series.by` is a field that has the key, in the key's type."""
+    field = dataset.schema.fields.get(name)
+    if field is None or field.shape:
+        return False
+    return field.over == "window" and field.take != "sum"
+
+
+def _continues(now: Manifest, earlier: Manifest) -> bool:
+    """Whether a dataset still has all the records that it had, with the same meaning."""
+
+    def checksums(dataset: Manifest) -> set[str]:
+        splits = dataset.splits.values()
+        return {shard.checksum for split in splits for shard in split.shards}
+
+    fields = record_spec(now.schema).fields
+    for name, field in record_spec(earlier.schema).fields.items():
+        classes = field.type.class_names
+        if (
+            name not in fields
+            or fields[name].type.class_names[: len(classes)] != classes
+        ):
+            return False
+    return checksums(earlier) <= checksums(now)
+
+
+def _as_it_is_now(dataset: Manifest) -> Manifest:
+    """The dataset with whatever was added since it was described."""
+    now = manifest.read(dataset.path)
+    if not _continues(now, dataset):
+        raise UsageError(
+            f"{dataset.path} was overwritten after this `DatasetInfo` was made, so its "
+            "classes and statistics may be other ones now. Call `recordkit.info` again, "
+            "and use a model that was trained on the new dataset."
+        )
+    return now
+
+
+def _in_chunks(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    waiting, size = [], 0
+    for block in blocks:
+        waiting.append(block)
+        size += block.nbytes
+        if size >= _CHUNK_BYTES:
+            yield pa.concat_batches(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
+def _stored_inputs(
+    dataset: Manifest, split: SplitChoice, names: _Names, request: Request
+) -> _Inputs:
+    plan = plan_reading(
+        dataset.path,
+        split,
+        features=names.features,
+        label=None,
+        weight=None,
+        **vars(request.shaping),
+    )
+
+    def blocks(fields: Mapping[str, StoredField]) -> Iterator[pa.RecordBatch]:
+        return map_blocks(
+            lambda block: pa.record_batch(block.columns(fields)),
+            plan.files,
+            fields=fields,
+        )
+
+    selection = select(dataset, split)
+    stored, wanted = selection.record.fields, names.id + names.leading_fields
+    shown = {name: stored[name] for name in wanted + names.labels if name in stored}
+    columns = pa.concat_batches(list(blocks(shown))) if shown else {}
+    fields = {name: restored(columns[name], field) for name, field in shown.items()}
+    origins = {}
+    if has_origins(selection):
+        found = pa.concat_batches(list(read_origins(selection)))
+        origins = origin_columns(found, names.grouping)
+    elif unknown := [name for name in names.asked if name not in dataset.schema.fields]:
+        raise UsageError(
+            f"{listed(unknown)} cannot be shown: an earlier release wrote records of "
+            f"{quoted(selection.name)}, and did not keep where they came from. Give "
+            "their input as `rows=`, or convert it again."
+        )
+    return _Inputs(_in_chunks(blocks(plan.layout.fields)), plan.layout, fields, origins)
+
+
+def _raw_inputs(
+    dataset: Manifest, raw: RawRecords, names: _Names, request: Request
+) -> _Inputs:
+    layout = feature_layout(dataset, names.features, None, request.shaping)
+    record = record_spec(dataset.schema)
+    shown = [*filter(raw.has_values, names.id), *names.leading_fields]
+    read = [*layout.fields, *shown]
+    records = raw.read(read)
+    shown += [name for name in names.labels if name in read]
+    fields = {
+        name: restored(records.columns[name], record.fields[name]) for name in shown
+    }
+    labels = [name for name in names.labels if name not in read]
+    if labels := list(filter(raw.has_values, labels)):
+        fields |= true_labels(raw, records, read, labels, record)
+    features = pa.record_batch({name: records.columns[name] for name in layout.fields})
+    origins = origin_columns(records.origins, names.grouping)
+    return _Inputs([features], layout, fields, origins)
+
+
+def _table_columns(
+    dataset: Manifest, names: _Names, inputs: _Inputs
+) -> tuple[dict[str, TableColumn], dict[str, TableColumn]]:
+    """The columns before the predictions, and those after them."""
+    fields = record_spec(dataset.schema).fields
+    known = {name: TableColumn(values) for name, values in inputs.origins.items()}
+    series = list(series_names(names.grouping))
+    order = names.grouping.order
+    if order in known and order in inputs.fields:
+        # The field keeps its name, though it may have the value of another row.
+        field = dataset.schema.fields[order]
+        if field.take != "last" or field.over != "window":
+            known[f"_{order}"] = known[order]
+            series[-1] = f"_{order}"
+    for name, values in inputs.fields.items():
+        known[name] = TableColumn(values, fields[name])
+    keys = [name for name in series if name not in names.labels]
+    has_id = any(name in inputs.fields for name in names.id)
+    leading = [*(names.id if has_id else ()), *keys, *names.asked]
+    trailing = [*names.labels, *(() if has_id else _FILE_AND_ROW)]
+    return (
+        {name: known[name] for name in leading if name in known},
+        {name: known[name] for name in trailing if name in known},
+    )
+
+
+def _check_call(
+    model: Any, split: SplitChoice, rows: RawRecords | None, batch_size: object
+) -> None:
+    if not callable(model):
+        raise UsageError(
+            "`model` must be a Keras model or a function of a batch of features, not a "
+            f"{type(model).__name__}. Of an exported model, give its `serve`."
+        )
+    if rows is not None and split is not None:
+        raise UsageError("`split` and `rows` exclude each other. Give one.")
+    if not isinstance(split, str | list | tuple | None):
+        raise UsageError(
+            f"`split` takes a name, not a {type(split).__name__}. Give raw rows as "
+            "`rows=...`."
+        )
+    if not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1:
+        raise UsageError(
+            f"`batch_size` must be a whole number above 0; found {batch_size!r}."
+        )
+
+
+def predict(
+    dataset: Manifest,
+    model: Any,
+    split: SplitChoice,
+    rows: RawRecords | None,
+    request: Request,
+) -> Predicted:
+    """Predicts each record of `split`, or each that `rows` make."""
+    _check_call(model, split, rows, request.batch_size)
+    if rows is None:
+        dataset = _as_it_is_now(dataset)
+        names = _Names.of(dataset, dataset.grouping, request)
+        inputs = _stored_inputs(dataset, split, names, request)
+    else:
+        names = _Names.of(dataset, grouping_for(dataset.schema, Splitting()), request)
+        inputs = _raw_inputs(dataset, rows, names, request)
+    fields = record_spec(dataset.schema).fields
+    labels = {name: fields[name] for name in names.labels}
+    batch_size = int(request.batch_size)
+    batches = list(run_model(model, inputs.chunks, inputs.layout, labels, batch_size))
+    outputs = prediction_columns(dataset, model, names.labels, request.logits, batches)
+    leading, trailing = _table_columns(dataset, names, inputs)
+    return Predicted(leading, outputs, trailing, has_nan(batches))

@@ -1,0 +1,210 @@
+"""The raw rows that `prepare` takes: dicts, a table or files."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recordkit._base.errors import DataError, UsageError
+from recordkit._base.wording import listed, quoted
+from recordkit._dataset.info import Manifest, columns_of
+from recordkit._dataset.input_files import fewest_columns, needs_footer
+from recordkit._fs.listing import as_paths
+from recordkit._predict.cells import CellReader
+from recordkit._schema.columns import folded
+from recordkit._schema.resolve import row_spec
+from recordkit._schema.specs import InputField, RowSpec
+from recordkit._sources.batch import Batch
+from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN, Input, input_of
+from recordkit._sources.planning import Batches, read_whole
+from recordkit._sources.scanning import bound, list_inputs
+from recordkit._sources.tables import (
+    as_table,
+    from_dicts,
+    is_table,
+    table_batch,
+    write_table,
+)
+
+
+def _as_dicts(rows: Any) -> Sequence[Mapping[Any, Any]] | None:
+    if isinstance(rows, Mapping):
+        return [rows]
+    is_list = isinstance(rows, list | tuple)
+    return rows if is_list and all(isinstance(own, Mapping) for own in rows) else None
+
+
+def _is_among(column: str, keys: set[str]) -> bool:
+    """Whether folded keys have a column, or the dict that it is a member of."""
+    return folded(column) in keys or folded(column.partition(".")[0]) in keys
+
+
+def _are_paths(rows: Any) -> bool:
+    each = rows if isinstance(rows, list | tuple) else [rows]
+    return all(isinstance(own, str | os.PathLike) for own in each)
+
+
+class RawInput:
+    """Some rows for a dataset. Its fields take their columns by the names they had."""
+
+    def __init__(self, dataset: Manifest, rows: Any) -> None:
+        self._dataset, self._rows = dataset, rows
+        self.paths: tuple[str, ...] = ()
+        self._dicts = _as_dicts(rows)
+        self._table: pa.Table | None = None
+        if self._dicts is not None:
+            self._table = from_dicts(self._dicts, ())
+            self._label = "the dict" if isinstance(rows, Mapping) else "the dicts"
+        elif is_table(rows):
+            self._table = as_table(rows)
+            self._label = f"the {type(rows).__name__}"
+        elif _are_paths(rows):
+            is_series = dataset.schema.series is not None
+            self.paths = tuple(as_paths(rows))
+            self._files = list_inputs(self.paths, by_number=is_series).files
+        else:
+            raise UsageError(
+                "`rows` is a dict, a list of dicts, a DataFrame, an Arrow table or a "
+                f"file, not a {type(rows).__name__}."
+            )
+
+    def _input(self, row: RowSpec, source: str | None = None) -> Input:
+        unbound = input_of(row, source)
+        if source is None and self._table is None:
+            dataset, schema = self._dataset, self._dataset.schema
+            unbound = dataclasses.replace(
+                unbound,
+                fewest_columns=fewest_columns(dataset, schema),
+                needs_footer=needs_footer(dataset, schema),
+            )
+        is_known = self._dataset.conversions[0].splitting is not None
+        if not is_known or any(row.fields[name].is_stacked for name in unbound.fields):
+            return unbound
+        binding = {}
+        for name, field in unbound.fields.items():
+            is_stored = name in self._dataset.schema.fields
+            known = columns_of(self._dataset, name) if is_stored else field.columns
+            binding[name] = known or (name,)
+        return dataclasses.replace(unbound, binding=binding)
+
+    def has(self, name: str, row: RowSpec) -> bool:
+        """Whether the main input has the columns of one of the fields of `row`."""
+        main = self._input(dataclasses.replace(row, fields={name: row.fields[name]}))
+        try:
+            if self._table is None:
+                bound(main, self._files)
+            else:
+                table_batch(self._table.slice(0, 1), main, self._label)
+        except DataError:
+            return False
+        return True
+
+    def _keys_for(self, name: str, field: InputField, main: Input) -> Sequence[str]:
+        """The keys whose absence from a dict means that the field's value is missing."""
+        assert self._table is not None
+        if not field.columns:
+            return [name]
+        if field.shape and name in self._table.column_names:
+            return []  # One list stands for all its columns.
+        keys = (main.binding or {}).get(name, ())
+        return [key for key in keys if key not in (FILE_COLUMN, ROW_COLUMN)]
+
+    def _known_keys(self, batch: Batch) -> set[str]:
+        """The keys that the dataset has a use for, as `folded` spells them."""
+        schema = self._dataset.schema
+        names = [batch.columns.names[index] for index in batch.columns.wanted]
+        for name, field in schema.fields.items():
+            if field.source is None:
+                names += columns_of(self._dataset, name) or field.columns or (name,)
+        names += [key for keys in row_spec(schema).join_keys.values() for key in keys]
+        return {folded(key) for name in names for key in (name, name.partition(".")[0])}
+
+    def _refuse_unknown_keys(self, expected: Sequence[str], batch: Batch) -> None:
+        """An unknown key may be an absent one by another name, unless a row has both."""
+        assert self._dicts is not None
+        first_rows: dict[frozenset[Any], int] = {}  # With each set of keys.
+        for number, row in enumerate(self._dicts, 1):
+            first_rows.setdefault(frozenset(row), number)
+        key_sets = [{folded(str(key)) for key in keys} for keys in first_rows]
+        for (keys, number), key_set in zip(first_rows.items(), key_sets, strict=True):
+            absent = [name for name in expected if not _is_among(name, key_set)]
+            known = self._known_keys(batch) if absent else key_set
+            for key in sorted(map(str, keys)):
+                if folded(key) in known:
+                    continue
+                beside = set().union(*(s for s in key_sets if folded(key) in s))
+                if meant := [name for name in absent if not _is_among(name, beside)]:
+                    raise DataError(
+                        f"{self._label}, row {number}: the key {quoted(key)} is not "
+                        f"used, and there is no {listed(dict.fromkeys(meant))}. Correct "
+                        "the key's name. If the value is missing, give it as None, or "
+                        "leave the unused key out."
+                    )
+
+    def _refuse_columns(self, main: Input) -> None:
+        """Other libraries take a dict of lists for a table."""
+        if not self._dicts or len(self._dicts) > 1:
+            return
+        for name, value in self._dicts[0].items():
+            field = main.fields.get(name)
+            is_many = isinstance(value, list | tuple | np.ndarray)
+            if is_many and field and not field.shape:
+                raise UsageError(
+                    f"A dict is one row, but its {quoted(name)} is a list. Give several "
+                    "rows as a list of dicts, or as `pandas.DataFrame(columns)`."
+                )
+
+    def _with_absent_keys(self, main: Input) -> pa.Table:
+        assert self._table is not None
+        if self._dicts is None:
+            return self._table
+        self._refuse_columns(main)
+        expected = [
+            key
+            for name, field in main.fields.items()
+            for key in self._keys_for(name, field, main)
+        ]
+        needed = set(expected)
+        if all(needed <= row.keys() for row in self._dicts):
+            return self._table
+        table = from_dicts(self._dicts, expected)
+        self._refuse_unknown_keys(expected, table_batch(table[:1], main, self._label))
+        return table
+
+    def _objects_of(self, column: str) -> Iterable[Any]:
+        """A column as Python's objects. An Arrow table has none."""
+        if self._dicts is not None:
+            return (row.get(column) for row in self._dicts)
+        is_arrow = isinstance(self._rows, pa.Table | pa.RecordBatch)
+        return () if is_arrow else self._rows.get(column, ())
+
+    def batches(self, row: RowSpec, paths: Mapping[str, str]) -> Iterator[Batches]:
+        """The rows, with those of the zipped `paths` beside them."""
+        main = self._input(row)
+        zipped = [
+            (self._input(row, name), list_inputs([path]).files)
+            for name, path in paths.items()
+        ]
+        if self._table is None:
+            yield from read_whole([(main, self._files), *zipped], row)
+            return
+        if self._dicts == [] or (self._dicts is None and not len(self._table)):
+            return
+        table = self._with_absent_keys(main)
+        reader = CellReader(self._dataset, self._label, self._objects_of)
+        if not zipped:
+            batch = table_batch(table, main, self._label)
+            yield {None: reader.as_converted(batch, main.fields)}
+            return
+        with tempfile.TemporaryDirectory(prefix="recordkit-") as folder:
+            path = os.path.join(folder, "table.parquet")
+            write_table(table, path)
+            main = dataclasses.replace(main, label=self._label)
+            for batches in read_whole(
+                [(main, list_inputs([path]).files), *zipped], row
+            ):
+                yield batches | {None: reader.as_converted(batches[None], main.fields)}

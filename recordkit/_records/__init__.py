@@ -1,1 +1,0 @@
-"""Arrow batches to tf.train.Example bytes to TFRecord frames, and back."""

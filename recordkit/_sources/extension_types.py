@@ -1,0 +1,169 @@
+"""What Spark, pandas and Hugging Face store in Arrow in ways of their own."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordkit._base import limits
+from recordkit._base.arrays import as_mask, is_list, list_lengths, offsets_of
+from recordkit._sources.batch import RowError
+
+# The members, as VectorUDT and MatrixUDT declare them.
+_VECTOR = ["type", "size", "indices", "values"]
+_MATRIX = ["type", "numRows", "numCols", "colPtrs", "rowIndices", "values", "isTransposed"]  # fmt: skip
+_SPARSE = 0  # Of `type`. A dense one has 1, and all its values.
+_BROKEN = (
+    "is a sparse vector whose indices do not fit its size and values, or whose size is "
+    f"over the limit of {limits.FIELD_VALUES:,}. Correct it at its source"
+)
+_SPARSE_MATRIX = "is a sparse matrix. Write it again after Spark's toDense()"
+
+
+def _has_members(kind: pa.DataType, names: list[str]) -> bool:
+    return (
+        pa.types.is_struct(kind)
+        and [member.name for member in kind] == names
+        and pa.types.is_integer(kind.field("type").type)
+        and is_list(kind.field("values").type)
+    )
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return _has_members(kind, _VECTOR)
+
+
+def is_sparse_capable(kind: pa.DataType) -> bool:
+    return is_vector(kind) or _has_members(kind, _MATRIX)
+
+
+def positions_member(kind: pa.DataType, member: str) -> str | None:
+    """The member without which `member` cannot be understood, if there is one."""
+    if member != "values" or not is_sparse_capable(kind):
+        return None
+    return "indices" if is_vector(kind) else "rowIndices"
+
+
+def _integers(values: pa.Array) -> np.ndarray:
+    """With -1 for null, which is no valid size or index."""
+    return values.cast(pa.int64()).fill_null(-1).to_numpy()
+
+
+def _is_sparse(structs: pa.Array) -> np.ndarray:
+    return as_mask(pc.equal(pc.struct_field(structs, "type"), _SPARSE))
+
+
+def dense_lengths(structs: pa.Array) -> np.ndarray:
+    """How many values each row has once it is dense. A size that is not valid gives 0."""
+    lengths = list_lengths(pc.struct_field(structs, "values"))
+    if not is_vector(structs.type):
+        return lengths
+    sizes = _integers(pc.struct_field(structs, "size"))
+    sizes = np.where((sizes >= 0) & (sizes <= limits.FIELD_VALUES), sizes, 0)
+    return np.where(_is_sparse(structs), sizes, lengths)
+
+
+def _owners(counts: np.ndarray) -> np.ndarray:
+    """The row of each item, in lists of these lengths."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def _broken(vectors: pa.Array, lengths: np.ndarray) -> np.ndarray:
+    """A mask of the sparse vectors that cannot be written out."""
+    indices = pc.struct_field(vectors, "indices")
+    counts = list_lengths(indices)
+    broken = counts != list_lengths(pc.struct_field(vectors, "values"))
+    broken |= lengths != _integers(pc.struct_field(vectors, "size"))
+    owners, positions = _owners(counts), _integers(indices.flatten())
+    broken[owners[(positions < 0) | (positions >= lengths[owners])]] = True
+    does_not_rise = (np.diff(owners) == 0) & (np.diff(positions) <= 0)
+    broken[owners[1:][does_not_rise]] = True
+    return broken & _is_sparse(vectors)
+
+
+def _written_out(
+    vectors: pa.Array, lengths: np.ndarray, broken: np.ndarray
+) -> pa.Array:
+    values = pc.struct_field(vectors, "values")
+    items, counts = values.flatten(), list_lengths(values)
+    owners, sparse = _owners(counts), _is_sparse(vectors) & ~broken
+    positions = np.arange(len(items)) - offsets_of(counts)[owners]
+    indices = pc.struct_field(vectors, "indices").filter(sparse)
+    positions[sparse[owners]] = _integers(indices.flatten())
+    # Each dense value is one of the items, or else the zero that is put behind them.
+    offsets, kept = offsets_of(lengths), np.flatnonzero(~broken[owners])
+    chosen = np.full(offsets[-1], len(items))
+    chosen[offsets[owners[kept]] + positions[kept]] = kept
+    with_zero = pa.concat_arrays([items, pa.array([0], items.type)])
+    absent = as_mask(values.is_null()) & ~sparse
+    return pa.LargeListArray.from_arrays(
+        offsets, with_zero.take(chosen), mask=pa.array(absent)
+    )
+
+
+def dense(structs: pa.Array, name: str) -> tuple[pa.Array, list[RowError]]:
+    """Each row of the column `name` as a list of all its values, and the bad rows."""
+    values, bad = pc.struct_field(structs, "values"), _is_sparse(structs)
+    reason = _SPARSE_MATRIX
+    if is_vector(structs.type) and bad.any():
+        lengths = dense_lengths(structs)
+        bad, reason = _broken(structs, lengths), _BROKEN
+        values = _written_out(structs, lengths, bad)
+    rows = np.flatnonzero(bad)
+    names = np.full(len(rows), name, object)
+    return values, [RowError(rows, reason, structs.take(rows), names)]
+
+
+_NAME = "pandas.period"
+
+
+def _frequency(field: pa.Field) -> str | None:
+    """Arrow keeps the type in the field's metadata until pandas has registered it."""
+    metadata = field.metadata or {}
+    if getattr(field.type, "extension_name", None) == _NAME:
+        return str(field.type.freq)
+    if metadata.get(b"ARROW:extension:name") == _NAME.encode():
+        return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+    return None
+
+
+def _starts(periods: pa.Array, frequency: str) -> pa.Array:
+    import pandas as pd
+
+    counts = periods.storage if isinstance(periods, pa.ExtensionArray) else periods
+    index = pd.PeriodIndex.from_ordinals(counts.fill_null(0).to_numpy(), freq=frequency)
+    return pa.array(index.to_timestamp().to_numpy(), mask=as_mask(counts.is_null()))
+
+
+def with_period_starts(data: pa.RecordBatch) -> pa.RecordBatch:
+    """The same rows, with each period as the timestamp at which it starts."""
+    for at, field in enumerate(data.schema):
+        if frequency := _frequency(field):
+            data = data.set_column(at, field.name, _starts(data.column(at), frequency))
+    return data
+
+
+def _class_labels(feature: object, name: str) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(feature, list):  # A list of its one item.
+        for item in feature[:1]:
+            yield from _class_labels(item, name)
+    elif not isinstance(feature, dict):
+        return
+    elif not isinstance(feature.get("_type"), str):  # A struct.
+        for key, member in feature.items():
+            yield from _class_labels(member, f"{name}.{key}" if name else key)
+    elif feature["_type"] != "ClassLabel":  # A list has its item under `feature`.
+        yield from _class_labels(feature.get("feature"), name)
+    elif isinstance(feature.get("names"), list):
+        yield name, [str(label) for label in feature["names"]]
+
+
+def class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """For each column of class numbers, the names in order. -1 there means no label."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+    except (KeyError, TypeError, ValueError):
+        return {}
+    return dict(_class_labels(features, ""))

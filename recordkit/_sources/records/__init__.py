@@ -1,1 +1,0 @@
-"""TFRecords, TFDS folders and recordkit datasets as the input of a conversion."""

@@ -1,0 +1,1 @@
+"""Join: looks each row up in other tables."""

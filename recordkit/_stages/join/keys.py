@@ -1,0 +1,194 @@
+"""Finds each row's key among those of a joined table.
+
+Times and numbers are compared by value. A key that is a field has a type for that. One
+that is only a column is text, in which they are recognised by their form.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordkit._base.arrays import as_mask, matching
+from recordkit._base.wording import quoted
+from recordkit._job.keys import Keys, combined, key_column, key_texts, keys_of
+from recordkit._job.order_key import ZoneExamples, ZonesSeen
+from recordkit._schema.specs import InputField
+from recordkit._schema.types import TYPES
+from recordkit._schema.types.base import NumberFormat
+from recordkit._schema.types.number_text import plain_notation
+from recordkit._stages.validate.fields import Checked
+
+_ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T\s]|$)"
+# An exponent needs its sign, because 1e5 may be a name.
+_NUMBER = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]\d\d?)?\s*$"
+_PLAIN_NUMBER = r"^(0|-?[1-9]\d*|-?(0|[1-9]\d*)\.\d*[1-9])$"
+# Each pattern is replaced in turn, which turns +01.50 into 1.5.
+_TO_PLAIN_NUMBER = (
+    (r"\s|\+", ""),
+    (r"^(-?)0*(\d)", r"\1\2"),
+    (r"^(-?)\.", r"\10."),
+    (r"(\.\d*[1-9])0+$|\.0*$", r"\1"),
+    (r"^-0$", "0"),
+)
+_TIME_MARK = b"\xff"  # Before a time's microseconds. No text starts so.
+_TEXT = key_column("")
+
+
+def _with_plain_numbers(text: pa.Array, notation: NumberFormat) -> pa.Array:
+    """Gives each number one spelling, and loses none of its digits."""
+    with_points = plain_notation(text, notation)
+    text = pc.if_else(matching(with_points, _NUMBER), with_points, text)
+    to_change = matching(text, _NUMBER) & ~matching(text, _PLAIN_NUMBER)
+    if not to_change.any():
+        return text
+    numbers = text.filter(to_change)
+    if matching(numbers, "[eE]").any():
+        exact = (f"{Decimal(number.decode()):f}" for number in numbers.to_pylist())
+        numbers = pa.array(exact, pa.string()).view(pa.binary())
+    for pattern, replacement in _TO_PLAIN_NUMBER:
+        numbers = pc.replace_substring_regex(numbers, pattern, replacement)
+    return pc.replace_with_mask(text, pa.array(to_change), numbers)
+
+
+def _marked_as_time(microseconds: pa.Array) -> pa.Array:
+    digits = microseconds.cast(pa.string()).view(pa.binary())
+    return pc.binary_join_element_wise(_TIME_MARK, digits, b"")
+
+
+class KeyColumn:
+    """One part of the key, in some rows of either side.
+
+    `notation` has the decimal mark of their file, and `path` names it in messages.
+    """
+
+    def __init__(
+        self,
+        checked: Checked,
+        name: str,
+        field: InputField,
+        notation: NumberFormat,
+        path: str,
+    ) -> None:
+        self._notation = notation
+        column = checked.all_columns[name]
+        self.is_present = as_mask(column.is_valid())
+        self.is_text = field.type.has_vocabulary and not field.type.class_names
+        self.zones: ZoneExamples = checked.zones.get(name, {})
+        self._written, self._rows = key_texts(column, field)  # The distinct ones.
+        self._values = self._written
+        if field.type.is_time:
+            self._values = _marked_as_time(self._written)
+            self._written = self._written.cast(pa.int64()).cast(field.type.exported)
+            self._written = self._written.cast(pa.string()).view(pa.binary())
+        elif self.is_text:
+            self._read_times(field.timezone, path)
+
+    def _read_times(self, timezone: str | None, path: str) -> None:
+        """What only looks like a time, or is finer than a microsecond, stays text."""
+        is_time = matching(self._written, _ISO_TIME)
+        if not is_time.any():
+            return
+        texts = self._written.filter(is_time)
+        reading = TYPES["timestamp"].read(texts, NumberFormat(timezone=timezone))
+        self.zones = {
+            kind: f"{quoted(texts[position].as_py())} (a key in {path})"
+            for kind, position in reading.zones.items()
+        }
+        is_exact = as_mask(reading.values.is_valid()) & ~reading.faulty()
+        for positions in reading.warnings.values():
+            is_exact[positions] = False
+        is_time[is_time] = is_exact
+        times = _marked_as_time(reading.values.filter(is_exact))
+        self._values = pc.replace_with_mask(self._written, pa.array(is_time), times)
+
+    def texts(self, rows: np.ndarray) -> pa.Array:
+        return self._written.take(self._rows[rows])
+
+    def keys(self, *, numbers_by_value: bool) -> Keys:
+        values = self._values
+        if numbers_by_value:
+            values = _with_plain_numbers(values, self._notation)
+        return keys_of(values, _TEXT).take(self._rows)
+
+    def has_numbers_as_codes(self) -> bool:
+        """Whether two of its keys differ only as text, as 7 and 007 or 1.1 and 1.10 do."""
+        as_text = keys_of(self._values, _TEXT).as_bytes()
+        numbers = _with_plain_numbers(self._values, self._notation)
+        by_value = keys_of(numbers, _TEXT).as_bytes()
+        return len(np.unique(by_value)) < len(np.unique(as_text))
+
+
+def key_text(columns: Sequence[KeyColumn], rows: np.ndarray) -> pa.Array:
+    """The whole key of some rows, for a message."""
+    return pc.binary_join_element_wise(*(part.texts(rows) for part in columns), b", ")
+
+
+def _key_bytes(columns: Sequence[KeyColumn], by_value: Sequence[bool]) -> np.ndarray:
+    parts = zip(columns, by_value, strict=True)
+    return combined([c.keys(numbers_by_value=flag) for c, flag in parts]).as_bytes()
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """For each of our rows: its row in the table, if `found`."""
+
+    table_rows: np.ndarray
+    found: np.ndarray
+    # Found, but only by taking the value of a `string` field for a number.
+    in_doubt: np.ndarray
+
+
+class KeyIndex:
+    """A table's keys in order. Rows without a key are left out."""
+
+    def __init__(self, columns: Sequence[KeyColumn], is_field: Sequence[bool]) -> None:
+        """`is_field` says which parts of our key are fields, and so have a stated type."""
+        self.columns = columns
+        self._by_value = [c.is_text and not c.has_numbers_as_codes() for c in columns]
+        keys = _key_bytes(columns, self._by_value)
+        rows = np.flatnonzero(np.all([c.is_present for c in columns], axis=0))
+        self.rows = rows[np.argsort(keys[rows], kind="stable")]
+        self._keys = keys[self.rows]
+
+        pairs = zip(self._by_value, is_field, strict=True)
+        self._certain = [by_value and not stated for by_value, stated in pairs]
+        self._certain_keys = None
+        if self._certain != self._by_value:
+            self._certain_keys = _key_bytes(columns, self._certain)
+
+    def repeated(self) -> np.ndarray:
+        """The first two rows that have the same key, or none."""
+        repeats = np.flatnonzero(self._keys[1:] == self._keys[:-1])
+        if not len(repeats):
+            return repeats
+        first = repeats[self.rows[repeats + 1].argmin()]
+        return self.rows[first : first + 2]
+
+    def _search(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Keys repeat, and hashing them is far quicker than searching for each.
+        whole = pa.Array.from_buffers(
+            pa.binary(16), len(keys), [None, pa.py_buffer(keys)]
+        )
+        encoded = whole.dictionary_encode()
+        distinct = np.frombuffer(
+            encoded.dictionary.buffers()[1], "S16", len(encoded.dictionary)
+        )
+        at = np.minimum(np.searchsorted(self._keys, distinct), len(self._keys) - 1)
+        indices = encoded.indices.to_numpy()
+        return self.rows[at][indices], (self._keys[at] == distinct)[indices]
+
+    def look_up(self, ours: Sequence[KeyColumn]) -> Lookup:
+        """Raises DataError if only one side's times have a zone."""
+        for our_part, their_part in zip(ours, self.columns, strict=True):
+            seen = ZonesSeen({"key": their_part.zones})
+            seen.merge(ZonesSeen({"key": our_part.zones}))
+        table_rows, found = self._search(_key_bytes(ours, self._by_value))
+        in_doubt = np.zeros(len(found), bool)
+        if self._certain_keys is not None:
+            certain = _key_bytes(ours, self._certain)
+            in_doubt = found & (certain != self._certain_keys[table_rows])
+        return Lookup(table_rows, found, in_doubt)

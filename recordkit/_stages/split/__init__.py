@@ -1,0 +1,1 @@
+"""Split: decides each record's split."""

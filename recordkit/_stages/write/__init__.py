@@ -1,0 +1,1 @@
+"""Shuffles records, writes them as shards, and publishes the dataset."""

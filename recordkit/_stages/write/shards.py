@@ -1,0 +1,76 @@
+"""Shuffle and WriteShards: from records in columns to blocks in work files.
+
+Rows pass through the exchange as columns, with integers as narrow as they fit. Records
+repeat every field's name, which can make them three times as large.
+"""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from recordkit._base.arrays import binary_parts
+from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter
+from recordkit._engine.spill import narrowed, with_values
+from recordkit._engine.streams import Rows, Stream
+from recordkit._engine.task import Task
+from recordkit._job.keys import SHUFFLE, hash_numbers
+from recordkit._sources.batch import BLOCK_BYTES
+from recordkit._sources.planning import most_rows
+from recordkit._tfrecord.encoder import encode
+
+
+def write_rows(task: Task, rows: Rows) -> None:
+    frames, offsets = binary_parts(encode(rows.columns, task.job.record.fields))
+    report, split = task.report, rows.split
+    report.record_bytes[split] += len(frames)
+    report.largest[split] = max(report.largest[split], int(np.diff(offsets).max()))
+    if not task.job.options.dry_run:
+        task.writer.add(split, frames.data, len(rows), rows.origins)
+
+
+def write_records(task: Task, stream: Stream) -> Iterator[None]:
+    """Gives no element: the task's report says what was written where."""
+    for rows in stream.batches(task):
+        write_rows(task, rows)
+    yield from ()
+
+
+_HASH = "hash"  # Fields are named by their position here, since any name may be one's.
+_ORIGIN = "origin "
+
+
+def sort_by_hash(task: Task, stream: Stream) -> Iterator[Chunk]:
+    job = task.job
+    sorter = Sorter(task, key=(_HASH,))
+    for rows in stream.batches(task):
+        columns = {_HASH: hash_numbers(rows.numbers, job.options.seed, SHUFFLE)}
+        for at, name in enumerate(job.record.fields):
+            columns[str(at)] = narrowed(rows.columns[name])
+        for name in rows.origins.schema.names:
+            columns[_ORIGIN + name] = narrowed(rows.origins[name])
+        yield from sorter.add(pa.record_batch(columns), rows.split)
+    yield from sorter.flush()
+
+
+def name_shuffled(task: Task, bucket: Bucket) -> Iterator[Stream]:
+    yield Stream(bucket.index, 0, functools.partial(shuffled_rows, bucket=bucket))
+
+
+def shuffled_rows(task: Task, bucket: Bucket) -> Iterator[Rows]:
+    """A bucket's rows, a batch at a time. Their hashes are their numbers now."""
+    fields = task.job.record.fields
+    rows = bucket.rows()
+    rows_a_batch = max(BLOCK_BYTES * len(rows) // rows.nbytes, 1)
+    step = min(rows_a_batch, most_rows(fields))
+    for first in range(0, len(rows), step):
+        batch = rows.slice(first, step)
+        columns = {
+            name: with_values(batch[str(at)], field.type.storage_type)
+            for at, (name, field) in enumerate(fields.items())
+        }
+        origins = pa.record_batch(
+            {name: batch[_ORIGIN + name] for name in task.job.origin_schema.names}
+        )
+        yield Rows(columns, batch[_HASH].to_numpy(), origins, split=bucket.split)

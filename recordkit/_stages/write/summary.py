@@ -1,0 +1,360 @@
+"""Judges a whole conversion's report, and describes the dataset that it makes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from recordkit._base.errors import DataError, SchemaError
+from recordkit._base.wording import counted, listed, quoted
+from recordkit._dataset import manifest
+from recordkit._dataset.info import Conversion, Manifest, Split
+from recordkit._dataset.input_files import input_files
+from recordkit._dataset.statistics.accumulator import LabelAccumulator
+from recordkit._dataset.statistics.field_statistics import (
+    FieldStatistics,
+    merge_splits,
+    stored_classes,
+)
+from recordkit._engine.report import Report
+from recordkit._job.job import Job
+from recordkit._schema.columns import Binding
+from recordkit._schema.model import features_that_may_show_a_label
+from recordkit._schema.series import shows_the_label
+from recordkit._schema.specs import StoredField
+from recordkit._schema.types.floats import LOST_SPREAD, is_too_coarse
+from recordkit._stages.adding import check_output, extension_warnings, schema_to_store
+from recordkit._stages.join.stage import (
+    check_joins,
+    join_counts,
+    join_warnings,
+    unmatched_rows,
+)
+from recordkit._stages.series.counts import (
+    check_series,
+    series_by_split,
+    series_counts,
+    series_warnings,
+)
+from recordkit._stages.split.time_order import check_timestamps_rise
+from recordkit._stages.validate.stage import CLIPPED, too_many_bad_rows
+
+# How often records store each value of a label. Empty if there are too many values.
+_Counts = dict[Any, int]
+
+# A label is clumped if it changes from row to row far less often than chance has it.
+_CLUMPED_SHARE = 1 / 3
+_FEWEST_EXPECTED_CHANGES = 8
+# A label of many values is sorted if nearly all its changes go one way.
+_SORTED_SHARE = 1 / 50
+_FEWEST_CHANGES = 20
+# Plain numbers with more distinct values than these are quantities, not classes.
+_MOST_UNDECLARED_CLASSES = 20
+_MOST_COMPARED_CLASSES = 100
+
+
+def _stored_counts(
+    field: StoredField, found: FieldStatistics, label: LabelAccumulator
+) -> _Counts:
+    if field.type.is_discrete:
+        counts = stored_classes(field, found) or {}
+        return {value: count for value, count in counts.items() if count}
+    read = label.numbers.result() if label.numbers else found.vocabulary
+    if read is None:
+        return {}
+    stored = Counter(read)
+    if found.missing and field.default is not None:
+        default = field.default.as_py()
+        stored[default.decode() if field.type.is_text else default] += found.missing
+    return stored
+
+
+def is_clumped(
+    field: StoredField, found: FieldStatistics, label: LabelAccumulator
+) -> bool:
+    """Whether a split's records are sorted or clumped by a label."""
+    counts = _stored_counts(field, found, label)
+    rows = sum(counts.values())
+    values_recur = 0 < len(counts) <= 1 + rows // 2
+    if values_recur:
+        chance_of_change = 1 - sum((count / rows) ** 2 for count in counts.values())
+        expected = label.pairs * chance_of_change
+        if expected < _FEWEST_EXPECTED_CHANGES:
+            return False
+        return label.changes < expected * _CLUMPED_SHARE
+    if label.changes < _FEWEST_CHANGES:
+        return False
+    falls = label.changes - label.rises
+    return min(label.rises, falls) < label.changes * _SORTED_SHARE
+
+
+def _look_like_classes_not_from_zero(values: list[Any]) -> bool:
+    """Such as 1, 2, 3 or -1, 1. The values are sorted."""
+    if not 1 < len(values) <= _MOST_UNDECLARED_CLASSES:
+        return False
+    if not all(math.isfinite(value) and value == int(value) for value in values):
+        return False
+    return bool(0 < abs(values[0]) <= len(values) + 1)
+
+
+def _lacks_classes(name: str, field: StoredField, values: list[Any]) -> Iterator[str]:
+    if values and field.type.has_vocabulary:
+        yield (
+            f"The label {quoted(name)} is text, which Keras cannot train on. "
+            "Give the field `classes`."
+        )
+    elif field.type.is_number and _look_like_classes_not_from_zero(values):
+        whole = [int(value) for value in values]
+        yield (
+            f"The label {quoted(name)} has the values {whole}, but Keras counts classes "
+            f"from 0. If these are classes, give the field `type: int64, classes: "
+            f"{whole}`."
+        )
+
+
+def _has_classes(field: StoredField, values: list[Any]) -> bool:
+    if field.type.class_names or field.type.has_vocabulary:
+        return True
+    return field.type.is_discrete and len(values) <= _MOST_COMPARED_CLASSES
+
+
+def _absent_classes(
+    job: Job, name: str, values: list[Any], by_split: Mapping[str, _Counts]
+) -> Iterator[str]:
+    field, options = job.record.fields[name], job.options
+    remedy = "Give rare classes more rows, or try --split-mode stratified"
+    if options.splitting.splits_in_time or options.must_find_cuts or options.time_range:
+        remedy = "Give that split a longer stretch of time"
+    for split, counts in by_split.items():
+        absent = [value for value in values if value not in counts]
+        if field.type.class_names:
+            absent = [field.type.class_names[index] for index in absent]
+        if absent:
+            yield (
+                f"The split {quoted(split)} has no rows of the class {listed(absent)} "
+                f"of {quoted(name)}. {remedy}."
+            )
+
+
+def _label_advice(
+    job: Job, report: Report, name: str, found: Mapping[str, FieldStatistics]
+) -> Iterator[str]:
+    """`found` has the label's statistics in each split."""
+    field = job.record.fields[name]
+    by_split = {
+        split: _stored_counts(field, found[split], tally.labels[name])
+        for split, tally in report.tallies.items()
+    }
+    if all(by_split.values()):
+        values = sorted(set().union(*by_split.values()))
+        yield from _lacks_classes(name, field, values)
+        # The rows that extend a split need not have every class by themselves.
+        if job.options.mode != "extend" and _has_classes(field, values):
+            yield from _absent_classes(job, name, values, by_split)
+    largest = max(report.tallies, key=lambda split: report.tallies[split].rows)
+    order = report.tallies[largest].labels[name]
+    if not job.options.shuffle and is_clumped(field, found[largest], order):
+        yield (
+            f"The rows are sorted or clumped by the label {quoted(name)}, so batches "
+            "will be too. Convert with --shuffle: the buffer in `load` cannot mix a "
+            "large dataset."
+        )
+
+
+def row_warnings(job: Job, report: Report) -> Iterator[str]:
+    """About what became of the rows on their way to records."""
+    yield from report.warnings
+    yield from join_warnings(report)
+    if job.has_series:
+        yield from series_warnings(job.series, report)
+    for (name, change), value in report.changes.items():
+        yield f"In the field {quoted(name)}, {change} (for example {quoted(value)})."
+
+
+def advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[str]:
+    """About the splits that the records make."""
+    noun = "records" if job.has_series else "rows"
+    for split, tally in report.tallies.items():
+        if job.options.shards and tally.rows < job.options.shards:
+            yield (
+                f"The split {quoted(split)} has only {tally.rows:,} {noun}, so it gets "
+                "that many shards."
+            )
+    if not splits:  # The rows only lengthen the tails of some series.
+        return
+    for name in next(iter(report.tallies.values())).labels:
+        found = {split: own.statistics[name] for split, own in splits.items()}
+        yield from _label_advice(job, report, name, found)
+
+
+def _check_rows(job: Job, report: Report, rows_read: int) -> None:
+    if report.rejected > job.options.bad_rows_allowed(rows_read) or not report.accepted:
+        raise too_many_bad_rows(job.options, rows_read, report, all_seen=True)
+    checked = report.accepted + report.rejected
+    if checked != rows_read:
+        raise DataError(
+            f"Of {rows_read:,} rows, {checked:,} came back from the workers."
+        )
+
+
+def _check_label_is_hidden(job: Job, report: Report) -> None:
+    """Only the header tells which columns a range or a pattern has."""
+    bound = _columns(job, report)
+    for feature, label in features_that_may_show_a_label(job.schema):
+        for column in bound.get(feature, (feature,)):
+            if column in bound.get(label, (label,)):
+                reason = shows_the_label(column, label)
+                raise SchemaError(f"The field {quoted(feature)}: {reason}.")
+
+
+def _check_records(job: Job, report: Report) -> None:
+    if job.has_series:
+        _check_label_is_hidden(job, report)
+        check_series(
+            job.series, report, _records(report), may_wait=job.continues_series
+        )
+    if job.options.dry_run:
+        return
+    for split, tally in report.tallies.items():
+        written = sum(block.rows for block in report.blocks.get(split, ()))
+        if written != tally.rows:
+            raise DataError(
+                f"Of {tally.rows:,} records for {quoted(split)}, {written:,} came back "
+                "from the workers."
+            )
+
+
+def _records(report: Report) -> int:
+    return sum(tally.rows for tally in report.tallies.values())
+
+
+def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
+    options = job.options
+    if options.split_from:
+        remedy = "Give --split-from values that lie within the data"
+        if job.has_series:
+            remedy += ", far enough apart for a whole record"
+    elif options.must_find_cuts:
+        remedy = "Give it a larger fraction, or shorten `series.window`"
+    elif job.grouping.has_series and not job.has_series:
+        remedy = (
+            "The input's series are dealt out whole: try another --split-seed or, to cut "
+            "them in time, convert the rows that its records were made from"
+        )
+    elif not job.has_series:
+        remedy = (
+            "Give it a larger fraction, use more rows or groups, or try another "
+            "--split-seed"
+        )
+    elif options.split_mode == "ordered":
+        remedy = "Give it a larger fraction, or shorten `series.window`"
+    else:
+        remedy = (
+            "Series are dealt out whole: use more of them, try another --split-seed, "
+            "or cut each in time with --split-mode ordered"
+        )
+    total = counted(_records(report), "record" if job.has_series else "row")
+    return DataError(
+        f"The split {quoted(split)} came out empty, from {total}. {remedy}."
+    )
+
+
+def _splits(job: Job, report: Report) -> dict[str, Split]:
+    options = job.options
+    series = series_by_split(report) if job.has_series else {}
+    splits = {}
+    for name in options.split_names or sorted(report.tallies):
+        if name in report.tallies:
+            splits[name] = Split(
+                rows=report.tallies[name].rows,
+                compression="gzip" if options.level else "none",
+                uncompressed_bytes=report.record_bytes[name],
+                largest_record=report.largest[name],
+                shards=(),
+                statistics=report.tallies[name].result(job.record),
+                labelled=not options.no_label,
+                series=series.get(name),
+            )
+        elif options.mode != "extend":  # A few new rows need not reach every split.
+            raise _came_out_empty(job, report, name)
+    return splits
+
+
+def _check_spreads(job: Job, report: Report, splits: dict[str, Split]) -> None:
+    """Refuses a float32 field of which rounding has left only a few distinct values."""
+    if job.options.mode in ("append", "extend"):  # The type is settled by now.
+        return
+    for (name, change), example in report.changes.items():
+        if change != LOST_SPREAD or name not in job.record.fields:
+            continue
+        found = merge_splits([split.statistics for split in splits.values()])[name]
+        if found.min is None or found.max is None:
+            continue
+        if is_too_coarse(found.min, found.max):
+            raise DataError(
+                f"The values of the field {quoted(name)}, such as {quoted(example)}, lie "
+                "too close together for float32, which would make different ones equal. "
+                "Nothing was written. Give the field `type: float64`."
+            )
+
+
+def _columns(job: Job, report: Report) -> Binding:
+    """The columns of each field that does not just take its namesake."""
+    bound: Binding = {}
+    for input in report.inputs:
+        bound = (input.binding or {}) | bound
+    return {
+        name: bound[name]
+        for name in job.record.fields
+        if bound.get(name, (name,)) != (name,)
+    }
+
+
+def _clipped(job: Job, report: Report) -> dict[str, int]:
+    counts = {name: report.counts[CLIPPED + name] for name in job.record.fields}
+    return {name: count for name, count in counts.items() if count}
+
+
+def _warnings(job: Job, report: Report, splits: dict[str, Split]) -> Iterator[str]:
+    yield from row_warnings(job, report)
+    yield from advice(job, report, splits)
+
+
+def describe_dataset(job: Job, report: Report) -> Manifest:
+    """The dataset that a whole conversion's report describes, but for its files."""
+    assert report.input is not None
+    _check_rows(job, report, report.input.rows)
+    check_joins(job, report)
+    _check_records(job, report)
+    splits = _splits(job, report)
+    check_timestamps_rise(job, splits)
+    schema = schema_to_store(job, report.input.units)
+    options = job.options.cut_at(report.cuts) if report.cuts else job.options
+    _check_spreads(job, report, splits)
+    warnings = list(_warnings(job, report, splits))
+    if job.options.mode == "extend":
+        old = check_output(job, report.files)
+        warnings += extension_warnings(old, job.options) if old else []
+    conversion = Conversion(
+        splits=tuple(splits),
+        rows_read=report.input.rows,
+        rows_written=_records(report),
+        rows_rejected=report.rejected,
+        blank_rows=report.input.blank_rows,
+        rejects=None,
+        dialects=dict(report.input.dialects),
+        warnings=tuple(warnings),
+        splitting=options.splitting,
+        inputs=input_files(report.files) if job.inputs else (),
+        columns=_columns(job, report),
+        series=series_counts(report) if job.has_series else None,
+        clipped=_clipped(job, report),
+        repeated_headers=report.input.repeated_headers,
+        grouping=job.grouping,
+        joins=join_counts(report),
+        unmatched=unmatched_rows(report),
+        column_count=report.inputs[0].column_count if report.inputs else None,
+        shuffled=job.options.shuffle,
+        refit=job.options.refit,
+    )
+    return manifest.assemble(job.output, schema, splits, (conversion,))

@@ -1,0 +1,1 @@
+"""Examples, their frames and the files that hold them."""
