@@ -26,8 +26,8 @@ from recordkit._sources.tables import saved_label
 # The first that recognises a file reads it. CSV has no mark, so it takes the rest.
 _CLASSES = (
     "parquet.source:ParquetSource",
-    "records.source:RecordSource",
-    "json_lines.source:JsonLinesSource",
+    "records:RecordSource",
+    "json_lines:JsonLinesSource",
     "csv.source:CsvSource",
 )
 SOURCES: tuple[Source, ...] = tuple(
