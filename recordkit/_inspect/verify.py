@@ -143,7 +143,7 @@ class _Reader:
             self._read()
         except BadRecordError as error:
             self._records = error.record - 1
-            return Problem(path, "damaged", error.record, error.reason)
+            return Problem(path, "damaged", error.record, error.finding)
         except DataError as error:
             return _damaged(path, error)
         if listed is None:

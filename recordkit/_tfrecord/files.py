@@ -30,12 +30,12 @@ _COPY_AGAIN = "Copy the file again, or write it again"
 class BadRecordError(DataError):
     """A record, counted from 1 in its file, is damaged or does not fit the schema."""
 
-    def __init__(self, path: str, record: int, reason: str) -> None:
-        super().__init__(path, record, reason)
-        self.path, self.record, self.reason = path, record, reason
+    def __init__(self, path: str, record: int, finding: str) -> None:
+        super().__init__(path, record, finding)
+        self.path, self.record, self.finding = path, record, finding
 
     def __str__(self) -> str:
-        return f"{self.path}, record {self.record:,}: {self.reason}."
+        return f"{self.path}, record {self.record:,}: {self.finding}."
 
 
 @dataclass(frozen=True)

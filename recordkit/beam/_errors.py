@@ -1,16 +1,24 @@
 """Carries our own errors from a remote worker to the launcher.
 
-A runner reports a failure as text, amid tracebacks. So the worker adds a mark to the
-message, from which the launcher makes the same error again.
+A runner reports a failure as text, amid tracebacks. So the worker appends the error to
+the message as JSON, from which the launcher makes it again. A pickle would not do: the
+text may also quote the user's data.
 """
 
 import base64
 import contextlib
+import dataclasses
 import json
 import re
 from collections.abc import Iterator
 
-from recordkit._base.errors import DataError, RecordkitError, SchemaError, UsageError
+from recordkit._base.errors import (
+    DataError,
+    Reason,
+    RecordkitError,
+    SchemaError,
+    UsageError,
+)
 from recordkit._job.job import Job
 
 _KINDS = {kind.__name__: kind for kind in (DataError, SchemaError, UsageError)}
@@ -26,7 +34,8 @@ def marked_errors(job: Job) -> Iterator[None]:
             raise
         for name, kind in _KINDS.items():
             if isinstance(error, kind):
-                mark = base64.b64encode(json.dumps([name, str(error)]).encode())
+                parts = [name, dataclasses.asdict(error.reason)]
+                mark = base64.b64encode(json.dumps(parts).encode())
                 raise kind(f"{error} [recordkit:{mark.decode()}]") from None
         raise
 
@@ -36,5 +45,5 @@ def error_in(text: str) -> RecordkitError | None:
     mark = _MARK.search(text)
     if mark is None:
         return None
-    name, message = json.loads(base64.b64decode(mark[1]))
-    return _KINDS[name](message)
+    name, reason = json.loads(base64.b64decode(mark[1]))
+    return _KINDS[name](Reason(**reason))

@@ -88,7 +88,7 @@ class Pool:
 
     def _note_faults(self, values: Values) -> None:
         for positions, reason in values.reading.faults:
-            proposes_keys = _PROPOSED_KEY.search(reason)
+            proposes_keys = _PROPOSED_KEY.search(str(reason))
             for check, own in self._by_field(positions):
                 check.refuse(own % self._batch.rows, reason, values.raw.take(own), 0)
                 # Keys are proposed from all the bad values that were read at once, and

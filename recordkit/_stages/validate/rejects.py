@@ -84,7 +84,7 @@ class Rejects:
             as_texts(fault.values.take(places)),
             strict=True,
         ):
-            reason = fault.reason
+            reason = str(fault.reason)
             if row in self._remedies:
                 reason = f"{_REMEDY.sub('', reason)}. {self._remedies[row]}"
             where = batch.files[file].locate(line)
