@@ -8,7 +8,7 @@ from recordkit._base.errors import UsageError
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths
 from recordkit._loading.numpy.batches import checked_epoch, read_pass, seed_of
-from recordkit._loading.plan import Plan, plan_reading
+from recordkit._loading.plan import ReadingPlan, plan_reading
 
 try:
     import torch
@@ -39,7 +39,7 @@ def _is_batched_again(caller: Any) -> bool:
 
 
 class _Dataset(torch.utils.data.IterableDataset):
-    def __init__(self, plan: Plan, *, is_shared_out: bool) -> None:
+    def __init__(self, plan: ReadingPlan, *, is_shared_out: bool) -> None:
         self._plan = plan.counted()
         self._seed = seed_of(plan)
         self._is_shared_out = is_shared_out

@@ -179,7 +179,7 @@ def selected_files(selection: Selection) -> list[RecordFile]:
             own.shard.bytes,
             own.compression,
             own.shard.rows,
-            is_own=True,
+            has_manifest=True,
             skip=own.start,
             take=own.rows,
         )

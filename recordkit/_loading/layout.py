@@ -30,7 +30,7 @@ def flat_size(field: StoredField) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class BatchLayout:
     """A batch is `features`, `(features, label)` or `(features, label, weight)`.
 
     A role that is one name gives an array, and a tuple of names gives a dict. With
@@ -113,7 +113,7 @@ def choose_layout(
     ragged: bool = False,
     foreign: bool = False,
     statistics: Mapping[str, FieldStatistics] | None = None,
-) -> Layout:
+) -> BatchLayout:
     """Checks that a call's options suit its fields. `statistics` turn on preprocessing."""
     features = {name: record.fields[name] for name in role_names(roles.features)}
     encodings = None
@@ -123,7 +123,7 @@ def choose_layout(
     if stack:
         for name, field in features.items():
             _check_stackable(name, field)
-    return Layout(record, roles, stack, ragged, foreign, encodings)
+    return BatchLayout(record, roles, stack, ragged, foreign, encodings)
 
 
 class NotInstalledError(UsageError, ModuleNotFoundError):

@@ -16,7 +16,7 @@ from recordkit._dataset.selection import Selection, SplitChoice, select
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
 from recordkit._loading import datasets
-from recordkit._loading.layout import Layout, choose_layout
+from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._schema.model import SchemaLike, read_schema
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import Choice, choose_roles
@@ -29,10 +29,10 @@ _LARGEST_TO_TYPICAL = 16
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReadingPlan:
     """One pass over some records. Unless it is shuffled, they come file by file."""
 
-    layout: Layout
+    layout: BatchLayout
     files: tuple[RecordFile, ...]  # Each may be only a range of its records.
     record_bytes: int  # Of a typical record, for sizing blocks.
     batch_size: int | None = 32  # None gives single examples.
@@ -58,14 +58,14 @@ class Plan:
             return (rows + size - 1) // size
         return (rows if self.fewest_rows is None else self.fewest_rows) // size
 
-    def counted(self) -> "Plan":
+    def counted(self) -> "ReadingPlan":
         """The same with a known length, for which others' files are read once."""
         if self.rows is not None:
             return self
         files = (dataclasses.replace(file, rows=file.count()) for file in self.files)
         return dataclasses.replace(self, files=tuple(files))
 
-    def share(self, index: int, count: int) -> "Plan":
+    def share(self, index: int, count: int) -> "ReadingPlan":
         """One of `count` runs of rows that are disjoint, and together are all.
 
         With `drop_remainder` they have the same number of steps.
@@ -80,7 +80,7 @@ class Plan:
             whole, files=_cut(whole.files, start, stop), fewest_rows=fewest // count
         )
 
-    def share_of_batches(self, index: int, count: int) -> "Plan":
+    def share_of_batches(self, index: int, count: int) -> "ReadingPlan":
         """One of `count` runs of whole batches, whose steps add up to this plan's.
 
         The last has the remainder, so that a shuffle drops other rows in each epoch.
@@ -190,7 +190,7 @@ def plan_reading(
     ragged: bool = False,
     preprocess: datasets.Preprocess = False,
     shard: tuple[int, int] | None = None,
-) -> Plan:
+) -> ReadingPlan:
     """Checks the arguments of `load` or `batches`, and the files that they name."""
     paths = as_paths(path)
     batch_size, seed = _checked_batch_size(batch_size), _checked_seed(seed)
@@ -235,7 +235,7 @@ def plan_reading(
         files = _others_files(paths, split)
         record_bytes = _others_record_bytes(files)
         refuse_misspelt_keys(files, layout.fields, record.fields)
-    plan = Plan(
+    plan = ReadingPlan(
         layout,
         tuple(map(_anchored, files)),
         record_bytes,

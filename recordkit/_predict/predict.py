@@ -21,7 +21,7 @@ from recordkit._dataset.info import Grouping, Manifest, Splitting, grouping_for
 from recordkit._dataset.origins import has_origins, read_origins
 from recordkit._dataset.selection import SplitChoice, select
 from recordkit._engine.streams import Rows
-from recordkit._loading.layout import Layout
+from recordkit._loading.layout import BatchLayout
 from recordkit._loading.plan import plan_reading
 from recordkit._predict.predictions import has_nan, prediction_columns
 from recordkit._predict.prepare import RawRecords, Shaping, concatenated, feature_layout
@@ -154,7 +154,7 @@ class _Inputs:
     """The records' features, and what the table may show of the same records."""
 
     chunks: Iterable[pa.RecordBatch]
-    layout: Layout
+    layout: BatchLayout
     fields: Mapping[str, pa.Array]
     origins: Mapping[str, pa.Array]  # Empty for records of format 1 or 2.
 

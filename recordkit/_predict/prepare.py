@@ -20,7 +20,7 @@ from recordkit._fs.storage import PathLike
 from recordkit._job.job import Job
 from recordkit._job.options import read_options
 from recordkit._loading.datasets import Preprocess, training_statistics
-from recordkit._loading.layout import Layout, choose_layout
+from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
 from recordkit._predict.raw_input import RawInput
 from recordkit._schema.model import SchemaModel, read_schema
@@ -320,7 +320,7 @@ def _check_in_memory(task: Task, batches: Iterator[RawRows]) -> Iterator[Rows]:
 
 def feature_layout(
     dataset: Manifest, features: Choice, label: Choice, shaping: Shaping
-) -> Layout:
+) -> BatchLayout:
     """The layout of the features that `load` yields for these keywords."""
     record = record_spec(dataset.schema)
     chosen = choose_roles(record, features, label, None).features
@@ -338,6 +338,6 @@ def feature_layout(
     )
 
 
-def prepare(records: RawRecords, layout: Layout) -> Any:
+def prepare(records: RawRecords, layout: BatchLayout) -> Any:
     """The features of all the records, as one batch."""
     return as_batch(records.read(layout.fields).columns, layout)

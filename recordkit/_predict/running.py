@@ -10,8 +10,8 @@ import pyarrow as pa
 from recordkit._base.arrays import changes, list_lengths
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import counted, listed
-from recordkit._loading.layout import Layout
-from recordkit._loading.numpy.arrays import Records
+from recordkit._loading.layout import BatchLayout
+from recordkit._loading.numpy.arrays import DecodedRecords
 from recordkit._loading.preprocessing import varies_in_length
 from recordkit._schema.specs import StoredField
 
@@ -26,7 +26,7 @@ class BatchOutputs:
     outputs: dict[str, np.ndarray]
 
 
-def _list_lengths(rows: pa.RecordBatch, layout: Layout) -> list[np.ndarray]:
+def _list_lengths(rows: pa.RecordBatch, layout: BatchLayout) -> list[np.ndarray]:
     """For each feature of variable length, the steps that each record has."""
     return [
         list_lengths(rows[name]) // field.size
@@ -35,7 +35,9 @@ def _list_lengths(rows: pa.RecordBatch, layout: Layout) -> list[np.ndarray]:
     ]
 
 
-def _batches(chunk: pa.RecordBatch, layout: Layout, size: int) -> Iterator[np.ndarray]:
+def _batches(
+    chunk: pa.RecordBatch, layout: BatchLayout, size: int
+) -> Iterator[np.ndarray]:
     """The indices of each batch's records, whose lists have the same lengths.
 
     Padding would reach the model, and make a record's output depend on its neighbours.
@@ -84,12 +86,12 @@ def _as_array(output: Any, records: int) -> np.ndarray:
 def _outputs(
     model: Any,
     rows: pa.RecordBatch,
-    layout: Layout,
+    layout: BatchLayout,
     labels: Mapping[str, StoredField],
     min_steps: int = 0,
 ) -> dict[str, np.ndarray]:
     columns = {name: rows[name] for name in layout.fields}
-    features = Records(columns, layout, min_steps).batch(0, len(rows))
+    features = DecodedRecords(columns, layout, min_steps).batch(0, len(rows))
     if layout.ragged:
         from recordkit._loading.tensorflow.layers import with_ragged_tensors
 
@@ -100,7 +102,10 @@ def _outputs(
 
 
 def _outputs_of_any_length(
-    model: Any, rows: pa.RecordBatch, layout: Layout, labels: Mapping[str, StoredField]
+    model: Any,
+    rows: pa.RecordBatch,
+    layout: BatchLayout,
+    labels: Mapping[str, StoredField],
 ) -> dict[str, np.ndarray]:
     """Pads only records that the model fails on, and always to the same length.
 
@@ -124,7 +129,7 @@ def _outputs_of_any_length(
 def run_model(
     model: Any,
     chunks: Iterable[pa.RecordBatch],
-    layout: Layout,
+    layout: BatchLayout,
     labels: Mapping[str, StoredField],
     batch_size: int,
 ) -> Iterator[BatchOutputs]:

@@ -142,7 +142,7 @@ class _Lists:
         for place, shape in enumerate(tensors.shapes):
             if not can_fill(shape, self._meaning.list_shape or ()):
                 self._refuse(
-                    self._rows_of_values()[tensors.shape_places == place],
+                    self._rows_of_values()[tensors.shape_indexes == place],
                     f"is a tensor of the shape {list(shape)}. Change the field's `shape`",
                 )
         numbers = tensors.values

@@ -50,7 +50,7 @@ class Tensors:
     values: np.ndarray  # Of all, one after another.
     sizes: np.ndarray  # How many values each has.
     shapes: list[tuple[int, ...]]  # The distinct ones.
-    shape_places: np.ndarray  # Each tensor's place in `shapes`.
+    shape_indexes: np.ndarray  # Each tensor's place in `shapes`.
 
 
 def _read_shapes(messages: pa.Array) -> list[tuple[int, ...]]:
@@ -136,7 +136,7 @@ def _tensor_values(
     for place, shape in enumerate(tensors.shapes):
         if not can_fill(shape, field.shape):
             reason = f"{subject} is stored as a tensor of the shape {list(shape)}"
-            refuse(tensors.shape_places == place, rows, reason)
+            refuse(tensors.shape_indexes == place, rows, reason)
     counts = feature.sum_by_list(tensors.sizes)
     return pa.array(tensors.values.astype(wanted)), counts
 

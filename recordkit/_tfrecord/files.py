@@ -62,7 +62,7 @@ class Block:
         return Block(self.file, self.first + start, self.records.slice(start, length))
 
     @contextlib.contextmanager
-    def naming_misfits(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Gives a MisfitError among its records the file and the record's number."""
         try:
             yield
@@ -72,13 +72,13 @@ class Block:
 
     def features(self, wanted: Container[str] | None = None) -> dict[str, Feature]:
         """What the records hold under every key, or under the wanted ones."""
-        with self.naming_misfits():
+        with self.locating_errors():
             return decode_features(self.records, wanted)
 
     def columns(self, fields: Mapping[str, FieldSpec]) -> dict[str, pa.Array]:
         """Decodes these fields alone. Null stands for a missing value."""
-        with self.naming_misfits():
-            return decode(self.records, fields, foreign=not self.file.is_own)
+        with self.locating_errors():
+            return decode(self.records, fields, foreign=not self.file.has_manifest)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class RecordFile:
     size: int
     compression: str
     rows: int | None = None  # In the whole file, if that is known.
-    is_own: bool = False  # A manifest lists it, so recordkit wrote it.
+    has_manifest: bool = False  # A manifest lists it, so recordkit wrote it.
     skip: int = 0
     take: int | None = None
 

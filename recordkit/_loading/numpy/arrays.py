@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import list_lengths, offsets_of
-from recordkit._loading.layout import Layout, flat_size
+from recordkit._loading.layout import BatchLayout, flat_size
 from recordkit._loading.preprocessing import LookUp, Operations, preprocessed
 from recordkit._schema.specs import StoredField
 
@@ -49,7 +49,7 @@ NUMPY = Operations(
 
 @dataclass(frozen=True)
 class _Lists:
-    """Records of varying length: record `r` has `steps[edges[r]:edges[r + 1]]`."""
+    """DecodedRecords of varying length: record `r` has `steps[edges[r]:edges[r + 1]]`."""
 
     steps: np.ndarray
     edges: np.ndarray
@@ -102,11 +102,11 @@ def _as_numpy(
     return values.reshape(len(column), *field.shape)
 
 
-class Records:
+class DecodedRecords:
     """Many decoded records, from which batches are cut cheaply."""
 
     def __init__(
-        self, columns: Mapping[str, pa.Array], layout: Layout, min_steps: int = 0
+        self, columns: Mapping[str, pa.Array], layout: BatchLayout, min_steps: int = 0
     ) -> None:
         self._layout = layout
         self._rows = len(columns[next(iter(layout.fields))])
@@ -148,7 +148,7 @@ class Records:
         )
 
 
-def _stacked(arrays: Mapping[str, Any], layout: Layout) -> np.ndarray:
+def _stacked(arrays: Mapping[str, Any], layout: BatchLayout) -> np.ndarray:
     parts = [
         arrays[name].reshape(-1, flat_size(field))
         for name, field in layout.features.items()
@@ -171,7 +171,7 @@ def map_arrays(function: Any, batch: Any) -> Any:
     return function(batch)
 
 
-def as_batch(columns: Mapping[str, pa.Array], layout: Layout) -> Any:
+def as_batch(columns: Mapping[str, pa.Array], layout: BatchLayout) -> Any:
     """All the records of `columns` as one batch."""
     rows = len(columns[next(iter(layout.fields))])
-    return Records(columns, layout).batch(0, rows)
+    return DecodedRecords(columns, layout).batch(0, rows)

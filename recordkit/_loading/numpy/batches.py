@@ -21,8 +21,8 @@ from recordkit._base.wording import quoted
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths
 from recordkit._loading.datasets import Preprocess
-from recordkit._loading.numpy.arrays import Records
-from recordkit._loading.plan import Plan, plan_reading
+from recordkit._loading.numpy.arrays import DecodedRecords
+from recordkit._loading.plan import ReadingPlan, plan_reading
 from recordkit._schema.model import SchemaLike
 from recordkit._schema.roles import Choice
 from recordkit._tfrecord.files import Block, bounded, map_ahead, one_ahead, taking_turns
@@ -35,14 +35,14 @@ _LARGE_ARRAY_BYTES = 30 << 20  # glibc learns nothing from one of over 32 MiB.
 _InBuffer = tuple[int, Block]
 
 
-def _blocks(plan: Plan, seed: Sequence[int]) -> Iterator[Block]:
+def _blocks(plan: ReadingPlan, seed: Sequence[int]) -> Iterator[Block]:
     if not plan.shuffle:
         return (block for file in plan.files for block in file.blocks())
     order = np.random.default_rng(seed).permutation(len(plan.files))
     return taking_turns((plan.files[at] for at in order), _FILES_AT_ONCE)
 
 
-def _in_buffers(plan: Plan, seed: Sequence[int]) -> Iterator[_InBuffer]:
+def _in_buffers(plan: ReadingPlan, seed: Sequence[int]) -> Iterator[_InBuffer]:
     fields = plan.layout.fields
     values = sum(field.size for field in fields.values())
     first = rows = size = 0
@@ -65,7 +65,9 @@ def _blocks_left(blocks: Iterable[_InBuffer], skip: int) -> Iterator[_InBuffer]:
             yield from held
 
 
-def _decoded(plan: Plan, seed: Sequence[int], skip: int) -> Iterator[pa.RecordBatch]:
+def _decoded(
+    plan: ReadingPlan, seed: Sequence[int], skip: int
+) -> Iterator[pa.RecordBatch]:
     """The pass's records after the first `skip`, in their final order."""
 
     def decode(item: _InBuffer) -> tuple[int, pa.RecordBatch]:
@@ -97,12 +99,14 @@ def _whole_batches(
         yield pa.concat_batches(waiting)
 
 
-def _as_records(plan: Plan, seed: Sequence[int], skip: int) -> Iterator[Records]:
+def _as_records(
+    plan: ReadingPlan, seed: Sequence[int], skip: int
+) -> Iterator[DecodedRecords]:
     size = plan.batch_size or 1
     for rows in _whole_batches(_decoded(plan, seed, skip), size):
         if len(rows) >= size or not plan.drop_remainder:
             columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-            yield Records(columns, plan.layout)
+            yield DecodedRecords(columns, plan.layout)
 
 
 def _free_a_large_array() -> None:
@@ -115,7 +119,7 @@ def _free_a_large_array() -> None:
     np.empty(_LARGE_ARRAY_BYTES, np.uint8)
 
 
-def read_pass(plan: Plan, seed: Sequence[int], done: int = 0) -> Iterator[Any]:
+def read_pass(plan: ReadingPlan, seed: Sequence[int], done: int = 0) -> Iterator[Any]:
     """The batches of one pass, after the first `done`."""
     _free_a_large_array()
     steps = plan.steps
@@ -140,7 +144,7 @@ def checked_epoch(epoch: object) -> int:
     return int(epoch)
 
 
-def seed_of(plan: Plan) -> int:
+def seed_of(plan: ReadingPlan) -> int:
     """Without a seed of the caller's, each run gets another order."""
     return secrets.randbits(62) if plan.seed is None else plan.seed
 
@@ -148,7 +152,7 @@ def seed_of(plan: Plan) -> int:
 class Batches:
     """What `recordkit.batches` gives. Each loop over it is one epoch."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReadingPlan) -> None:
         self._plan = plan
         self._next = _Position(seed_of(plan))  # Where the next loop starts.
         self._current: _Position | None = None  # Of a loop that has not ended.

@@ -9,7 +9,7 @@ import numpy as np
 from recordkit._base.errors import UsageError
 from recordkit._loading.numpy.arrays import map_arrays
 from recordkit._loading.numpy.batches import Batches, read_pass
-from recordkit._loading.plan import Plan
+from recordkit._loading.plan import ReadingPlan
 
 
 def _refuse_automatic_shares() -> None:
@@ -41,7 +41,7 @@ class KerasBatches(Batches, keras.utils.PyDataset):
     """Keras asks for batches by index, in any order, and compressed records can only be
     read in a row. So in one of Keras's epochs, each request gets the next batch."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReadingPlan) -> None:
         Batches.__init__(self, plan)
         keras.utils.PyDataset.__init__(self)
         self._served: Iterator[Any] | None = None

@@ -18,7 +18,7 @@ from recordkit._dataset.statistics.field_statistics import (
     largest_magnitude,
 )
 from recordkit._loading.layout import (
-    Layout,
+    BatchLayout,
     batch_dtype,
     batch_shape,
     needing_tensorflow,
@@ -262,7 +262,7 @@ def _ragged(records: np.ndarray) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_lengths(np.concatenate(list(records)), lengths)
 
 
-def with_ragged_tensors(features: Any, layout: Layout) -> Any:
+def with_ragged_tensors(features: Any, layout: BatchLayout) -> Any:
     """`features` has an array of arrays for each list."""
     lists = {name for name, field in layout.features.items() if varies_in_length(field)}
     if not isinstance(features, dict):

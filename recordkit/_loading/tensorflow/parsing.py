@@ -11,7 +11,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from recordkit._base.wording import printable
-from recordkit._loading.layout import Layout, batch_dtype, flat_size
+from recordkit._loading.layout import BatchLayout, batch_dtype, flat_size
 from recordkit._loading.preprocessing import (
     Hash,
     LookUp,
@@ -238,7 +238,7 @@ def _padded(tensor: Any, field: StoredField) -> tf.Tensor:
 class Parser:
     """Parses one record, or a vector of them, as a layout describes."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: BatchLayout) -> None:
         self._layout = layout
 
     @property
@@ -302,6 +302,6 @@ class Parser:
         )
 
 
-def parse_function(layout: Layout) -> Callable[[Any], Any]:
+def parse_function(layout: BatchLayout) -> Callable[[Any], Any]:
     parser = Parser(layout)
     return graph_function(lambda serialized: parser(serialized))

@@ -21,7 +21,7 @@ import tensorflow as tf
 
 from recordkit._base.errors import warn
 from recordkit._fs import storage
-from recordkit._loading.plan import Plan
+from recordkit._loading.plan import ReadingPlan
 from recordkit._loading.tensorflow.parsing import Parser, graph_function
 
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
@@ -50,7 +50,7 @@ class BlockReader:
     Where they may not fit the schema, a block is `(records, the file of each)`.
     """
 
-    def __init__(self, plan: Plan, size: int) -> None:
+    def __init__(self, plan: ReadingPlan, size: int) -> None:
         self._files, self._size = plan.files, size
         self._counted = plan.rows is not None
         self._names_files = plan.layout.foreign
@@ -163,7 +163,7 @@ _FILES_AT_ONCE = 8
 _FILES_IN_A_POOL = 256
 
 
-def _pool_rows(plan: Plan) -> int:
+def _pool_rows(plan: ReadingPlan) -> int:
     rows = min(_POOL_BYTES // plan.record_bytes, _POOL_ROWS)
     if plan.rows is not None and len(plan.files) > _FILES_IN_A_POOL:
         rows = min(rows, plan.rows * _FILES_IN_A_POOL // len(plan.files))
@@ -171,7 +171,7 @@ def _pool_rows(plan: Plan) -> int:
 
 
 class Shuffle:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReadingPlan) -> None:
         self._plan = plan
         self._pool_rows = _pool_rows(plan)
 
@@ -221,7 +221,7 @@ def _in_keras_cluster() -> bool:
     return getattr(keras.distribution.distribution(), "num_processes", 1) > 1
 
 
-def for_automatic_sharding(plan: Plan) -> Plan:
+def for_automatic_sharding(plan: ReadingPlan) -> ReadingPlan:
     """The plan, with an order that is the same in all the processes of a job."""
     in_keras_cluster = _in_keras_cluster()
     if in_keras_cluster and not plan.drop_remainder:
@@ -245,7 +245,7 @@ _MANY_TENSORS = 1000
 
 
 class _Pipeline:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ReadingPlan) -> None:
         self._plan, self._parser = plan, Parser(plan.layout)
         row_bytes = max(plan.record_bytes, self._parser.row_bytes)
         self._block_rows = min(max(_BLOCK_BYTES // row_bytes, 1), _BLOCK_ROWS)
@@ -301,7 +301,7 @@ def _options(is_share: bool) -> tf.data.Options:
     return options
 
 
-def as_dataset(plan: Plan, *, is_share: bool) -> tf.data.Dataset:
+def as_dataset(plan: ReadingPlan, *, is_share: bool) -> tf.data.Dataset:
     """The plan's batches. `is_share` says that they are one worker's already."""
     if not is_share:
         plan = for_automatic_sharding(plan)

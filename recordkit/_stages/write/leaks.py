@@ -84,7 +84,9 @@ def list_shards(task: Task, new: Manifest) -> Iterator[ShardToCompare]:
 def _blocks_of(job: Job, source: ShardToCompare) -> Iterator[dict[str, pa.Array]]:
     shard = source.shard
     path = storage.join(job.output, shard.file)
-    file = RecordFile(path, shard.bytes, source.compression, shard.rows, is_own=True)
+    file = RecordFile(
+        path, shard.bytes, source.compression, shard.rows, has_manifest=True
+    )
     return (block.columns(job.record.fields) for block in file.blocks())
 
 
