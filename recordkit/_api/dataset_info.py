@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from recordkit._api.schema import Schema, as_schema
+from recordkit._base import lazy
 from recordkit._base.errors import UsageError
-from recordkit._base.lazy import lazy
 from recordkit._dataset import manifest
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import SplitChoice, cross_validation, select

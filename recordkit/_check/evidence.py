@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base.progress import reading
 from recordkit._check.repeats import NO_LABEL, KeyTable, Repeats, entries_of
 from recordkit._check.subject import Key, Place, Subject
-from recordkit._dataset.progress import reading
 from recordkit._dataset.statistics.accumulator import LabelAccumulator
 from recordkit._stages.equal_rows import combined, fingerprint, scrambled
 from recordkit._tfrecord.files import Block, Mapper, RecordFile, bounded, map_files

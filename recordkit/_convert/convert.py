@@ -20,11 +20,11 @@ from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._fs.storage import PathLike
 from recordkit._infer.records import infer_if_records
+from recordkit._job.adding import schema_and_options
 from recordkit._job.job import Job
 from recordkit._job.options import whole_number
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._sources.tables import as_table, is_table, saved_sources, write_table
-from recordkit._stages.adding import schema_and_options
 
 _MOST_WORKERS = 1024
 _CHOOSING_SPLITS = ("split", "split_by", "split_from", "folds", "extend")

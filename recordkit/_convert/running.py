@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from recordkit._base.errors import DataError, RecordkitError
+from recordkit._base.progress import Progress
 from recordkit._base.wording import quoted
 from recordkit._dataset import commit
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.schema_evolution import label_fields, unlabelled_schema
 from recordkit._engine.pool import Pool
-from recordkit._engine.progress import progress
+from recordkit._engine.report import Monitor
 from recordkit._fs import storage
+from recordkit._job.adding import check_output
 from recordkit._job.job import Job, StillRunningError
-from recordkit._stages.adding import check_output
 from recordkit._stages.origins import input_grouping
 from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
@@ -158,10 +159,15 @@ def _run_here(job: Job, runner: Runner, scratch: str) -> Manifest:
     job = dataclasses.replace(job, spill=spill)
     with (
         Pool(job.run, runner.workers, listing.size) as pool,
-        progress(runner.quiet) as show,
+        Progress("rows", runner.quiet) as progress,
     ):
         # Beam takes a second to import. By now mistakes are refused and workers start.
         from recordkit.beam._embedded import run_embedded
+
+        def show(monitor: Monitor) -> None:
+            while monitor.notices:
+                progress.say(monitor.notices.pop(0))
+            progress.show(monitor.done, monitor.total)
 
         return run_embedded(job, runner.beam_options, pool.monitor, show)
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from recordkit._base import lazy
 from recordkit._base.arrays import as_mask
-from recordkit._base.lazy import lazy
 from recordkit._base.wording import listed, quoted
 from recordkit._infer.columns import give_default
 from recordkit._infer.draft import Guess, as_role

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recordkit._base.errors import DataError
+from recordkit._base.progress import reading
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset.finding import (
     RECORD_FILE_NAME,
@@ -19,7 +20,6 @@ from recordkit._dataset.finding import (
     tfds_folder,
 )
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.progress import reading
 from recordkit._dataset.selection import Selection
 from recordkit._fs.listing import list_files
 from recordkit._infer.draft import (

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import list_lengths, offsets_of
 from recordkit._base.errors import SchemaError, UsageError
+from recordkit._base.progress import reading
 from recordkit._base.wording import quoted, suggestion
-from recordkit._dataset.progress import reading
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths
 from recordkit._inspect.opening import open_records

@@ -24,8 +24,8 @@ from recordkit._base.arrays import (
     matching,
 )
 from recordkit._base.errors import DataError, UsageError
+from recordkit._base.progress import reading
 from recordkit._base.wording import quoted
-from recordkit._dataset.progress import reading
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from recordkit._base.arrays import byte_lengths
+from recordkit._base.progress import reading
 from recordkit._dataset.finding import (
     dataset_at,
     foreign_files,
@@ -20,7 +21,6 @@ from recordkit._dataset.loadable import (
     is_loadable,
     refuse_misspelt_keys,
 )
-from recordkit._dataset.progress import reading
 from recordkit._dataset.selection import SplitChoice, main_split, select, whole_splits
 from recordkit._dataset.statistics.accumulator import StatisticsAccumulator
 from recordkit._fs.listing import Paths, as_paths

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import google_crc32c
 
 from recordkit._base.errors import DataError
+from recordkit._base.progress import reading
 from recordkit._base.wording import counted
 from recordkit._dataset import manifest
 from recordkit._dataset.finding import (
@@ -18,7 +19,6 @@ from recordkit._dataset.finding import (
     tfds_at,
 )
 from recordkit._dataset.info import Manifest, Shard, listed_files
-from recordkit._dataset.progress import reading
 from recordkit._dataset.selection import select
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths, list_files

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from recordkit._base import lazy
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.lazy import lazy
 from recordkit._base.wording import quoted
 from recordkit._dataset.commit import Transaction
 from recordkit._dataset.info import Grouping, grouping_for, with_unit

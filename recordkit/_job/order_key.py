@@ -1,4 +1,4 @@
-"""Positions: the numbers or timestamps that order a series and cut a split in time.
+"""OrderKeys: the numbers or timestamps that order a series and cut a split in time.
 
 A column that is no field has no declared type. It may hold nanoseconds, which a double
 would round, or fractions, which an integer cannot hold. So a position is a whole part
@@ -44,23 +44,23 @@ _STORAGE_TYPE = pa.struct(
 
 
 @dataclass(frozen=True)
-class Positions:
+class OrderKeys:
     """They sort by `whole`, then by `fraction`, which has the same sign."""
 
     whole: np.ndarray
     fraction: np.ndarray
     is_time: np.ndarray
 
-    def reach(self, other: "Positions") -> np.ndarray:
+    def at_or_after(self, other: "OrderKeys") -> np.ndarray:
         """A mask of those that are at or after `other`, which is a single one."""
         is_level = (self.whole == other.whole) & (self.fraction >= other.fraction)
         return (self.whole > other.whole) | is_level
 
 
-def _of_wholes(values: pa.Array, *, is_time: bool) -> Positions:
+def _of_wholes(values: pa.Array, *, is_time: bool) -> OrderKeys:
     count = len(values)
     whole = values.fill_null(0).to_numpy()
-    return Positions(whole, np.zeros(count, np.int64), np.full(count, is_time))
+    return OrderKeys(whole, np.zeros(count, np.int64), np.full(count, is_time))
 
 
 def _as_doubles(values: pa.Array) -> np.ndarray:
@@ -69,15 +69,15 @@ def _as_doubles(values: pa.Array) -> np.ndarray:
     return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def _of_doubles(numbers: np.ndarray) -> Positions:
+def _of_doubles(numbers: np.ndarray) -> OrderKeys:
     """What is missing becomes 0, and what is too large for the whole part its limit."""
     numbers = np.nan_to_num(np.clip(numbers, -LARGEST_DOUBLE, LARGEST_DOUBLE))
     whole = numbers.astype(np.int64)
     fraction = ((numbers - whole) * FRACTION).astype(np.int64)
-    return Positions(whole, fraction, np.zeros(len(whole), bool))
+    return OrderKeys(whole, fraction, np.zeros(len(whole), bool))
 
 
-def _as_array(positions: Positions, absent: np.ndarray) -> pa.Array:
+def _as_array(positions: OrderKeys, absent: np.ndarray) -> pa.Array:
     parts = [positions.whole, positions.fraction, positions.is_time]
     return pa.StructArray.from_arrays(
         parts, fields=list(_STORAGE_TYPE), mask=pa.array(absent)
@@ -198,12 +198,12 @@ def position_column(
     return InputField(type=kind, columns=(column,), missing=tuple(missing))
 
 
-def positions_of(column: pa.Array, field: InputField) -> Positions:
+def order_keys_of(column: pa.Array, field: InputField) -> OrderKeys:
     """The positions in a checked column. What is missing becomes 0."""
     values = field.filled(column)
     if values.type == _STORAGE_TYPE:
         whole, fraction, is_time = values.flatten()
-        return Positions(
+        return OrderKeys(
             whole.fill_null(0).to_numpy(),
             fraction.fill_null(0).to_numpy(),
             as_mask(is_time),
@@ -269,8 +269,8 @@ def _read_cut(text: str, field: InputField) -> ParseResult:
     )
 
 
-def read_cut(text: str, field: InputField) -> Positions:
-    return positions_of(_read_cut(text, field).values, field)
+def read_cut(text: str, field: InputField) -> OrderKeys:
+    return order_keys_of(_read_cut(text, field).values, field)
 
 
 def time_as_text(microseconds: int) -> str:
@@ -293,7 +293,7 @@ def cut_as_text(whole: int, fraction: int, is_time: bool, field: InputField) -> 
     return text
 
 
-def read_cuts(options: Options, field: InputField) -> list[Positions]:
+def read_cuts(options: Options, field: InputField) -> list[OrderKeys]:
     """Where each split but the first starts. `field` is that of --split-by."""
     if not holds_positions(field):
         raise UsageError(
@@ -301,7 +301,7 @@ def read_cuts(options: Options, field: InputField) -> list[Positions]:
             "is neither. If it names the splits, leave --split and --split-from out."
         )
     cuts = [read_cut(text, field) for text in options.split_from.values()]
-    if any(earlier.reach(later) for earlier, later in itertools.pairwise(cuts)):
+    if any(earlier.at_or_after(later) for earlier, later in itertools.pairwise(cuts)):
         raise UsageError(
             "The values of --split-from must rise. Give the earliest split first."
         )
@@ -326,5 +326,7 @@ def check_zones_of_cuts(
 
 def splits_from(options: Options, column: pa.Array, field: InputField) -> np.ndarray:
     """Each row's place among `options.split_names`. A value starts its own split."""
-    positions = positions_of(column, field)
-    return np.sum([positions.reach(cut) for cut in read_cuts(options, field)], axis=0)
+    positions = order_keys_of(column, field)
+    return np.sum(
+        [positions.at_or_after(cut) for cut in read_cuts(options, field)], axis=0
+    )

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from recordkit._base import lazy
 from recordkit._base.arrays import flat
-from recordkit._base.lazy import lazy
 from recordkit._schema.field import Over, Take
 from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.types.base import Ambiguous, FieldType, NumberFormat, Token, Unit

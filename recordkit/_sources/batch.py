@@ -8,8 +8,8 @@ from typing import Protocol, Self, runtime_checkable
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base import lazy
 from recordkit._base.arrays import offsets_of
-from recordkit._base.lazy import lazy
 from recordkit._schema.types.base import NumberFormat
 from recordkit._sources.inputs import ROW_COLUMN, Columns, path_columns
 

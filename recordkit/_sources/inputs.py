@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from recordkit._base import lazy
 from recordkit._base.errors import DataError
-from recordkit._base.lazy import lazy
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry

@@ -1,6 +1,7 @@
 """Runs a conversion on Beam's embedded runner: a thread of this process, and no socket."""
 
 import threading
+from collections.abc import Callable
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
@@ -9,7 +10,6 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from recordkit._base.errors import warn
 from recordkit._dataset.info import Manifest
 from recordkit._engine.pool import worker_died
-from recordkit._engine.progress import Show
 from recordkit._engine.report import BEFORE_ALL, Monitor
 from recordkit._job.job import Job
 from recordkit.beam._stages import add_conversion
@@ -31,7 +31,10 @@ def _fix_options(options: PipelineOptions) -> None:
 
 
 def run_embedded(
-    job: Job, options: PipelineOptions | None, monitor: Monitor, show: Show
+    job: Job,
+    options: PipelineOptions | None,
+    monitor: Monitor,
+    show: Callable[[Monitor], None],
 ) -> Manifest:
     """Runs a job whose pool is open, and shows its progress meanwhile."""
     options = PipelineOptions([]) if options is None else options

@@ -203,7 +203,8 @@ def test_a_full_disk_names_the_file_and_keeps_the_old_one(cli, monkeypatch, exte
 
 
 def test_a_long_run_shows_its_progress_unless_quiet(cli, monkeypatch, capsys):
-    monkeypatch.setattr("recordkit._dataset.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("recordkit._base.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("recordkit._base.progress._SILENT_SECONDS", 0)
     path = write_records("in", [{"n": 1}] * 4)
     for command in (["verify"], ["inspect"], ["export", "--output", "all.parquet"]):
         assert "4 records, " in cli(*command, path)[2]

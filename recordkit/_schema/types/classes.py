@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordkit._base import lazy
 from recordkit._base.arrays import as_mask, is_text, matching
-from recordkit._base.lazy import lazy
 from recordkit._base.wording import listed, quoted
 from recordkit._schema.types.base import (
     MISSING,

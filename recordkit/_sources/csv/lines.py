@@ -11,10 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recordkit._base import limits
+from recordkit._base import lazy, limits
 from recordkit._base.arrays import binary_array, matching
 from recordkit._base.errors import DataError
-from recordkit._base.lazy import lazy
 from recordkit._schema.sections import WHITESPACE
 from recordkit._sources.text_file import Text
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base import lazy
 from recordkit._base.arrays import matching
-from recordkit._base.lazy import lazy
 from recordkit._base.wording import counted
 from recordkit._schema.types.base import NumberFormat
 from recordkit._sources.batch import BLOCK_BYTES, RowError, Values

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recordkit._base import lazy
 from recordkit._base.errors import DataError
-from recordkit._base.lazy import lazy
 from recordkit._base.wording import quoted, size_of
 from recordkit._fs import storage
 

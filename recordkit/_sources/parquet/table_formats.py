@@ -19,9 +19,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordkit._base import lazy
 from recordkit._base.arrays import as_mask, is_list, with_items
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.lazy import lazy
 from recordkit._base.wording import quoted
 from recordkit._fs import storage, stores
 from recordkit._fs.storage import Entry

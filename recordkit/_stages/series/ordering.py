@@ -14,7 +14,7 @@ from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import Key, order_of, sorted_rows
 from recordkit._engine.task import Task
 from recordkit._job.job import SPLIT_FROM, Job, clock_fields, field_for
-from recordkit._job.order_key import Positions, read_cuts
+from recordkit._job.order_key import OrderKeys, read_cuts
 from recordkit._schema.series import MICROSECONDS
 from recordkit._schema.types.zones import local_times
 from recordkit._stages.series import columns
@@ -41,7 +41,7 @@ def _clock_changes(times: np.ndarray, timezone: str) -> np.ndarray:
     return minutes[:, 1:][np.diff(shown) <= 0]
 
 
-def sort_times(positions: Positions, timezone: str) -> np.ndarray:
+def sort_times(positions: OrderKeys, timezone: str) -> np.ndarray:
     """The times, with those near a change of the clocks made equal.
 
     Such rows then meet in one bucket, and are in input order there.

@@ -20,8 +20,8 @@ from recordkit._job.options import SPLIT_NAME
 from recordkit._job.order_key import (
     LARGEST_DOUBLE,
     NO_SPLIT_NAME,
-    Positions,
-    positions_of,
+    OrderKeys,
+    order_keys_of,
     splits_from,
 )
 from recordkit._sources.batch import Batch
@@ -85,7 +85,7 @@ class _Placer:
     def positions(self, order: str, tally: SeriesTally) -> dict[str, np.ndarray]:
         name = field_for(self._job.row, order, ORDER)
         column, field = self._checked.all_columns[name], self._job.row.fields[name]
-        found = positions_of(column, field)
+        found = order_keys_of(column, field)
         self.has_time = ~self._checked.bad_in(name)
         self.is_placed &= self.has_time
         if field.type.is_float:
@@ -107,7 +107,7 @@ class _Placer:
             **self._for_clock_changes(name, found),
         }
 
-    def _for_clock_changes(self, name: str, found: Positions) -> dict[str, np.ndarray]:
+    def _for_clock_changes(self, name: str, found: OrderKeys) -> dict[str, np.ndarray]:
         timezone, gap, rows = self._job.schema.timezone, self._spec.gap, len(self._raw)
         if timezone is None and gap and gap.is_in_days:
             has_offset = "offset" in self._checked.zones.get(name, ())

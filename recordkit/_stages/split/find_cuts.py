@@ -18,7 +18,7 @@ from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter
 from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.order_key import cut_as_text, positions_of
+from recordkit._job.order_key import cut_as_text, order_keys_of
 from recordkit._stages.validate.stage import check_batches
 
 _POSITION = ("whole", "fraction", "is_time")
@@ -60,7 +60,7 @@ def count_values(task: Task, stream: Stream) -> Iterator[Chunk]:
     sorter = Sorter(task, key=_POSITION[:2])
     for batch in check_batches(trial, stream.batches(trial)):
         if batch.checked.good.any():
-            found = positions_of(batch.checked.columns[name], field)
+            found = order_keys_of(batch.checked.columns[name], field)
             columns = [found.whole, found.fraction, found.is_time]
             counts = pa.record_batch(
                 [*columns, np.ones_like(found.whole)], [*_POSITION, "rows"]

@@ -4,46 +4,16 @@ That takes two checks: that the mode `ordered` really cut the rows in time, and 
 rows which are added later belong to the time of their split.
 """
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from recordkit._base.errors import DataError, UsageError
+from recordkit._base.errors import DataError
 from recordkit._base.wording import listed, quoted
-from recordkit._dataset.info import Manifest, Split, Splitting
-from recordkit._dataset.selection import splittings_in_time
+from recordkit._dataset.info import Split
 from recordkit._engine.streams import RawRows
 from recordkit._job.job import SPLIT_FROM, Job, field_for
-from recordkit._job.options import Options, TimeRange
-from recordkit._job.order_key import positions_of, read_cut, time_as_text
-from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import RecordSpec
+from recordkit._job.order_key import order_keys_of, read_cut, time_as_text
+from recordkit._job.time_range import TIME_MAY_NOT_MATTER, spans_rise, timestamp_spans
 from recordkit._stages.validate.fields import Checked
-
-# The earliest and the latest value of a timestamp in one split.
-_Span = tuple[int, int]
-_UNRELATED = "If their time does not matter, give --unrelated."
-
-
-def _timestamp_spans(
-    record: RecordSpec, splits: Sequence[Split]
-) -> dict[str, list[_Span]]:
-    """For each timestamp that varies and that all the splits have: its span in each."""
-    spans = {}
-    for name, field in record.fields.items():
-        if field.type.is_time and not field.shape:
-            each = [split.statistics.get(name) for split in splits]
-            found = [
-                (int(known.min), int(known.max))
-                for known in each
-                if known and known.min is not None and known.max is not None
-            ]
-            if len(found) == len(splits) and len(set(itertools.chain(*found))) > 1:
-                spans[name] = found
-    return spans
-
-
-def _rises(spans: Sequence[_Span]) -> bool:
-    return all(first[1] <= second[0] for first, second in itertools.pairwise(spans))
 
 
 def check_timestamps_rise(job: Job, splits: Mapping[str, Split]) -> None:
@@ -51,11 +21,11 @@ def check_timestamps_rise(job: Job, splits: Mapping[str, Split]) -> None:
     options = job.options
     if options.split_mode != "ordered" or options.positional or job.has_series:
         return
-    spans = _timestamp_spans(job.record, list(splits.values()))
-    if not spans or any(map(_rises, spans.values())):
+    spans = timestamp_spans(job.record, list(splits.values()))
+    if not spans or any(map(spans_rise, spans.values())):
         return
     name, found = next(iter(spans.items()))
-    at = next(at for at in range(len(found)) if not _rises(found[at : at + 2]))
+    at = next(at for at in range(len(found)) if not spans_rise(found[at : at + 2]))
     earlier, later = list(splits)[at : at + 2]
     raise DataError(
         f"--split-mode ordered cuts by position, but the rows are not in the order of "
@@ -67,109 +37,19 @@ def check_timestamps_rise(job: Job, splits: Mapping[str, Split]) -> None:
     )
 
 
-def _splitting_in_time(old: Manifest, names: Sequence[str]) -> Splitting | None:
-    """The split in time that some of `names` are part of, or else the dataset's first."""
-    in_time = splittings_in_time(old)
-    shared = [each for each in in_time if set(names) & set(each.splits_in_time)]
-    return next(iter(shared or in_time), None)
-
-
-def with_earlier_cuts(old: Manifest, options: Options) -> Options:
-    """For --extend: fractions of --split-by mean the values that they first gave."""
-    if not options.must_find_cuts:
-        return options
-    earlier = _splitting_in_time(old, options.split_names)
-    wanted = options.split_by, list(options.fractions.items())
-    if not earlier or (earlier.split_by, list(earlier.fractions.items())) != wanted:
-        raise UsageError(
-            f"{old.path} was not cut at these fractions of {quoted(options.split_by)}, "
-            "so --extend has no values to cut at. Leave --split, --split-by and --folds "
-            "out, to split the new rows as the old ones were."
-        )
-    return options.cut_at(earlier.split_from)
-
-
-def _range_of(old: Manifest, splitting: Splitting, index: int) -> TimeRange | None:
-    """The time of one split, by its index. None if only position says what is later."""
-    line = splitting.splits_in_time
-    if splitting.split_by is not None:
-        starts = [None, *splitting.split_from.values(), None]
-        return TimeRange(splitting.split_by, starts[index], starts[index + 1])
-    if splitting.mode == "positional" or old.grouping.has_series:
-        return None
-    splits = [old.splits[name] for name in line]
-    for name, spans in _timestamp_spans(record_spec(old.schema), splits).items():
-        if _rises(spans):
-            start = time_as_text(spans[index][0]) if index else None
-            is_last = index + 1 == len(line)
-            stop = None if is_last else time_as_text(spans[index + 1][0] + 1)
-            return TimeRange(name, start, stop)
-    return None
-
-
-def _future_in(split: str, old: Manifest, remedy: str) -> UsageError:
-    return UsageError(
-        f"{old.path} is split in time, so new rows in {quoted(split)} could be later "
-        f"than those that a model is judged on. {remedy}, or convert all the input again "
-        f"with --overwrite. {_UNRELATED}"
-    )
-
-
-def _range_of_other_splits(
-    old: Manifest, splitting: Splitting, names: Sequence[str]
-) -> TimeRange | None:
-    """Splits beside those in time are for judging a model, so they follow training."""
-    line = splitting.splits_in_time
-    if "train" in names:
-        raise _future_in("train", old, "Give --split another name")
-    after_training = _range_of(old, splitting, min(splitting.folds or 1, len(line) - 1))
-    return after_training and TimeRange(after_training.name, after_training.start, None)
-
-
-def allowed_time_range(old: Manifest, options: Options) -> TimeRange | None:
-    """Where the rows of an --append or --extend must lie, if anywhere.
-
-    Raises:
-        UsageError: Nothing could show that the rows belong where the options put them.
-    """
-    names = options.split_names
-    splitting = _splitting_in_time(old, names)
-    if splitting is None or options.unrelated or options.no_label:
-        return None
-    line = splitting.splits_in_time
-    if options.mode == "append" or (names and set(names).isdisjoint(line)):
-        return _range_of_other_splits(old, splitting, names)
-
-    remedy = f"Add them with --split {line[-1]}"
-    if splitting.split_by is not None:
-        remedy = "Leave the options about splits out, to cut them as the old rows were"
-    appended = [name for name in old.splits if name not in line]
-    judged = [name for name in appended if old.splits[name].labelled]
-    if splitting.folds == len(line) and judged and line[-1] in names:
-        raise _future_in(line[-1], old, f"Add them with --split {judged[-1]}")
-    if len(names) == 1:
-        found = _range_of(old, splitting, line.index(names[0]))
-        if found is None and names != line[-1:]:
-            raise _future_in(names[0], old, remedy)
-        return found
-    cuts = options.split_by, options.first_split, options.split_from
-    earlier = splitting.split_by, splitting.first_split, splitting.split_from
-    if splitting.split_by is None or cuts != earlier:
-        raise _future_in(line[0], old, remedy)
-    return None
-
-
 def check_time_range(job: Job, raw: RawRows, checked: Checked) -> None:
     """Refuses the first good row that lies outside the job's `time_range`."""
     span = job.options.time_range
     assert span is not None
     name = field_for(job.row, span.name, SPLIT_FROM)
     field = job.row.fields[name]
-    positions = positions_of(checked.all_columns[name], field)
+    positions = order_keys_of(checked.all_columns[name], field)
     for bound, is_stop in ((span.start, False), (span.stop, True)):
         if bound is None:
             continue
-        outside = checked.good & (positions.reach(read_cut(bound, field)) == is_stop)
+        outside = checked.good & (
+            positions.at_or_after(read_cut(bound, field)) == is_stop
+        )
         if outside.any():
             number = raw.first + int(outside.argmax())
             (_, path), (unit, row) = raw.locate(number).items()
@@ -181,5 +61,5 @@ def check_time_range(job: Job, raw: RawRows, checked: Checked) -> None:
                 f"in time, and those rows must {rule} {bound}, or a model would train on "
                 "the future. Nothing was written. Add each row to the split of its time, "
                 "as --extend with no --split does where --split-by cut the dataset, or "
-                f"convert all the input again with --overwrite. {_UNRELATED}"
+                f"convert all the input again with --overwrite. {TIME_MAY_NOT_MATTER}"
             )

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.lazy import lazy
+from recordkit._base import lazy
 from recordkit._job.order_key import ZoneExamples
 from recordkit._schema.specs import RowSpec
 from recordkit._schema.types.base import WrongTypeError

@@ -17,13 +17,13 @@ from recordkit._dataset.statistics.field_statistics import (
     stored_classes,
 )
 from recordkit._engine.report import Report
+from recordkit._job.adding import check_output, extension_warnings, schema_to_store
 from recordkit._job.job import Job
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import features_that_may_show_a_label
 from recordkit._schema.series import shows_the_label
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.floats import LOST_SPREAD, is_too_coarse
-from recordkit._stages.adding import check_output, extension_warnings, schema_to_store
 from recordkit._stages.join.stage import (
     check_joins,
     join_counts,

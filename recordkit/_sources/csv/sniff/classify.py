@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from recordkit._base import limits
-from recordkit._base.lazy import lazy
+from recordkit._base import lazy, limits
 from recordkit._schema.sections import Csv
 from recordkit._sources.csv.sniff.rows import (
     MOST_UNIT_LINES,

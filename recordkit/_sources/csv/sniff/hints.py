@@ -7,7 +7,7 @@ declared is a bad row, whose message names the key.
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from recordkit._base.lazy import lazy
+from recordkit._base import lazy
 from recordkit._base.wording import quoted
 from recordkit._schema.sections import Csv
 from recordkit._sources.csv.sniff import classify

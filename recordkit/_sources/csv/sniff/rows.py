@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recordkit._base.lazy import lazy
+from recordkit._base import lazy
 
 NUMBER_LIKE = r"^[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?$"
 MOST_UNIT_LINES = 5

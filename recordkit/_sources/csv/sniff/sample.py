@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base import limits
+from recordkit._base import lazy, limits
 from recordkit._base.arrays import matching
 from recordkit._base.errors import DataError
-from recordkit._base.lazy import lazy
 from recordkit._schema.sections import WHITESPACE, Csv
 from recordkit._sources.csv.cells import Cells, whole_rows
 from recordkit._sources.csv.lines import Dialect, from_first_sure_row

@@ -25,10 +25,10 @@ from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._job.job import Job
 from recordkit._job.options import Options, read_options
+from recordkit._job.time_range import allowed_time_range, with_earlier_cuts
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec, series_spec
-from recordkit._stages.split.time_order import allowed_time_range, with_earlier_cuts
 
 _Keywords = dict[str, Any]  # Those of `read_options`.
 
