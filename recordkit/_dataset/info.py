@@ -202,6 +202,7 @@ class Conversion:
         unmatched: For each joined table, the rows that had no match in it.
         shuffled: It was run with --shuffle.
         refit: It was run with --refit.
+        unrelated: It was run with --unrelated.
         tails: The file with the last rows of its series, from which --extend goes on.
     """
 
@@ -226,6 +227,7 @@ class Conversion:
     refit: bool = False
     tails: Shard | None = None
     column_count: int | None = None
+    unrelated: bool = False
 
 
 @dataclass(frozen=True, repr=False)

@@ -356,5 +356,6 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         column_count=report.inputs[0].column_count if report.inputs else None,
         shuffled=job.options.shuffle,
         refit=job.options.refit,
+        unrelated=job.options.unrelated,
     )
     return manifest.assemble(job.output, schema, splits, (conversion,))
