@@ -6,32 +6,18 @@ The template's launcher passes its parameters, and Beam's own, as flags.
 import argparse
 import contextlib
 import sys
-from typing import Any
 
 import recordkit
-from recordkit._job.job import TemplateOnlyError  # This file ships with the package.
 
-_TEXTS = (
-    "schema",
-    "split",
-    "split_mode",
-    "group_by",
-    "split_by",
-    "split_from",
-    "max_bad_rows",
-    "compression",
-)
-_NUMBERS = ("shards", "folds", "seed", "split_seed", "compression_level")
-_SWITCHES = (
-    "shuffle",
-    "append",
-    "extend",
-    "refit",
-    "unrelated",
-    "overwrite",
-    "no_label",
-)
-_NAMED_FILES = ("zip", "join")
+# This file ships with the package, so it may use private names.
+from recordkit._job.flags import DECLARATIONS
+from recordkit._job.job import TemplateOnlyError
+
+
+def _switch(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise argparse.ArgumentTypeError("give true or false")
+    return text == "true"
 
 
 def _named_files(text: str) -> dict[str, str]:
@@ -44,18 +30,16 @@ def main(argv: list[str]) -> None:
     )
     for name in ("input", "output"):
         parser.add_argument(f"--{name}", required=True)
-    for name in _TEXTS:
-        parser.add_argument(f"--{name}")
-    for name in _NUMBERS:
-        parser.add_argument(f"--{name}", type=int)
-    for name in _SWITCHES:
-        parser.add_argument(f"--{name}", choices=("true", "false"))
-    for name in _NAMED_FILES:
+    parser.add_argument("--schema")
+    for name in ("zip", "join"):
         parser.add_argument(f"--{name}", type=_named_files)
+    for name, flag in DECLARATIONS.items():
+        if flag.metavar is None:
+            parser.add_argument(f"--{name}", type=_switch)
+        else:
+            parser.add_argument(f"--{name}", type=int if flag.bounds else str)
     known, beam_args = parser.parse_known_args(argv)
-    given: dict[str, Any] = vars(known)
-    for name in given.keys() & _SWITCHES:
-        given[name] = given[name] == "true"
+    given = vars(known)
     # The launcher only wants the job described. It submits it itself.
     with contextlib.suppress(TemplateOnlyError):
         recordkit.convert(given.pop("input"), beam_args=beam_args, **given)

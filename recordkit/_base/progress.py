@@ -34,10 +34,14 @@ class Progress:
     Args:
         unit: What is counted, such as "rows".
         quiet: Shows nothing, however long the job takes.
+
+    Attributes:
+        is_shown: The job has taken long enough for its progress to appear.
     """
 
     def __init__(self, unit: str, quiet: bool) -> None:
         self._unit, self._quiet = unit, quiet
+        self.is_shown = False
         self._lock = threading.Lock()
         self._started: float | None = None
         self._next_due = 0.0
@@ -59,6 +63,7 @@ class Progress:
                 self._started, self._next_due = now, now + _SILENT_SECONDS
             if now < self._next_due:
                 return
+            self.is_shown = True
             status = self._status(done, total, now - self._started)
             if _can_redraw():
                 self._draw_bar(done / total if total else 0, status)

@@ -1,117 +1,49 @@
-"""Check rows against a schema, and write them as sharded TFRecords."""
+"""The command `convert`: its arguments, and the summary that it prints when it is done."""
 
 import argparse
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from recordkit._base.errors import UsageError
-from recordkit._base.wording import printable, quoted
-from recordkit._cli.output import print_json
+from recordkit._base.wording import counted, printable, quoted, size_of
+from recordkit._cli import Command, print_json
+from recordkit._dataset import manifest
+from recordkit._dataset.additions import unseen_words
+from recordkit._dataset.info import Conversion, Manifest, SeriesCounts
+from recordkit._dataset.selection import main_split, whole_splits
+from recordkit._job.flags import DECLARATIONS, READING, SPLITS, WRITING, Flags, spelled
+from recordkit._schema.resolve import record_spec
 
-if TYPE_CHECKING:
-    from recordkit._dataset.info import Manifest
-
-_NO_KEYWORDS = {"command", "json", "parser", "others"}
-
-
-def _add_reading(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading").add_argument
-    add(
-        "--zip",
-        action="append",
-        default=[],
-        metavar="NAME=FILE",
-        help="pair another file's rows with the input's",
-    )
-    add(
-        "--join",
-        action="append",
-        default=[],
-        metavar="NAME=FILE",
-        help="look each row up in another table",
-    )
-    add("--no-label", action="store_true", help="the input has no label or weight")
-    add(
-        "--max-bad-rows",
-        default=0,
-        metavar="N|P%",
-        help="leave out and list this many bad rows (default 0)",
-    )
-    add(
-        "--dry-run",
-        action="store_true",
-        help="read and check everything, but write nothing",
-    )
+_DIALECTS_SHOWN = 5
+_NAMED_FILES = {
+    "zip": "pair another file's rows with the input's",
+    "join": "look each row up in another table",
+}
+_EXAMPLE = (
+    "signals.csv --schema signals.yaml --output data/signals --split train=0.8,test=0.2"
+)
 
 
-def _add_splitting(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("splits and order").add_argument
-    add(
-        "--split",
-        metavar="NAME|FRACTIONS",
-        help="one split (default train), or train=0.8,test=0.2",
-    )
-    add(
-        "--split-mode",
-        default="hash",
-        metavar="MODE",
-        help="hash (default), stratified, ordered or positional",
-    )
-    add(
-        "--group-by",
-        metavar="NAME",
-        help="keep rows that share this field or column in one split",
-    )
-    add(
-        "--split-by",
-        metavar="NAME",
-        help="the field or column that names each row's split, or the time to cut by",
-    )
-    add(
-        "--split-from",
-        metavar="STARTS",
-        help="cut --split-by at values: validation=2024-01-01,test=2024-07-01",
-    )
-    add("--folds", type=int, metavar="N", help="cut the first split into N folds")
-    add(
-        "--split-seed",
-        type=int,
-        default=0,
-        metavar="N",
-        help="another split of the same rows (default 0)",
-    )
-    add("--shuffle", action="store_true", help="shuffle each split as a whole")
-    add("--seed", type=int, default=0, metavar="N", help="another shuffle (default 0)")
-
-
-def _add_writing(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("writing").add_argument
-    add("--append", action="store_true", help="add new splits to a dataset")
-    add("--extend", action="store_true", help="add rows to a dataset's splits")
-    add(
-        "--refit",
-        action="store_true",
-        help="with --extend: take the encoding of `preprocess` anew, from all rows",
-    )
-    add(
-        "--unrelated",
-        action="store_true",
-        help="the rows share no group, series or id with the dataset's, whatever their names",
-    )
-    add("--overwrite", action="store_true", help="replace a whole dataset")
-    add(
-        "--shards",
-        type=int,
-        metavar="N",
-        help="shards for each split (default: by size)",
-    )
-    add("--compression", default="gzip", metavar="gzip|none", help="default gzip")
-    add(
-        "--compression-level",
-        type=int,
-        metavar="1..9",
-        help="1 and 2 (default) are fast, the rest smaller",
-    )
+def _add_flags(parser: argparse.ArgumentParser) -> None:
+    groups = {
+        title: parser.add_argument_group(title) for title in (READING, SPLITS, WRITING)
+    }
+    for name, help in _NAMED_FILES.items():
+        groups[READING].add_argument(
+            spelled(name), action="append", default=[], metavar="NAME=FILE", help=help
+        )
+    for name, flag in DECLARATIONS.items():
+        add = groups[flag.section].add_argument
+        if flag.metavar is None:
+            add(spelled(name), action="store_true", help=flag.help)
+        else:
+            add(
+                spelled(name),
+                type=int if flag.bounds else str,
+                default=getattr(Flags, name),
+                metavar=flag.metavar,
+                help=flag.help,
+            )
 
 
 def _add_running(parser: argparse.ArgumentParser) -> None:
@@ -132,7 +64,7 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="show no progress")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s INPUT... --schema FILE --output DIR [options]"
     add = parser.add_argument
     add(
@@ -148,9 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "the default is the dataset's",
     )
     add("--output", required=True, metavar="DIR", help="the dataset's folder")
-    _add_reading(parser)
-    _add_splitting(parser)
-    _add_writing(parser)
+    _add_flags(parser)
     _add_running(parser)
 
 
@@ -167,10 +97,122 @@ def _files_by_name(flag: str, pairs: list[str]) -> dict[str, str]:
     return files
 
 
+def _skipped(conversion: Conversion) -> str:
+    counts = {
+        "blank row": conversion.blank_rows,
+        "repeated header line": conversion.repeated_headers,
+    }
+    skipped = [counted(count, noun) for noun, count in counts.items() if count]
+    return f" ({' and '.join(skipped)} skipped)" if skipped else ""
+
+
+def _series_lines(
+    conversion: Conversion, series: SeriesCounts, written: str
+) -> Iterator[str]:
+    """Accounts for every row."""
+    shares = {
+        "in windows": series.rows_used,
+        "left over": series.rows_left_over,
+        f"in {counted(series.short_runs, 'run')} too short": series.rows_in_short_runs,
+        "duplicates": series.duplicates,
+    }
+    terms = [f"{rows:,} {what}" for what, rows in shares.items() if rows]
+    terms.append(f"{conversion.rows_rejected:,} rejected")
+    read = f"{conversion.rows_read:,} rows read"
+    yield f"{read} = {' + '.join(terms)}{_skipped(conversion)}"
+    records = f"{counted(conversion.rows_written, 'record')} {written}"
+    yield f"{series.series:,} series in {counted(series.runs, 'run')}: {records}"
+    if series.short_series:
+        yield f"  {series.short_series:,} series gave no window"
+    if series.mixed_windows:
+        yield f"  {counted(series.mixed_windows, 'mixed window')} left out"
+    if series.windows_across_splits:
+        windows = counted(series.windows_across_splits, "window")
+        yield f"  {windows} left out, with a horizon in two splits"
+
+
+def _row_lines(conversion: Conversion, dry_run: bool) -> Iterator[str]:
+    for dialect, count in list(conversion.dialects.items())[:_DIALECTS_SHOWN]:
+        yield f"Read {counted(count, 'file')}: {dialect}"
+    written = "would be written" if dry_run else "written"
+    if conversion.series:
+        yield from _series_lines(conversion, conversion.series, written)
+    else:
+        yield (
+            f"{conversion.rows_read:,} rows read = {conversion.rows_written:,} {written}"
+            f" + {conversion.rows_rejected:,} rejected{_skipped(conversion)}"
+        )
+
+
+def _join_lines(conversion: Conversion) -> Iterator[str]:
+    for name, join in conversion.joins.items():
+        unused = join.table_rows - join.table_rows_matched
+        yield (
+            f"Joined {quoted(name)}: {counted(join.matched, 'row')} with a match and "
+            f"{conversion.unmatched.get(name, 0):,} without; {unused:,} of its "
+            f"{counted(join.table_rows, 'row')} matched nothing"
+        )
+
+
+def _split_line(dataset: Manifest, name: str, noun: str) -> str:
+    split = dataset.splits[name]
+    facts = [counted(split.rows, noun)]
+    if split.shards:  # A dry run has none.
+        size = sum(shard.bytes for shard in split.shards)
+        facts += [counted(len(split.shards), "shard"), size_of(size)]
+    if not split.labelled:
+        facts.append("no label")
+    return f"  {name}: {', '.join(facts)}"
+
+
+def _defaults(dataset: Manifest, conversion: Conversion) -> Iterator[str]:
+    """Of the splits as they are now, whichever conversion wrote their records."""
+    statistics = [dataset.splits[name].statistics for name in conversion.splits]
+    for name, field in record_spec(dataset.schema).fields.items():
+        missing = sum(split[name].missing for split in statistics if name in split)
+        if missing and field.may_be_missing:
+            yield f"  {quoted(name)}: {missing:,} missing, stored as the default"
+
+
+def _changed_values(conversion: Conversion) -> Iterator[str]:
+    carried = conversion.series.carried if conversion.series else {}
+    for name, count in carried.items():
+        if count:
+            yield f"  {quoted(name)}: {count:,} carried over from an earlier row"
+    for name, count in conversion.clipped.items():
+        yield f"  {quoted(name)}: {count:,} clipped to its range"
+
+
+def _encoding_lines(dataset: Manifest, conversion: Conversion) -> Iterator[str]:
+    if conversion.refit:
+        yield "The encoding was refitted: train again any model that used `preprocess`."
+        return
+    yield "The encoding stays as it was, until you give --extend --refit."
+    for name, words in unseen_words(dataset).items():
+        yield f"  {quoted(name)}: {counted(len(words), 'word')} that the encoding lacks"
+
+
+def _summary(
+    dataset: Manifest, conversion: Conversion, *, dry_run: bool, extended: bool
+) -> Iterator[str]:
+    """The lines about one conversion."""
+    yield from _row_lines(conversion, dry_run)
+    yield from _changed_values(conversion)
+    yield from _join_lines(conversion)
+    if conversion.rejects:
+        path = f"{dataset.path.rstrip('/')}/{conversion.rejects.file}"
+        yield f"Rejected rows are listed in {path}"
+    if extended and conversion.splits and not dry_run:
+        yield "With the earlier ones, that makes:"
+    for name in conversion.splits:
+        yield _split_line(dataset, name, "record" if conversion.series else "row")
+    yield from _defaults(dataset, conversion)
+    if extended and not dry_run:
+        yield from _encoding_lines(dataset, conversion)
+
+
 def _earlier_conversions(arguments: argparse.Namespace) -> int:
     """How many of the result's conversions will not be this command's."""
-    from recordkit._dataset import manifest
-
     is_addition = arguments.append or arguments.extend
     if not is_addition or arguments.dry_run:
         return 0
@@ -179,15 +221,13 @@ def _earlier_conversions(arguments: argparse.Namespace) -> int:
 
 
 def _print_result(
-    arguments: argparse.Namespace, dataset: "Manifest", earlier: int, seconds: float
+    arguments: argparse.Namespace, dataset: Manifest, earlier: int, seconds: float
 ) -> None:
-    from recordkit._cli.summary import summary
-    from recordkit._dataset.selection import main_split, whole_splits
     from recordkit._inspect.tables import load_lines
 
     conversions = dataset.conversions[earlier:]
     for conversion in conversions:
-        for line in summary(
+        for line in _summary(
             dataset, conversion, dry_run=arguments.dry_run, extended=arguments.extend
         ):
             print(printable(line))
@@ -205,22 +245,19 @@ def _print_result(
         print(f"\n{load_lines(dataset, main_split(names))}")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _convert(arguments: argparse.Namespace) -> int:
+    """Check rows against a schema, and write them as sharded TFRecords."""
     started = time.monotonic()
     from recordkit._convert.convert import convert
 
-    if arguments.others:
+    keywords = dict(vars(arguments))
+    del keywords["command"], keywords["json"]
+    if arguments.beam_args:
         from recordkit.beam._flags import check_known
 
-        check_known(arguments.others, arguments.parser.format_help())
-    keywords = {
-        key: value for key, value in vars(arguments).items() if key not in _NO_KEYWORDS
-    }
-    keywords.update(
-        zip=_files_by_name("--zip", arguments.zip),
-        join=_files_by_name("--join", arguments.join),
-        beam_args=arguments.others,
-    )
+        check_known(arguments.beam_args, map(spelled, keywords))
+    for name in _NAMED_FILES:
+        keywords[name] = _files_by_name(spelled(name), keywords[name])
     earlier = _earlier_conversions(arguments)
     dataset = convert(**keywords)
     if arguments.json:
@@ -228,3 +265,6 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _print_result(arguments, dataset, earlier, time.monotonic() - started)
     return 0
+
+
+CONVERT = Command(_add_arguments, _convert, _EXAMPLE)

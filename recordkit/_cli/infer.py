@@ -1,17 +1,17 @@
-"""Print a commented schema for tables, logs or TFRecord files."""
+"""The command `infer`."""
 
 import argparse
 import sys
 
 from recordkit._base.errors import DataError, UsageError, warn
 from recordkit._base.wording import quoted
-from recordkit._cli.output import print_json
+from recordkit._cli import Command, print_json
 
 _WORDS = {"true": True, "false": False, "null": None}
 _MOST_DOUBTS = 12  # On the terminal. The schema has them all.
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="a file, folder or glob")
     add(
@@ -63,7 +63,8 @@ def _setting(pair: str) -> tuple[str, object]:
     return key, "\\" if value == "\\\\" else _WORDS.get(value, value)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def _infer(arguments: argparse.Namespace) -> int:
+    """Print a commented schema for tables, logs or TFRecord files."""
     from recordkit._infer.draft import doubts_of
     from recordkit._infer.infer import infer_schema
 
@@ -94,3 +95,6 @@ def run(arguments: argparse.Namespace) -> int:
     for doubt in doubts:
         warn(doubt)
     return 0
+
+
+INFER = Command(_add_arguments, _infer, "signals.csv --label label > signals.yaml")

@@ -1,7 +1,4 @@
-"""The command line's entry point.
-
-A command imports the library only when it runs, so that --help is instant.
-"""
+"""The command line's entry point: chooses a command, and turns errors into a status."""
 
 import argparse
 import contextlib
@@ -19,16 +16,18 @@ from recordkit._base.errors import (
     UsageError,
 )
 from recordkit._base.wording import printable_lines
-from recordkit._cli import check, convert, export, infer, inspect, verify
+from recordkit._cli.convert import CONVERT
+from recordkit._cli.infer import INFER
+from recordkit._cli.records import CHECK, EXPORT, INSPECT, VERIFY
 from recordkit._engine.pool import tune_memory
 
 _COMMANDS = {
-    "infer": infer,
-    "convert": convert,
-    "inspect": inspect,
-    "verify": verify,
-    "check": check,
-    "export": export,
+    "infer": INFER,
+    "convert": CONVERT,
+    "inspect": INSPECT,
+    "verify": VERIFY,
+    "check": CHECK,
+    "export": EXPORT,
 }
 
 
@@ -62,15 +61,19 @@ def _parser() -> argparse.ArgumentParser:
         help="show the version and exit",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        own = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+    for name, command in _COMMANDS.items():
+        subparser = commands.add_parser(
+            name,
+            help=command.run.__doc__,
+            description=command.run.__doc__,
+            epilog=f"example:\n  recordkit {name} {command.example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
-        module.add_arguments(own)
-        own.add_argument(
+        command.add_arguments(subparser)
+        subparser.add_argument(
             "--json", action="store_true", help="print the result as one JSON object"
         )
-        own.set_defaults(parser=own)
     return parser
 
 
@@ -81,17 +84,17 @@ def _tell(kind: str, message: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     try:
-        parser = _parser()
-        arguments, others = parser.parse_known_args(argv)
-        arguments.others = others
-        if arguments.others and arguments.command != "convert":
+        arguments, unknown = _parser().parse_known_args(argv)
+        if arguments.command == "convert":
+            arguments.beam_args = unknown
+        elif unknown:
             raise UsageError(
-                f"Unknown argument {arguments.others[0]!r}. See `recordkit "
+                f"Unknown argument {unknown[0]!r}. See `recordkit "
                 f"{arguments.command} --help`."
             )
         with warnings.catch_warnings(action="always", category=RecordkitWarning):
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
-            status: int = _COMMANDS[arguments.command].run(arguments)
+            status = _COMMANDS[arguments.command].run(arguments)
             sys.stdout.flush()
             return status
     except BrokenPipeError:

@@ -1,11 +1,10 @@
 """`convert`: from a call's arguments to the jobs that it means."""
 
 import contextlib
-import dataclasses
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recordkit._api.dataset_info import DatasetInfo, as_dataset_info
@@ -21,13 +20,12 @@ from recordkit._fs.listing import as_paths
 from recordkit._fs.storage import PathLike
 from recordkit._infer.records import infer_if_records
 from recordkit._job.adding import schema_and_options
+from recordkit._job.flags import Flags, flags_among, whole_number
 from recordkit._job.job import Job
-from recordkit._job.options import whole_number
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._sources.tables import as_table, is_table, saved_sources, write_table
 
 _MOST_WORKERS = 1024
-_CHOOSING_SPLITS = ("split", "split_by", "split_from", "folds", "extend")
 
 
 @dataclass(frozen=True)
@@ -36,29 +34,27 @@ class _Call:
 
     schema: SchemaModel | None
     output: str
-    zipped: Mapping[str, Any]  # Paths or tables, as is `join` among the keywords.
-    keywords: Mapping[str, Any]  # Those of `read_options`.
+    zipped: Mapping[str, Any]  # Paths or tables, as is `join` among the flags.
+    flags: Flags
     runner: Runner
 
 
 def _convert(
-    call: _Call, transaction: commit.Transaction, inputs: Any, **changes: Any
+    call: _Call, transaction: commit.Transaction, inputs: Any, flags: Flags
 ) -> Manifest:
-    """Runs one conversion of paths or of a table, with some keywords changed."""
-    keywords = {**call.keywords, **changes}
+    """Runs one job on paths or on a table, with the call's flags or with changed ones."""
     with (
         tempfile.TemporaryDirectory(prefix="recordkit-") as scratch,
         saved_sources(call.zipped) as zipped,
-        saved_sources(keywords["join"]) as joined,
+        saved_sources(flags.join) as joined,
     ):
-        keywords["join"] = joined
-        if not (call.keywords["append"] or call.keywords["extend"]):
-            # An input's splits are appended one by one, but stay as the user made them:
-            # none is compared with those before it.
-            keywords["unrelated"] = True
-        schema, options = schema_and_options(call.schema, transaction, **keywords)
-        options = dataclasses.replace(
-            options, unrelated=bool(call.keywords["unrelated"])
+        schema, options = schema_and_options(
+            call.schema,
+            transaction,
+            replace(flags, join=joined),
+            # The splits of an input are appended one by one, but to the user they are
+            # one new dataset, and stay as they are.
+            may_compare=call.flags.is_addition,
         )
         label = f"the {type(inputs).__name__}" if is_table(inputs) else None
         paths = (os.path.join(scratch, "table.parquet"),) if label else inputs
@@ -72,16 +68,16 @@ def _transaction(call: _Call) -> contextlib.AbstractContextManager[commit.Transa
     entry = storage.stat(call.output)
     if entry and not entry.is_folder:
         raise UsageError(f"{call.output} is a file. --output takes a folder.")
-    if call.keywords["dry_run"]:
+    if call.flags.dry_run:
         return contextlib.nullcontext(commit.begin(call.output))
     return writing(call.output, call.runner)
 
 
-def _check_pooling_is_meant(call: _Call, path: str, splits: Sequence[str]) -> None:
+def _check_pooling_is_meant(flags: Flags, path: str, splits: Sequence[str]) -> None:
     """`--split train` reads like a choice of one split, but would take them all."""
-    split = call.keywords["split"]
-    is_dealt_anew = split is not None or call.keywords["split_by"] is not None
-    if not is_dealt_anew or (split in splits and not call.keywords["split_from"]):
+    split = flags.split
+    names_no_splits = split is None and flags.split_by is None
+    if names_no_splits or (split in splits and not flags.split_from):
         files = storage.join(path, f"*{split or splits[0]}*.tfrecord*")
         raise UsageError(
             f"{path} has the splits {listed(splits)}, and these options would pool their "
@@ -100,7 +96,7 @@ def _raise_warnings(conversions: Sequence[Conversion]) -> None:
 
 def _convert_one(call: _Call, inputs: Any) -> Manifest:
     with _transaction(call) as transaction:
-        dataset = _convert(call, transaction, inputs)
+        dataset = _convert(call, transaction, inputs, call.flags)
     _raise_warnings(dataset.conversions[-1:])
     return dataset
 
@@ -111,20 +107,18 @@ def _has_label(call: _Call) -> bool:
 
 def _convert_each(call: _Call, splits: Mapping[str, InputSplit]) -> Manifest:
     """Keeps the input's splits apart: each is one conversion, and all are one commit."""
-    is_dry_run = call.keywords["dry_run"]
+    is_dry_run = call.flags.dry_run
     results: list[Manifest] = []
     with _transaction(call) as transaction:
         for part, (name, split) in enumerate(splits.items()):
-            changes = {"split": name, "no_label": call.keywords["no_label"]}
+            flags = replace(call.flags, split=name)
             if not split.labelled and _has_label(call):
-                changes["no_label"] = True
+                flags = replace(flags, no_label=True)
             if not is_dry_run:
-                transaction = dataclasses.replace(
-                    transaction, part=part, parts=len(splits)
-                )
+                transaction = replace(transaction, part=part, parts=len(splits))
                 if part > 0:
-                    changes |= {"append": True, "overwrite": False}
-            results.append(_convert(call, transaction, split.paths, **changes))
+                    flags = replace(flags, append=True, overwrite=False)
+            results.append(_convert(call, transaction, split.paths, flags))
     conversions = tuple(result.conversions[-1] for result in results)
     _raise_warnings(conversions)
     if not is_dry_run:
@@ -138,15 +132,11 @@ def _convert_each(call: _Call, splits: Mapping[str, InputSplit]) -> Manifest:
 
 
 def _with_schema(call: _Call, paths: Sequence[str]) -> _Call:
-    """Records need no schema, since they tell their own."""
-    if call.schema is not None:
+    """TFRecords need no schema, since one can be inferred from them."""
+    if call.schema or (call.flags.is_addition and manifest.find(call.output)):
         return call
-    is_addition = call.keywords["append"] or call.keywords["extend"]
-    old = manifest.find(call.output) if is_addition else None
-    if old:
-        return call  # Each conversion takes the dataset's.
     schema = infer_if_records(paths, everything=True, quiet=call.runner.quiet)
-    return dataclasses.replace(call, schema=schema)
+    return replace(call, schema=schema)
 
 
 def _convert_any(call: _Call, inputs: Any) -> Manifest:
@@ -157,10 +147,12 @@ def _convert_any(call: _Call, inputs: Any) -> Manifest:
     splits = input_splits(paths)
     if splits and storage.absolute(paths[0]) == call.output:
         raise UsageError(f"{paths[0]} is the input too. Give another --output.")
-    if splits and not any(call.keywords[key] for key in _CHOOSING_SPLITS):
+    flags = call.flags
+    chooses_splits = flags.split or flags.split_by or flags.split_from or flags.folds
+    if splits and not chooses_splits and not flags.extend:
         return _convert_each(call, splits)
     if len(splits) > 1:
-        _check_pooling_is_meant(call, paths[0], list(splits))
+        _check_pooling_is_meant(flags, paths[0], list(splits))
     return _convert_one(call, paths)
 
 
@@ -229,7 +221,7 @@ def convert(
         max_bad_rows: How many bad rows may be left out: a count, or a share such as
             `"0.5%"`.
         append: Adds new splits to the dataset in `output`.
-        extend: Adds rows to its splits, by default dealt out as its own were.
+        extend: Adds rows to its splits, by default split as the old rows were.
         refit: With `extend`, takes the encoding of `preprocess` anew, from all rows.
         unrelated: The rows share no group, series or id with those of the dataset
             that they are added to, or taken from, whatever their names and values.
@@ -237,7 +229,7 @@ def convert(
         no_label: The input has neither the label nor the weight.
         dry_run: Reads and checks every row, but writes nothing.
         workers: How many cores to use on this machine. The default is all.
-        quiet: Shows no progress.
+        quiet: Shows no progress, which a job of more than a few seconds does.
         runner: A Beam runner, such as `DataflowRunner`. The default is this machine.
         beam_args: Beam's own flags, such as `["--project=mine"]`.
 
@@ -256,6 +248,7 @@ def convert(
         ... )
         >>> recordkit.convert("more.csv", output="data/signals", extend=True)
     """
+    flags = flags_among(locals())
     folder = os.fspath(output)
     if not folder:
         raise UsageError("--output is empty. Name a folder.")
@@ -265,29 +258,7 @@ def convert(
         schema=None if schema is None else read_schema(schema),
         output=storage.absolute(folder),
         zipped=zip or {},
-        keywords={
-            "join": join,
-            "split": split,
-            "split_mode": split_mode,
-            "group_by": group_by,
-            "split_by": split_by,
-            "split_from": split_from,
-            "folds": folds,
-            "shuffle": shuffle,
-            "seed": seed,
-            "split_seed": split_seed,
-            "shards": shards,
-            "compression": compression,
-            "compression_level": compression_level,
-            "max_bad_rows": max_bad_rows,
-            "append": append,
-            "extend": extend,
-            "refit": refit,
-            "unrelated": unrelated,
-            "overwrite": overwrite,
-            "no_label": no_label,
-            "dry_run": dry_run,
-        },
+        flags=flags,
         runner=choose_runner(
             runner, beam_args, whole_number("workers", workers, 1, _MOST_WORKERS), quiet
         ),
@@ -299,4 +270,4 @@ def convert(
             f"Could not convert to {folder}: {str(error).rstrip('.')}. Check the free "
             "space and your permissions, and run the same command again."
         ) from error
-    return as_dataset_info(dataclasses.replace(dataset, path=folder))
+    return as_dataset_info(replace(dataset, path=folder))

@@ -116,8 +116,7 @@ def _checked(job: Job) -> tuple[Job, Listing]:
     try:
         bound_inputs(job, listing)
     except DataError as error:
-        is_addition = job.options.mode in ("append", "extend")
-        if is_addition and _lacks_only_the_label(job, listing):
+        if job.options.is_addition and _lacks_only_the_label(job, listing):
             raise DataError(
                 f"{error} If this input has no label, give --no-label."
             ) from None
@@ -165,9 +164,10 @@ def _run_here(job: Job, runner: Runner, scratch: str) -> Manifest:
         from recordkit.beam._embedded import run_embedded
 
         def show(monitor: Monitor) -> None:
-            while monitor.notices:
-                progress.say(monitor.notices.pop(0))
             progress.show(monitor.done, monitor.total)
+            # A small job prints nothing, unless it was run for its forecast.
+            while monitor.notices and (progress.is_shown or job.options.dry_run):
+                progress.say(monitor.notices.pop(0))
 
         return run_embedded(job, runner.beam_options, pool.monitor, show)
 

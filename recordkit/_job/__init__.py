@@ -1,1 +1,1 @@
-"""What a conversion is asked to do: its options, and the keys by which rows are grouped and ordered."""
+"""What a conversion is asked to do: its flags, the options that follow, and its keys."""

@@ -1,7 +1,6 @@
-"""The options of a conversion, checked before any work starts."""
+"""Turns the flags of a call into the options of a job, and refuses wrong ones at once."""
 
 import math
-import numbers
 import os
 import re
 from collections.abc import Mapping
@@ -14,10 +13,9 @@ import numpy as np
 from recordkit._base import limits
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import listed, quoted
-from recordkit._dataset.additions import Mode
 from recordkit._dataset.info import Grouping, Splitting
 from recordkit._dataset.selection import fold_name
-from recordkit._fs.storage import PathLike
+from recordkit._job.flags import Flags, checked
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec, row_spec
@@ -25,7 +23,6 @@ from recordkit._tfrecord.frames import DEFAULT_LEVEL
 
 SPLIT_NAME = re.compile(r"[A-Za-z0-9_]{1,100}")
 SPLIT_MODES = ("hash", "stratified", "ordered", "positional")
-_LARGEST_SEED = 2**64 - 1
 _COUNT = re.compile(r"[0-9]{1,18}")
 _PERCENT = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?%")
 
@@ -45,39 +42,57 @@ class TimeRange:
     stop: str | None
 
 
-@dataclass(frozen=True)
-class Options:
-    """What the flags of `convert` ask for."""
+@dataclass(frozen=True, kw_only=True)
+class Options(Flags):
+    """The checked flags, and what follows from them and from the dataset that they add to.
 
-    fractions: dict[str, float]  # Folds one by one. Empty if values alone decide.
-    split_mode: str  # `positional` is `ordered` here.
-    group_by: str | None
-    split_by: str | None
-    shuffle: bool
-    seed: int
-    split_seed: int
-    shards: int | None
-    level: int | None  # Of the compression; None for none.
-    budget: int | Fraction  # Of bad rows: a count, or a share of all rows.
-    mode: Mode
-    dry_run: bool
-    join: dict[str, str] = field(default_factory=dict)  # Each table's path, by name.
-    split_from: dict[str, str] = field(default_factory=dict)  # Values as written.
-    first_split: str | None = None  # Takes the rows before those of `split_from`.
-    folds: int | None = None
-    no_label: bool = False
-    refit: bool = False
-    unrelated: bool = False
-    # Of the dataset that the rows are added to, if they must be compared with its own.
+    Attributes:
+        join: Each joined table's path, by name.
+        fractions: Each split's share, folds one by one. Empty if values alone decide.
+        split_from: The value at which each later split starts, as it was written.
+        first_split: The split of the rows before the first value of `split_from`.
+        positional: --split-mode was `positional`. `split_mode` is then `ordered`, from
+            which it differs only in that timestamps are not looked at.
+        earlier_grouping: That of the dataset, if new rows must be compared with its rows.
+        time_range: Where new rows must lie, if the dataset is split in time.
+        rows_before: How many rows were split by these fractions before. New rows are
+            numbered on from there.
+        groups_as_written: 7 and 7.0 are two groups, as they were before format 3.
+        known_columns: The columns that fields took when the dataset was first written.
+        fewest_columns: How many columns a CSV file without a header must have.
+        needs_footer: `csv.skip_footer` must not take a row of data.
+    """
+
+    join: dict[str, str]
+    fractions: dict[str, float]
+    split_from: dict[str, str]
+    first_split: str | None
+    positional: bool
+
     earlier_grouping: Grouping | None = None
-    rows_before: int = 0  # Rows dealt out earlier; new ones are hashed as their sequel.
-    # The columns that fields took when the dataset was first written.
-    known_columns: Binding = field(default_factory=dict)
-    fewest_columns: int = 0  # That a CSV file without a header must have.
-    needs_footer: bool = False  # `csv.skip_footer` must not take a row of data.
-    positional: bool = False  # In the mode `ordered`, timestamps are not looked at.
-    groups_as_written: bool = False  # Before format 3, 7 and 7.0 were two groups.
     time_range: TimeRange | None = None
+    rows_before: int = 0
+    groups_as_written: bool = False
+    known_columns: Binding = field(default_factory=dict)
+    fewest_columns: int = 0
+    needs_footer: bool = False
+
+    @property
+    def level(self) -> int | None:
+        """The level of compression, or None for none."""
+        if self.compression == "none":
+            return None
+        return self.compression_level or DEFAULT_LEVEL
+
+    @property
+    def budget(self) -> int | Fraction:
+        """How many rows may be bad: a count, or a share of all rows."""
+        return _budget(self.max_bad_rows)
+
+    @property
+    def splits_by_fractions(self) -> bool:
+        """Whether hashes, labels or positions choose among several splits."""
+        return len(self.fractions) > 1 and self.split_by is None
 
     @property
     def is_cut_at_values(self) -> bool:
@@ -106,7 +121,7 @@ class Options:
 
     @property
     def splitting(self) -> Splitting:
-        """How rows are dealt out, as the manifest remembers it."""
+        """How rows are assigned to splits, as the manifest remembers it."""
         return Splitting(
             mode="positional" if self.positional else self.split_mode,
             fractions=self.fractions,
@@ -131,16 +146,6 @@ class Options:
         if isinstance(self.budget, int):
             return self.budget
         return math.floor(self.budget * rows)
-
-
-def whole_number(flag: str, value: Any, low: int, high: int) -> int:
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not is_whole or not low <= int(value) <= high:
-        raise UsageError(
-            f"--{flag} must be a whole number from {low:,} to {high:,}, "
-            f"not {quoted(value)}."
-        )
-    return int(value)
 
 
 def _split_name(written: object) -> str:
@@ -231,17 +236,13 @@ def _starts(split_from: str | Mapping[str, Any], first: str) -> dict[str, str]:
 def _by_fractions(split: str | Mapping[str, float], folds: int | None) -> Splitting:
     if folds is None:
         return Splitting(fractions=_fractions(split))
-    folds = whole_number("folds", folds, 2, limits.SPLITS)
     return Splitting(fractions=_folded(_fractions(split), folds), folds=folds)
 
 
-def _splits(
-    split: str | Mapping[str, float] | None,
-    split_by: str | None,
-    split_from: str | Mapping[str, Any] | None,
-    folds: int | None,
-) -> Splitting:
+def _splits(flags: Flags) -> Splitting:
     """Which splits there are: by fractions, by a column's values, or cut at values."""
+    split, folds = flags.split, flags.folds
+    split_by, split_from = flags.split_by, flags.split_from
     named = "train" if split is None else split
     if split_by is None:
         if split_from is not None:
@@ -287,32 +288,16 @@ def _budget(value: int | str) -> int | Fraction:
     )
 
 
-def _level(compression: str, level: int | None) -> int | None:
-    kind = str(compression).lower()
-    if kind not in ("gzip", "none"):
-        raise UsageError(f"--compression is gzip or none, not {quoted(compression)}.")
-    if kind == "none":
-        if level is not None:
-            raise UsageError("--compression-level needs --compression gzip.")
-        return None
-    if level is None:
-        return DEFAULT_LEVEL
-    return whole_number("compression-level", level, 1, 9)
+def _check_compression(options: Options) -> None:
+    if options.compression not in ("gzip", "none"):
+        raise UsageError(
+            f"--compression is gzip or none, not {quoted(options.compression)}."
+        )
+    if options.compression == "none" and options.compression_level is not None:
+        raise UsageError("--compression-level needs --compression gzip.")
 
 
-def _mode(*, append: bool, extend: bool, overwrite: bool) -> Mode:
-    flags: dict[Mode, bool] = {
-        "append": append,
-        "extend": extend,
-        "overwrite": overwrite,
-    }
-    given = [mode for mode, is_given in flags.items() if is_given]
-    if len(given) > 1:
-        raise UsageError(f"--{given[0]} and --{given[1]} exclude each other. Give one.")
-    return given[0] if given else "create"
-
-
-def _check_dealing(options: Options) -> None:
+def _check_split_mode(options: Options) -> None:
     if options.split_mode not in SPLIT_MODES:
         raise UsageError(
             f"--split-mode is one of {listed(SPLIT_MODES)}, "
@@ -320,8 +305,8 @@ def _check_dealing(options: Options) -> None:
         )
     if len(options.split_names) > limits.SPLITS:
         raise UsageError(f"--split is over the limit of {limits.SPLITS} splits.")
-    deals_rows_out = len(options.fractions) > 1 and options.split_by is None
-    if not deals_rows_out and (options.group_by or options.split_mode != "hash"):
+    says_how = options.group_by or options.split_mode != "hash"
+    if says_how and not options.splits_by_fractions:
         flag = "--group-by" if options.group_by else "--split-mode"
         raise UsageError(
             f"{flag} needs fractions, such as --split train=0.8,test=0.2, or --folds, "
@@ -334,7 +319,7 @@ def _check_dealing(options: Options) -> None:
         )
 
 
-def _check_against(options: Options, schema: SchemaModel) -> None:
+def _check_against_schema(options: Options, schema: SchemaModel) -> None:
     keys = {"--group-by": options.group_by, "--split-by": options.split_by}
     for flag, name in keys.items():
         in_one_row = row_spec(schema).fields.get(name) if name else None
@@ -354,61 +339,26 @@ def _check_against(options: Options, schema: SchemaModel) -> None:
         )
 
 
-def read_options(
-    schema: SchemaModel,
-    *,
-    join: Mapping[str, PathLike] | None = None,
-    split: str | Mapping[str, float] | None = None,
-    split_mode: str = "hash",
-    group_by: str | None = None,
-    split_by: str | None = None,
-    split_from: str | Mapping[str, Any] | None = None,
-    folds: int | None = None,
-    shuffle: bool = False,
-    seed: int = 0,
-    split_seed: int = 0,
-    shards: int | None = None,
-    compression: str = "gzip",
-    compression_level: int | None = None,
-    max_bad_rows: int | str = 0,
-    append: bool = False,
-    extend: bool = False,
-    refit: bool = False,
-    unrelated: bool = False,
-    overwrite: bool = False,
-    no_label: bool = False,
-    dry_run: bool = False,
-) -> Options:
-    """Checks the keywords of `convert`, each by itself and against the others."""
-    splits = _splits(split, split_by, split_from, folds)
-    if refit and not extend:
-        raise UsageError(
-            "--refit needs --extend: it takes the encoding anew from old and new rows."
-        )
-    if shards is not None:
-        shards = whole_number("shards", shards, 1, limits.SHARDS)
-    options = Options(
-        fractions=splits.fractions,
-        split_mode="ordered" if split_mode == "positional" else split_mode,
-        positional=split_mode == "positional",
-        group_by=None if group_by is None else str(group_by),
-        split_by=splits.split_by,
-        shuffle=bool(shuffle),
-        seed=whole_number("seed", seed, 0, _LARGEST_SEED),
-        split_seed=whole_number("split-seed", split_seed, 0, _LARGEST_SEED),
-        shards=shards,
-        level=_level(compression, compression_level),
-        budget=_budget(max_bad_rows),
-        mode=_mode(append=append, extend=extend, overwrite=overwrite),
-        dry_run=bool(dry_run),
-        join={str(name): os.fspath(path) for name, path in (join or {}).items()},
-        split_from=splits.split_from,
-        first_split=splits.first_split,
-        folds=splits.folds,
-        no_label=bool(no_label),
-        refit=bool(refit),
-        unrelated=bool(unrelated),
-    )
-    _check_dealing(options)
-    _check_against(options, schema)
+def read_options(schema: SchemaModel, **keywords: Any) -> Options:
+    """Checks keywords of `Flags`: each by itself, against the others and the schema."""
+    flags = checked(Flags(**keywords))
+    splits = _splits(flags)
+    is_positional = flags.split_mode == "positional"
+    parsed: dict[str, Any] = {
+        "join": {str(name): os.fspath(at) for name, at in (flags.join or {}).items()},
+        "split": splits.fractions or splits.first_split,
+        "split_mode": "ordered" if is_positional else flags.split_mode,
+        "positional": is_positional,
+        "group_by": None if flags.group_by is None else str(flags.group_by),
+        "fractions": splits.fractions,
+        "split_by": splits.split_by,
+        "split_from": splits.split_from,
+        "first_split": splits.first_split,
+        "compression": str(flags.compression).lower(),
+    }
+    options = Options(**vars(flags) | parsed)
+    _budget(options.max_bad_rows)  # Raises now, not at the first bad row.
+    _check_compression(options)
+    _check_split_mode(options)
+    _check_against_schema(options, schema)
     return options

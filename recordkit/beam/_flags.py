@@ -1,9 +1,8 @@
-"""Beam's own flags: checked strictly, and before anything is submitted."""
+"""Checks and completes Beam's flags, before anything is submitted."""
 
 import argparse
 import importlib.util
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,13 +23,13 @@ from recordkit.beam._packages import NO_STAGING, download_wheels, pinned_require
 _REQUIRED_FLAGS = ("project", "region", "temp_location")
 
 
-def _check_path(path: str, has_own_image: bool) -> None:
+def _check_path(path: str, has_custom_image: bool) -> None:
     if not storage.is_remote(path):
         raise UsageError(
             f"{quoted(path, 300)} is a local path, which Dataflow's workers cannot "
             "reach. Use gs://."
         )
-    if path.startswith("s3://") and not has_own_image:
+    if path.startswith("s3://") and not has_custom_image:
         raise UsageError(
             f"{quoted(path, 300)} is on S3, and Dataflow's workers have no AWS "
             "credentials: yours are not sent. Use gs://, or a --sdk_container_image "
@@ -54,9 +53,9 @@ def check_dataflow(job: Job, options: PipelineOptions) -> None:
             raise UsageError(f"--{name} must be on gs://, not {quoted(path, 300)}.")
 
     paths = [*job.inputs, *job.zipped.values(), *job.options.join.values(), job.output]
-    has_own_image = bool(options.view_as(WorkerOptions).sdk_container_image)
+    has_custom_image = bool(options.view_as(WorkerOptions).sdk_container_image)
     for path in paths:
-        _check_path(path, has_own_image)
+        _check_path(path, has_custom_image)
     if any(path.startswith("s3://") for path in paths):
         warn(
             "The job uses s3://, and your AWS credentials are not sent. It fails "
@@ -94,26 +93,20 @@ def _beams_parser() -> argparse.ArgumentParser:
     return parsers[0]
 
 
-def _flags_in(help_text: str) -> list[str]:
-    """The flags that a parser's help defines, each under all its names."""
-    entries = re.findall(r"^  -.*", help_text, re.MULTILINE)
-    return re.findall(r"--[\w-]+", " ".join(entries))
-
-
 def _refuse(message: str) -> NoReturn:
     raise UsageError(f"Beam's flags: {message}.")
 
 
-def check_known(flags: Sequence[str], own_help: str = "") -> None:
-    """The flags in `own_help` are offered too, when one is misspelt."""
+def check_known(flags: Sequence[str], our_flags: Iterable[str] = ()) -> None:
+    """Refuses a flag that Beam would ignore, and suggests one of Beam's or of ours."""
     parser = _beams_parser()
     parser.error = _refuse  # type: ignore[method-assign]
     known, unknown = parser.parse_known_args(list(flags))
     if unknown:
         name = unknown[0].partition("=")[0]
-        offered = _flags_in(own_help + parser.format_help())
+        beams_flags = [f"--{key}" for key in PipelineOptions([]).get_all_options()]
         message = f"Neither recordkit nor Beam knows {quoted(name)}."
-        for flag in nearest(name, offered, 1):
+        for flag in nearest(name, [*our_flags, *beams_flags], 1):
             message += f" Did you mean {flag}?"
         raise UsageError(message)
     if known.streaming:

@@ -1,6 +1,6 @@
 """The PTransform for users' own pipelines."""
 
-import functools
+import dataclasses
 import os
 import secrets
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._dataset import commit
 from recordkit._fs import storage
 from recordkit._job.adding import check_output, schema_and_options
+from recordkit._job.flags import flags_among
 from recordkit._job.job import Job
 from recordkit._job.options import Options
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
@@ -139,7 +140,7 @@ class WriteRecords(beam.PTransform):
     Example:
         >>> with beam.Pipeline("FnApiRunner") as pipeline:
         ...     rows = pipeline | beam.Create([{"x": 1.5}, {"x": 2.5}])
-        ...     rows | WriteRecords("data/own", {"fields": {"x": "float32"}})
+        ...     rows | WriteRecords("data/points", {"fields": {"x": "float32"}})
     """
 
     def __init__(
@@ -168,38 +169,23 @@ class WriteRecords(beam.PTransform):
         overwrite: bool = False,
         no_label: bool = False,
     ) -> None:
+        flags = flags_among(locals())
         super().__init__()
+        joined = {
+            name: storage.anchored(os.fspath(path))
+            for name, path in (join or {}).items()
+        }
+        self._flags = dataclasses.replace(flags, join=joined)
         self._output = storage.absolute(os.fspath(output))
-        joined = {name: os.fspath(path) for name, path in (join or {}).items()}
-        self._schema_and_options = functools.partial(
-            schema_and_options,
-            schema if schema is None else read_schema(schema),
-            join={name: storage.anchored(path) for name, path in joined.items()},
-            split=split,
-            split_mode=split_mode,
-            group_by=group_by,
-            split_by=split_by,
-            split_from=split_from,
-            folds=folds,
-            shuffle=shuffle,
-            seed=seed,
-            split_seed=split_seed,
-            shards=shards,
-            compression=compression,
-            compression_level=compression_level,
-            max_bad_rows=max_bad_rows,
-            append=append,
-            extend=extend,
-            refit=refit,
-            overwrite=overwrite,
-            unrelated=unrelated,
-            no_label=no_label,
+        self._schema = None if schema is None else read_schema(schema)
+        transaction = commit.begin(self._output)
+        _check_needs_no_order(
+            *schema_and_options(self._schema, transaction, self._flags)
         )
-        _check_needs_no_order(*self._schema_and_options(commit.begin(self._output)))
 
     def expand(self, rows: Any) -> Any:
         transaction = commit.begin(self._output)
-        schema, options = self._schema_and_options(transaction)
+        schema, options = schema_and_options(self._schema, transaction, self._flags)
         label = "the elements given to WriteRecords"
         job = Job(transaction, schema, options, label=label)
         if storage.stat(job.output):

@@ -2,7 +2,7 @@
 
 from support import python
 
-from recordkit.beam._flags import _beams_parser, _flags_in
+from recordkit.beam._flags import _beams_parser
 
 WITHOUT_THE_GCP_EXTRA = """
 import logging, sys
@@ -13,8 +13,8 @@ print(logging.getLogger().filters)
 
 
 def test_beam_hands_out_a_parser_of_all_its_flags():
-    flags = _flags_in(_beams_parser().format_help())
-    assert {"--runner", "--machine_type", "--streaming"} < set(flags)
+    known, unknown = _beams_parser().parse_known_args(["--machine_type=m", "--other"])
+    assert (known.machine_type, unknown) == ("m", ["--other"])
 
 
 def test_importing_beam_says_nothing_and_leaves_no_filter_on_the_root_logger():
