@@ -17,7 +17,7 @@ from recordkit._base.errors import (
 
 if TYPE_CHECKING:
     from recordkit._api.dataset_info import DatasetInfo, info
-    from recordkit._api.loading import load, parse_fn
+    from recordkit._api.loading import batches, load, parse_fn
     from recordkit._api.schema import Schema, infer
     from recordkit._check.check import check
     from recordkit._check.subject import CheckReport, Finding
@@ -34,11 +34,10 @@ if TYPE_CHECKING:
     from recordkit._dataset.statistics.field_statistics import FieldStatistics
     from recordkit._inspect.dataframes import to_pandas
     from recordkit._inspect.verify import Problem, Verification, verify
-    from recordkit._loading.numpy.batches import batches
 
 _HOMES = {
     "_api.dataset_info": ["DatasetInfo", "info"],
-    "_api.loading": ["load", "parse_fn"],
+    "_api.loading": ["batches", "load", "parse_fn"],
     "_api.schema": ["Schema", "infer"],
     "_check.check": ["check"],
     "_check.subject": ["CheckReport", "Finding"],
@@ -55,7 +54,6 @@ _HOMES = {
     "_dataset.statistics.field_statistics": ["FieldStatistics"],
     "_inspect.dataframes": ["to_pandas"],
     "_inspect.verify": ["Problem", "Verification", "verify"],
-    "_loading.numpy.batches": ["batches"],
 }
 
 __all__ = [

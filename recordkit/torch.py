@@ -22,7 +22,7 @@ _MOST_WORKERS = 1024
 
 
 def _rank() -> tuple[int, int] | None:
-    """This process's place among those of torch.distributed, if that has been set up."""
+    """This process's rank and the world's size, if torch.distributed is set up."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None
@@ -31,7 +31,8 @@ def _rank() -> tuple[int, int] | None:
 def _is_batched_again(caller: Any) -> bool:
     """Whether the frame that asks for an iterator is a DataLoader's with a `batch_size`.
 
-    PyTorch has no other way to tell a dataset so.
+    PyTorch has no other way to tell a dataset so. Should it rename these arguments of
+    its fetcher, nothing is refused, and tests/loading/numpy/test_torch.py fails.
     """
     loader = caller.f_locals
     is_default = loader.get("collate_fn") is torch.utils.data.default_collate

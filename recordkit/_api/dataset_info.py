@@ -13,9 +13,10 @@ from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import SplitChoice, cross_validation, select
 from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._fs.storage import PathLike
-from recordkit._loading import labels
-from recordkit._loading.datasets import (
+from recordkit._loading.training import (
     Preprocess,
+    class_names,
+    class_weights,
     preprocessor_statistics,
     trained_features,
 )
@@ -96,7 +97,7 @@ class DatasetInfo(Manifest):
         Example:
             >>> dataset.class_names()[probabilities.argmax()]
         """
-        return labels.class_names(record_spec(self.schema), field)
+        return class_names(record_spec(self.schema), field)
 
     def class_weights(
         self, split: SplitChoice = None, *, label: str | None = None
@@ -119,7 +120,7 @@ class DatasetInfo(Manifest):
         Example:
             >>> model.fit(recordkit.load(path), class_weight=dataset.class_weights())
         """
-        return labels.class_weights(select(self, split), label)
+        return class_weights(select(self, split), label)
 
     def folds(self, split: str | None = None) -> list[tuple[str, str]]:
         """The rounds of a cross-validation, for a dataset converted with `--folds`.

@@ -8,7 +8,7 @@ from recordkit._base.wording import nearest, printable, quoted
 from recordkit._schema.specs import FieldSpec
 from recordkit._tfrecord.decoder import needs_a_value, tensors_in
 from recordkit._tfrecord.features import Feature
-from recordkit._tfrecord.files import Block, RecordFile
+from recordkit._tfrecord.files import Block, RecordFile, first_block
 
 _SEARCHED_BYTES = 64 << 20  # How far a key that few records have is looked for.
 _CHECKED_RECORDS = 32  # Enough to show a wrong schema, and small with any shape.
@@ -20,10 +20,6 @@ def _unloadable_form(field: FieldSpec, feature: Feature) -> str | None:
     if not field.type.is_text and tensors_in(feature):
         return "a tensor that tf.io.serialize_tensor wrote"
     return None
-
-
-def _first_block(files: Sequence[RecordFile]) -> Block | None:
-    return next((block for file in files for block in file.blocks()), None)
 
 
 def _absent_keys(files: Sequence[RecordFile], keys: Collection[str]) -> set[str]:
@@ -47,7 +43,7 @@ def refuse_misspelt_keys(
     `fields` are to be read, and `declared` has the names of all the schema's fields.
     """
     optional = [name for name, field in fields.items() if not needs_a_value(field)]
-    block = _first_block(files) if optional else None
+    block = first_block(files) if optional else None
     if block is None:
         return
     keys = block.features()
@@ -75,7 +71,7 @@ def _unloadable_field(block: Block, fields: Mapping[str, FieldSpec]) -> str | No
 
 
 def is_loadable(files: Sequence[RecordFile], fields: Mapping[str, FieldSpec]) -> bool:
-    block = _first_block(files)
+    block = first_block(files)
     return block is None or _unloadable_field(block, fields) is None
 
 
@@ -90,7 +86,7 @@ def refuse_unloadable(
     paths: Sequence[str], files: Sequence[RecordFile], fields: Mapping[str, FieldSpec]
 ) -> None:
     """Raises DataError unless the first records are plain Examples that fit."""
-    block = _first_block(files)
+    block = first_block(files)
     if block is None:
         return
     if unloadable := _unloadable_field(block, fields):

@@ -1,8 +1,12 @@
-"""How far the schema of new rows may differ from a dataset's, and what that adopts."""
+"""Compares schemas, and derives one from another.
+
+New rows may have a schema that differs a little from the dataset's, which then adopts the
+difference. Input with no label has the dataset's schema less some fields.
+"""
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -17,27 +21,42 @@ _ROLES = ("features", "label", "weight", "id")
 _SHOWN = 200  # Characters of a value in a message.
 
 
+class FieldDifference(NamedTuple):
+    """A schema key in which two fields differ, and its value in each."""
+
+    key: str
+    first: object
+    second: object
+
+
+def field_difference(
+    first: StoredField, second: StoredField, classes: int | None = None
+) -> FieldDifference | None:
+    """Why a stored value would not mean the same in both fields, if there is a reason.
+
+    With `classes`, only so many of the first classes must be the same.
+    """
+    ours, theirs = list(first.type.class_names), list(second.type.class_names)
+    if ours[: classes or None] != theirs[: classes or None]:
+        return FieldDifference("classes", ours, theirs)
+    candidates = (
+        FieldDifference("type", first.type.name, second.type.name),
+        FieldDifference("shape", list(first.shape), list(second.shape)),
+        FieldDifference("multi_hot", first.multi_hot, second.multi_hot),
+    )
+    return next((each for each in candidates if each.first != each.second), None)
+
+
 def _default(field: StoredField) -> object:
     return [] if field.default is None else field.default.as_py()
 
 
-def _traits(
-    field: StoredField, other: StoredField, more_classes: bool
-) -> dict[str, str]:
-    """What must be the same in both fields, for a stored value to mean the same."""
-    classes = list(field.type.class_names)
-    if more_classes and other.type.class_names:
-        classes = classes[: len(other.type.class_names)]
-    traits: dict[str, object] = {
-        "type": field.type.name,
-        "shape": list(field.shape),
-        "classes": classes,
-        "multi_hot": field.multi_hot,
-    }
-    # Where either has no default, none of its records stores one.
-    if field.may_be_missing and other.may_be_missing:
-        traits["default"] = _default(field)
-    return {key: repr(value) for key, value in traits.items()}
+def _default_difference(old: StoredField, new: StoredField) -> FieldDifference | None:
+    """Where either has no default, none of its records stores one."""
+    was, now = _default(old), _default(new)
+    if old.may_be_missing and new.may_be_missing and repr(was) != repr(now):
+        return FieldDifference("default", was, now)
+    return None
 
 
 def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str | None:
@@ -47,16 +66,16 @@ def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str |
     """
     if list(old.fields) != list(new.fields):
         return f"its fields are {listed(old.fields, 20)}, not {listed(new.fields, 20)}"
-    for name, old_field in old.fields.items():
-        new_field = new.fields[name]
-        was = _traits(old_field, new_field, more_classes=False)
-        now = _traits(new_field, old_field, more_classes)
-        for key in was:
-            if was[key] != now[key]:
-                return (
-                    f"its field {quoted(name)} has the {key} {was[key][:_SHOWN]}, "
-                    f"not {now[key][:_SHOWN]}"
-                )
+    for name, was in old.fields.items():
+        now = new.fields[name]
+        classes = len(was.type.class_names) if more_classes else None
+        if found := field_difference(was, now, classes) or _default_difference(
+            was, now
+        ):
+            return (
+                f"its field {quoted(name)} has the {found.key} "
+                f"{repr(found.first)[:_SHOWN]}, not {repr(found.second)[:_SHOWN]}"
+            )
     for role in _ROLES:
         if getattr(old, role) != getattr(new, role):
             return f"its `{role}` is {getattr(old, role)!r}, not {getattr(new, role)!r}"
@@ -177,7 +196,7 @@ def widened(old: SchemaModel, new: SchemaModel) -> SchemaModel:
 
 
 def label_fields(record: RecordSpec) -> list[str]:
-    """The fields that serve only as label or weight, which such a split lacks."""
+    """The fields that serve only as label or weight, which a split with no label lacks."""
     needed = {*role_names(record.features), record.id}
     targets = (*role_names(record.label), *role_names(record.weight))
     return [name for name in dict.fromkeys(targets) if name not in needed]
@@ -185,8 +204,14 @@ def label_fields(record: RecordSpec) -> list[str]:
 
 def without_label(record: RecordSpec) -> RecordSpec:
     absent = set(label_fields(record))
-    fields = {name: own for name, own in record.fields.items() if name not in absent}
+    fields = {
+        name: field for name, field in record.fields.items() if name not in absent
+    }
     return dataclasses.replace(record, fields=fields, label=None, weight=None)
+
+
+def _only(items: Mapping[str, Any], names: Collection[str | None]) -> dict[str, Any]:
+    return {name: item for name, item in items.items() if name in names}
 
 
 def with_fields(schema: SchemaModel, names: Collection[str]) -> SchemaModel:
@@ -195,18 +220,17 @@ def with_fields(schema: SchemaModel, names: Collection[str]) -> SchemaModel:
     What only the others needed goes too: a zipped or joined input, and the horizon.
     """
     plain = schema.to_dict()
-    plain["fields"] = {key: own for key, own in plain["fields"].items() if key in names}
+    plain["fields"] = _only(plain["fields"], names)
     plain.pop("label", None)
     plain.pop("weight", None)
     if not all(name in names for name in role_names(schema.features)):
         del plain["features"]
     if schema.id not in names:
         plain.pop("id", None)
-    fields = [own for key, own in row_spec(schema).fields.items() if key in names]
-    used = {source for own in fields for source in own.sources}
-    sources = plain.get("sources", {})
-    plain["sources"] = {key: own for key, own in sources.items() if key in used}
-    if "series" in plain and not any(own.over == "horizon" for own in fields):
+    fields = _only(row_spec(schema).fields, names).values()
+    used = {source for field in fields for source in field.sources}
+    plain["sources"] = _only(plain.get("sources", {}), used)
+    if "series" in plain and not any(field.over == "horizon" for field in fields):
         plain["series"].pop("horizon", None)
     return read_schema(plain)
 

@@ -1,16 +1,20 @@
-"""What a batch looks like: its fields, their places in the tuple, and their shapes."""
+"""What a batch looks like, and how any reader puts one together from decoded fields."""
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-from recordkit._base.errors import SchemaError, UsageError
-from recordkit._base.wording import quoted
+from recordkit._base.errors import UsageError
 from recordkit._dataset.statistics.field_statistics import FieldStatistics
-from recordkit._loading.preprocessing import Encoding, encodings_for, varies_in_length
+from recordkit._loading.preprocessing import (
+    FeatureEncoder,
+    Operations,
+    fitted_encoder,
+    stacking_encoder,
+    varies_in_length,
+)
 from recordkit._schema.roles import Roles
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
@@ -24,25 +28,43 @@ def batch_dtype(field: StoredField) -> str:
     return "float32" if field.multi_hot else field.type.tensor
 
 
-def flat_size(field: StoredField) -> int:
-    """How many values one record, or one step of a list, has in a batch."""
-    return math.prod(length or 1 for length in batch_shape(field))
+def batch_values(ops: Operations, field: StoredField, stored: Any) -> Any:
+    """A field's stored values, as a batch has them."""
+    values = stored if field.type.is_text else ops.cast(stored, field.type.tensor)
+    if field.is_variable and field.type.is_float:
+        return ops.where(values != 0, values, 0)  # -0.0 is for padding alone.
+    return values
+
+
+class Lists(Protocol):
+    """How a reader gives a field that is `multi_hot` or has a variable length."""
+
+    def ragged(self) -> Any:
+        """Each record's list, with its length."""
+
+    def padded(self, padding: object) -> Any:
+        """One array, with each list filled up to the longest."""
+
+    def mask(self) -> Any:
+        """For each record and each step of `padded`: whether the list has that step."""
+
+    def multi_hot(self, classes: int) -> Any:
+        """For each record and each class: 1 if the list has that index, else 0."""
 
 
 @dataclass(frozen=True)
 class BatchLayout:
     """A batch is `features`, `(features, label)` or `(features, label, weight)`.
 
-    A role that is one name gives an array, and a tuple of names gives a dict. With
-    `stack` or `encodings`, the features are one float32 array.
+    A role that is one name gives an array, and a tuple of names gives a dict. With an
+    `encoder`, the features are one float32 array.
     """
 
     record: RecordSpec
     roles: Roles
-    stack: bool = False
     ragged: bool = False  # Lists keep their lengths. Else they are padded.
     foreign: bool = False  # The records may not fit the schema, so more is checked.
-    encodings: Mapping[str, Encoding] | None = None
+    encoder: FeatureEncoder | None = None
 
     @functools.cached_property
     def fields(self) -> dict[str, StoredField]:
@@ -53,56 +75,42 @@ class BatchLayout:
     def features(self) -> dict[str, StoredField]:
         return {name: self.fields[name] for name in role_names(self.roles.features)}
 
-    @property
-    def has_lists(self) -> bool:
-        """Whether a record's shape in a batch depends on the other records there."""
-        return any(map(varies_in_length, self.fields.values()))
+    @functools.cached_property
+    def _list_fields(self) -> list[str]:
+        fields = self.fields.items()
+        return [name for name, field in fields if field.is_variable or field.multi_hot]
 
-    def as_batch(
-        self, arrays: Mapping[str, Any], joined: Any, as_float: Callable[[Any], Any]
-    ) -> Any:
-        """Puts the fields' arrays in their places. `joined` stands for all features.
-
-        A bool label goes through `as_float`, as Keras cannot weigh classes by bools.
-        """
+    def batch(self, ops: Operations, decoded: Mapping[str, Any]) -> Any:
+        """The batch, from each field's `batch_values` as an array or as `Lists`."""
+        arrays = dict(decoded)
+        for name in self._list_fields:
+            arrays[name] = self._as_array(decoded[name], self.fields[name])
 
         def target(name: str) -> Any:
+            """Keras cannot weigh classes by a label of bools."""
             is_bool = self.fields[name].type.tensor == "bool"
-            return as_float(arrays[name]) if is_bool else arrays[name]
-
-        def item(role: Role, array_of: Callable[[str], Any]) -> Any:
-            if isinstance(role, str):
-                return array_of(role)
-            return {name: array_of(name) for name in role}
+            return ops.cast(arrays[name], "float32") if is_bool else arrays[name]
 
         roles = self.roles
-        features = (
-            item(roles.features, arrays.__getitem__) if joined is None else joined
-        )
-        targets = [item(role, target) for role in (roles.label, roles.weight) if role]
+        if self.encoder is None:
+            features = _of_role(roles.features, arrays.__getitem__)
+        else:
+            features = self.encoder(ops, arrays, lambda name: decoded[name].mask())
+        targets = [
+            _of_role(role, target) for role in (roles.label, roles.weight) if role
+        ]
         return (features, *targets) if targets else features
 
-
-def _check_stackable(name: str, field: StoredField) -> None:
-    if varies_in_length(field):
-        why = "has a variable length"
-    elif field.type.is_text or field.type.is_time:
-        why = f"is of the type {field.type}"
-    else:
-        return
-    raise SchemaError(
-        f"stack=True joins numbers, and the field {quoted(name)} {why}. Leave it out "
-        "with `features=[...]`, or use `info(path).preprocessor()`."
-    )
+    def _as_array(self, lists: Lists, field: StoredField) -> Any:
+        if field.multi_hot:
+            return lists.multi_hot(len(field.type.class_names))
+        return lists.ragged() if self.ragged else lists.padded(field.batch_padding)
 
 
-def _check_preprocessing(
-    features: Mapping[str, StoredField], stack: bool, ragged: bool
-) -> None:
-    if stack:
-        raise UsageError("`preprocess` joins the features itself. Leave `stack` out.")
-    if ragged and any(map(varies_in_length, features.values())):
-        raise UsageError("`preprocess` gives padded features. Leave `ragged` out.")
+def _of_role(role: Role, array_of: Callable[[str], Any]) -> Any:
+    if isinstance(role, str):
+        return array_of(role)
+    return {name: array_of(name) for name in role}
 
 
 def choose_layout(
@@ -116,14 +124,15 @@ def choose_layout(
 ) -> BatchLayout:
     """Checks that a call's options suit its fields. `statistics` turn on preprocessing."""
     features = {name: record.fields[name] for name in role_names(roles.features)}
-    encodings = None
-    if statistics is not None:
-        _check_preprocessing(features, stack, ragged)
-        encodings = encodings_for(record, roles.features, statistics)
-    if stack:
-        for name, field in features.items():
-            _check_stackable(name, field)
-    return BatchLayout(record, roles, stack, ragged, foreign, encodings)
+    if statistics is None:
+        encoder = stacking_encoder(features) if stack else None
+    elif stack:
+        raise UsageError("`preprocess` joins the features itself. Leave `stack` out.")
+    elif ragged and any(map(varies_in_length, features.values())):
+        raise UsageError("`preprocess` gives padded features. Leave `ragged` out.")
+    else:
+        encoder = fitted_encoder(features, statistics)
+    return BatchLayout(record, roles, ragged, foreign, encoder)
 
 
 class NotInstalledError(UsageError, ModuleNotFoundError):

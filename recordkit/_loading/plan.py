@@ -8,24 +8,35 @@ import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recordkit._base.errors import DataError, UsageError
+from recordkit._base.errors import DataError, UsageError, warn
+from recordkit._base.wording import listed, quoted
 from recordkit._dataset import manifest
-from recordkit._dataset.finding import foreign_files, selected_files
+from recordkit._dataset.finding import dataset_at, foreign_files, selected_files
+from recordkit._dataset.info import Manifest
 from recordkit._dataset.loadable import refuse_misspelt_keys
+from recordkit._dataset.schema_evolution import field_difference
 from recordkit._dataset.selection import Selection, SplitChoice, select
+from recordkit._dataset.statistics.field_statistics import largest_magnitude, pooled
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
-from recordkit._loading import datasets
-from recordkit._loading.layout import BatchLayout, choose_layout
+from recordkit._loading.layout import BatchLayout, batch_dtype, choose_layout
+from recordkit._loading.preprocessing import is_blurred_by_float32
+from recordkit._loading.training import (
+    Preprocess,
+    trained_features,
+    training_statistics,
+)
 from recordkit._schema.model import SchemaLike, read_schema
-from recordkit._schema.resolve import record_spec
-from recordkit._schema.roles import Choice, choose_roles
-from recordkit._tfrecord.files import RecordFile
+from recordkit._schema.resolve import record_spec, series_spec
+from recordkit._schema.roles import Choice, Roles, choose_roles
+from recordkit._schema.specs import RecordSpec
+from recordkit._tfrecord.files import RecordFile, first_block
 
 _SEEDS = 2**62  # A few more can be added to a seed, and it is still an int64.
 # Blocks are sized for records this many times smaller than the largest, so that a run
 # of large records among small ones cannot fill the memory.
 _LARGEST_TO_TYPICAL = 16
+_EXACT_IN_FLOAT32 = 2**24
 
 
 @dataclass(frozen=True)
@@ -39,7 +50,7 @@ class ReadingPlan:
     drop_remainder: bool = False
     shuffle: bool = False
     seed: int | None = None
-    # Of the smallest share, if this is one. None of them may take more steps than it.
+    # The rows of the smallest share, if this plan is a share. All must take as many steps.
     fewest_rows: int | None = None
 
     @property
@@ -137,25 +148,114 @@ def _checked_shard(shard: object) -> tuple[int, int]:
     )
 
 
-def _anchored(file: RecordFile) -> RecordFile:
-    """It is read later, perhaps from another working directory."""
-    return dataclasses.replace(file, path=storage.anchored(file.path))
+def _datasets_at(paths: Sequence[str]) -> list[Manifest]:
+    """A dataset for each path, or none if the first path is no dataset's folder."""
+    first = dataset_at(paths[:1])
+    return [first, *map(manifest.read, paths[1:])] if first else []
 
 
-def _own_files(selections: Sequence[Selection]) -> list[RecordFile]:
+def _not_together(first: Manifest, other: Manifest, why: str) -> UsageError:
+    return UsageError(f"{first.path} and {other.path} cannot be read together: {why}.")
+
+
+def _difference(ours: RecordSpec, theirs: RecordSpec) -> str | None:
+    if only := sorted(ours.fields.keys() ^ theirs.fields.keys()):
+        return f"only one of them has {listed(only)}"
+    for name, field in ours.fields.items():
+        if found := field_difference(field, theirs.fields[name]):
+            return (
+                f"the `{found.key}` of {quoted(name)} is {quoted(found.first, 200)} in "
+                f"the first and {quoted(found.second, 200)} in the second"
+            )
+    return None
+
+
+def _common_record(datasets: Sequence[Manifest]) -> RecordSpec:
+    """What the records of all the datasets store."""
+    first, *others = datasets
+    record = record_spec(first.schema)
+    for other in others:
+        if why := _difference(record, record_spec(other.schema)):
+            raise _not_together(first, other, f"{why}. Convert both with one schema")
+    return record
+
+
+def _common_roles(
+    selections: Sequence[Selection], features: Choice, label: Choice, weight: Choice
+) -> Roles:
+    """The call's roles, which every dataset must complete in the same way."""
+    first, *others = selections
+    roles = first.roles(features, label, weight)
+    for other in others:
+        theirs = other.roles(features, label, weight)
+        for role, names in vars(roles).items():
+            if names != getattr(theirs, role):
+                why = (
+                    f"`{role}` is {quoted(names, 200)} in the first and "
+                    f"{quoted(getattr(theirs, role), 200)} in the second. Give `{role}=`"
+                )
+                raise _not_together(first.dataset, other.dataset, why)
+    return roles
+
+
+def _warn_of_overlapping_slice(selection: Selection) -> None:
+    """Once windows are shuffled, nearly each one in a slice has a neighbour outside it."""
+    series = series_spec(selection.dataset.schema)
+    if selection.whole is not None or series is None or series.window is None:
+        return
+    overlaps = series.stride < series.window + series.horizon and not series.keeps_last
+    is_shuffled = any(
+        conversion.shuffled and selection.splits.keys() & conversion.splits
+        for conversion in selection.dataset.conversions
+    )
+    if overlaps and is_shuffled:
+        warn(
+            f"{quoted(selection.name)} is a slice of shuffled windows that overlap, so it "
+            "shares rows with the rest of its split. To validate, convert with --split "
+            "train=0.8,validation=0.2, which keeps them apart."
+        )
+
+
+def _check_stacking(datasets: Sequence[Manifest], layout: BatchLayout) -> None:
+    """Refuses a feature whose values `stack=True` would round so that they run together.
+
+    All splits count, so that a call is not refused for one and taken for another.
+    """
+    splits = [split for dataset in datasets for split in dataset.splits.values()]
+    for name, field in layout.features.items():
+        if not field.type.is_number or batch_dtype(field) == "float32":
+            continue
+        found = pooled(s.statistics[name] for s in splits if name in s.statistics)
+        if not field.type.is_float and largest_magnitude(found) <= _EXACT_IN_FLOAT32:
+            continue
+        remedy = "Use `preprocess=True`, which scales them first."
+        parts = found.channels or found.columns or [found]
+        if any(part.std and is_blurred_by_float32(part) for part in parts):
+            raise UsageError(
+                f"The values of {quoted(name)} are too large or too close together for "
+                f"the float32 of stack=True, which would make different ones equal. {remedy}"
+            )
+        if not field.type.is_float:  # That harms no amount, but it would an id.
+            warn(
+                f"stack=True rounds the large values of {quoted(name)} to float32. {remedy}"
+            )
+
+
+def _dataset_files(selections: Sequence[Selection]) -> tuple[list[RecordFile], int]:
+    """The ranges of the shards, and the size of a typical record."""
     for selection in selections:
         selection.check_sizes()
-    return [file for selection in selections for file in selected_files(selection)]
-
-
-def _own_record_bytes(selections: Sequence[Selection]) -> int:
-    splits = [split for own in selections for split in own.splits.values()]
+    files = [file for selection in selections for file in selected_files(selection)]
+    splits = [split for selection in selections for split in selection.splits.values()]
     mean = max(split.uncompressed_bytes // split.rows for split in splits)
     largest = max(split.largest_record for split in splits)
-    return max(mean, largest // _LARGEST_TO_TYPICAL, 1)
+    return files, max(mean, largest // _LARGEST_TO_TYPICAL, 1)
 
 
-def _others_files(paths: Sequence[str], split: SplitChoice) -> list[RecordFile]:
+def _foreign_files(
+    paths: Sequence[str], split: SplitChoice
+) -> tuple[list[RecordFile], int]:
+    """Likewise where there is no manifest, by the first records that there are."""
     files = foreign_files(paths, split)
     for file in files:
         if not file.size:
@@ -163,15 +263,8 @@ def _others_files(paths: Sequence[str], split: SplitChoice) -> list[RecordFile]:
                 f"The shard {file.path} is empty. Copy it again, or give a list of "
                 "files without it."
             )
-    return files
-
-
-def _others_record_bytes(files: Sequence[RecordFile]) -> int:
-    """Judged by the first records that there are."""
-    for file in files:
-        if block := next(file.blocks(), None):
-            return block.nbytes // len(block)
-    return 1
+    block = first_block(files)
+    return files, block.nbytes // len(block) if block else 1
 
 
 def plan_reading(
@@ -188,56 +281,53 @@ def plan_reading(
     stack: bool = False,
     schema: SchemaLike | None = None,
     ragged: bool = False,
-    preprocess: datasets.Preprocess = False,
+    preprocess: Preprocess = False,
     shard: tuple[int, int] | None = None,
 ) -> ReadingPlan:
     """Checks the arguments of `load` or `batches`, and the files that they name."""
     paths = as_paths(path)
     batch_size, seed = _checked_batch_size(batch_size), _checked_seed(seed)
     index, count = _checked_shard(shard)
-    found = datasets.datasets_at(paths)
-    if not found and schema is None:
+    datasets = _datasets_at(paths)
+    if not datasets and schema is None:
         raise manifest.no_dataset(paths[0])
-    selections = [select(dataset, split) for dataset in found]
-
+    if preprocess and schema is not None:
+        raise UsageError(
+            "`preprocess` goes by a dataset's own schema and statistics. Leave `schema` "
+            "out; others' records get both from `recordkit convert`."
+        )
+    selections = [select(dataset, split) for dataset in datasets]
     for selection in selections:
-        datasets.warn_of_overlapping_slice(selection)
+        _warn_of_overlapping_slice(selection)
 
-    features = datasets.trained_features(features, label, preprocess)
     if schema is None:
-        record = datasets.common_record(found)
-        roles = datasets.common_roles(selections, features, label, weight)
+        record = _common_record(datasets)
+        features = trained_features(features, label, preprocess)
+        roles = _common_roles(selections, features, label, weight)
     else:
         record = record_spec(read_schema(schema))
         roles = choose_roles(record, features, label, weight)
-    statistics = None
-    if preprocess:
-        if schema is not None:
-            raise UsageError(
-                "`preprocess` goes by a dataset's own schema and statistics. Leave "
-                "`schema` out; others' records get both from `recordkit convert`."
-            )
-        statistics = datasets.training_statistics(selections, preprocess)
     layout = choose_layout(
         record,
         roles,
         stack=stack,
         ragged=ragged,
         foreign=schema is not None,
-        statistics=statistics,
+        statistics=training_statistics(selections, preprocess) if preprocess else None,
     )
     if stack and schema is None:
-        datasets.warn_of_rounding(selections, layout.features)
+        _check_stacking(datasets, layout)
 
     if selections:
-        files, record_bytes = _own_files(selections), _own_record_bytes(selections)
+        files, record_bytes = _dataset_files(selections)
     else:
-        files = _others_files(paths, split)
-        record_bytes = _others_record_bytes(files)
+        files, record_bytes = _foreign_files(paths, split)
         refuse_misspelt_keys(files, layout.fields, record.fields)
+    # They are read later, perhaps from another working directory.
+    anchored = (dataclasses.replace(f, path=storage.anchored(f.path)) for f in files)
     plan = ReadingPlan(
         layout,
-        tuple(map(_anchored, files)),
+        tuple(anchored),
         record_bytes,
         batch_size,
         bool(drop_remainder),

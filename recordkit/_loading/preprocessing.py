@@ -1,9 +1,7 @@
-"""Turns a batch of features into one float32 tensor, in NumPy, tf.data or Keras.
+"""Encodes a batch of features as one float32 tensor, in NumPy, tf.data or Keras.
 
-It follows from the statistics of the training rows. `preprocessing.py` carries it out.
-
-Each feature is encoded and flattened to `[batch, n]`, and these are joined in the
-features' order. A signal or a list that is the only feature keeps its shape.
+Each feature's encoding is plain data, which follows from the statistics of the training
+rows. `FeatureEncoder` applies them, with the `Operations` that a framework gives it.
 """
 
 import functools
@@ -18,9 +16,14 @@ import pyarrow as pa
 
 from recordkit._base.errors import SchemaError, warn
 from recordkit._base.wording import quoted
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
-from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
+from recordkit._dataset.statistics.field_statistics import (
+    FieldStatistics,
+    largest_magnitude,
+)
+from recordkit._schema.specs import StoredField
 
+LARGEST = float(np.finfo(np.float32).max)
+_TOLERANCE = 0.01  # Of a standard deviation: what rounding to float32 may cost.
 _HASH_BINS = 1024
 # So few one-hot inputs do no harm, even if each word occurs only once.
 _FEW_WORDS = 50
@@ -47,7 +50,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class AsFloat:
-    """The values are 0 or 1 already."""
+    """The values as they are: bools, or any numbers for `stack=True`."""
 
 
 @dataclass(frozen=True)
@@ -121,14 +124,21 @@ def _are_one_signal(field: StoredField, found: FieldStatistics) -> bool:
 def scaled_parts(
     field: StoredField, found: FieldStatistics
 ) -> Sequence[FieldStatistics]:
-    """The statistics of each part of a field that gets a scale to itself."""
+    """The statistics of each part of a field that gets a separate scale."""
     found = found.unpadded or found
     if found.columns and not _are_one_signal(field, found):
         return found.columns
     return found.channels or (found,)
 
 
-def _marks_missing(default: float, found: FieldStatistics) -> bool:
+def is_blurred_by_float32(found: FieldStatistics) -> bool:
+    """Whether rounding to float32 would lose much of the differences between values."""
+    largest = largest_magnitude(found)
+    rounding = largest * float(np.finfo(np.float32).eps) / 2
+    return largest > LARGEST or rounding > _TOLERANCE * (found.std or 1)
+
+
+def _stands_for_no_value(default: float, found: FieldStatistics) -> bool:
     """Whether a default or pad, such as -999, cannot be taken for one of the real values."""
     if found.mean is None or found.min is None or found.max is None:
         return True
@@ -142,7 +152,7 @@ def _markers(filler: pa.Scalar | None, parts: Sequence[FieldStatistics]) -> np.n
     value = np.nan if filler is None else float(filler.as_py())
     if np.isnan(value):
         return means
-    return np.where([_marks_missing(value, part) for part in parts], value, means)
+    return np.where([_stands_for_no_value(value, part) for part in parts], value, means)
 
 
 def _scale(field: StoredField, found: FieldStatistics) -> Scale:
@@ -164,7 +174,7 @@ def _text(name: str, found: FieldStatistics) -> LookUp | Hash:
     if len(words) > max(_FEW_WORDS, values / 2):
         warn(
             f"The text {quoted(name)} is nearly unique: {len(words):,} different values "
-            f"among {values:,}. Each gets an input of its own, from which a model can "
+            f"among {values:,}. Each gets a separate input, from which a model can "
             "only learn rows by heart. Leave it out with `features=[...]`."
         )
     return LookUp(words)
@@ -180,34 +190,6 @@ def _encoding(name: str, field: StoredField, found: FieldStatistics) -> Encoding
     if field.type.has_vocabulary:
         return _text(name, found)
     return _scale(field, found)
-
-
-def _no_vector(name: str, why: str) -> SchemaError:
-    return SchemaError(
-        f"The field {quoted(name)} {why}, so it fits no vector. Leave it out with "
-        "`features=[...]`."
-    )
-
-
-def encodings_for(
-    record: RecordSpec, features: Role, statistics: Mapping[str, FieldStatistics]
-) -> dict[str, Encoding]:
-    """The encoding of each feature, in order, by the statistics of the training rows."""
-    names = role_names(features)
-    encodings = {}
-    for name in names:
-        field = record.fields[name]
-        if field.type.is_text and not field.type.has_vocabulary:
-            raise _no_vector(name, "holds bytes")
-        if varies_in_length(field) and len(names) > 1:
-            raise _no_vector(name, "has a variable length")
-        if name not in statistics:
-            raise _no_vector(name, "is not stored in the split that gives statistics")
-        encodings[name] = _encoding(name, field, statistics[name])
-    return encodings
-
-
-LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -260,52 +242,105 @@ def _flat(ops: Operations, values: Any) -> Any:
     return ops.reshape(values, (-1, math.prod(values.shape[1:])))
 
 
-def _scaled_together(ops: Operations, columns: list[Any], scales: list[Any]) -> Any:
-    """Single numbers of one dtype take one step, so that a wide table is no large graph."""
-    scale = Scale(
-        np.concatenate([scale.mean for scale in scales]),
-        np.concatenate([scale.std for scale in scales]),
-        np.concatenate([scale.missing for scale in scales]),
+def _side_by_side(encodings: Sequence[Any]) -> Encoding:
+    """One encoding for several single numbers, which all have the same kind."""
+    if isinstance(encodings[0], AsFloat):
+        return AsFloat()
+    return Scale(
+        np.concatenate([scale.mean for scale in encodings]),
+        np.concatenate([scale.std for scale in encodings]),
+        np.concatenate([scale.missing for scale in encodings]),
     )
-    return scaled(ops, _flat(ops, ops.stack(columns, axis=1)), scale)
 
 
-def _zero_in_padding(ops: Operations, encoded: Any, is_step: Any) -> Any:
-    while len(is_step.shape) < len(encoded.shape):
-        is_step = ops.expand_dims(is_step, -1)
-    return ops.where(is_step, encoded, 0.0)
+@dataclass(frozen=True)
+class FeatureEncoder:
+    """Encodes each feature, flattens it to `[batch, n]`, and joins them in their order."""
 
+    fields: Mapping[str, StoredField]
+    encodings: Mapping[str, Encoding]
+    keeps_shape: bool = False  # The only feature is a signal or a list, and stays one.
 
-def preprocessed(
-    ops: Operations,
-    tensors: Mapping[str, Any],
-    fields: Mapping[str, StoredField],
-    encodings: Mapping[str, Encoding],
-    steps_of: Callable[[str], Any],
-) -> Any:
-    """The features that `encodings` names, as one tensor.
+    @functools.cached_property
+    def _groups(self) -> list[tuple[list[str], Encoding]]:
+        """Neighbouring single numbers take one step, so a wide table is no large graph."""
 
-    `steps_of` gives a mask `[batch, steps]` for a padded list: false in its padding.
-    """
-    if len(encodings) == 1:
-        ((name, encoding),) = encodings.items()
-        if varies_in_length(fields[name]):
-            encoded = _encoded(ops, tensors[name], encoding)
-            return _zero_in_padding(ops, encoded, steps_of(name))
-        if fields[name].shape and isinstance(encoding, Scale | AsFloat):
-            return _encoded(ops, tensors[name], encoding)
+        def kind(name: str) -> object:
+            field, encoding = self.fields[name], self.encodings[name]
+            if field.shape or not isinstance(encoding, Scale | AsFloat):
+                return name  # It is a group by itself.
+            return field.type.tensor, type(encoding)
 
-    def single_number_dtype(name: str) -> str | None:
-        is_number = isinstance(encodings[name], Scale) and not fields[name].shape
-        return fields[name].type.tensor if is_number else None
-
-    parts = []
-    for dtype, neighbours in itertools.groupby(encodings, single_number_dtype):
-        if dtype is None:
-            encoded = (_encoded(ops, tensors[n], encodings[n]) for n in neighbours)
-            parts += [_flat(ops, values) for values in encoded]
-        else:
+        groups = []
+        for _, neighbours in itertools.groupby(self.fields, kind):
             names = list(neighbours)
-            columns, scales = [tensors[n] for n in names], [encodings[n] for n in names]
-            parts.append(_scaled_together(ops, columns, scales))
-    return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
+            each = [self.encodings[name] for name in names]
+            groups.append((names, _side_by_side(each) if each[1:] else each[0]))
+        return groups
+
+    def __call__(
+        self, ops: Operations, arrays: Mapping[str, Any], mask_of: Callable[[str], Any]
+    ) -> Any:
+        """`mask_of` gives `[batch, steps]` for a padded list: false in its padding."""
+        if self.keeps_shape:
+            ((name, field),) = self.fields.items()
+            encoded = _encoded(ops, arrays[name], self.encodings[name])
+            if not field.is_variable:
+                return encoded
+            is_step = mask_of(name)
+            while len(is_step.shape) < len(encoded.shape):
+                is_step = ops.expand_dims(is_step, -1)
+            return ops.where(is_step, encoded, 0.0)
+        parts = []
+        for names, encoding in self._groups:
+            values = arrays[names[0]]
+            if len(names) > 1:
+                values = _flat(ops, ops.stack([arrays[name] for name in names], axis=1))
+            parts.append(_flat(ops, _encoded(ops, values, encoding)))
+        return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
+
+
+def _no_vector(name: str, why: str) -> SchemaError:
+    return SchemaError(
+        f"The field {quoted(name)} {why}, so it fits no vector. Leave it out with "
+        "`features=[...]`."
+    )
+
+
+def fitted_encoder(
+    features: Mapping[str, StoredField], statistics: Mapping[str, FieldStatistics]
+) -> FeatureEncoder:
+    """For `preprocess` and `preprocessor()`, by the statistics of the training rows."""
+    encodings = {}
+    for name, field in features.items():
+        if field.type.is_text and not field.type.has_vocabulary:
+            raise _no_vector(name, "holds bytes")
+        if varies_in_length(field) and len(features) > 1:
+            raise _no_vector(name, "has a variable length")
+        if name not in statistics:
+            raise _no_vector(name, "is not stored in the split that gives statistics")
+        encodings[name] = _encoding(name, field, statistics[name])
+    (name, field), *others = features.items()
+    is_signal = bool(field.shape) and isinstance(encodings[name], Scale | AsFloat)
+    keeps_shape = not others and (is_signal or varies_in_length(field))
+    return FeatureEncoder(features, encodings, keeps_shape)
+
+
+def stacking_encoder(features: Mapping[str, StoredField]) -> FeatureEncoder:
+    """For `stack=True`, which joins numbers without scaling them."""
+    for name, field in features.items():
+        if varies_in_length(field):
+            why = "has a variable length"
+        elif field.type.is_text or field.type.is_time:
+            why = f"is of the type {field.type}"
+        else:
+            continue
+        raise SchemaError(
+            f"stack=True joins numbers, and the field {quoted(name)} {why}. Leave it out "
+            "with `features=[...]`, or use `info(path).preprocessor()`."
+        )
+    encodings: dict[str, Encoding] = {
+        name: MultiHot(len(field.type.class_names)) if field.multi_hot else AsFloat()
+        for name, field in features.items()
+    }
+    return FeatureEncoder(features, encodings)

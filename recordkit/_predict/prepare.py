@@ -19,9 +19,9 @@ from recordkit._engine.task import Task
 from recordkit._fs.storage import PathLike
 from recordkit._job.job import Job
 from recordkit._job.options import read_options
-from recordkit._loading.datasets import Preprocess, training_statistics
 from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
+from recordkit._loading.training import Preprocess, training_statistics
 from recordkit._predict.raw_input import RawInput
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec

@@ -157,6 +157,10 @@ class RecordFile:
         return self.known_count
 
 
+def first_block(files: Iterable[RecordFile]) -> Block | None:
+    return next((block for file in files for block in file.blocks()), None)
+
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 Mapper = Callable[[Callable[[Block], Any], Iterable[Block]], Iterator[Any]]

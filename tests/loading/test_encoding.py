@@ -321,6 +321,16 @@ def test_each_round_of_folds_keeps_its_encoding():
     dataset.preprocessor("train")
 
 
+def test_a_fold_is_never_encoded_by_the_statistics_of_held_out_folds():
+    table = pa.table({"x": np.arange(30.0)})
+    train, validation = convert(table, {"fields": {"x": "float32"}}, folds=3).folds()[0]
+    for split in (train, validation, f"{validation}[:2]"):
+        with pytest.raises(recordkit.UsageError, match="give `preprocess=train`"):
+            encoded("out", split)
+    assert encoded("out", train, preprocess=train).mean() == pytest.approx(0, abs=1e-6)
+    assert encoded("out", "train").mean() == pytest.approx(0, abs=1e-6)
+
+
 def test_a_dataset_of_format_2_keeps_its_encoding_when_it_is_extended():
     shutil.copytree(ROOT / "tests/compatibility/format_v2/dataset", "out")
     before = encoded("out", "test", features="x")

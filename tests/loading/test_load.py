@@ -135,6 +135,25 @@ def test_the_id_is_never_the_third_item_and_stack_warns_before_it_rounds():
         recordkit.load("out", stack=True)
 
 
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [("int64", [20240101, 20240102, 20240103]), ("float64", [1e3, 1e3 + 1e-5, 1e3])],
+)
+def test_stack_is_refused_where_it_would_make_different_values_equal(kind, values):
+    convert(pa.table({"x": values}), {"fields": {"x": kind}})
+    with pytest.raises(recordkit.UsageError, match=r"'x' .* `preprocess=True`"):
+        recordkit.batches("out", stack=True)
+    (scaled,) = recordkit.batches("out", preprocess=True)
+    assert len(np.unique(scaled)) == len(set(values))
+
+
+def test_stack_takes_values_that_float32_tells_apart():
+    table = pa.table({"x": [2**24 - 1, 2**24], "y": [1e9, 2e9]})
+    convert(table, {"fields": {"x": "int64", "y": "float64"}})
+    (stacked,) = recordkit.batches("out", stack=True)
+    assert stacked.tolist() == [[2**24 - 1, 1e9], [2**24, 2e9]]
+
+
 def test_plain_tensorflow_reads_the_shards_with_feature_spec():
     fields = {
         "n": {"type": "int64", "default": 0},

@@ -9,16 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import list_lengths, offsets_of
-from recordkit._loading.layout import BatchLayout, flat_size
-from recordkit._loading.preprocessing import LookUp, Operations, preprocessed
+from recordkit._loading.layout import BatchLayout, batch_values
+from recordkit._loading.preprocessing import LookUp, Operations
 from recordkit._schema.specs import StoredField
 
 
+def _cast(array: np.ndarray, dtype: str) -> np.ndarray:
+    if array.dtype != object:
+        return array.astype(dtype, copy=False)
+    lists = (steps.astype(dtype) for steps in array)  # It is ragged.
+    return np.fromiter(lists, object, len(array))
+
+
 def _one_hot(indexes: np.ndarray, depth: int) -> np.ndarray:
-    marks = np.zeros((*indexes.shape, depth), np.float32)
+    ones = np.zeros((*indexes.shape, depth), np.float32)
     is_known = (indexes >= 0) & (indexes < depth)
-    marks[*is_known.nonzero(), indexes[is_known]] = 1
-    return marks
+    ones[*is_known.nonzero(), indexes[is_known]] = 1
+    return ones
 
 
 def _look_up(texts: np.ndarray, vocabulary: LookUp) -> np.ndarray:
@@ -31,8 +38,8 @@ def _hash(texts: np.ndarray, depth: int) -> np.ndarray:
     return np.array(indexes, np.int64).reshape(texts.shape)
 
 
-NUMPY = Operations(
-    cast=np.ndarray.astype,
+_NUMPY = Operations(
+    cast=_cast,
     clip=np.clip,
     concatenate=np.concatenate,
     equal=np.equal,
@@ -48,21 +55,20 @@ NUMPY = Operations(
 
 
 @dataclass(frozen=True)
-class _Lists:
-    """DecodedRecords of varying length: record `r` has `steps[edges[r]:edges[r + 1]]`."""
+class _ArrayLists:
+    """`Lists` in NumPy: record `r` has `steps[edges[r]:edges[r + 1]]`."""
 
     steps: np.ndarray
     edges: np.ndarray
     min_steps: int = 0  # A batch is padded to at least this length.
 
-    def __getitem__(self, rows: slice) -> "_Lists":
+    def __getitem__(self, rows: slice) -> "_ArrayLists":
         edges = self.edges[rows.start : rows.stop + 1]
-        return _Lists(
+        return _ArrayLists(
             self.steps[edges[0] : edges[-1]], edges - edges[0], self.min_steps
         )
 
     def mask(self) -> np.ndarray:
-        """For each record and each step of the longest one: whether it has that step."""
         lengths = np.diff(self.edges)
         return np.arange(lengths.max(initial=self.min_steps)) < lengths[:, None]
 
@@ -81,24 +87,21 @@ class _Lists:
 
     def multi_hot(self, classes: int) -> np.ndarray:
         lengths = np.diff(self.edges)
-        marks = np.zeros((len(lengths), classes), np.float32)
-        marks[np.repeat(np.arange(len(lengths)), lengths), self.steps.ravel()] = 1
-        return marks
+        ones = np.zeros((len(lengths), classes), np.float32)
+        ones[np.repeat(np.arange(len(lengths)), lengths), self.steps.ravel()] = 1
+        return ones
 
 
 def _as_numpy(
     column: pa.Array, field: StoredField, min_steps: int
-) -> np.ndarray | _Lists:
-    values = field.filled(column).to_numpy(zero_copy_only=False, writable=True)
-    if not field.type.is_text:
-        values = values.astype(field.type.tensor, copy=False)
+) -> np.ndarray | _ArrayLists:
+    stored = field.filled(column).to_numpy(zero_copy_only=False, writable=True)
+    values = batch_values(_NUMPY, field, stored)
     if field.is_variable:
-        if field.type.is_float:
-            values[values == 0] = 0  # -0.0 is for padding alone.
         edges = offsets_of(list_lengths(column) // field.size)
-        return _Lists(values.reshape(-1, *field.shape[1:]), edges, min_steps)
+        return _ArrayLists(values.reshape(-1, *field.shape[1:]), edges, min_steps)
     if field.multi_hot:
-        return _Lists(values, np.arange(len(column) + 1) * field.size)
+        return _ArrayLists(values, np.arange(len(column) + 1) * field.size)
     return values.reshape(len(column), *field.shape)
 
 
@@ -114,52 +117,17 @@ class DecodedRecords:
             name: _as_numpy(columns[name], field, min_steps)
             for name, field in layout.fields.items()
         }
-        self._lists = [n for n, v in self._fields.items() if isinstance(v, _Lists)]
 
     def batch(self, start: int, stop: int) -> Any:
-        layout = self._layout
-        arrays = {name: values[start:stop] for name, values in self._fields.items()}
-        lists = {name: arrays[name] for name in self._lists}
-        for name in lists:
-            arrays[name] = self._dense(lists[name], layout.fields[name])
-        joined = _stacked(arrays, layout) if layout.stack else None
-        if layout.encodings is not None:
-            with np.errstate(over="ignore"):  # What overflows is clipped.
-                joined = preprocessed(
-                    NUMPY,
-                    arrays,
-                    layout.fields,
-                    layout.encodings,
-                    lambda name: lists[name].mask(),
-                )
-        return layout.as_batch(arrays, joined, _as_float)
+        decoded = {name: values[start:stop] for name, values in self._fields.items()}
+        with np.errstate(over="ignore"):  # Scaling clips what overflows.
+            return self._layout.batch(_NUMPY, decoded)
 
     def batches(self, size: int | None) -> Iterator[Any]:
         """With no size, single records that have no batch axis."""
         for start in range(0, self._rows, size or 1):
             batch = self.batch(start, start + (size or 1))
             yield batch if size else map_arrays(lambda array: array[0], batch)
-
-    def _dense(self, lists: _Lists, field: StoredField) -> np.ndarray:
-        if field.multi_hot:
-            return lists.multi_hot(len(field.type.class_names))
-        return (
-            lists.ragged() if self._layout.ragged else lists.padded(field.batch_padding)
-        )
-
-
-def _stacked(arrays: Mapping[str, Any], layout: BatchLayout) -> np.ndarray:
-    parts = [
-        arrays[name].reshape(-1, flat_size(field))
-        for name, field in layout.features.items()
-    ]
-    return np.concatenate(parts, axis=1, dtype=np.float32)
-
-
-def _as_float(array: np.ndarray) -> np.ndarray:
-    if array.dtype != object:
-        return array.astype(np.float32)
-    return np.fromiter(map(_as_float, array), object, len(array))  # It is ragged.
 
 
 def map_arrays(function: Any, batch: Any) -> Any:

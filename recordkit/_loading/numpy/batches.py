@@ -1,4 +1,4 @@
-"""`batches`: a dataset as NumPy arrays.
+"""Follows a reading plan in NumPy: reads, decodes, shuffles and cuts into batches.
 
 The order follows from the plan and a seed alone, never from the threads. So a pass can
 be taken up again in its middle.
@@ -8,9 +8,8 @@ import itertools
 import numbers
 import operator
 import secrets
-import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -18,13 +17,8 @@ import pyarrow as pa
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.selection import SplitChoice
-from recordkit._fs.listing import Paths
-from recordkit._loading.datasets import Preprocess
 from recordkit._loading.numpy.arrays import DecodedRecords
-from recordkit._loading.plan import ReadingPlan, plan_reading
-from recordkit._schema.model import SchemaLike
-from recordkit._schema.roles import Choice
+from recordkit._loading.plan import ReadingPlan
 from recordkit._tfrecord.files import Block, bounded, map_ahead, one_ahead, taking_turns
 
 _FILES_AT_ONCE = 8
@@ -32,7 +26,7 @@ _BUFFER_BYTES = 32 << 20  # Of records that are permuted together: a block of ea
 _LARGE_ARRAY_BYTES = 30 << 20  # glibc learns nothing from one of over 32 MiB.
 
 # A block, with the first row of its buffer: the records that are mixed with each other.
-_InBuffer = tuple[int, Block]
+_BufferedBlock = tuple[int, Block]
 
 
 def _blocks(plan: ReadingPlan, seed: Sequence[int]) -> Iterator[Block]:
@@ -42,7 +36,7 @@ def _blocks(plan: ReadingPlan, seed: Sequence[int]) -> Iterator[Block]:
     return taking_turns((plan.files[at] for at in order), _FILES_AT_ONCE)
 
 
-def _in_buffers(plan: ReadingPlan, seed: Sequence[int]) -> Iterator[_InBuffer]:
+def _in_buffers(plan: ReadingPlan, seed: Sequence[int]) -> Iterator[_BufferedBlock]:
     fields = plan.layout.fields
     values = sum(field.size for field in fields.values())
     first = rows = size = 0
@@ -54,15 +48,17 @@ def _in_buffers(plan: ReadingPlan, seed: Sequence[int]) -> Iterator[_InBuffer]:
             first, size = rows, 0
 
 
-def _blocks_left(blocks: Iterable[_InBuffer], skip: int) -> Iterator[_InBuffer]:
+def _blocks_left(
+    blocks: Iterable[_BufferedBlock], skip: int
+) -> Iterator[_BufferedBlock]:
     """Leaves out the buffers that lie wholly within the first `skip` rows."""
     for first, buffer in itertools.groupby(blocks, operator.itemgetter(0)):
         if first >= skip:
             yield from buffer
             continue
-        held = list(buffer)
-        if first + sum(len(block) for _, block in held) > skip:
-            yield from held
+        buffered = list(buffer)
+        if first + sum(len(block) for _, block in buffered) > skip:
+            yield from buffered
 
 
 def _decoded(
@@ -70,7 +66,7 @@ def _decoded(
 ) -> Iterator[pa.RecordBatch]:
     """The pass's records after the first `skip`, in their final order."""
 
-    def decode(item: _InBuffer) -> tuple[int, pa.RecordBatch]:
+    def decode(item: _BufferedBlock) -> tuple[int, pa.RecordBatch]:
         first, block = item
         return first, pa.record_batch(block.columns(plan.layout.fields))
 
@@ -113,7 +109,7 @@ def _free_a_large_array() -> None:
     """Lets glibc keep one block's temporaries for the next, which saves a fifth.
 
     By mallopt(3), it keeps free memory of up to twice the largest allocation that the
-    process has freed. Calling `mallopt` instead would override the user's own settings.
+    process has freed. Calling `mallopt` instead would override the user's settings.
     The array is never written, so it takes no memory.
     """
     np.empty(_LARGE_ARRAY_BYTES, np.uint8)
@@ -132,7 +128,7 @@ def read_pass(plan: ReadingPlan, seed: Sequence[int], done: int = 0) -> Iterator
 
 
 @dataclass
-class _Position:
+class _Checkpoint:
     seed: int
     epoch: int = 0
     batches: int = 0  # Yielded so far in that epoch.
@@ -154,8 +150,8 @@ class Batches:
 
     def __init__(self, plan: ReadingPlan) -> None:
         self._plan = plan
-        self._next = _Position(seed_of(plan))  # Where the next loop starts.
-        self._current: _Position | None = None  # Of a loop that has not ended.
+        self._next = _Checkpoint(seed_of(plan))  # Where the next loop starts.
+        self._current: _Checkpoint | None = None  # Of a loop that has not ended.
 
     def __len__(self) -> int:
         """The batches of an epoch. Files with no manifest are read once to tell."""
@@ -163,16 +159,16 @@ class Batches:
         return self._plan.steps or 0
 
     def __iter__(self) -> Generator[Any, None, None]:
-        position = self._current = self._next
-        self._next = _Position(position.seed, position.epoch + 1)
-        return self._from(position)
+        checkpoint = self._current = self._next
+        self._next = _Checkpoint(checkpoint.seed, checkpoint.epoch + 1)
+        return self._from(checkpoint)
 
-    def _from(self, position: _Position) -> Generator[Any, None, None]:
-        seed = position.seed, position.epoch
-        for batch in read_pass(self._plan, seed, position.batches):
-            position.batches += 1
+    def _from(self, checkpoint: _Checkpoint) -> Generator[Any, None, None]:
+        seed = checkpoint.seed, checkpoint.epoch
+        for batch in read_pass(self._plan, seed, checkpoint.batches):
+            checkpoint.batches += 1
             yield batch
-        if self._current is position:
+        if self._current is checkpoint:
             self._current = None
 
     def set_epoch(self, epoch: int) -> None:
@@ -193,11 +189,11 @@ class Batches:
             >>> train.set_epoch(5)
         """
         if checked_epoch(epoch) != self._next.epoch:
-            self._next = _Position(self._next.seed, int(epoch))
+            self._next = _Checkpoint(self._next.seed, int(epoch))
         self._current = None
 
     def _reading(self) -> dict[str, Any]:
-        """What must be the same for a position to mean the same batches."""
+        """What must be the same for a checkpoint to mean the same batches."""
         plan = self._plan
         return {
             "batch_size": plan.batch_size,
@@ -246,86 +242,9 @@ class Batches:
                     f"{value!r}. Give `batches` the same dataset, split, `shard`, "
                     "`batch_size` and `shuffle` as when it was saved."
                 )
-        saved = {field.name: int(state[field.name]) for field in fields(_Position)}
-        self._next, self._current = replace(self._next, **saved), None
+        saved = {field.name: int(state[field.name]) for field in fields(_Checkpoint)}
+        self._next, self._current = _Checkpoint(**saved), None
 
     def __repr__(self) -> str:
         # Keras shows this when it refuses an object.
         return "<recordkit batches; for Keras's fit, import keras before making them>"
-
-
-def batches(
-    path: Paths,
-    split: SplitChoice = None,
-    *,
-    features: Choice = ...,
-    label: Choice = ...,
-    weight: Choice = ...,
-    batch_size: int | None = 32,
-    drop_remainder: bool = False,
-    shuffle: bool = False,
-    seed: int | None = None,
-    stack: bool = False,
-    schema: SchemaLike | None = None,
-    ragged: bool = False,
-    preprocess: Preprocess = False,
-    shard: tuple[int, int] | None = None,
-) -> Batches:
-    """What `load` yields, as NumPy arrays, with neither TensorFlow nor Beam.
-
-    Args:
-        path: A dataset's folder, or a list of them: local, gs:// or s3://. With
-            `schema`, anyone's TFRecords.
-        split: A name, a slice such as "train[:10%]", or a list. Default: the only
-            split, else train.
-        features: Replaces the schema's features.
-        label: Replaces the schema's label. None gives the features alone.
-        weight: Replaces the schema's sample weight.
-        batch_size: None gives single examples.
-        drop_remainder: Leaves out a last, smaller batch. All shards then have the same
-            number of batches.
-        shuffle: Gives each epoch another order.
-        seed: Makes that sequence of orders the same in each run.
-        stack: Joins the features into one float32 array.
-        schema: For records that recordkit did not write.
-        ragged: Gives a field of variable length as an array of arrays, not padded.
-        preprocess: Does the preprocessor's work, by the statistics of the training
-            split, of the split that it names, or of the `DatasetInfo` that it is.
-        shard: `(index, count)`: one of `count` disjoint shares of the records.
-
-    Returns:
-        An iterable with `len()`, `set_epoch`, `state_dict` and `load_state_dict`. It
-        yields `features`, `(features, label)` or `(features, label, weight)`; text is
-        arrays of `bytes`. If Keras has been imported, `fit` takes it.
-
-    Raises:
-        UsageError: An argument is wrong.
-        SchemaError: A role names no field, or the fields do not suit an option.
-        DataError: There is no dataset, or a shard is missing or, once it is reached,
-            damaged.
-
-    Example:
-        >>> for features, label in recordkit.batches("data/signals", shuffle=True):
-        ...     step(features, label)
-    """
-    plan = plan_reading(
-        path,
-        split,
-        features=features,
-        label=label,
-        weight=weight,
-        batch_size=batch_size,
-        drop_remainder=drop_remainder,
-        shuffle=shuffle,
-        seed=seed,
-        stack=stack,
-        schema=schema,
-        ragged=ragged,
-        preprocess=preprocess,
-        shard=shard,
-    )
-    if "keras" not in sys.modules:  # Importing it here would import its back end.
-        return Batches(plan)
-    from recordkit._loading.numpy.for_keras import KerasBatches
-
-    return KerasBatches(plan)

@@ -1,4 +1,4 @@
-"""`batches` for Keras, which takes several epochs from no iterable but its own kinds."""
+"""`batches` for Keras, which takes several epochs only from a `PyDataset`."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,6 +1,6 @@
 """Keras inputs and preprocessing.
 
-Only Keras's own layers and operations are used, so a saved model needs no recordkit.
+Only Keras's built-in layers and operations are used, so a saved model needs no recordkit.
 """
 
 import re
@@ -25,12 +25,12 @@ from recordkit._loading.layout import (
 )
 from recordkit._loading.preprocessing import (
     LARGEST,
-    Encoding,
+    FeatureEncoder,
     LookUp,
     Operations,
     Scale,
-    encodings_for,
-    preprocessed,
+    fitted_encoder,
+    is_blurred_by_float32,
     scaled,
     scaled_parts,
     varies_in_length,
@@ -41,8 +41,7 @@ with needing_tensorflow("This Keras helper"):
     import keras
     from keras import ops
 
-_PADDING = -(2.0**127)  # Marks a step for Masking. No scaled value is likely to be it.
-_TOLERANCE = 0.01  # Of a standard deviation: what rounding to 32 bits may cost.
+_PADDING = -(2.0**127)  # What Masking looks for. No scaled value is likely to be it.
 
 
 def _layer_names(fields: Sequence[str]) -> Iterator[str]:
@@ -57,7 +56,7 @@ def _layer_names(fields: Sequence[str]) -> Iterator[str]:
 
 
 def _signature_names(fields: Sequence[str]) -> Iterator[str]:
-    """A SavedModel's inputs must be graph nodes, and differ in more than case or marks."""
+    """A SavedModel's inputs must be graph nodes, and differ in more than case or punctuation."""
     taken = set()
     for field in fields:
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", field)
@@ -155,8 +154,8 @@ def _masked(encoded: Any, is_step: Any) -> Any:
     # The first step is never masked: a mean over no steps would be NaN.
     is_first = ops.equal(ops.cumsum(ops.ones_like(is_step, "int32"), axis=1), 1)
     is_kept = ops.expand_dims(ops.logical_or(is_step, is_first), -1)
-    marked = ops.where(is_kept, encoded, _PADDING)
-    return keras.layers.Masking(_PADDING, dtype="float32")(marked)
+    with_padding = ops.where(is_kept, encoded, _PADDING)
+    return keras.layers.Masking(_PADDING, dtype="float32")(with_padding)
 
 
 def _scales_in_64_bits() -> bool:
@@ -170,30 +169,26 @@ def _scales_in_64_bits() -> bool:
 
 
 def _fits_32_bits(field: StoredField, found: FieldStatistics) -> bool:
-    if field.type.tensor == "float32":
+    if np.dtype(field.type.tensor).itemsize <= 4:
         return True
     limit = LARGEST if field.type.is_float else np.iinfo(np.int32).max
     if field.default is not None and abs(field.default.as_py()) > limit:
         return False
-    for part in scaled_parts(field, found):
-        largest = largest_magnitude(part)
-        rounding = largest * float(np.finfo(np.float32).eps) / 2
-        if largest > limit or rounding > _TOLERANCE * (part.std or 1):
-            return False
-    return True
+    return not any(
+        largest_magnitude(part) > limit or is_blurred_by_float32(part)
+        for part in scaled_parts(field, found)
+    )
 
 
 def _check_back_end(
-    record: RecordSpec,
-    encodings: Mapping[str, Encoding],
-    statistics: Mapping[str, FieldStatistics],
+    encoder: FeatureEncoder, statistics: Mapping[str, FieldStatistics]
 ) -> None:
     back_end = keras.backend.backend()
     if back_end == "tensorflow":
         return
     is_narrow = not _scales_in_64_bits()
-    for name, encoding in encodings.items():
-        field, found = record.fields[name], statistics[name]
+    for name, encoding in encoder.encodings.items():
+        field, found = encoder.fields[name], statistics[name]
         is_scaled = isinstance(encoding, Scale)
         if field.type.is_text:
             fault = "cannot take the text"
@@ -214,7 +209,7 @@ def _refuse_rounded_input(
     specs = model.input_spec
     for spec in specs:
         field, found = record.fields[spec.name], statistics[spec.name]
-        if field.type.tensor == "float64" and not _fits_32_bits(field, found):
+        if field.type.is_float and not _fits_32_bits(field, found):
             spec.dtype = "float64"
     model.input_spec = specs
 
@@ -234,18 +229,19 @@ def preprocessor(
     ragged: bool = False,
 ) -> keras.Model:
     """With `ragged`, 0 and empty text are never taken for padding."""
-    encodings = encodings_for(record, features, statistics)
-    _check_back_end(record, encodings, statistics)
+    fields = {name: record.fields[name] for name in role_names(features)}
+    encoder = fitted_encoder(fields, statistics)
+    _check_back_end(encoder, statistics)
     inputs = _inputs(record, features, _layer_names(role_names(features)), ())
     tensors = {features: inputs} if isinstance(features, str) else dict(inputs)
     steps = {}
     for name, values in tensors.items():
-        if varies_in_length(record.fields[name]):
+        if varies_in_length(fields[name]):
             if statistics[name].ends_like_padding and not ragged:
                 raise _padding_is_ambiguous(name)
-            steps[name] = _steps(values, record.fields[name], ragged)
+            steps[name] = _steps(values, fields[name], ragged)
             tensors[name] = _dense(values)
-    output = preprocessed(_KERAS, tensors, record.fields, encodings, steps.__getitem__)
+    output = encoder(_KERAS, tensors, steps.__getitem__)
     if steps and len(output.shape) == 3:
         output = _masked(output, *steps.values())
     model = keras.Model(inputs, output)

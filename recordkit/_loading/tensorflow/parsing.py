@@ -1,8 +1,7 @@
 """Turns serialized records into the tuple that Keras takes."""
 
-import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +10,72 @@ import pyarrow as pa
 import tensorflow as tf
 
 from recordkit._base.wording import printable
-from recordkit._loading.layout import BatchLayout, batch_dtype, flat_size
+from recordkit._loading.layout import (
+    BatchLayout,
+    batch_dtype,
+    batch_shape,
+    batch_values,
+)
 from recordkit._loading.preprocessing import (
     Hash,
     LookUp,
     OneHot,
     Operations,
-    preprocessed,
 )
 from recordkit._schema.specs import RecordSpec, StoredField
 
 _STORED = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
+_VALUE_BYTES = 8  # Stands for one text, whose content is part of its record's size.
+
+
+def _look_up(text: tf.Tensor, vocabulary: LookUp) -> tf.Tensor:
+    """`unique` numbers strings as it meets them.
+
+    Unlike a lookup table it has no state, so the dataset can be copied to workers and
+    checkpointed.
+    """
+    words = vocabulary.words
+    together = tf.concat([tf.constant(words), tf.reshape(text, [-1])], axis=0)
+    numbers = tf.reshape(tf.unique(together).idx[len(words) :], tf.shape(text))
+    return tf.where(numbers < len(words), numbers + 1, 0)
+
+
+_TF_DATA = Operations(
+    cast=tf.cast,
+    clip=tf.clip_by_value,
+    concatenate=tf.concat,
+    equal=tf.equal,
+    expand_dims=tf.expand_dims,
+    isnan=tf.math.is_nan,
+    reshape=tf.reshape,
+    stack=tf.stack,
+    where=tf.where,
+    one_hot=tf.one_hot,
+    look_up=_look_up,
+    hash=tf.strings.to_hash_bucket_fast,
+)
+
+
+@dataclass(frozen=True)
+class _TensorLists:
+    """`Lists` in TensorFlow."""
+
+    lists: tf.RaggedTensor
+
+    def ragged(self) -> tf.RaggedTensor:
+        return self.lists
+
+    def padded(self, padding: object) -> tf.Tensor:
+        return self.lists.to_tensor(np.array(padding, self.lists.dtype.as_numpy_dtype))
+
+    def mask(self) -> tf.Tensor:
+        return tf.sequence_mask(self.lists.row_lengths())
+
+    def multi_hot(self, classes: int) -> tf.Tensor:
+        zeros = tf.zeros([self.lists.nrows(), classes])
+        indexes = tf.stack([self.lists.value_rowids(), self.lists.values], axis=1)
+        ones = tf.ones_like(self.lists.values, tf.float32)
+        return tf.tensor_scatter_nd_update(zeros, indexes, ones)
 
 
 def _is_doubles(field: StoredField) -> bool:
@@ -66,8 +120,8 @@ def _lists_of_doubles(strings: tf.RaggedTensor) -> tf.RaggedTensor:
 
 
 @dataclass(frozen=True)
-class FieldParser:
-    """Turns one field of a batch of records into its tensor, which may be ragged."""
+class _FieldParser:
+    """Turns one field of a batch of records into a tensor, or into `Lists`."""
 
     name: str
     field: StoredField
@@ -87,7 +141,7 @@ class FieldParser:
             return tf.io.RaggedFeature(stored, row_splits_dtype=tf.int64)
         return _feature(self.field)
 
-    def tensor(self, parsed: Any) -> Any:
+    def decoded(self, parsed: Any) -> Any:
         """From what the parser gave for `feature()`."""
         field = self.field
         if _is_doubles(field) and self._as_lists:
@@ -98,18 +152,13 @@ class FieldParser:
             parsed = self._shaped(self._filled(parsed))
         if field.type.class_names and self.foreign:
             parsed = self._within_classes(parsed)
+        if field.is_variable:
+            lists = parsed.with_values(batch_values(_TF_DATA, field, parsed.values))
+            return _TensorLists(self._in_steps(lists) if field.shape[1:] else lists)
         if field.multi_hot:
-            return self._multi_hot(parsed)
-        if field.type.tensor == "bool":
-            parsed = tf.not_equal(parsed, 0)
-        if field.is_variable and field.type.is_float:  # -0.0 is for padding alone.
-            values = parsed.values
-            parsed = parsed.with_values(
-                tf.where(tf.equal(values, 0), tf.abs(values), values)
-            )
-        if field.is_variable and field.shape[1:]:
-            return self._in_steps(parsed)
-        return parsed
+            rows = tf.reshape(parsed, [-1, field.size])
+            return _TensorLists(tf.RaggedTensor.from_tensor(rows))
+        return batch_values(_TF_DATA, field, parsed)
 
     def _checked(self, fits: tf.Tensor, fault: str, value: tf.Tensor) -> tf.Tensor:
         """`value`, if `fits` holds for every record."""
@@ -158,15 +207,6 @@ class FieldParser:
             return indexes.with_values(self._checked(fits, fault, indexes.values))
         return self._checked(fits, fault, indexes)
 
-    def _multi_hot(self, indexes: Any) -> tf.Tensor:
-        if not isinstance(indexes, tf.RaggedTensor):
-            rows = tf.reshape(indexes, [-1, self.field.size])
-            indexes = tf.RaggedTensor.from_tensor(rows)
-        zeros = tf.zeros([indexes.nrows(), len(self.field.type.class_names)])
-        places = tf.stack([indexes.value_rowids(), indexes.values], axis=1)
-        ones = tf.ones_like(indexes.values, tf.float32)
-        return tf.tensor_scatter_nd_update(zeros, places, ones)
-
     def _in_steps(self, lists: tf.RaggedTensor) -> tf.RaggedTensor:
         """Cuts flat lists into steps of the shape that follows the variable length."""
         size = self.field.size
@@ -178,61 +218,11 @@ class FieldParser:
         return tf.RaggedTensor.from_row_splits(steps, splits, validate=False)
 
 
-def stacked(
-    tensors: Mapping[str, tf.Tensor], features: Mapping[str, StoredField]
-) -> tf.Tensor:
-    """Neighbours of one dtype and shape take one step, as a table may be very wide."""
-    columns = []
-    values = (tensors[name] for name in features)
-    for _, group in itertools.groupby(values, lambda v: (v.dtype, tuple(v.shape[1:]))):
-        floats = tf.cast(tf.stack(list(group), axis=1), tf.float32)
-        columns.append(tf.reshape(floats, [-1, math.prod(floats.shape[1:])]))
-    return tf.concat(columns, axis=1)
-
-
-def _look_up(text: tf.Tensor, vocabulary: LookUp) -> tf.Tensor:
-    """`unique` numbers strings as it meets them.
-
-    Unlike a lookup table it has no state, so the dataset can be copied to workers and
-    checkpointed.
-    """
-    words = vocabulary.words
-    together = tf.concat([tf.constant(words), tf.reshape(text, [-1])], axis=0)
-    numbers = tf.reshape(tf.unique(together).idx[len(words) :], tf.shape(text))
-    return tf.where(numbers < len(words), numbers + 1, 0)
-
-
-TF_DATA = Operations(
-    cast=tf.cast,
-    clip=tf.clip_by_value,
-    concatenate=tf.concat,
-    equal=tf.equal,
-    expand_dims=tf.expand_dims,
-    isnan=tf.math.is_nan,
-    reshape=tf.reshape,
-    stack=tf.stack,
-    where=tf.where,
-    one_hot=tf.one_hot,
-    look_up=_look_up,
-    hash=tf.strings.to_hash_bucket_fast,
-)
-
-
 def graph_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """Our functions need no AutoGraph, and rewriting them is slow."""
     return tf.autograph.experimental.do_not_convert(
         lambda *arguments: function(*arguments)
     )
-
-
-_VALUE_BYTES = 8  # Stands for one text, whose content is part of its record's size.
-
-
-def _padded(tensor: Any, field: StoredField) -> tf.Tensor:
-    if not isinstance(tensor, tf.RaggedTensor):
-        return tensor
-    padding = False if tensor.dtype == tf.bool else field.batch_padding
-    return tensor.to_tensor(tf.constant(padding, tensor.dtype))
 
 
 class Parser:
@@ -244,16 +234,16 @@ class Parser:
     @property
     def row_bytes(self) -> int:
         """About how large one parsed record is."""
-        total = 0
+        encoder, total = self._layout.encoder, 0
         for name, field in self._layout.fields.items():
-            encoding = (self._layout.encodings or {}).get(name)
+            encoding = encoder.encodings.get(name) if encoder else None
             if isinstance(encoding, OneHot | LookUp | Hash):
                 value_bytes = encoding.depth * tf.float32.size
             elif batch_dtype(field) == "float32":
                 value_bytes = tf.float32.size
             else:
                 value_bytes = _VALUE_BYTES
-            total += flat_size(field) * value_bytes
+            total += math.prod(filter(None, batch_shape(field))) * value_bytes
         return total
 
     def __call__(self, serialized: Any, files: tf.Tensor | None = None) -> Any:
@@ -271,35 +261,18 @@ class Parser:
                 tensor.set_shape([rows, *tensor.shape[1:]])
         return batch
 
-    def _tensors(self, records: tf.Tensor, files: tf.Tensor | None) -> dict[str, Any]:
+    def _batch(self, records: tf.Tensor, files: tf.Tensor | None) -> Any:
         layout = self._layout
         parsers = {
-            name: FieldParser(name, field, layout.foreign, files)
+            name: _FieldParser(name, field, layout.foreign, files)
             for name, field in layout.fields.items()
         }
         features = {name: parser.feature() for name, parser in parsers.items()}
         parsed = tf.io.parse_example(records, features, example_names=files)
-        return {name: parser.tensor(parsed[name]) for name, parser in parsers.items()}
-
-    def _batch(self, records: tf.Tensor, files: tf.Tensor | None) -> Any:
-        layout = self._layout
-        tensors = parsed = self._tensors(records, files)
-        if not layout.ragged:
-            tensors = {
-                n: _padded(parsed[n], field) for n, field in layout.fields.items()
-            }
-        joined = stacked(tensors, layout.features) if layout.stack else None
-        if layout.encodings is not None:
-            joined = preprocessed(
-                TF_DATA,
-                tensors,
-                layout.fields,
-                layout.encodings,
-                lambda name: tf.sequence_mask(parsed[name].row_lengths()),
-            )
-        return layout.as_batch(
-            tensors, joined, lambda bools: tf.cast(bools, tf.float32)
-        )
+        decoded = {
+            name: parser.decoded(parsed[name]) for name, parser in parsers.items()
+        }
+        return layout.batch(_TF_DATA, decoded)
 
 
 def parse_function(layout: BatchLayout) -> Callable[[Any], Any]:

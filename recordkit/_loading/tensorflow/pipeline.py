@@ -1,14 +1,12 @@
 """Lays a reading plan out as a tf.data pipeline: read, shuffle, parse, batch.
 
-tf.data's cost is for each element, so a block costs little more than one record. No
-dataset that is made for one file has a function in it, because tf.data would prepare
+tf.data's cost is for each element, so a block of records costs little more than one.
+No dataset that is made for one file has a function in it, because tf.data would prepare
 that function anew for every file.
 
-First, short blocks from several files are drawn at random. Then a pool of those is
-permuted row by row. The order depends on the seed and the records, not on the machine
+To shuffle, short blocks from several files are drawn at random, and then a pool of those
+is permuted row by row. The order depends on the seed and the records, not on the machine
 or the fields that are loaded.
-
-Each process then runs the whole pipeline, and keeps every nth batch of it.
 """
 
 import dataclasses
@@ -22,6 +20,7 @@ import tensorflow as tf
 from recordkit._base.errors import warn
 from recordkit._fs import storage
 from recordkit._loading.plan import ReadingPlan
+from recordkit._loading.preprocessing import varies_in_length
 from recordkit._loading.tensorflow.parsing import Parser, graph_function
 
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
@@ -29,6 +28,21 @@ _READ_BUFFER_BYTES = 256 << 10
 _BLOCKS_AHEAD = 8
 _UNCOUNTED = -1
 _BLOCK = tf.TensorSpec([None], tf.string)
+_BLOCK_ROWS, _BLOCK_BYTES = 2048, 4 << 20
+_PARSED_AHEAD = 2
+# Shuffling parsed rows takes a few operations for each field. Past this many fields,
+# building those costs more time than they save.
+_FEW_FIELDS = 128
+# To cut parsed blocks into batches, tf.data traces one more function of all their tensors.
+# Past this many, that takes seconds, and parsing a batch at a time is no slower.
+_MANY_TENSORS = 1000
+
+_POOL_ROWS, _POOL_BYTES = 16_384, 40 << 20
+_BLOCKS_IN_A_POOL = 32  # They are drawn from a buffer of as many again.
+_FILES_AT_ONCE = 8
+# So many files in a random order mix well, and more would delay the first batch.
+_FILES_IN_A_POOL = 256
+_COMMON_SEED = 0
 
 
 def _with_failures_empty(blocks: tf.data.Dataset, log: bool) -> tf.data.Dataset:
@@ -44,7 +58,7 @@ def _with_failures_empty(blocks: tf.data.Dataset, log: bool) -> tf.data.Dataset:
     return both.ignore_errors(log_warning=log).shard(2, 0)
 
 
-class BlockReader:
+class _BlockReader:
     """Gives a plan's records in blocks of at most `size`, each from one file.
 
     Where they may not fit the schema, a block is `(records, the file of each)`.
@@ -58,8 +72,8 @@ class BlockReader:
     def in_order(self) -> tf.data.Dataset:
         """One file at a time, while the next few are already being unpacked."""
 
-        def read_ahead(own: dict[str, tf.Tensor]) -> tf.data.Dataset:
-            return self._read(own).prefetch(_BLOCKS_AHEAD)
+        def read_ahead(file_row: dict[str, tf.Tensor]) -> tf.data.Dataset:
+            return self._read(file_row).prefetch(_BLOCKS_AHEAD)
 
         return self._interleaved(self._table(), read_ahead, 1)
 
@@ -93,39 +107,39 @@ class BlockReader:
         )
         return blocks.map(graph_function(self._checked), synchronous=True)
 
-    def _read(self, own: dict[str, tf.Tensor]) -> tf.data.Dataset:
+    def _read(self, file_row: dict[str, tf.Tensor]) -> tf.data.Dataset:
         """A file's blocks, each with its path and the number of rows that are due."""
         if any(file.path.startswith("s3://") for file in self._files):
-            blocks = self._read_by_python(own)
+            blocks = self._read_by_python(file_row)
         else:
-            blocks = self._read_by_tensorflow(own)
-        paths = tf.data.Dataset.from_tensors(own["path"]).repeat()
+            blocks = self._read_by_tensorflow(file_row)
+        paths = tf.data.Dataset.from_tensors(file_row["path"]).repeat()
         if not self._counted:
-            due = tf.data.Dataset.from_tensors(own["rows"]).repeat()
+            due = tf.data.Dataset.from_tensors(file_row["rows"]).repeat()
             return tf.data.Dataset.zip(blocks, paths, due)
         # TensorFlow may end a shortened file in silence. Then an empty block follows.
         ending = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
-        due = tf.data.Dataset.range(own["rows"], 0, -self._size)
+        due = tf.data.Dataset.range(file_row["rows"], 0, -self._size)
         return tf.data.Dataset.zip(blocks.concatenate(ending), paths, due)
 
-    def _read_by_tensorflow(self, own: dict[str, tf.Tensor]) -> tf.data.Dataset:
+    def _read_by_tensorflow(self, file_row: dict[str, tf.Tensor]) -> tf.data.Dataset:
         # tf.data.TFRecordDataset would wrap this operation in a function.
         reader = tf.raw_ops.TFRecordDataset(
-            filenames=own["path"],
-            compression_type=own["compression"],
+            filenames=file_row["path"],
+            compression_type=file_row["compression"],
             buffer_size=_READ_BUFFER_BYTES,
         )
         records = tf.data.experimental.from_variant(
             reader, tf.TensorSpec([], tf.string)
         )
         if any(file.skip for file in self._files):
-            records = records.skip(own["skip"])
+            records = records.skip(file_row["skip"])
         # TensorFlow's error does not name the file. For an object store it is logged,
         # as it may be about credentials, which `recordkit verify` would not show.
         is_remote = any(storage.is_remote(file.path) for file in self._files)
         return _with_failures_empty(records.batch(self._size), log=is_remote)
 
-    def _read_by_python(self, own: dict[str, tf.Tensor]) -> tf.data.Dataset:
+    def _read_by_python(self, file_row: dict[str, tf.Tensor]) -> tf.data.Dataset:
         """TensorFlow has no file system for s3://, so the reader of `batches` serves."""
 
         def blocks(index: int) -> Iterator[Any]:
@@ -133,7 +147,7 @@ class BlockReader:
                 yield block.records.to_numpy(zero_copy_only=False)
 
         read = tf.data.Dataset.from_generator(
-            blocks, output_signature=_BLOCK, args=(own["index"],)
+            blocks, output_signature=_BLOCK, args=(file_row["index"],)
         )
         return read.rebatch(self._size)
 
@@ -156,13 +170,6 @@ class BlockReader:
         return records
 
 
-_POOL_ROWS, _POOL_BYTES = 16_384, 40 << 20
-_BLOCKS_IN_A_POOL = 32  # They are drawn from a buffer of as many again.
-_FILES_AT_ONCE = 8
-# So many files in a random order mix well, and more would delay the first batch.
-_FILES_IN_A_POOL = 256
-
-
 def _pool_rows(plan: ReadingPlan) -> int:
     rows = min(_POOL_BYTES // plan.record_bytes, _POOL_ROWS)
     if plan.rows is not None and len(plan.files) > _FILES_IN_A_POOL:
@@ -170,37 +177,29 @@ def _pool_rows(plan: ReadingPlan) -> int:
     return max(rows, 2)
 
 
-class Shuffle:
-    def __init__(self, plan: ReadingPlan) -> None:
-        self._plan = plan
-        self._pool_rows = _pool_rows(plan)
+def _seed(plan: ReadingPlan, step: int) -> int | None:
+    return None if plan.seed is None else plan.seed + step
 
-    def _seed_of(self, step: int) -> int | None:
-        return None if self._plan.seed is None else self._plan.seed + step
 
-    def blocks(self) -> tf.data.Dataset:
-        """The first step, which gives what a BlockReader gives."""
-        size = max(self._pool_rows // _BLOCKS_IN_A_POOL, 1)
-        reader = BlockReader(self._plan, size)
-        read = reader.taking_turns(_FILES_AT_ONCE, self._seed_of(0))
-        return read.shuffle(self._pool_rows // size, self._seed_of(1))
+def _shuffled_blocks(plan: ReadingPlan) -> tf.data.Dataset:
+    """The first step of shuffling, which gives what a `_BlockReader` gives."""
+    pool_rows = _pool_rows(plan)
+    size = max(pool_rows // _BLOCKS_IN_A_POOL, 1)
+    blocks = _BlockReader(plan, size).taking_turns(_FILES_AT_ONCE, _seed(plan, 0))
+    return blocks.shuffle(pool_rows // size, _seed(plan, 1))
 
-    def rows(self, blocks: tf.data.Dataset) -> tf.data.Dataset:
-        """The second step. The blocks may be records, or parsed already."""
-        random = tf.data.Dataset.random(
-            self._seed_of(2), rerandomize_each_iteration=True
-        )
-        pools = tf.data.Dataset.zip(blocks.rebatch(self._pool_rows), random.batch(2))
-        return pools.map(graph_function(_permuted), synchronous=True).prefetch(1)
+
+def _shuffled_rows(plan: ReadingPlan, blocks: tf.data.Dataset) -> tf.data.Dataset:
+    """The second step. The blocks may be records, or parsed already."""
+    random = tf.data.Dataset.random(_seed(plan, 2), rerandomize_each_iteration=True)
+    pools = tf.data.Dataset.zip(blocks.rebatch(_pool_rows(plan)), random.batch(2))
+    return pools.map(graph_function(_permuted), synchronous=True).prefetch(1)
 
 
 def _permuted(pool: Any, key: tf.Tensor) -> Any:
     rows = tf.shape(tf.nest.flatten(pool)[0])[0]
     order = tf.random.experimental.stateless_shuffle(tf.range(rows), key)
     return tf.nest.map_structure(lambda tensor: tf.gather(tensor, order), pool)
-
-
-_COMMON_SEED = 0
 
 
 def _in_tensorflow_cluster() -> bool:
@@ -221,12 +220,15 @@ def _in_keras_cluster() -> bool:
     return getattr(keras.distribution.distribution(), "num_processes", 1) > 1
 
 
-def for_automatic_sharding(plan: ReadingPlan) -> ReadingPlan:
-    """The plan, with an order that is the same in all the processes of a job."""
+def _for_automatic_sharding(plan: ReadingPlan) -> ReadingPlan:
+    """The plan, with an order that is the same in all the processes of a job.
+
+    Each of them runs the whole pipeline, and keeps every nth batch of it.
+    """
     in_keras_cluster = _in_keras_cluster()
     if in_keras_cluster and not plan.drop_remainder:
         warn(
-            "Keras can deal only batches of one size out to several processes. Pass "
+            "Keras can share only batches of one size among several processes. Pass "
             "`drop_remainder=True` to `load`."
         )
     if plan.seed is None and (in_keras_cluster or _in_tensorflow_cluster()):
@@ -234,44 +236,32 @@ def for_automatic_sharding(plan: ReadingPlan) -> ReadingPlan:
     return plan
 
 
-_BLOCK_ROWS, _BLOCK_BYTES = 2048, 4 << 20
-_PARSED_AHEAD = 2
-# Shuffling parsed rows takes a few operations for each field. Past this many fields,
-# building those costs more time than they save.
-_FEW_FIELDS = 128
-# To cut parsed blocks into batches, tf.data traces one more function of all their tensors.
-# Past this many, that takes seconds, and parsing a batch at a time is no slower.
-_MANY_TENSORS = 1000
-
-
 class _Pipeline:
     def __init__(self, plan: ReadingPlan) -> None:
         self._plan, self._parser = plan, Parser(plan.layout)
+        self._has_lists = any(map(varies_in_length, plan.layout.fields.values()))
         row_bytes = max(plan.record_bytes, self._parser.row_bytes)
         self._block_rows = min(max(_BLOCK_BYTES // row_bytes, 1), _BLOCK_ROWS)
 
     def in_order(self) -> tf.data.Dataset:
-        return self._batches_of(BlockReader(self._plan, self._block_rows).in_order())
+        return self._batches_of(_BlockReader(self._plan, self._block_rows).in_order())
 
     def shuffled(self) -> tf.data.Dataset:
-        shuffle = Shuffle(self._plan)
-        blocks = shuffle.blocks()
+        plan, blocks = self._plan, _shuffled_blocks(self._plan)
         if self._moves_faster_parsed():
-            return self._batched(shuffle.rows(self._parsed(blocks)))
-        return self._batches_of(shuffle.rows(blocks).rebatch(self._block_rows))
+            return self._batched(_shuffled_rows(plan, self._parsed(blocks)))
+        return self._batches_of(_shuffled_rows(plan, blocks).rebatch(self._block_rows))
 
     def _moves_faster_parsed(self) -> bool:
-        layout = self._plan.layout
-        if layout.has_lists or len(layout.fields) > _FEW_FIELDS:
+        if self._has_lists or len(self._plan.layout.fields) > _FEW_FIELDS:
             return False
         return self._parser.row_bytes <= self._plan.record_bytes
 
     def _is_cut_before_parsing(self) -> bool:
         layout = self._plan.layout
-        if layout.has_lists:
+        if self._has_lists:
             return True  # They are padded to the longest of their batch.
-        is_joined = layout.stack or layout.encodings is not None
-        if is_joined or self._plan.batch_size is None:
+        if layout.encoder or self._plan.batch_size is None:
             return False
         return len(layout.fields) > _MANY_TENSORS
 
@@ -304,7 +294,7 @@ def _options(is_share: bool) -> tf.data.Options:
 def as_dataset(plan: ReadingPlan, *, is_share: bool) -> tf.data.Dataset:
     """The plan's batches. `is_share` says that they are one worker's already."""
     if not is_share:
-        plan = for_automatic_sharding(plan)
+        plan = _for_automatic_sharding(plan)
     pipeline = _Pipeline(plan)
     batches = pipeline.shuffled() if plan.shuffle else pipeline.in_order()
     if plan.steps is not None:

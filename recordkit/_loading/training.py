@@ -1,0 +1,185 @@
+"""What a model takes from the training split: statistics, class names and class weights."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from recordkit._base.errors import SchemaError, UsageError, warn
+from recordkit._base.wording import listed, quoted, suggestion
+from recordkit._dataset.additions import fitted_statistics, training_split
+from recordkit._dataset.info import Manifest
+from recordkit._dataset.schema_evolution import field_difference
+from recordkit._dataset.selection import (
+    Selection,
+    SplitChoice,
+    parse_terms,
+    select,
+    whole_splits,
+)
+from recordkit._dataset.statistics.field_statistics import (
+    FieldStatistics,
+    merge_splits,
+    stored_classes,
+)
+from recordkit._schema.resolve import record_spec
+from recordkit._schema.roles import Choice, choose_roles
+from recordkit._schema.specs import RecordSpec, role_names
+
+# Whose encoding: none, the training split's, that of other splits, or another dataset's.
+Preprocess = bool | SplitChoice | Manifest
+
+_MOST_PLAIN_CLASSES = 100_000  # A label with larger numbers is no class index.
+
+
+def _training_rows(dataset: Manifest, argument: str) -> Selection:
+    """The training split. `argument` is the call's way to name another, for the message."""
+    name = training_split(dataset)
+    if name is None:
+        names = list(whole_splits(dataset.splits))
+        raise UsageError(
+            f"{dataset.path} has no split 'train', only {listed(names)}. A model needs "
+            "the means and words that it was trained with: give `load`, `batches`, "
+            "`prepare` or `predict` `preprocess=recordkit.info(TRAINING_DATASET)`, or "
+            "use that dataset's `preprocessor()`. If you do train on a split here, name "
+            f"it: `{argument}={names[0]!r}`."
+        )
+    return select(dataset, name)
+
+
+def _training_rows_for(selection: Selection) -> Selection:
+    """For `preprocess=True`. A fold does not tell which round it is read for."""
+    training = _training_rows(selection.dataset, "preprocess")
+    if {term.name for term in parse_terms(selection.name)} < training.splits.keys():
+        raise UsageError(
+            f"{quoted(selection.name)} is a part of {quoted(training.name)}, so "
+            "preprocess=True would take statistics from held-out folds too. In every call "
+            "of a round, give `preprocess=train`, with `train` as `folds()` gives it. For "
+            f"a model that learns from all folds, give `preprocess={training.name!r}`."
+        )
+    return training
+
+
+def _check_encodable(dataset: Manifest, training: Manifest) -> None:
+    """Refuses a field whose stored values mean something else in the training dataset."""
+    trained = record_spec(training.schema).fields
+    for name, field in record_spec(dataset.schema).fields.items():
+        if name not in trained:
+            continue
+        ours, theirs = field.type.class_names, trained[name].type.class_names
+        # Either may have gained classes, but a multi-hot vector cannot be widened.
+        shared = len(theirs) if field.multi_hot else min(len(ours), len(theirs))
+        if found := field_difference(field, trained[name], shared):
+            raise UsageError(
+                f"{dataset.path} cannot be encoded as {training.path} is: the "
+                f"`{found.key}` of {quoted(name)} is {quoted(found.first, 200)} in the "
+                f"first and {quoted(found.second, 200)} in the second. Convert it with "
+                f"the schema of {training.path}."
+            )
+
+
+def trained_features(features: Choice, label: Choice, preprocess: Preprocess) -> Choice:
+    """By default, another dataset's encoding takes its features, in its order."""
+    if features is ... and isinstance(preprocess, Manifest):
+        return choose_roles(record_spec(preprocess.schema), ..., label).features
+    return features
+
+
+def training_statistics(
+    selections: Sequence[Selection], preprocess: Preprocess
+) -> dict[str, FieldStatistics]:
+    """The statistics that `preprocess` encodes these selections by."""
+    if isinstance(preprocess, Manifest):
+        for selection in selections:
+            _check_encodable(selection.dataset, preprocess)
+        training = [_training_rows(preprocess, "preprocess")]
+    elif isinstance(preprocess, str | Sequence):
+        training = [select(selection.dataset, preprocess) for selection in selections]
+    else:
+        training = [_training_rows_for(selection) for selection in selections]
+    return merge_splits([fitted_statistics(selection) for selection in training])
+
+
+def _preprocessor_rows(dataset: Manifest, split: SplitChoice) -> Selection:
+    if split is not None:
+        return select(dataset, split)
+    training = _training_rows(dataset, "split")
+    if len(training.splits) > 1:
+        warn(
+            f"preprocessor() takes its statistics from all the folds of "
+            f"{quoted(training.name)}, held-out ones included. To cross-validate, call "
+            "`preprocessor(train)`, with `train` as `folds()` gives it; for a final "
+            f"model, `preprocessor({training.name!r})`."
+        )
+    return training
+
+
+def preprocessor_statistics(
+    dataset: Manifest, split: SplitChoice
+) -> dict[str, FieldStatistics]:
+    """Those of all the rows that there are now, as a model keeps its preprocessor."""
+    statistics = dict(_preprocessor_rows(dataset, split).statistics())
+    # The model will meet the lists of the other splits too.
+    for other in dataset.splits.values():
+        for name, found in other.statistics.items():
+            if found.ends_like_padding and name in statistics:
+                statistics[name] = dataclasses.replace(
+                    statistics[name], ends_like_padding=True
+                )
+    return statistics
+
+
+def class_names(record: RecordSpec, name: str | None) -> list[str]:
+    """The classes of a field, or else of the label, in the order of their indexes."""
+    with_classes = [
+        key for key, field in record.fields.items() if field.type.class_names
+    ]
+    others = f" These have classes: {listed(with_classes)}." if with_classes else ""
+    if name is None:
+        labels = role_names(record.label)
+        if len(labels) != 1:
+            raise SchemaError(
+                f"The dataset has no single label, so name a field.{others}"
+            )
+        (name,) = labels
+    if name not in record.fields:
+        hint = suggestion(str(name), list(record.fields))
+        raise SchemaError(f"There is no field {quoted(name)}. {hint}")
+    if name not in with_classes:
+        raise SchemaError(
+            f"The field {quoted(name)} has no `classes`, so its values are stored as "
+            f"they are.{others}"
+        )
+    return list(record.fields[name].type.class_names)
+
+
+def _balancing(counts: Mapping[int, int]) -> dict[int, float]:
+    present = {index: count for index, count in counts.items() if count}
+    rows = sum(present.values())
+    weights = dict.fromkeys(range(max(counts) + 1), 1.0)
+    for index, count in present.items():
+        weights[index] = rows / (len(present) * count)
+    return weights
+
+
+def class_weights(selection: Selection, label: str | None) -> dict[int, float]:
+    """For each class index, the weight that gives all stored classes an equal say."""
+    record = selection.record
+    if not label and not selection.labelled:
+        raise SchemaError(
+            f"Some or all of {quoted(selection.name)} has no label, so it has no class "
+            "weights. Name the training split."
+        )
+    names = role_names(label or record.label)
+    field = record.fields.get(names[0]) if len(names) == 1 else None
+    if field is None or field.shape:
+        raise SchemaError(
+            "Class weights need one label with a single value. Give `label=NAME`."
+        )
+    counts = stored_classes(field, selection.statistics()[names[0]])
+    if counts and field.type.class_names:
+        return _balancing(counts)
+    if counts and min(counts) >= 0 and max(counts) < _MOST_PLAIN_CLASSES:
+        return _balancing(counts)
+    raise SchemaError(
+        f"Class weights need class indexes. Give {quoted(names[0])} `classes` and "
+        "convert again."
+    )
