@@ -15,7 +15,7 @@ from recordkit._dataset import commit
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.schema_evolution import label_fields, unlabelled_schema
 from recordkit._engine.pool import Pool
-from recordkit._engine.report import Monitor
+from recordkit._engine.task import Monitor
 from recordkit._fs import storage
 from recordkit._job.adding import check_output
 from recordkit._job.job import Job, StillRunningError

@@ -1,1 +1,1 @@
-"""Runs steps on streams of rows: tasks, their reports, the sort and the pool of workers."""
+"""What stages are built from and run on: tasks, streams, the sort and the pool."""

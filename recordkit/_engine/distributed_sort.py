@@ -13,6 +13,7 @@ tie, equal keys stay in input order, and a boundary may fall amid the rows of on
 Each split is sorted on its own. Nothing here depends on the number of workers.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import is_text
 from recordkit._engine.spill import Stored, store
+from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
 
 Key = tuple[str, ...]
@@ -202,7 +204,7 @@ class Sorter:
         self._limit = _LOCAL_CHUNK_BYTES if task.job.spill else _CLUSTER_CHUNK_BYTES
         self._waiting: dict[str, list[pa.RecordBatch]] = {}
         self._waiting_bytes = 0
-        rank = task.order.element if rank is None else rank
+        rank = task.id.element if rank is None else rank
         self._number = rank << 32  # The lower bits count its chunks.
 
     def add(self, batch: pa.RecordBatch, split: str = "") -> Iterator[Chunk]:
@@ -259,7 +261,8 @@ def choose_boundaries(
     task: Task, samples: list[Sample], whole_keys: bool = False
 ) -> Iterator[Boundaries]:
     """With `whole_keys`, rows of equal key share a bucket, however many they are."""
-    size = bucket_bytes(sum(sample.chunk_bytes for sample in samples))
+    total = sum(sample.chunk_bytes for sample in samples)
+    size = total if task.job.for_prepare else bucket_bytes(total)
     first_bucket = 0
     for split in sorted({sample.split for sample in samples}):
         own = [sample for sample in samples if sample.split == split]
@@ -289,3 +292,20 @@ def fill_bucket(task: Task, slices: list[Slice]) -> Iterator[Bucket]:
     first = slices[0]
     in_order = sorted(slices, key=lambda own: own.number)
     yield Bucket(first.index, first.split, first.key, [own.rows for own in in_order])
+
+
+def _sample_of(chunk: Chunk) -> Sample:
+    return chunk.sample
+
+
+def distributed_sort(
+    chunks: Elements[Chunk], *, whole_keys: bool = False
+) -> Elements[Bucket]:
+    """From the chunks that `Sorter` made to buckets. `prepare` gets a single bucket.
+
+    With `whole_keys`, rows of equal key share a bucket, however many they are.
+    """
+    choose = functools.partial(choose_boundaries, whole_keys=whole_keys)
+    boundaries = chunks.map(_sample_of).group_all().flat_map(choose)
+    slices = chunks.flat_map(cut_chunk, boundaries, heavy=True)
+    return slices.group_by(index_of).flat_map(fill_bucket)

@@ -35,8 +35,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, Self
 
 from recordkit._base.errors import DataError
-from recordkit._engine.report import BEFORE_ALL, Monitor, Order, StoppedError
-from recordkit._engine.task import Call
+from recordkit._engine.report import TaskId
+from recordkit._engine.task import BEFORE_ALL, Call, Monitor, StoppedError
 
 # The numbers of glibc's settings, from malloc.h.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
@@ -106,7 +106,7 @@ class Worker:
             _send(self._calls, call)
             while isinstance(answer := pickle.load(self._answers), int):
                 monitor.advance(answer)
-                monitor.raise_if_stopped(call.order)
+                monitor.raise_if_stopped(call.id)
         except _PIPE_CLOSED:
             self.end()
             status = self._process.returncode
@@ -134,7 +134,7 @@ class _Relay(Monitor):
     def advance(self, rows: int) -> None:
         _send(self._pipe, rows)
 
-    def raise_if_stopped(self, order: Order) -> None:
+    def raise_if_stopped(self, task: TaskId) -> None:
         _send(self._pipe, 0)
 
 
@@ -248,12 +248,12 @@ class Pool:
 
     def _outcome(self, call: Call, run: Callable[[Call], list[Any]]) -> list[Any]:
         try:
-            self.monitor.raise_if_stopped(call.order)
+            self.monitor.raise_if_stopped(call.id)
             return run(call)
         except StoppedError:
             return []
         except BaseException as error:
-            self.monitor.fail(call.order, error)
+            self.monitor.fail(call.id, error)
             return []
 
     def _run_on_a_worker(self, call: Call) -> list[Any]:

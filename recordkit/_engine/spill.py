@@ -81,7 +81,7 @@ def with_values(column: pa.Array, values: pa.DataType) -> pa.Array:
     return column.cast(pa.list_(values) if is_list(column.type) else values)
 
 
-def narrowed(column: pa.Array) -> pa.Array:
+def downcast(column: pa.Array) -> pa.Array:
     """A column whose int64 values are in the narrowest type that holds them all."""
     values = flat(column)
     if values.type != pa.int64():

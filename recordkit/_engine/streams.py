@@ -1,17 +1,19 @@
-"""The batches that pass from stage to stage, and the streams that name them."""
+"""The batches of rows that pass from stage to stage, and the streams that make them."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._engine.task import Task
+from recordkit._engine.task import Step, Task
 from recordkit._sources.batch import Batch
 
-Place = Mapping[str, str | int]  # A `file`, and a `line` or `row` in it.
+T = TypeVar("T")
+U = TypeVar("U")
+Location = Mapping[str, str | int]  # A `file`, and a `line` or `row` in it.
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class RawRows:
     def __len__(self) -> int:
         return self.batches[None].rows
 
-    def locate(self, number: int) -> Place:
+    def locate(self, number: int) -> Location:
         return self.batches[None].locate(number - self.first)
 
 
@@ -32,14 +34,14 @@ class RawRows:
 class Rows:
     """One or more good rows, as checked columns.
 
-    Each row has a number of its own that follows from the input alone. Splits and the
-    shuffle hash it, and `locate` turns it into a place for a message.
+    Each row has a distinct number that follows from the input alone. Splits and the
+    shuffle hash it, and `locate` turns it into a file and line for a message.
     """
 
     columns: Mapping[str, pa.Array]
     numbers: np.ndarray
     origins: pa.RecordBatch  # In the columns of `_dataset/origins.py`.
-    locate: Callable[[int], Place] | None = None  # Lost in an exchange.
+    locate: Callable[[int], Location] | None = None  # Lost in the distributed sort.
     split: str = ""  # Empty until the Split stage.
 
     def __len__(self) -> int:
@@ -57,35 +59,29 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class _Stage:
-    function: Callable[..., Iterator[Any]]
-    arguments: tuple[Any, ...]
+class Stream(Generic[T]):
+    """A lazy sequence of batches: where to read them, and the functions to apply.
 
-
-@dataclass(frozen=True)
-class Stream:
-    """Batches that are named but not yet made: a source, and the stages that follow it.
-
-    A stream is small, so it is what travels between processes. The worker that runs it
-    passes each batch through all the stages before it makes the next. Running it again
-    gives the same batches.
+    It holds no rows, so it is cheap to send to another process. The worker that reads
+    it passes each batch through all the functions before it makes the next. Reading it
+    again gives the same batches.
     """
 
-    index: int  # Its place among the streams, in the order of their rows.
+    index: int  # Streams are numbered in the order of their rows.
     input_rows: int  # Of the whole input, not of this stream.
     source: Callable[[Task], Iterator[Any]]
-    stages: tuple[_Stage, ...] = ()
+    functions: tuple[tuple[Step[Any], tuple[Any, ...]], ...] = ()  # With arguments.
 
-    def then(self, function: Callable[..., Iterator[Any]], *arguments: Any) -> "Stream":
+    def then(self, function: Step[U], *arguments: Any) -> "Stream[U]":
         """The stream of `function(task, batches, *arguments)`."""
-        stages = (*self.stages, _Stage(function, arguments))
-        return dataclasses.replace(self, stages=stages)
+        functions = (*self.functions, (function, arguments))
+        return Stream(self.index, self.input_rows, self.source, functions)
 
-    def batches(self, task: Task) -> Iterator[Any]:
+    def batches(self, task: Task) -> Iterator[T]:
         task.input_rows = self.input_rows
         batches = self._until_stopped(task)
-        for stage in self.stages:
-            batches = stage.function(task, batches, *stage.arguments)
+        for function, arguments in self.functions:
+            batches = function(task, batches, *arguments)
         return batches
 
     def _until_stopped(self, task: Task) -> Iterator[Any]:

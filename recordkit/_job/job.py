@@ -226,6 +226,24 @@ class TemplateOnlyError(UsageError):
 
 
 @dataclass(frozen=True)
+class Forecast:
+    """What `prepare` is to make of raw rows, if the dataset's schema has a `horizon`.
+
+    Attributes:
+        horizon: The dataset's. A job has one only if a feature lies there.
+        keep: The call's `keep`.
+        label: The job's field that is null in the rows with no label, if they have its
+            columns.
+        label_history: The job's fields that have earlier values of the label.
+    """
+
+    horizon: int
+    keep: str | None
+    label: str | None
+    label_history: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Job:
     """A conversion.
 
@@ -235,6 +253,8 @@ class Job:
         spill: A local folder for exchanges. Without one, the runner carries the rows.
         launched: A launcher waits for the job's errors.
         input_grouping: Which of the input's records belong together, if it is a dataset.
+        for_prepare: It runs in memory, for `prepare` or `predict`, and writes nothing.
+        forecast: Only then, and only if the dataset's schema has a `horizon`.
         run: Tells this conversion from all others.
     """
 
@@ -247,6 +267,8 @@ class Job:
     spill: str | None = None
     launched: bool = False
     input_grouping: Grouping | None = None
+    for_prepare: bool = False
+    forecast: Forecast | None = None
     run: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))
 
     def __post_init__(self) -> None:

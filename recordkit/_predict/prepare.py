@@ -14,10 +14,11 @@ from recordkit._dataset.commit import Transaction
 from recordkit._dataset.info import Manifest, columns_of
 from recordkit._dataset.schema_evolution import with_fields
 from recordkit._dataset.selection import select
-from recordkit._engine.streams import RawRows, Rows
+from recordkit._engine.report import Report
+from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._fs.storage import PathLike
-from recordkit._job.job import Job
+from recordkit._job.job import Forecast, Job
 from recordkit._job.options import read_options
 from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
@@ -26,14 +27,10 @@ from recordkit._predict.raw_input import RawInput
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.roles import Choice, choose_roles
-from recordkit._schema.specs import RowSpec, role_names
+from recordkit._schema.specs import role_names
 from recordkit._schema.types.base import Token
-from recordkit._stages.join.stage import join_rows
+from recordkit._stages.plan import records_in_memory
 from recordkit._stages.series.counts import series_counts
-from recordkit._stages.series.future import Forecast
-from recordkit._stages.series.in_memory import cut_in_memory
-from recordkit._stages.validate.stage import check_rows, too_many_bad_rows
-from recordkit._stages.write.summary import row_warnings
 
 # The keys that say how a record stores the values of many rows.
 _GATHERING_KEYS = ("take", "over", "shape", "pad", "truncate", "multi_hot")
@@ -165,22 +162,20 @@ class RawRecords:
 
     def read(self, names: Collection[str]) -> Rows:
         """All the records, with the checked columns of these fields."""
-        task, batches = self._cut(names, self._reading.max_bad_rows)
-        records = concatenated(list(batches))
-        for message in _warnings(task):
+        batches, report = self._cut(names, self._reading.max_bad_rows)
+        records = concatenated(batches)
+        for message in _warnings(report, self._dataset.schema):
             warn(message)
         return records
 
-    def where_valid(self, names: Collection[str]) -> Iterator[Rows]:
+    def where_valid(self, names: Collection[str]) -> list[Rows]:
         """The records of these fields, however many rows are bad, and with no warning."""
-        return self._cut(names, "100%", mixed="skip")[1]
+        return self._cut(names, "100%", mixed="skip")[0]
 
-    def every_valid_window(self, names: Collection[str]) -> Iterator[Rows]:
+    def every_valid_window(self, names: Collection[str]) -> list[Rows]:
         """As `where_valid`, but with a window ending at each row."""
         every_window = (("stride", 1), ("keep", "all"), ("mixed", "skip"))
-        return self._run(
-            self._task(Wanted(frozenset(names), every_window), "100%"), None
-        )
+        return self._run(Wanted(frozenset(names), every_window), "100%", None)[0]
 
     @property
     def has_windows(self) -> bool:
@@ -200,7 +195,7 @@ class RawRecords:
 
     def _cut(
         self, names: Collection[str], max_bad_rows: int | str, **series_keys: str
-    ) -> tuple[Task, Iterator[Rows]]:
+    ) -> tuple[list[Rows], Report]:
         series, keep = self._dataset.schema.series, self._reading.keep
         if keep is not None:
             series_keys["keep"] = keep
@@ -214,8 +209,7 @@ class RawRecords:
                 self._reading_any(names, label.columns if label else ()),
             )
         wanted = Wanted(frozenset(names), tuple(series_keys.items()), label)
-        task = self._task(wanted, max_bad_rows)
-        return task, self._run(task, forecast)
+        return self._run(wanted, max_bad_rows, forecast)
 
     def _label_cells(self) -> LabelCells | None:
         """The cells of the labels over the horizon, as far as the rows have them."""
@@ -247,7 +241,9 @@ class RawRecords:
             if not set(columns).isdisjoint(columns_of(self._dataset, name) or ())
         )
 
-    def _task(self, wanted: Wanted, max_bad_rows: int | str) -> Task:
+    def _run(
+        self, wanted: Wanted, max_bad_rows: int | str, forecast: Forecast | None
+    ) -> tuple[list[Rows], Report]:
         reading = self._reading
         narrowed = self._narrowings.to(wanted)
         schema, unused = narrowed.schema, narrowed.unused_sources
@@ -258,25 +254,25 @@ class RawRecords:
             dry_run=True,
         )
         zipped = _paths_for(reading.zip, unused)
-        return Task(Job(Transaction(""), schema, options, self._input.paths, zipped))
+        job = Job(
+            Transaction(""),
+            schema,
+            options,
+            self._input.paths,
+            zipped,
+            for_prepare=True,
+            forecast=forecast,
+        )
+        return records_in_memory(job, Stream(0, 0, self._raw_rows))
 
-    def _raw_rows(self, row: RowSpec, zipped: Mapping[str, str]) -> Iterator[RawRows]:
+    def _raw_rows(self, task: Task) -> Iterator[RawRows]:
         first = 0
-        for batches in self._input.batches(row, zipped):
+        for batches in self._input.batches(task.job.row, task.job.zipped):
             raw = RawRows(batches, first)
             yield raw
             first += len(raw)
         if not first:
             raise DataError("`rows` is empty. Give at least one row.")
-
-    def _run(self, task: Task, forecast: Forecast | None) -> Iterator[Rows]:
-        job = task.job
-        raw = self._raw_rows(job.row, job.zipped)
-        if job.options.join:
-            raw = join_rows(task, raw)
-        if job.has_series:
-            return cut_in_memory(task, raw, forecast)
-        return _check_in_memory(task, raw)
 
 
 def concatenated(batches: Sequence[Rows]) -> Rows:
@@ -294,10 +290,10 @@ def concatenated(batches: Sequence[Rows]) -> Rows:
     return records if is_sorted else records.take(np.argsort(numbers))
 
 
-def _warnings(task: Task) -> Iterator[str]:
+def _warnings(report: Report, schema: SchemaModel) -> Iterator[str]:
     """Those of a conversion, and what only its summary would show."""
-    yield from row_warnings(task.job, task.report)
-    counts = series_counts(task.report) if task.job.has_series else None
+    yield from report.warnings
+    counts = series_counts(report) if schema.series else None
     if counts and counts.short_series:
         yield (
             f"Of {counts.series:,} series, {counts.short_series:,} gave no record: too "
@@ -308,14 +304,6 @@ def _warnings(task: Task) -> Iterator[str]:
             f"{counted(counts.mixed_windows, 'window')} gave no record, since a "
             "`take: same` field varies there."
         )
-
-
-def _check_in_memory(task: Task, batches: Iterator[RawRows]) -> Iterator[Rows]:
-    yield from check_rows(task, batches)
-    report, options = task.report, task.job.options
-    rows = report.accepted + report.rejected
-    if report.rejected > options.bad_rows_allowed(rows) or not report.accepted:
-        raise too_many_bad_rows(options, rows, report, all_seen=True)
 
 
 def feature_layout(

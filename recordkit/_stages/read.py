@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
+from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
 from recordkit._fs import storage
@@ -90,7 +91,7 @@ def scan_files(task: Task, work: FilesToScan) -> Iterator[Scanned]:
     yield scanning.scan(work.scan, stopped=task.raise_if_stopped)
 
 
-def cut_pieces(task: Task, scans: list[Scanned]) -> Iterator[Stream]:
+def cut_pieces(task: Task, scans: list[Scanned]) -> Iterator[Stream[RawRows]]:
     pieces, summary = plan_pieces(scans)
     task.report.input = summary
     task.report.warnings += summary.warnings
@@ -109,4 +110,13 @@ def read_rows(task: Task, piece: Piece) -> Iterator[RawRows]:
         raw = RawRows(batches, first)
         yield raw
         task.advance(len(raw))
+        task.report.counts["rows_read"] += len(raw)
         first += len(raw)
+
+
+def connect(job: Job, start: Elements[object]) -> Elements[Stream[RawRows]]:
+    scans = start.flat_map(plan_scans).reshuffle().flat_map(scan_files, heavy=True)
+    return scans.group_all().flat_map(cut_pieces).reshuffle()
+
+
+READ_ROWS = Stage("ReadRows", connect)

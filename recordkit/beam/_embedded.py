@@ -10,7 +10,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from recordkit._base.errors import warn
 from recordkit._dataset.info import Manifest
 from recordkit._engine.pool import worker_died
-from recordkit._engine.report import BEFORE_ALL, Monitor
+from recordkit._engine.task import BEFORE_ALL, Monitor
 from recordkit._job.job import Job
 from recordkit.beam._stages import add_conversion
 

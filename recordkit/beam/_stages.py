@@ -1,174 +1,182 @@
-"""The PTransform of each stage. Their work is in the modules of `recordkit._stages`."""
+"""Lays the plan of a conversion out on Beam: a PTransform a stage, a ParDo a step."""
 
-import functools
+import pickle
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import apache_beam as beam
+from apache_beam.metrics import Metrics
+from apache_beam.pvalue import AsList, PCollection, TaggedOutput
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints import no_annotations
 
-from recordkit._engine import spill
-from recordkit._engine.task import Step
+from recordkit._engine.pool import pool_of
+from recordkit._engine.report import PickledReport, TaskId
+from recordkit._engine.stage import Elements, Group, Stage, index_of, name_of
+from recordkit._engine.task import Call, Monitor, Step, unpickle_job
 from recordkit._job.job import Job
-from recordkit._stages import read
-from recordkit._stages.join import stage as join
-from recordkit._stages.series import segments, stored_rows
-from recordkit._stages.series.forward_fill import carry_reach
-from recordkit._stages.series.ordering import needs_whole_keys
-from recordkit._stages.series.tails import rows_for_records_and_tail
-from recordkit._stages.split import find_cuts, stratify
-from recordkit._stages.split import stage as split
-from recordkit._stages.validate import stage as checking
-from recordkit._stages.write import commit, leaks
-from recordkit._stages.write import shards as shuffle
-from recordkit._stages.write import shards as write
-from recordkit.beam._stage import Elements, Stage
+from recordkit._stages.plan import write_dataset
+from recordkit.beam._errors import marked_errors
+
+T = TypeVar("T")
+U = TypeVar("U")
+_REPORTS = "reports"  # The tag of a step's second output.
 
 
-class ReadRows(Stage):
-    """From the start to streams of raw rows."""
+class _RunStep(beam.DoFn):
+    """Runs a step on each element, and sends its reports to a second output.
 
-    def connect(self, start: Elements) -> Elements:
-        to_scan = self.spread(self.each(start, read.plan_scans))
-        scans = self.work(to_scan, read.scan_files)
-        return self.spread(self.gather(scans, read.cut_pieces))
+    Under our own launcher, a heavy step queues for the pool, and its results come out
+    when the bundle ends. On any other runner, Beam's worker runs every step itself.
+    """
 
+    def __init__(
+        self, pickled_job: bytes, step: Step[Any], number: int, heavy: bool
+    ) -> None:
+        self._pickled_job = pickled_job
+        self._step = step
+        self._number = number
+        self._heavy = heavy
 
-class FindCuts(Stage):
-    """For --split-by with fractions: tells each stream the values to cut at."""
+    def start_bundle(self) -> None:
+        self._queued: list[Future[list[Any]]] = []
 
-    def connect(self, streams: Elements) -> Elements:
-        chunks = self.work(streams, find_cuts.count_values)
-        buckets = self.exchange(chunks, whole_keys=True)
-        totals = self.work(buckets, find_cuts.total_rows)
-        candidates = self.work(buckets, find_cuts.propose_cuts, totals)
-        cuts = self.gather(candidates, find_cuts.choose_cuts)
-        return self.each(streams, find_cuts.pass_cuts_on, cuts)
+    @no_annotations
+    def process(self, element: Any, *side_inputs: Any) -> Iterator[Any]:
+        task = TaskId(self._number, index_of(element))
+        call = Call(self._pickled_job, task, self._step, (element, *side_inputs))
+        job = unpickle_job(self._pickled_job)
+        pool = pool_of(job.run)
+        if pool is None:
+            with marked_errors(job):
+                yield from map(_output, call.run(Monitor()))
+        elif self._heavy:
+            self._queued.append(pool.submit(call))
+        else:
+            yield from map(_output, pool.run(call))
 
-
-class Check(Stage):
-    def connect(self, streams: Elements) -> Elements:
-        if self.job.has_series:  # There, bad rows go on, because they end runs.
-            return self.then(streams, checking.check_batches)
-        return self.then(streams, checking.check_rows)
-
-
-class Split(Stage):
-    def connect(self, streams: Elements) -> Elements:
-        if self.job.options.split_mode != "stratified":
-            return self.then(streams, split.split_rows)
-        buckets = self.exchange(
-            self.work(streams, stratify.take_census), whole_keys=True
-        )
-        totals = self.work(buckets, stratify.total_labels)
-        dealt = self.work(buckets, stratify.deal_groups, totals)
-        return self.pair(streams, dealt, stratify.stratify)
+    def finish_bundle(self) -> Iterator[Any]:
+        while self._queued:
+            yield from map(_output, self._queued.pop(0).result())
 
 
-class Shuffle(Stage):
-    def connect(self, streams: Elements) -> Elements:
-        buckets = self.exchange(self.work(streams, shuffle.sort_by_hash))
-        return self.each(buckets, shuffle.name_shuffled)
+def _output(result: Any) -> Any:
+    """A step's result as Beam takes it. A report is also added to Beam's counters."""
+    output = GlobalWindows.windowed_value(result)
+    if not isinstance(result, PickledReport):
+        return output
+    for name, count in result.counters.items():
+        Metrics.counter("recordkit", name).inc(count)
+    return TaggedOutput(_REPORTS, output)
 
 
-class WriteShards(Stage):
-    def connect(self, streams: Elements) -> Elements:
-        return self.work(streams, write.write_records)
+# Without `no_annotations`, Beam would choose coders by these functions' types.
+@no_annotations
+def _call(element: T, function: Callable[[T], U]) -> U:
+    return function(element)
 
 
-class Commit(Stage):
-    """From the reports of all stages to the manifest."""
-
-    def connect(self, reports: tuple[Elements, ...]) -> Elements:
-        together = reports | "Flatten" >> beam.Flatten()
-        merged = self.gather(together, commit.merge_reports, by=commit.merge_key)
-        draft = self.gather(merged, commit.draft_dataset)
-        to_place = self.spread(self.each(draft, commit.deal_shards))
-        placed = self.work(to_place, commit.place_shards)
-        dataset = self.each(draft, commit.list_files, placed)
-        if self.job.options.earlier_grouping and not self.job.options.dry_run:
-            shards = self.spread(self.each(dataset, leaks.list_shards))
-            buckets = self.exchange(self.work(shards, leaks.sort_keys), whole_keys=True)
-            overlaps = self.work(buckets, leaks.compare_keys)
-            dataset = self.each(dataset, leaks.refuse_leaks, overlaps)
-        self.work(self.each(dataset, spill.list_spill), spill.remove_spill)
-        return self.each(dataset, commit.publish)
+@no_annotations
+def _with_key(element: T, key: Callable[[T], Hashable]) -> tuple[Hashable, T]:
+    return key(element), element
 
 
-class Join(Stage):
-    def connect(self, streams: Elements) -> Elements:
-        return self.then(streams, join.join_rows)
+@no_annotations
+def _as_group(pair: tuple[Hashable, Iterable[T]]) -> Group[T]:
+    return Group(*pair)
 
 
-class CutSeries(Stage):
-    """From streams of checked rows, the bad ones among them, to streams of records."""
+class _Graph:
+    """What is known while one conversion is being laid out."""
 
-    def connect(self, streams: Elements) -> Elements:
-        line = self._in_line(streams)
-        if carry_reach(self.job):
-            input_rows = self.gather(streams, segments.count_input)
-            placed = self._with_earlier_rows(line, carry_reach)
-            line = self.work(placed, segments.carry_values, input_rows)
-        placed = self._with_earlier_rows(line, rows_for_records_and_tail)
-        if not segments.needs_forecast(self.job.series):
-            return self.each(placed, segments.cut_records)
-        sizes = self.work(placed, segments.measure_size)
-        forecast = self.gather(sizes, segments.forecast_size)
-        return self.each(placed, segments.cut_records, forecast)
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.pickled_job = pickle.dumps(job)
+        self.reports: list[PCollection] = []  # One for each step so far.
+        self.labels: Counter[str] = Counter()  # Those in the current stage.
 
-    def _in_line(self, streams: Elements) -> Elements:
-        """Segments of rows, series by series and each in its order."""
-        if self.job.series.order is None:
-            line = self.work(streams, segments.keep_in_order)
-            return self._with_tails(streams, line, stored_rows.put_tail_first)
-        chunks = self.work(streams, segments.sort_rows)
-        chunks = self._with_tails(streams, chunks, stored_rows.sort_tails)
-        buckets = self.exchange(chunks, whole_keys=needs_whole_keys(self.job))
-        return self.work(buckets, segments.merge_rows)
-
-    def _with_tails(self, streams: Elements, new: Elements, step: Step) -> Elements:
-        """For --extend, adds the stored rows, which `step` gives the form of `new`."""
-        if not self.job.continues_series:
-            return new
-        files = self.spread(self.gather(streams, stored_rows.list_tails))
-        schemas = self.gather(
-            self.each(new, stored_rows.columns_of), stored_rows.any_one
-        )
-        chunks = self.work(files, stored_rows.read_tails, schemas)
-        buckets = self.exchange(chunks, whole_keys=True)
-        return self.flatten(new, self.work(buckets, step))
-
-    def _with_earlier_rows(self, line: Elements, reach: segments.Reach) -> Elements:
-        stitch = functools.partial(segments.stitch_outlines, reach=reach)
-        plans = self.gather(self.each(line, segments.outline_of), stitch)
-        placed = self.pair(line, plans, segments.place_segment)
-        borrowed = self.each(placed, segments.lend_rows)
-        return self.pair(placed, borrowed, segments.borrow_rows)
+    def label(self, name: str) -> str:
+        """`cut_pieces` becomes CutPieces. Beam needs a stage's labels to differ."""
+        label = name.title().replace("_", "")
+        self.labels[label] += 1
+        return label if self.labels[label] == 1 else f"{label}{self.labels[label]}"
 
 
-def lay_out(job: Job, start: Elements) -> Elements:
+class _OnBeam(Elements[T]):
+    def __init__(self, graph: _Graph, pcollection: PCollection) -> None:
+        self._graph = graph
+        self.pcollection = pcollection
+
+    def _then(self, name: str, transform: beam.PTransform) -> "_OnBeam[Any]":
+        label = self._graph.label(name)
+        return _OnBeam(self._graph, self.pcollection | label >> transform)
+
+    def apply(self, stage: Stage) -> "_OnBeam[Any]":
+        outputs = self.pcollection | stage.name >> _StageTransform(self._graph, stage)
+        return _OnBeam(self._graph, outputs["elements"])
+
+    def map(self, function: Callable[[T], U]) -> "_OnBeam[U]":
+        return self._then(name_of(function), beam.Map(_call, function))
+
+    def flat_map(
+        self, step: Step[U], *side_inputs: Elements[Any], heavy: bool = False
+    ) -> "_OnBeam[U]":
+        graph = self._graph
+        run = beam.ParDo(
+            _RunStep(graph.pickled_job, step, len(graph.reports), heavy),
+            *(AsList(_pcollection(side)) for side in side_inputs),
+        ).with_outputs(_REPORTS, main="results")
+        outputs = self.pcollection | graph.label(name_of(step)) >> run
+        graph.reports.append(outputs[_REPORTS])
+        return _OnBeam(graph, outputs.results)
+
+    def group_by(self, key: Callable[[T], Hashable]) -> "_OnBeam[list[T]]":
+        keyed = self._then("with_keys", beam.Map(_with_key, key))
+        groups = keyed._then("group_by_key", beam.GroupByKey())
+        return groups._then("as_groups", beam.Map(_as_group))
+
+    def flatten(self, *others: Elements[T]) -> "_OnBeam[T]":
+        parts = [_pcollection(part) for part in (self, *others)]
+        label = self._graph.label("flatten")
+        return _OnBeam(self._graph, parts | label >> beam.Flatten())
+
+    def reports(self) -> "_OnBeam[PickledReport]":
+        reports = tuple(self._graph.reports)
+        return _OnBeam(self._graph, reports | "CollectReports" >> beam.Flatten())
+
+
+def _pcollection(elements: Elements[Any]) -> PCollection:
+    assert isinstance(elements, _OnBeam)
+    return elements.pcollection
+
+
+class _StageTransform(beam.PTransform):
+    """Its outputs are the stage's "elements", and the reports of each of its steps."""
+
+    def __init__(self, graph: _Graph, stage: Stage) -> None:
+        super().__init__()
+        self._graph = graph
+        self._stage = stage
+
+    def expand(self, pcollection: PCollection) -> Any:
+        graph = self._graph
+        graph.labels.clear()
+        first_step = len(graph.reports)
+        elements = self._stage.connect(graph.job, _OnBeam(graph, pcollection))
+        reports = enumerate(graph.reports[first_step:])
+        outputs = {f"reports{step}": output for step, output in reports}
+        return {"elements": _pcollection(elements), **outputs}
+
+
+def lay_out(job: Job, start: PCollection) -> PCollection:
     """Adds a conversion to a pipeline. The result holds the new dataset's manifest.
 
     `start` holds one element: a `Listing` of the input, or anything else to have the
     job's inputs listed.
     """
-    stages: list[type[Stage]] = [ReadRows]
-    if job.options.join:
-        stages.append(Join)
-    if job.options.must_find_cuts:
-        stages.append(FindCuts)
-    stages.append(Check)
-    if job.has_series:
-        stages.append(CutSeries)
-    stages.append(Split)
-    if job.options.shuffle and not job.options.dry_run:
-        stages.append(Shuffle)
-    stages.append(WriteShards)
-
-    elements = start
-    reports: list[Elements] = []
-    for place, stage in enumerate(stages):
-        outputs = dict(elements | stage(job, place))
-        elements = outputs.pop("elements")
-        reports += outputs.values()
-    return (tuple(reports) | Commit(job, len(stages)))["elements"]
+    return _pcollection(write_dataset(job, _OnBeam(_Graph(job), start)))
 
 
 def add_conversion(pipeline: beam.Pipeline, job: Job) -> None:

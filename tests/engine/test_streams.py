@@ -7,14 +7,14 @@ from support import NUMBERED, numbered
 
 from recordkit._dataset import writer as shards
 from recordkit._dataset.commit import Transaction
-from recordkit._engine.report import Monitor, Order, Report, StoppedError, merged
-from recordkit._engine.task import Task
+from recordkit._engine.report import Report, TaskId, merged
+from recordkit._engine.stage import InMemory
+from recordkit._engine.task import Monitor, StoppedError, Task
 from recordkit._job.job import Job
 from recordkit._job.options import read_options
 from recordkit._schema.model import read_schema
-from recordkit._stages import read
+from recordkit._stages import plan
 from recordkit._stages.split.stage import split_rows
-from recordkit._stages.validate.stage import check_rows
 from recordkit._stages.write.shards import write_records
 from recordkit._tfrecord.frames import frame_offset
 
@@ -22,11 +22,7 @@ from recordkit._tfrecord.frames import frame_offset
 def streams_of(path, **keywords):
     schema = read_schema(NUMBERED)
     job = Job(Transaction("out"), schema, read_options(schema, **keywords), (path,))
-    task = Task(job)
-    scans = [
-        s for work in read.plan_scans(task, None) for s in read.scan_files(task, work)
-    ]
-    return job, [stream.then(check_rows) for stream in read.cut_pieces(task, scans)]
+    return job, InMemory(job, [None]).apply(plan.READ_ROWS).apply(plan.VALIDATE).items
 
 
 def odd_rows(task, batches):
@@ -45,11 +41,11 @@ def test_a_stage_may_change_the_number_of_rows_and_report_it(small_pieces):
         found += [
             n for rows in travelled.batches(task) for n in rows.columns["n"].tolist()
         ]
-        reports.append(task.report.sealed(Order(0, 0, stream.index)))
+        reports.append(task.report.pickled(TaskId(0, stream.index)))
     report = merged(reports)
     assert (len(streams) > 1, found) == (True, list(range(1, 300, 2)))
     assert (report.accepted, report.counts["dropped"]) == (300, 150)
-    assert report.tallies["train"].rows == 150
+    assert report.statistics["train"].rows == 150
 
 
 def test_a_batch_passes_every_stage_before_the_next_is_read(small_pieces):
@@ -62,21 +58,18 @@ def test_a_batch_passes_every_stage_before_the_next_is_read(small_pieces):
 def test_a_failure_stops_later_streams_but_not_earlier_ones(small_pieces):
     job, (stream, *_) = streams_of(numbered(300), dry_run=True)
     monitor = Monitor()
-    monitor.fail(Order(0, 0, 1), ValueError())
-    assert list(stream.batches(Task(job, monitor, Order(0, 0, 0))))
+    monitor.fail(TaskId(0, 1), ValueError())
+    assert list(stream.batches(Task(job, monitor, TaskId(0, 0))))
     with pytest.raises(StoppedError):
-        list(stream.batches(Task(job, monitor, Order(0, 0, 2))))
+        list(stream.batches(Task(job, monitor, TaskId(0, 2))))
 
 
 def test_reports_merge_in_input_order():
     reports = [
         Report(warnings=[f"of {n % 2}"], changes={("x", "cut"): n}) for n in range(3)
     ]
-    for n, report in enumerate(reports):
-        report.maxima["longest"] = [3, 9, 4][n]
-    total = merged(reports[n].sealed(Order(0, 0, n)) for n in (2, 1, 0))
+    total = merged(reports[n].pickled(TaskId(0, n)) for n in (2, 1, 0))
     assert (total.warnings, total.changes) == (["of 0", "of 1"], {("x", "cut"): 0})
-    assert total.maxima == {"longest": 9}
 
 
 def test_many_small_shards_step_through_each_record_once(monkeypatch):

@@ -23,14 +23,13 @@ from support import (
 
 import recordkit
 from recordkit._engine import pool
-from recordkit._engine import pool as worker
 from recordkit.beam import _embedded
 
 
 @pytest.fixture
 def asked(monkeypatch, small_pieces):
     """Starts workers even for a small input, and collects the names of the steps that they are given."""
-    names, run = set(), worker.Worker.run
+    names, run = set(), pool.Worker.run
 
     def noted(self, call, monitor):
         names.add(call.step.__name__)
@@ -38,7 +37,7 @@ def asked(monkeypatch, small_pieces):
 
     monkeypatch.setattr(pool, "LEAST_INPUT", 0)
     monkeypatch.setattr("recordkit._sources.scanning.piece_bytes", lambda total: 3000)
-    monkeypatch.setattr(worker.Worker, "run", noted)
+    monkeypatch.setattr(pool.Worker, "run", noted)
     return names
 
 
@@ -115,13 +114,13 @@ def test_ctrl_c_during_the_import_of_beam_leaves_nothing(asked, monkeypatch):
 
 UNGUARDED = f"""
 import recordkit
-from recordkit._local import pool, worker
+from recordkit._engine import pool
 from recordkit._sources import scanning
 
 print("the script runs")
 pool.LEAST_INPUT, scanning.piece_bytes = 0, lambda total: 3000
-run, calls = worker.Worker.run, []
-worker.Worker.run = lambda *arguments: calls.append(1) or run(*arguments)
+run, calls = pool.Worker.run, []
+pool.Worker.run = lambda *arguments: calls.append(1) or run(*arguments)
 dataset = recordkit.convert("in.csv", {NUMBERED}, "out", workers=2, quiet=True)
 print(dataset.rows_written, bool(calls))
 """

@@ -11,7 +11,8 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset.info import JoinCounts
 from recordkit._engine.report import Report
-from recordkit._engine.streams import RawRows
+from recordkit._engine.stage import Elements, Stage
+from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._stages.join.table import JoinedTable, Matches
@@ -132,3 +133,16 @@ def join_warnings(report: Report) -> Iterator[str]:
                 f"{quoted(name)}, and so no values from it. The first has the key "
                 f"{totals.unmatched_key}; the table's first is {totals.first_key}."
             )
+
+
+def connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[RawRows]]:
+    return streams.map_batches(join_rows)
+
+
+def review(job: Job, report: Report) -> Iterator[str]:
+    if not job.for_prepare:  # A few rows may well have no match.
+        check_joins(job, report)
+    return join_warnings(report)
+
+
+JOIN = Stage("Join", connect, lambda job: bool(job.options.join), review)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import flat
-from recordkit._engine.spill import narrowed, with_values
+from recordkit._engine.spill import downcast, with_values
 
 # The two hashes of the series' key. The second leaves out the file that it is in.
 SERIES, SERIES_AGAIN = "series", "series again"
@@ -121,7 +121,7 @@ def where(rows: pa.RecordBatch, row: int) -> str:
 
 def packed(rows: pa.RecordBatch) -> pa.RecordBatch:
     """For the way to another step: with integers as narrow as they fit."""
-    return pa.record_batch(list(map(narrowed, rows.columns)), rows.schema.names)
+    return pa.record_batch(list(map(downcast, rows.columns)), rows.schema.names)
 
 
 def unpacked(rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -5,7 +5,6 @@ Such a row has its keys and perhaps what is planned, but not what is to be predi
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -14,30 +13,12 @@ from recordkit._base.arrays import as_mask, byte_lengths, flat, is_text
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed
 from recordkit._engine.task import Task
-from recordkit._job.job import Job
+from recordkit._job.job import Forecast, Job
 from recordkit._schema.specs import InputField, RowSpec
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers
 from recordkit._stages.series.forward_fill import may_wait
 from recordkit._stages.series.runs import series_starts
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """What is to be made of raw rows, if the dataset's schema has a `horizon`.
-
-    Attributes:
-        horizon: The dataset's. A job has one only if a feature lies there.
-        keep: The call's `keep`.
-        label: The job's field that is null in the rows with no label, if they have its
-            columns.
-        label_history: The job's fields that have earlier values of the label.
-    """
-
-    horizon: int
-    keep: str | None
-    label: str | None
-    label_history: tuple[str, ...]
 
 
 def _may_be_blank(field: InputField) -> InputField:

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from recordkit._engine.distributed_sort import sorted_rows
 from recordkit._engine.report import Report
-from recordkit._engine.streams import RawRows, Rows
+from recordkit._engine.streams import Rows
 from recordkit._engine.task import Task
+from recordkit._job.job import Forecast
 from recordkit._stages.series import columns
-from recordkit._stages.series.counts import check_series, series_counts
+from recordkit._stages.series.counts import series_counts
 from recordkit._stages.series.cutting import Cutter
 from recordkit._stages.series.forward_fill import carried
 from recordkit._stages.series.future import (
-    Forecast,
     open_to_the_future,
     rows_to_series_end,
     without_unneeded_future,
@@ -23,17 +23,17 @@ from recordkit._stages.series.future import (
 from recordkit._stages.series.ordering import after_sort, sort_key
 from recordkit._stages.series.placing import place_rows
 from recordkit._stages.series.runs import Context, outline, stitch
-from recordkit._stages.validate.stage import check_batches, too_many_bad_rows
+from recordkit._stages.validate.stage import CheckedRows
 
 
 def _rows_to_cut(
-    task: Task, batches: Iterable[RawRows], forecast: Forecast | None
+    task: Task, batches: Iterable[CheckedRows], forecast: Forecast | None
 ) -> pa.RecordBatch | None:
     """The rows, checked, sorted and with their values carried. None if none has a place."""
     job = task.job
     if forecast:
         task.row = open_to_the_future(job)
-    placed = [place_rows(task, batch) for batch in check_batches(task, batches)]
+    placed = [place_rows(task, batch) for batch in batches]
     if not any(map(len, placed)):
         return None
     if job.series.order is None:
@@ -77,22 +77,13 @@ def _records(
             yield records.take(np.flatnonzero(~is_cut[records.numbers]))
 
 
-def cut_in_memory(
-    task: Task, batches: Iterable[RawRows], forecast: Forecast | None
-) -> Iterator[Rows]:
-    """Checks raw rows, and cuts them into records, whose `numbers` give their order.
+def cut_in_memory(task: Task, batches: Iterable[CheckedRows]) -> Iterator[Rows]:
+    """Cuts checked rows into records, whose `numbers` give their order.
 
     They are those of a conversion, except for a forecast. There, rows of the future need
     only what a feature takes from them, and each series gets its last window, wherever
     the stride ends.
     """
-    job, report = task.job, task.report
-    rows = _rows_to_cut(task, batches, forecast)
-    rows_read = report.accepted + report.rejected
-    if report.rejected > job.options.bad_rows_allowed(rows_read):
-        raise too_many_bad_rows(job.options, rows_read, report, all_seen=True)
-    count = 0
-    for records in () if rows is None else _records(task, rows, forecast):
-        count += len(records)
-        yield records
-    check_series(job.series, report, count)
+    rows = _rows_to_cut(task, batches, task.job.forecast)
+    if rows is not None:
+        yield from _records(task, rows, task.job.forecast)

@@ -15,9 +15,11 @@ import pyarrow as pa
 from recordkit._base.arrays import changes
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
-from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter
+from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter, distributed_sort
+from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
+from recordkit._job.job import Job
 from recordkit._job.order_key import cut_as_text, order_keys_of
 from recordkit._stages.validate.stage import check_batches
 
@@ -132,3 +134,14 @@ def pass_cuts_on(
 ) -> Iterator[Stream]:
     """None are found if every row is bad, which the stages after this one will tell."""
     yield stream.then(_with_cuts, found[0]) if found else stream
+
+
+def connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[RawRows]]:
+    chunks = streams.flat_map(count_values, heavy=True)
+    buckets = distributed_sort(chunks, whole_keys=True)
+    totals = buckets.flat_map(total_rows, heavy=True)
+    candidates = buckets.flat_map(propose_cuts, totals, heavy=True)
+    return streams.flat_map(pass_cuts_on, candidates.group_all().flat_map(choose_cuts))
+
+
+FIND_CUTS = Stage("FindCuts", connect, lambda job: job.options.must_find_cuts)

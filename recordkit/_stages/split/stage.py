@@ -165,7 +165,7 @@ def _parted(rows: Rows, choice: Choice) -> Iterator[Rows]:
 
 def tally(task: Task, rows: Rows) -> None:
     """Adds rows to the statistics of their split."""
-    tallies = task.report.tallies
+    tallies = task.report.statistics
     if rows.split not in tallies:
         tallies[rows.split] = StatisticsAccumulator(task.job.record)
         check_split_count(len(tallies))

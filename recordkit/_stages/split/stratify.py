@@ -17,8 +17,15 @@ import pyarrow as pa
 from recordkit._base import limits
 from recordkit._base.arrays import changes
 from recordkit._base.errors import DataError
-from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter, sorted_rows
+from recordkit._engine.distributed_sort import (
+    Bucket,
+    Chunk,
+    Sorter,
+    distributed_sort,
+    sorted_rows,
+)
 from recordkit._engine.spill import Stored, store
+from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
@@ -177,3 +184,15 @@ def split_as_dealt(
 
 def stratify(task: Task, stream: Stream, dealt: list[Dealt]) -> Iterator[Stream]:
     yield stream.then(split_as_dealt, dealt)
+
+
+def connect(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
+    if job.options.split_mode != "stratified":
+        return streams.map_batches(split_rows)
+    chunks = streams.flat_map(take_census, heavy=True)
+    buckets = distributed_sort(chunks, whole_keys=True)
+    totals = buckets.flat_map(total_labels, heavy=True)
+    return streams.co_group(buckets.flat_map(deal_groups, totals, heavy=True), stratify)
+
+
+SPLIT = Stage("Split", connect)

@@ -1,4 +1,4 @@
-"""Check: from raw rows to good ones. The bad ones are counted, and listed as rejects."""
+"""Validate: from raw rows to good ones. The bad ones are counted, and listed as rejects."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import flat
 from recordkit._base.errors import DataError
-from recordkit._base.wording import counted
+from recordkit._base.wording import counted, quoted
 from recordkit._dataset.writer import REJECTS
 from recordkit._engine.report import REJECTS_SHOWN, Report
-from recordkit._engine.streams import RawRows, Rows
+from recordkit._engine.stage import Elements, Stage
+from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
+from recordkit._job.job import Job
 from recordkit._job.options import Options
 from recordkit._job.order_key import ZonesSeen, check_zones_of_cuts
 from recordkit._schema import document
@@ -188,3 +190,22 @@ def too_many_bad_rows(
     defaults = report.extras.get(DEFAULTS, DefaultsNeeded()).lines(all_seen=all_seen)
     lines = [f"Found {found}.", *examples, *defaults, f"Nothing was written. {remedy}."]
     return DataError("\n".join(lines))
+
+
+def connect(
+    job: Job, streams: Elements[Stream[RawRows]]
+) -> Elements[Stream[Rows]] | Elements[Stream[CheckedRows]]:
+    if job.has_series:  # There, bad rows go on, because they end runs.
+        return streams.map_batches(check_batches)
+    return streams.map_batches(check_rows)
+
+
+def review(job: Job, report: Report) -> Iterator[str]:
+    rows = report.accepted + report.rejected
+    if report.rejected > job.options.bad_rows_allowed(rows) or not report.accepted:
+        raise too_many_bad_rows(job.options, rows, report, all_seen=True)
+    for (name, change), value in report.changes.items():
+        yield f"In the field {quoted(name)}, {change} (for example {quoted(value)})."
+
+
+VALIDATE = Stage("Validate", connect, review=review)

@@ -16,7 +16,8 @@ from recordkit._base.wording import counted, quoted
 from recordkit._dataset import origins
 from recordkit._dataset.commit import dataset_before
 from recordkit._dataset.info import Manifest, Shard
-from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter
+from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter, distributed_sort
+from recordkit._engine.stage import Elements
 from recordkit._engine.task import Task
 from recordkit._fs import storage
 from recordkit._job.job import Job
@@ -252,3 +253,10 @@ def refuse_leaks(
             "it holds. If they only happen to be equal, give --unrelated."
         )
     yield new
+
+
+def without_leaks(new: Elements[Manifest]) -> Elements[Manifest]:
+    """The manifest of the new records, once they are compared with the old ones."""
+    chunks = new.flat_map(list_shards).reshuffle().flat_map(sort_keys, heavy=True)
+    buckets = distributed_sort(chunks, whole_keys=True)
+    return new.flat_map(refuse_leaks, buckets.flat_map(compare_keys, heavy=True))

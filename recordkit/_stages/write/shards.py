@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import binary_parts
-from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter
-from recordkit._engine.spill import narrowed, with_values
+from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter, distributed_sort
+from recordkit._engine.spill import downcast, with_values
+from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.keys import SHUFFLE, hash_numbers
+from recordkit._job import keys
+from recordkit._job.job import Job
 from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._sources.planning import most_rows
 from recordkit._tfrecord.encoder import encode
@@ -24,13 +26,16 @@ from recordkit._tfrecord.encoder import encode
 def write_rows(task: Task, rows: Rows) -> None:
     frames, offsets = binary_parts(encode(rows.columns, task.job.record.fields))
     report, split = task.report, rows.split
+    report.counts["records_written"] += len(rows)
     report.record_bytes[split] += len(frames)
-    report.largest[split] = max(report.largest[split], int(np.diff(offsets).max()))
+    report.largest_record[split] = max(
+        report.largest_record[split], int(np.diff(offsets).max())
+    )
     if not task.job.options.dry_run:
         task.writer.add(split, frames.data, len(rows), rows.origins)
 
 
-def write_records(task: Task, stream: Stream) -> Iterator[None]:
+def write_records(task: Task, stream: Stream[Rows]) -> Iterator[None]:
     """Gives no element: the task's report says what was written where."""
     for rows in stream.batches(task):
         write_rows(task, rows)
@@ -41,20 +46,22 @@ _HASH = "hash"  # Fields are named by their position here, since any name may be
 _ORIGIN = "origin "
 
 
-def sort_by_hash(task: Task, stream: Stream) -> Iterator[Chunk]:
+def sort_by_hash(task: Task, stream: Stream[Rows]) -> Iterator[Chunk]:
     job = task.job
     sorter = Sorter(task, key=(_HASH,))
     for rows in stream.batches(task):
-        columns = {_HASH: hash_numbers(rows.numbers, job.options.seed, SHUFFLE)}
+        columns = {
+            _HASH: keys.hash_numbers(rows.numbers, job.options.seed, keys.SHUFFLE)
+        }
         for at, name in enumerate(job.record.fields):
-            columns[str(at)] = narrowed(rows.columns[name])
+            columns[str(at)] = downcast(rows.columns[name])
         for name in rows.origins.schema.names:
-            columns[_ORIGIN + name] = narrowed(rows.origins[name])
+            columns[_ORIGIN + name] = downcast(rows.origins[name])
         yield from sorter.add(pa.record_batch(columns), rows.split)
     yield from sorter.flush()
 
 
-def name_shuffled(task: Task, bucket: Bucket) -> Iterator[Stream]:
+def name_shuffled(task: Task, bucket: Bucket) -> Iterator[Stream[Rows]]:
     yield Stream(bucket.index, 0, functools.partial(shuffled_rows, bucket=bucket))
 
 
@@ -74,3 +81,20 @@ def shuffled_rows(task: Task, bucket: Bucket) -> Iterator[Rows]:
             {name: batch[_ORIGIN + name] for name in task.job.origin_schema.names}
         )
         yield Rows(columns, batch[_HASH].to_numpy(), origins, split=bucket.split)
+
+
+def _shuffle(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
+    buckets = distributed_sort(streams.flat_map(sort_by_hash, heavy=True))
+    return buckets.flat_map(name_shuffled)
+
+
+def _write_shards(job: Job, streams: Elements[Stream[Rows]]) -> Elements[None]:
+    return streams.flat_map(write_records, heavy=True)
+
+
+SHUFFLE = Stage(
+    "Shuffle",
+    _shuffle,
+    is_needed=lambda job: job.options.shuffle and not job.options.dry_run,
+)
+WRITE_SHARDS = Stage("WriteShards", _write_shards)

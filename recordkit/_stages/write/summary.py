@@ -25,19 +25,15 @@ from recordkit._schema.series import shows_the_label
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.floats import LOST_SPREAD, is_too_coarse
 from recordkit._stages.join.stage import (
-    check_joins,
     join_counts,
-    join_warnings,
     unmatched_rows,
 )
 from recordkit._stages.series.counts import (
-    check_series,
     series_by_split,
     series_counts,
-    series_warnings,
 )
 from recordkit._stages.split.time_order import check_timestamps_rise
-from recordkit._stages.validate.stage import CLIPPED, too_many_bad_rows
+from recordkit._stages.validate.stage import CLIPPED
 
 # How often records store each value of a label. Empty if there are too many values.
 _Counts = dict[Any, int]
@@ -143,7 +139,7 @@ def _label_advice(
     field = job.record.fields[name]
     by_split = {
         split: _stored_counts(field, found[split], tally.labels[name])
-        for split, tally in report.tallies.items()
+        for split, tally in report.statistics.items()
     }
     if all(by_split.values()):
         values = sorted(set().union(*by_split.values()))
@@ -151,8 +147,8 @@ def _label_advice(
         # The rows that extend a split need not have every class by themselves.
         if job.options.mode != "extend" and _has_classes(field, values):
             yield from _absent_classes(job, name, values, by_split)
-    largest = max(report.tallies, key=lambda split: report.tallies[split].rows)
-    order = report.tallies[largest].labels[name]
+    largest = max(report.statistics, key=lambda split: report.statistics[split].rows)
+    order = report.statistics[largest].labels[name]
     if not job.options.shuffle and is_clumped(field, found[largest], order):
         yield (
             f"The rows are sorted or clumped by the label {quoted(name)}, so batches "
@@ -161,20 +157,10 @@ def _label_advice(
         )
 
 
-def row_warnings(job: Job, report: Report) -> Iterator[str]:
-    """About what became of the rows on their way to records."""
-    yield from report.warnings
-    yield from join_warnings(report)
-    if job.has_series:
-        yield from series_warnings(job.series, report)
-    for (name, change), value in report.changes.items():
-        yield f"In the field {quoted(name)}, {change} (for example {quoted(value)})."
-
-
 def advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[str]:
     """About the splits that the records make."""
     noun = "records" if job.has_series else "rows"
-    for split, tally in report.tallies.items():
+    for split, tally in report.statistics.items():
         if job.options.shards and tally.rows < job.options.shards:
             yield (
                 f"The split {quoted(split)} has only {tally.rows:,} {noun}, so it gets "
@@ -182,14 +168,12 @@ def advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[st
             )
     if not splits:  # The rows only lengthen the tails of some series.
         return
-    for name in next(iter(report.tallies.values())).labels:
+    for name in next(iter(report.statistics.values())).labels:
         found = {split: own.statistics[name] for split, own in splits.items()}
         yield from _label_advice(job, report, name, found)
 
 
 def _check_rows(job: Job, report: Report, rows_read: int) -> None:
-    if report.rejected > job.options.bad_rows_allowed(rows_read) or not report.accepted:
-        raise too_many_bad_rows(job.options, rows_read, report, all_seen=True)
     checked = report.accepted + report.rejected
     if checked != rows_read:
         raise DataError(
@@ -210,12 +194,9 @@ def _check_label_is_hidden(job: Job, report: Report) -> None:
 def _check_records(job: Job, report: Report) -> None:
     if job.has_series:
         _check_label_is_hidden(job, report)
-        check_series(
-            job.series, report, _records(report), may_wait=job.continues_series
-        )
     if job.options.dry_run:
         return
-    for split, tally in report.tallies.items():
+    for split, tally in report.statistics.items():
         written = sum(block.rows for block in report.blocks.get(split, ()))
         if written != tally.rows:
             raise DataError(
@@ -225,7 +206,7 @@ def _check_records(job: Job, report: Report) -> None:
 
 
 def _records(report: Report) -> int:
-    return sum(tally.rows for tally in report.tallies.values())
+    return sum(tally.rows for tally in report.statistics.values())
 
 
 def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
@@ -263,15 +244,15 @@ def _splits(job: Job, report: Report) -> dict[str, Split]:
     options = job.options
     series = series_by_split(report) if job.has_series else {}
     splits = {}
-    for name in options.split_names or sorted(report.tallies):
-        if name in report.tallies:
+    for name in options.split_names or sorted(report.statistics):
+        if name in report.statistics:
             splits[name] = Split(
-                rows=report.tallies[name].rows,
+                rows=report.statistics[name].rows,
                 compression="gzip" if options.level else "none",
                 uncompressed_bytes=report.record_bytes[name],
-                largest_record=report.largest[name],
+                largest_record=report.largest_record[name],
                 shards=(),
-                statistics=report.tallies[name].result(job.record),
+                statistics=report.statistics[name].result(job.record),
                 labelled=not options.no_label,
                 series=series.get(name),
             )
@@ -316,7 +297,7 @@ def _clipped(job: Job, report: Report) -> dict[str, int]:
 
 
 def _warnings(job: Job, report: Report, splits: dict[str, Split]) -> Iterator[str]:
-    yield from row_warnings(job, report)
+    yield from report.warnings
     yield from advice(job, report, splits)
 
 
@@ -324,7 +305,6 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
     """The dataset that a whole conversion's report describes, but for its files."""
     assert report.input is not None
     _check_rows(job, report, report.input.rows)
-    check_joins(job, report)
     _check_records(job, report)
     splits = _splits(job, report)
     check_timestamps_rise(job, splits)

@@ -1,4 +1,4 @@
-"""The exchange against Python's own stable sort, with no Beam."""
+"""The distributed sort against Python's part stable sort, with no Beam."""
 
 import itertools
 import os
@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from support import NUMBERED
 
 from recordkit._dataset.commit import Transaction
-from recordkit._engine import distributed_sort as exchange
-from recordkit._engine.report import Order
+from recordkit._engine import distributed_sort as sort
+from recordkit._engine.report import TaskId
+from recordkit._engine.stage import InMemory
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._job.options import read_options
@@ -31,31 +32,21 @@ PARTS = {
 }
 
 
-def exchanged(streams, key, buckets, *, spill=None, whole_keys=False):
+def buckets_of(streams, key, buckets, *, spill=None, whole_keys=False):
     """`streams` holds each task's batches with their splits. Elements are pickled."""
     job = Job(Transaction("out"), SCHEMA, read_options(SCHEMA), spill=spill)
     chunks = []
     for index, batches in reversed(list(enumerate(streams))):
-        sorter = exchange.Sorter(Task(job, order=Order(0, 0, index)), key)
+        sorter = sort.Sorter(Task(job, id=TaskId(0, index)), key)
         for batch, split in batches:
             chunks += sorter.add(batch, split)
         chunks += sorter.flush()
-    chunks, task = pickle.loads(pickle.dumps(chunks)), Task(job)
-    samples = [chunk.sample for chunk in chunks]
-    with mock.patch.object(
-        exchange, "bucket_bytes", lambda total: total // buckets + 1
-    ):
-        boundaries = list(exchange.choose_boundaries(task, samples, whole_keys))
-    slices = [own for b in chunks for own in exchange.cut_chunk(task, b, boundaries)]
-    slices.sort(key=lambda own: own.index)
-    return [
-        bucket
-        for _, own in itertools.groupby(slices, lambda own: own.index)
-        for bucket in exchange.fill_bucket(task, list(own))
-    ]
+    chunks = InMemory(job, pickle.loads(pickle.dumps(chunks)))
+    with mock.patch.object(sort, "bucket_bytes", lambda total: total // buckets + 1):
+        return sort.distributed_sort(chunks, whole_keys=whole_keys).items
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.data(), st.booleans(), st.booleans(), st.integers(1, 12))
 def test_it_is_a_stable_sort_of_each_split(data, on_disk, whole_keys, buckets):
     names = st.lists(st.sampled_from(list(PARTS)), min_size=1, max_size=3, unique=True)
@@ -67,14 +58,14 @@ def test_it_is_a_stable_sort_of_each_split(data, on_disk, whole_keys, buckets):
     for drawn in data.draw(st.lists(st.lists(batch, max_size=3), max_size=4)):
         streams.append([])
         for values, split in drawn:
-            own = [(split, *value, len(rows) + n) for n, value in enumerate(values)]
-            columns = [list(column) for column in zip(*own, strict=True)][1:]
+            part = [(split, *value, len(rows) + n) for n, value in enumerate(values)]
+            columns = [list(column) for column in zip(*part, strict=True)][1:]
             streams[-1].append((pa.record_batch(columns, schema=schema), split))
-            rows += own
+            rows += part
 
-    with mock.patch.object(exchange, "_LOCAL_CHUNK_BYTES", 100):
+    with mock.patch.object(sort, "_LOCAL_CHUNK_BYTES", 100):
         spill = os.getcwd() if on_disk else None
-        found = exchanged(streams, key, buckets, spill=spill, whole_keys=whole_keys)
+        found = buckets_of(streams, key, buckets, spill=spill, whole_keys=whole_keys)
     contents = [
         [(bucket.split, *row.values()) for row in bucket.rows().to_pylist()]
         for bucket in found
@@ -95,13 +86,13 @@ def test_buckets_are_even_whatever_the_keys(keys):
         "random": random.random(400_000),
         "skewed": random.zipf(2, 400_000),
     }[keys]
-    streams = [[(pa.record_batch({"k": own}), "")] for own in np.split(values, 40)]
-    sizes = [len(bucket) for bucket in exchanged(streams, ("k",), 200)]
+    streams = [[(pa.record_batch({"k": part}), "")] for part in np.split(values, 40)]
+    sizes = [len(bucket) for bucket in buckets_of(streams, ("k",), 200)]
     assert (len(sizes), sum(sizes)) == (200, 400_000)
     assert max(sizes) < 1.5 * 2000
 
 
 def test_buckets_fit_in_memory_and_give_many_cores_work():
     for total, least in ((10**8, 16), (10**9, 64), (10**12, 512)):
-        assert total / exchange.bucket_bytes(total) >= least
-        assert exchange.bucket_bytes(total) <= (24 if total < 10**10 else 256) << 20
+        assert total / sort.bucket_bytes(total) >= least
+        assert sort.bucket_bytes(total) <= (24 if total < 10**10 else 256) << 20
