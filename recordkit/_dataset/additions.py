@@ -1,4 +1,8 @@
-"""Adds a conversion to a dataset: new splits by --append, or more rows by --extend."""
+"""Adds a conversion to a dataset: new splits by --append, or more rows by --extend.
+
+The encoding of `preprocess` must not change under a trained model. So a split whose
+statistics change keeps the earlier ones as `fitted`, until --refit.
+"""
 
 import dataclasses
 import re
@@ -20,6 +24,8 @@ from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import RecordSpec
 
+Mode = Literal["create", "append", "extend", "overwrite"]
+
 _HELD_OUT = re.compile(
     r"(?i)(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval(uation)?|hold_?out)(?![a-z])"
 )
@@ -35,24 +41,34 @@ def training_split(dataset: Manifest) -> str | None:
 
 
 def fitted_statistics(selection: Selection) -> dict[str, FieldStatistics]:
-    """The statistics of whole splits, as they were before any --extend."""
+    """The statistics of whole splits, as `preprocess` goes by them."""
     splits = selection.whole_splits()
     return merge_splits([split.fitted or split.statistics for split in splits])
 
 
-def with_encoding_kept(
-    old: Mapping[str, Split], new: Mapping[str, Split]
+def _replaced_training_split(old: Manifest, new: Manifest) -> str | None:
+    """The split that a model learns from in `old`, if `new` brings a `train` to replace it."""
+    name = training_split(old)
+    is_replaced = name not in (None, "train") and "train" in whole_splits(new.splits)
+    return name if is_replaced and select(old, name).labelled else None
+
+
+def _with_encoding_kept(
+    old: Manifest, splits: Mapping[str, Split], replaced: str | None
 ) -> dict[str, Split]:
-    """The `new` splits, of which those that have changed remember what they were."""
-    splits = dict(new)
-    for name, split in old.items():
-        if new[name].statistics != split.statistics:
-            fitted = split.fitted or split.statistics
-            splits[name] = dataclasses.replace(new[name], fitted=fitted)
-    return splits
+    """The `splits`, of which those that would encode differently now get `fitted`."""
+    fitted = {name: s.fitted or s.statistics for name, s in old.splits.items()}
+    if replaced:
+        encoding = fitted_statistics(select(old, replaced))
+        fitted |= dict.fromkeys(whole_splits(splits)["train"], encoding)
+    return dict(splits) | {
+        name: dataclasses.replace(splits[name], fitted=statistics)
+        for name, statistics in fitted.items()
+        if statistics != splits[name].statistics
+    }
 
 
-def refitted(split: Split) -> Split:
+def _refitted(split: Split) -> Split:
     """The split with the encoding that one conversion of all its rows would give."""
     statistics = {
         name: with_vocabulary(found, found.vocabulary, found.vocabulary_capped)
@@ -75,9 +91,6 @@ def unseen_words(dataset: Manifest) -> dict[str, list[str]]:
             present = now[name].vocabulary or now[name].classes or {}
             unseen[name] = [word for word in present if word not in known]
     return {name: words for name, words in unseen.items() if words}
-
-
-Mode = Literal["create", "append", "extend", "overwrite"]
 
 
 def nothing_to_extend(path: str) -> UsageError:
@@ -125,7 +138,7 @@ def _check_extended_splits(
         if old.splits[name].labelled and not labelled:
             raise UsageError(
                 f"The split {quoted(name)} has a label, so its new rows need one too. "
-                "Leave --no-label out, or --append them as a split of their own."
+                "Leave --no-label out, or --append them as a separate split."
             )
         if labelled and not old.splits[name].labelled:
             raise UsageError(f"The split {quoted(name)} has no label. Give --no-label.")
@@ -230,7 +243,7 @@ def _class_warnings(old: RecordSpec, new: RecordSpec) -> Iterator[str]:
             yield (
                 f"The field {quoted(name)} has the new class {listed(added)}. The old "
                 "classes keep their indexes, but a model that was built for them has no "
-                "place for more."
+                "room for more."
             )
 
 
@@ -249,23 +262,34 @@ def _word_warnings(old: Manifest, new: Manifest) -> Iterator[str]:
             )
 
 
-def combined(old: Manifest, new: Manifest) -> Manifest:
-    """The dataset `old` with the splits, or the further rows, that `new` describes."""
+def combined(old: Manifest, new: Manifest, *, is_published: bool) -> Manifest:
+    """The dataset `old` with the splits, or the further rows, that `new` describes.
+
+    Unless `old` `is_published`, it is the earlier splits of the same call, so no model
+    can have been trained on it.
+    """
     _check_records_are_new(old, new)
     schema = widened(old.schema, new.schema)
     record = record_spec(schema)
-    splits = {name: _with_classes(own, record) for name, own in old.splits.items()}
+    splits = {name: _with_classes(split, record) for name, split in old.splits.items()}
     for name, split in new.splits.items():
         splits[name] = _extended(name, splits[name], split) if name in splits else split
     (conversion,) = new.conversions
-    splits = with_encoding_kept(old.splits, splits)
+    replaced = _replaced_training_split(old, new) if is_published else None
     if conversion.refit:
-        splits = {name: refitted(split) for name, split in splits.items()}
+        splits = {name: _refitted(split) for name, split in splits.items()}
+    else:
+        splits = _with_encoding_kept(old, splits, replaced)
     whole = manifest.assemble(new.path, schema, splits, (*old.conversions, conversion))
-    warnings = (
+    warnings = [
         *conversion.warnings,
         *_class_warnings(record_spec(old.schema), record),
         *_word_warnings(old, whole),
-    )
-    conversion = dataclasses.replace(conversion, warnings=warnings)
+    ]
+    if replaced:
+        warnings.append(
+            f"`preprocess` keeps the encoding of {quoted(replaced)}, which a trained model "
+            "may depend on. To take it from 'train', convert the dataset into a new folder."
+        )
+    conversion = dataclasses.replace(conversion, warnings=tuple(warnings))
     return dataclasses.replace(whole, conversions=(*old.conversions, conversion))

@@ -224,7 +224,9 @@ def _dataset_after(transaction: Transaction, new: Manifest, mode: Mode) -> Manif
         # There is something to lose, so the new files must outlast a power cut first.
         for shard in listed_files(new):
             storage.sync(storage.join(new.path, shard.file))
-    return combined(old, new) if old and mode in ("append", "extend") else new
+    if old is None or mode not in ("append", "extend"):
+        return new
+    return combined(old, new, is_published=len(old.conversions) > transaction.part)
 
 
 def _replace_manifest(transaction: Transaction, dataset: Manifest) -> None:
@@ -256,7 +258,7 @@ def _commit_once(transaction: Transaction, new: Manifest, mode: Mode) -> Manifes
 
 
 def commit(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
-    """Makes `new`, whose files are in place, the dataset or a part of it.
+    """Makes `new`, whose files are in the folder, the dataset or a part of it.
 
     Readers see nothing until the transaction's last conversion calls this. It may run
     twice, even at the same time.

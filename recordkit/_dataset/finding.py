@@ -29,6 +29,10 @@ from recordkit._tfrecord.frames import (
 _INFO = "dataset_info.json"
 _SHARD = re.compile(r"[^-]+-(?P<split>.+)\.tfrecord-\d+-of-(?P<total>\d{1,9})")
 _CLASSES_SUFFIX = ".labels.txt"
+_HEAD_BYTES = 4096  # Enough of a file to unpack its first frame's header.
+# By its name, a file whose start is damaged is still told from CSV.
+RECORD_FILE_NAME = re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz)?$")
+_EMPTY_BYTES = 40  # A compressed file with no record in it is no larger.
 
 
 @dataclass(frozen=True)
@@ -105,15 +109,9 @@ def tfds_folder(folder: str) -> TfdsFolder | None:
     )
 
 
-HEAD_BYTES = 4096  # Enough of a file to unpack its first frame's header.
-# By its name, a file whose start is damaged is still told from CSV.
-RECORD_FILE_NAME = re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz)?$")
-_EMPTY_BYTES = 40  # A compressed file with no record in it is no larger.
-
-
 def record_file(entry: storage.Entry) -> RecordFile:
     """Any file that is not compressed is taken as plain, and may then prove damaged."""
-    compression = compression_of(storage.read_bytes(entry.path, HEAD_BYTES))
+    compression = compression_of(storage.read_bytes(entry.path, _HEAD_BYTES))
     return RecordFile(entry.path, entry.size, compression or "none")
 
 
@@ -127,7 +125,7 @@ def starts_like_records(head: bytes) -> bool:
 
 
 def holds_records(entry: storage.Entry) -> bool:
-    return starts_like_records(storage.read_bytes(entry.path, HEAD_BYTES))
+    return starts_like_records(storage.read_bytes(entry.path, _HEAD_BYTES))
 
 
 def is_one_folder(paths: Sequence[str]) -> bool:
@@ -175,15 +173,15 @@ def selected_files(selection: Selection) -> list[RecordFile]:
     """The ranges of a dataset's shards that a selection consists of."""
     return [
         RecordFile(
-            own.path,
-            own.shard.bytes,
-            own.compression,
-            own.shard.rows,
+            part.path,
+            part.shard.bytes,
+            part.compression,
+            part.shard.rows,
             has_manifest=True,
-            skip=own.start,
-            take=own.rows,
+            skip=part.start,
+            take=part.rows,
         )
-        for own in selection.ranges
+        for part in selection.ranges
     ]
 
 
@@ -227,15 +225,16 @@ class InputSplit:
 def input_splits(paths: Sequence[str]) -> dict[str, InputSplit]:
     """The splits that a conversion should keep: a dataset's, or a TFDS folder's."""
     if dataset := dataset_at(paths):
+        stored = dataset.splits
         check_sizes(
-            dataset.path, [s for own in dataset.splits.values() for s in own.shards]
+            dataset.path, [s for split in stored.values() for s in split.shards]
         )
-        splits = sorted(dataset.splits.items(), key=lambda item: not item[1].labelled)
+        labelled_first = sorted(stored, key=lambda name: not stored[name].labelled)
         return {
             name: InputSplit(
-                tuple(f.path for f in own_files(dataset, name)), own.labelled
+                tuple(select(dataset, name).files()), stored[name].labelled
             )
-            for name, own in splits
+            for name in labelled_first
         }
     if tfds := tfds_at(paths):
         return {

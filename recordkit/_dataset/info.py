@@ -11,7 +11,7 @@ from recordkit._schema.model import SchemaModel
 
 @dataclass(frozen=True)
 class Splitting:
-    """How a conversion dealt its rows out to splits.
+    """How a conversion assigned its rows to splits.
 
     Attributes:
         mode: `hash`, `stratified`, `ordered` or `positional`.
@@ -36,7 +36,7 @@ class Splitting:
 
     @property
     def keeps_groups(self) -> bool:
-        """Whether it deals out whole groups, series or ids."""
+        """Whether it assigns whole groups, series or ids."""
         is_by_chance = self.split_by is None and self.mode in ("hash", "stratified")
         return is_by_chance and len(self.fractions) > 1
 
@@ -57,7 +57,7 @@ class Grouping:
         has_series: The records were cut from series.
         by: The names that tell those series apart. None if each file was one.
         order: The name that sorted each series.
-        in_one_split: What the splits keep together, if rows were dealt out that way.
+        in_one_split: What the splits keep together, if rows were assigned that way.
         is_known: False if records belong together, or may, but nothing says which.
         cut_in_time: For a copy that keeps a dataset's splits: how those were cut in time.
     """
@@ -163,7 +163,8 @@ class Split:
         labelled: False if it stores neither the label nor the weight.
         series: How many series have records in it, counted once for each conversion.
         fitted: The statistics that `preprocess` still goes by, if `statistics` have
-            changed since: those from before --extend.
+            changed since: those from before --extend, or those of the split that the
+            dataset was trained on before this `train` was appended.
     """
 
     rows: int
@@ -190,19 +191,19 @@ class Conversion:
         rejects: The file that lists the bad rows.
         dialects: How many input files have each layout.
         warnings: Whatever deserves a look.
-        splitting: How rows were dealt out. None if the first release wrote it.
-        inputs: The files that it read, but for zipped and joined ones.
-        columns: The input columns of each field that does not just take its namesake.
-        column_count: How many columns the input had, if they went by position.
-        series: What became of the rows, if the schema has `series`.
-        clipped: For each field, the values that were stored as its `min` or `max`.
         repeated_headers: Copies of the header amid the rows, which count as no row.
-        grouping: Which of its records belong together. None before format 3.
+        clipped: For each field, the values that were stored as its `min` or `max`.
+        series: What became of the rows, if the schema has `series`.
         joins: For each joined table, what matched. Empty before format 3.
         unmatched: For each joined table, the rows that had no match in it.
+        splitting: How rows were assigned to splits. None if the first release wrote it.
+        grouping: Which of its records belong together. None before format 3.
         shuffled: It was run with --shuffle.
         refit: It was run with --refit.
         unrelated: It was run with --unrelated.
+        inputs: The files that it read, but for zipped and joined ones.
+        columns: The input columns of each field that does not just take its namesake.
+        column_count: How many columns the input had, if they went by position.
         tails: The file with the last rows of its series, from which --extend goes on.
     """
 
@@ -214,20 +215,26 @@ class Conversion:
     rejects: Shard | None
     dialects: dict[str, int]
     warnings: tuple[str, ...]
-    splitting: Splitting | None = None
-    inputs: tuple[InputFile, ...] = ()
-    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    series: SeriesCounts | None = None
-    clipped: dict[str, int] = field(default_factory=dict)
+
+    # What else became of the rows.
     repeated_headers: int = 0
-    grouping: Grouping | None = None
+    clipped: dict[str, int] = field(default_factory=dict)
+    series: SeriesCounts | None = None
     joins: dict[str, JoinCounts] = field(default_factory=dict)
     unmatched: dict[str, int] = field(default_factory=dict)
+
+    # How it was run.
+    splitting: Splitting | None = None
+    grouping: Grouping | None = None
     shuffled: bool = False
     refit: bool = False
-    tails: Shard | None = None
-    column_count: int | None = None
     unrelated: bool = False
+
+    # What later input is compared with.
+    inputs: tuple[InputFile, ...] = ()
+    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    column_count: int | None = None
+    tails: Shard | None = None
 
 
 @dataclass(frozen=True, repr=False)

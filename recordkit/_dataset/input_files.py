@@ -1,4 +1,4 @@
-"""What a dataset remembers of its input files, and what new ones must have in common with them."""
+"""What a dataset remembers of its input files, and what it then asks of new ones."""
 
 import hashlib
 from collections.abc import Sequence
@@ -41,11 +41,11 @@ def input_files(entries: Sequence[Entry]) -> tuple[InputFile, ...]:
 
 
 def fewest_columns(dataset: Manifest, schema: SchemaModel) -> int:
-    """How many columns new CSV without a header needs, for `schema` to find its own.
+    """How many columns new CSV without a header needs, for `schema` to find its fields.
 
     That is as many as the dataset's input had, but for a label that stands last.
     """
-    before, now = (row_spec(own).fields_of(None) for own in (dataset.schema, schema))
+    before, now = (row_spec(each).fields_of(None) for each in (dataset.schema, schema))
     is_numbered = all(
         csv.header is False and not csv.names
         for csv in (dataset.schema.csv, schema.csv)

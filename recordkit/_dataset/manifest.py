@@ -47,24 +47,17 @@ def assemble(
         path=path,
         format_version=FORMAT_VERSION,
         schema=schema,
-        rows_read=sum(own.rows_read for own in conversions),
-        rows_written=sum(own.rows_written for own in conversions),
-        rows_rejected=sum(own.rows_rejected for own in conversions),
+        rows_read=sum(each.rows_read for each in conversions),
+        rows_written=sum(each.rows_written for each in conversions),
+        rows_rejected=sum(each.rows_rejected for each in conversions),
         splits=splits,
         conversions=conversions,
     )
 
 
 def to_bytes(dataset: Manifest) -> bytes:
-    plain = {
-        "format_version": dataset.format_version,
-        "schema": dataset.schema.to_dict(),
-        "rows_read": dataset.rows_read,
-        "rows_written": dataset.rows_written,
-        "rows_rejected": dataset.rows_rejected,
-        "splits": as_json(dataset.splits),
-        "conversions": as_json(dataset.conversions),
-    }
+    plain = as_json(dataset)
+    del plain["path"]
     plain["checksum"] = _checksum(plain)
     return json.dumps(plain, indent=1, allow_nan=False).encode()
 
@@ -108,8 +101,8 @@ def _validated(folder: str, plain: dict[str, Any]) -> Manifest:
         raise _damaged(folder, str(error).rstrip(".")) from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise _damaged(folder, f"{quoted(place)}: {first['msg']}") from None
+        location = ".".join(map(str, first["loc"]))
+        raise _damaged(folder, f"{quoted(location)}: {first['msg']}") from None
 
 
 def _check_readable(dataset: Manifest) -> None:
@@ -121,7 +114,7 @@ def _check_readable(dataset: Manifest) -> None:
                 f"outside its folder. {_REMEDY}"
             )
     splits = dataset.splits
-    if not splits or not all(own.shards and own.rows > 0 for own in splits.values()):
+    if not splits or not all(s.shards and s.rows > 0 for s in splits.values()):
         raise _damaged(folder, "it lists no records")
     for name, split in splits.items():
         if split.compression not in ("gzip", "none"):
@@ -142,12 +135,10 @@ def _adds_up(split: Split, schema: SchemaModel) -> bool:
 def _flaw(dataset: Manifest, plain: dict[str, Any], needs_checksum: bool) -> str | None:
     for name, split in dataset.splits.items():
         if not _adds_up(split, dataset.schema):
-            return f"the figures of the split {quoted(name)} do not add up"
+            return f"the counts of the split {quoted(name)} do not add up"
     is_checked = needs_checksum or "checksum" in plain
     if is_checked and plain.get("checksum") != _checksum(plain):
-        return (
-            "it fails its own checksum (if you edited it, remove that key to load it)"
-        )
+        return "it fails its checksum (if you edited it, remove that key to load it)"
     return None
 
 

@@ -41,11 +41,11 @@ class Term:
         A share is rounded to the nearest record, the same way at either end, so slices
         that meet at a bound neither overlap nor leave a record out.
         """
-        start, stop = (_position(bound, count) for bound in (self.start, self.stop))
+        start, stop = (_record_index(bound, count) for bound in (self.start, self.stop))
         return range(count)[start:stop]
 
 
-def _position(bound: Bound, count: int) -> int | None:
+def _record_index(bound: Bound, count: int) -> int | None:
     if not isinstance(bound, Fraction):
         return bound
     share = 1 + bound if bound < 0 else bound
@@ -131,10 +131,6 @@ class ShardRange:
     def rows(self) -> int:
         return self.stop - self.start
 
-    @property
-    def is_whole(self) -> bool:
-        return self.rows == self.shard.rows
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -147,12 +143,12 @@ class Selection:
 
     @property
     def rows(self) -> int:
-        return sum(own.rows for own in self.ranges)
+        return sum(part.rows for part in self.ranges)
 
     @property
     def splits(self) -> dict[str, Split]:
         """The stored splits that it draws on."""
-        return {own.split: self.dataset.splits[own.split] for own in self.ranges}
+        return {part.split: self.dataset.splits[part.split] for part in self.ranges}
 
     @property
     def labelled(self) -> bool:
@@ -213,11 +209,11 @@ class Selection:
                 f"Files hold whole splits, and {quoted(self.name)} is a slice. Name the "
                 "whole split, or give the slice to `load`."
             )
-        return [own.path for own in self.ranges]
+        return [part.path for part in self.ranges]
 
     def check_sizes(self) -> None:
         """Refuses it unless each shard that it needs is there, at its full size."""
-        check_sizes(self.dataset.path, [own.shard for own in self.ranges])
+        check_sizes(self.dataset.path, [part.shard for part in self.ranges])
 
 
 def check_sizes(folder: str, shards: list[Shard]) -> None:
@@ -281,16 +277,6 @@ def _ranges(dataset: Manifest, names: list[str], wanted: range) -> Iterator[Shar
             before += shard.rows
 
 
-def _select_term(dataset: Manifest, term: Term, shown: str) -> Selection:
-    names = _stored_splits(dataset, term.name)
-    count = _rows_in(dataset, names)
-    wanted = term.records(count)
-    ranges = tuple(_ranges(dataset, names, wanted))
-    return Selection(
-        dataset, shown, ranges, tuple(names) if len(wanted) == count else None
-    )
-
-
 def select(dataset: Manifest, split: SplitChoice = None) -> Selection:
     """The records that `split` means.
 
@@ -301,18 +287,20 @@ def select(dataset: Manifest, split: SplitChoice = None) -> Selection:
     terms = parse_terms(choice)
     is_list = isinstance(choice, list | tuple)
     shown = "+".join(map(str, choice)) if is_list else str(choice)
-    each = [_select_term(dataset, term, shown) for term in terms]
-    ranges = tuple(own for selection in each for own in selection.ranges)
+    ranges: list[ShardRange] = []
+    stored: list[str] = []
+    for term in terms:
+        names = _stored_splits(dataset, term.name)
+        ranges += _ranges(dataset, names, term.records(_rows_in(dataset, names)))
+        stored += names
     if not ranges:
         size = _rows_in(dataset, _stored_splits(dataset, terms[0].name))
         raise UsageError(
             f"The slice {quoted(shown)} is empty: {quoted(terms[0].name)} has "
             f"{counted(size, 'record')}. Widen it."
         )
-    if any(selection.whole is None for selection in each):
-        return Selection(dataset, shown, ranges, None)
-    whole = tuple(name for selection in each for name in selection.whole or ())
-    return Selection(dataset, shown, ranges, whole)
+    is_whole = sum(part.rows for part in ranges) == _rows_in(dataset, stored)
+    return Selection(dataset, shown, tuple(ranges), tuple(stored) if is_whole else None)
 
 
 def splittings_in_time(dataset: Manifest) -> list[Splitting]:

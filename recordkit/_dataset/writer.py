@@ -73,7 +73,7 @@ def _as_stream(batches: Sequence[pa.RecordBatch]) -> bytes:
 
 
 class BlockWriter:
-    """Writes each split's records to work files. Every attempt gets files of its own."""
+    """Writes each split's records to work files. Every attempt gets new files."""
 
     def __init__(self, folder: str, level: int | None) -> None:
         self._folder = folder
@@ -177,14 +177,8 @@ def _token(
 ) -> str:
     """Goes into the files' names. Every attempt gets the same one, as retries need."""
     content = [
-        (
-            split,
-            [
-                (block.crc, block.size, block.origins and block.origins.crc)
-                for block in own
-            ],
-        )
-        for split, own in sorted(blocks.items())
+        (split, [(b.crc, b.size, b.origins and b.origins.crc) for b in blocks[split]])
+        for split in sorted(blocks)
     ]
     described = (repr((content, shards, level)) + salt).encode()
     return hashlib.blake2b(described, digest_size=4).hexdigest()
@@ -200,26 +194,32 @@ def plan_shards(
     token = _token(blocks, shards, level, salt)
     ending = "tfrecord" if level is None else "tfrecord.gz"
     plans = []
-    for split, own in blocks.items():
-        starts = [0, *itertools.accumulate(block.rows for block in own)]
+    for split, split_blocks in blocks.items():
+        starts = [0, *itertools.accumulate(block.rows for block in split_blocks)]
         if split in _OTHER_FILES:
             name = _OTHER_FILES[split].format(token)
-            plans.append(ShardPlan(split, name, own, 0, starts[-1]))
+            plans.append(ShardPlan(split, name, split_blocks, 0, starts[-1]))
             continue
-        cuts = _even_cuts(starts[-1], shards) if shards else _cuts_at_work_files(own)
+        cuts = (
+            _even_cuts(starts[-1], shards)
+            if shards
+            else _cuts_at_work_files(split_blocks)
+        )
         for at, (first, stop) in enumerate(itertools.pairwise(cuts)):
             name = f"{split}-{token}-{at:05}-of-{len(cuts) - 1:05}.{ending}"
             low = bisect.bisect(starts, first) - 1
             high = bisect.bisect_left(starts, stop)
             skip = first - starts[low]
-            plans.append(ShardPlan(split, name, own[low:high], skip, stop - first))
+            plans.append(
+                ShardPlan(split, name, split_blocks[low:high], skip, stop - first)
+            )
     return plans
 
 
 def neighbours(plans: Sequence[ShardPlan]) -> Iterator[list[ShardPlan]]:
     """The plans that start in the same block. One `ShardWriter` should get them all."""
-    for _, own in itertools.groupby(plans, lambda plan: plan.blocks[0]):
-        yield list(own)
+    for _, group in itertools.groupby(plans, lambda plan: plan.blocks[0]):
+        yield list(group)
 
 
 def _is_whole_work_file(plan: ShardPlan) -> bool:

@@ -1,6 +1,7 @@
 """Decodes a block of records into the columns of a schema's fields.
 
-Each is a TensorProto of three members: the dtype, the shape and the values' own bytes.
+In other people's records, numbers may also be what tf.io.serialize_tensor writes: a
+TensorProto of three members, which are the dtype, the shape and the values' bytes.
 """
 
 import math
@@ -13,20 +14,25 @@ import pyarrow as pa
 from recordkit._base.arrays import binary_parts, fitted, flat, list_lengths, offsets_of
 from recordkit._base.wording import counted, quoted, suggestion
 from recordkit._schema.specs import FieldSpec
-from recordkit._tfrecord.features import ABSENT, Feature, decode_features
+from recordkit._tfrecord.features import (
+    ABSENT,
+    Feature,
+    SchemaMismatchError,
+    decode_features,
+    refuse,
+)
 from recordkit._tfrecord.wire import (
     FOURTH,
     SECOND,
     Messages,
-    SchemaMismatchError,
     UnusualLayoutError,
     expect,
     read_varints,
-    refuse,
 )
 
 _FIRST_NUMBER = 0x08  # The tag of a first member that is a varint.
-_MOST_AXES = 254  # TensorFlow's own limit.
+_DOUBLE = np.dtype("<f8")
+_MOST_AXES = 254  # As in TensorFlow.
 # By their numbers in TensorFlow's enum DataType.
 _DTYPES = {
     1: "<f4",
@@ -50,7 +56,7 @@ class Tensors:
     values: np.ndarray  # Of all, one after another.
     sizes: np.ndarray  # How many values each has.
     shapes: list[tuple[int, ...]]  # The distinct ones.
-    shape_indexes: np.ndarray  # Each tensor's place in `shapes`.
+    shape_indexes: np.ndarray  # Each tensor's index in `shapes`.
 
 
 def _read_shapes(messages: pa.Array) -> list[tuple[int, ...]]:
@@ -58,18 +64,17 @@ def _read_shapes(messages: pa.Array) -> list[tuple[int, ...]]:
     expect(ranks <= _MOST_AXES)
     has_length = axes.starts < axes.stops  # A length of 0 is not written.
     expect(axes[has_length].first_bytes() == _FIRST_NUMBER)
-    found = read_varints(axes[has_length].after(1).as_array())
-    if found is None:
-        raise UnusualLayoutError
-    numbers, counts = found
+    numbers, counts = read_varints(axes[has_length].after(1).as_array())
     expect(counts == 1)
     expect(numbers >= 0)
     lengths = np.zeros(len(axes), np.int64)
     lengths[has_length] = numbers
-    return [tuple(own.tolist()) for own in np.split(lengths, offsets_of(ranks)[1:-1])]
+    return [
+        tuple(shape.tolist()) for shape in np.split(lengths, offsets_of(ranks)[1:-1])
+    ]
 
 
-def _read(messages: Messages) -> Tensors:
+def _read_tensors(messages: Messages) -> Tensors:
     expect(messages.first_bytes() == _FIRST_NUMBER)
     codes = messages.after(1).first_bytes()
     expect(int(codes[0]) in _DTYPES)
@@ -80,22 +85,14 @@ def _read(messages: Messages) -> Tensors:
     expect(after_dtype.first_bytes() == SECOND)
     shape_messages, rest = after_dtype.member(SECOND)
     distinct = shape_messages.as_array().dictionary_encode()
-    shapes, places = _read_shapes(distinct.dictionary), distinct.indices.to_numpy()
+    shapes, indexes = _read_shapes(distinct.dictionary), distinct.indices.to_numpy()
 
     data, offsets = binary_parts(rest.only_member(FOURTH).as_array())
     sizes_by_shape = [math.prod(shape) for shape in shapes]
     expect(max(sizes_by_shape) <= len(data))
-    sizes = np.array(sizes_by_shape)[places]
+    sizes = np.array(sizes_by_shape)[indexes]
     expect(sizes * dtype.itemsize == np.diff(offsets))
-    return Tensors(data.view(dtype), sizes, shapes, places)
-
-
-def read_tensors(values: pa.Array) -> Tensors | None:
-    """None unless every one of the binary values is a tensor, and all of one dtype."""
-    try:
-        return _read(Messages.of(values))
-    except UnusualLayoutError:
-        return None
+    return Tensors(data.view(dtype), sizes, shapes, indexes)
 
 
 def can_fill(tensor: tuple[int, ...], field: tuple[int | None, ...]) -> bool:
@@ -103,17 +100,19 @@ def can_fill(tensor: tuple[int, ...], field: tuple[int | None, ...]) -> bool:
     if len(field) <= 1:
         return True
     pairs = zip(reversed(tensor), reversed(field), strict=False)
-    return len(tensor) <= len(field) and all(own in (None, n) for n, own in pairs)
-
-
-_DOUBLE = np.dtype("<f8")
+    return len(tensor) <= len(field) and all(
+        wanted in (None, found) for found, wanted in pairs
+    )
 
 
 def tensors_in(feature: Feature) -> Tensors | None:
-    """The feature's values as tensors, if tf.io.serialize_tensor wrote them all."""
+    """The feature's values as tensors, if all are serialized tensors of one dtype."""
     if list(feature.values) != ["bytes_list"]:
         return None
-    return read_tensors(feature.values["bytes_list"])
+    try:
+        return _read_tensors(Messages.of(feature.values["bytes_list"]))
+    except UnusualLayoutError:
+        return None
 
 
 def step_size(shape: tuple[int | None, ...]) -> int:
@@ -125,18 +124,15 @@ def _tensor_values(
     subject: str, field: FieldSpec, feature: Feature, tensors: Tensors
 ) -> tuple[pa.Array, np.ndarray]:
     rows = np.repeat(feature.rows, feature.counts)
-    found, wanted = (
-        tensors.values.dtype,
-        np.dtype(field.type.storage_type.to_pandas_dtype()),
-    )
+    found, wanted = tensors.values.dtype, field.type.storage_type.to_pandas_dtype()
     is_exact = np.can_cast(found, wanted) and (found.kind == "f") == field.type.is_float
     if not is_exact:
         reason = f"{subject} is stored as a tensor of {found}, not {field.type.name}"
         raise SchemaMismatchError(int(rows[0]), reason)
-    for place, shape in enumerate(tensors.shapes):
+    for index, shape in enumerate(tensors.shapes):
         if not can_fill(shape, field.shape):
             reason = f"{subject} is stored as a tensor of the shape {list(shape)}"
-            refuse(tensors.shape_indexes == place, rows, reason)
+            refuse(tensors.shape_indexes == index, rows, reason)
     counts = feature.sum_by_list(tensors.sizes)
     return pa.array(tensors.values.astype(wanted)), counts
 
@@ -169,7 +165,7 @@ def _values(
     return feature.values[kind], feature.counts
 
 
-def _held_values(
+def _checked_values(
     name: str, field: FieldSpec, feature: Feature, records: int, *, foreign: bool
 ) -> tuple[pa.Array, np.ndarray]:
     """A feature's values as the field's type holds them, and each record's count."""
@@ -179,8 +175,8 @@ def _held_values(
         step = step_size(field.shape)
         reason = f"a step of {subject} does not have {counted(step, 'value')}"
         refuse(counts != step, feature.rows, reason)
-    if misfits := field.type.misfits(values):
-        bad, reason = misfits
+    if invalid := field.type.misfits(values):
+        bad, reason = invalid
         if bad.any():
             refuse(bad, np.repeat(feature.rows, counts), f"{subject} {reason}")
     if counts is not feature.counts:
@@ -224,7 +220,7 @@ def _columns(
             hint = suggestion(name, list(decode_features(records))).rstrip(".")
             raise SchemaMismatchError(0, f"it has no key {quoted(name)}. {hint}")
         feature = features.get(name, ABSENT)
-        values, counts = _held_values(
+        values, counts = _checked_values(
             name, field, feature, len(records), foreign=foreign
         )
         columns[name] = _shaped(name, field, values, counts, foreign)
@@ -237,14 +233,14 @@ def decode(
     """The columns of `fields` in a binary array of records, with null for no value.
 
     In `foreign` records, numbers may also be stored as serialized tensors, and a
-    field's `pad` and `truncate` apply. Raises MisfitError for the first record that
-    does not fit.
+    field's `pad` and `truncate` apply. Raises SchemaMismatchError for the first
+    record that does not fit.
     """
     try:
         return _columns(records, fields, foreign)
     except SchemaMismatchError as error:
         first = error
-    # Fields are checked in turn, so a later field may have an earlier misfit.
+    # Fields are checked in turn, so a later field may have an earlier mismatch.
     while first.at:
         try:
             _columns(records[: first.at], fields, foreign)
@@ -256,7 +252,7 @@ def decode(
 
 
 def restored(column: pa.Array, field: FieldSpec) -> pa.Array:
-    """A decoded column in its own type and shape, with classes by name."""
+    """A decoded column as a user's table has it: nested, with classes by name."""
     values = field.type.restore(flat(column))
     for length in reversed(field.shape):
         if length is None:

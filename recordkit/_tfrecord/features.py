@@ -1,12 +1,17 @@
 """Decodes a block of Example or SequenceExample records by key, with no schema.
 
-The format allows much that few writers use: unpacked numbers, unknown members, members
-out of order or given twice. The library knows all those rules, so `wire.py` need not.
-
 The entries of all records are found, sorted by key and decoded together. So the number
 of NumPy calls hardly grows with the number of keys, and their order does not matter.
+
+Where all records have the same keys in the same order, as ours do, all that stands before
+an entry's values follows from its column and its length. Then one such header of each kind
+is parsed and the others are compared with it, which takes half the time.
+
+The format allows much that few writers use: unpacked numbers, unknown members, members
+out of order or given twice. The protobuf library rewrites such records in the usual layout.
 """
 
+import contextlib
 import functools
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -18,17 +23,21 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 
 from recordkit._base.arrays import binary_parts, offsets_of
 from recordkit._base.wording import quoted
-from recordkit._tfrecord.uniform_layout import AlikeEntries, alike_entries
 from recordkit._tfrecord.wire import (
     FIRST,
     SECOND,
     THIRD,
     Messages,
-    SchemaMismatchError,
     UnusualLayoutError,
     expect,
     read_varints,
+    stretches,
 )
+
+KIND_TAGS = {"bytes_list": FIRST, "float_list": SECOND, "int64_list": THIRD}
+_WORD = np.dtype(np.uint64)
+_LONGEST_HEADER = 128  # So many bytes of every entry are copied, to be compared.
+_MOST_CODES = 1 << 18  # Of columns and lengths. More mean few entries in a block.
 
 # The members of each message, numbered from 1. An Example is a SequenceExample with no
 # feature lists. Maps are declared as the lists of entries that they are on the wire,
@@ -45,6 +54,20 @@ _MESSAGES = {
     "FeatureLists": ["repeated FeatureListEntry"],
     "SequenceExample": ["optional Features", "optional FeatureLists"],
 }
+
+
+class SchemaMismatchError(Exception):
+    """The record at `at`, counted from 0 among those decoded, does not fit."""
+
+    def __init__(self, at: int, reason: str) -> None:
+        super().__init__(reason)
+        self.at = at
+
+
+def refuse(bad: np.ndarray, rows: np.ndarray, reason: str) -> None:
+    """Raises for the first of `rows` that the mask `bad` marks, if any."""
+    if bad.any():
+        raise SchemaMismatchError(int(rows[bad.argmax()]), reason)
 
 
 def _declare(parent: Any, number: int, declaration: str) -> None:
@@ -76,7 +99,7 @@ def _record_class() -> Any:
 
 
 def in_usual_layout(records: pa.Array) -> pa.Array:
-    """The same records. Raises MisfitError for the first that cannot be parsed."""
+    """The same records. Raises SchemaMismatchError for the first that cannot be parsed."""
     parse = _record_class().FromString
     rewritten = []
     for at, record in enumerate(records.to_numpy(zero_copy_only=False)):
@@ -87,9 +110,6 @@ def in_usual_layout(records: pa.Array) -> pa.Array:
         example.DiscardUnknownFields()
         rewritten.append(example.SerializeToString())
     return pa.array(rewritten, pa.binary())
-
-
-KIND_TAGS = {"bytes_list": FIRST, "float_list": SECOND, "int64_list": THIRD}
 
 
 @dataclass(frozen=True)
@@ -133,10 +153,7 @@ def _unpacked(kind: str, payloads: pa.Array) -> tuple[pa.Array, np.ndarray]:
         data, offsets = binary_parts(payloads)
         expect(offsets & 3 == 0)
         return pa.array(data.view("<f4")), np.diff(offsets) >> 2
-    found = read_varints(payloads)
-    if found is None:
-        raise UnusualLayoutError
-    numbers, counts = found
+    numbers, counts = read_varints(payloads)
     return pa.array(numbers), counts
 
 
@@ -160,12 +177,12 @@ def _decode_lists(
         chosen = np.flatnonzero(tags == tag)
         if not len(chosen):
             continue
-        values, own_counts = _values(kind, lists[chosen])
-        counts[chosen] = own_counts
-        cuts = offsets_of(own_counts)[np.searchsorted(chosen, edges)].tolist()
-        for own, start, stop in zip(by_key, cuts, cuts[1:], strict=False):
+        values, kind_counts = _values(kind, lists[chosen])
+        counts[chosen] = kind_counts
+        cuts = offsets_of(kind_counts)[np.searchsorted(chosen, edges)].tolist()
+        for by_kind, start, stop in zip(by_key, cuts, cuts[1:], strict=False):
             if start < stop:
-                own[kind] = values.slice(start, stop - start)
+                by_kind[kind] = values.slice(start, stop - start)
     keys = map(slice, edges.tolist(), edges[1:].tolist())
     return [
         Feature(rows[key], tags[key], counts[key], values, is_sequence)
@@ -174,7 +191,7 @@ def _decode_lists(
 
 
 def _number_keys(keys: Messages) -> tuple[list[str], np.ndarray]:
-    """The distinct keys, and the place of each entry's key among them."""
+    """The distinct keys, and the index of each entry's key among them."""
     encoded = keys.as_array().dictionary_encode()
     try:
         names = encoded.dictionary.cast(pa.string()).to_pylist()
@@ -184,23 +201,88 @@ def _number_keys(keys: Messages) -> tuple[list[str], np.ndarray]:
     return names, encoded.indices.to_numpy().astype(np.min_scalar_type(len(names)))
 
 
-def _decode_alike(
-    entries: AlikeEntries, records: int, wanted: Container[str] | None
+def _group_entries(entries: Messages, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Groups entries by column and length. Gives each group's first, and each one's group."""
+    lengths = (entries.stops - entries.starts).reshape(-1, width)
+    codes = (lengths * width + np.arange(width)).ravel()
+    highest = int(codes.max())
+    expect(highest < _MOST_CODES)
+    by_code = np.full(highest + 1, -1)
+    by_code[codes[::-1]] = np.arange(len(codes))[::-1]  # The last assignment stays.
+    firsts = np.sort(by_code[by_code >= 0])
+    by_code[codes[firsts]] = np.arange(len(firsts))
+    return firsts, by_code.take(codes)
+
+
+def _expect_equal_headers(
+    entries: Messages, firsts: np.ndarray, groups: np.ndarray, sizes: np.ndarray
+) -> None:
+    """`sizes` has the length of each group's header."""
+    longest = int(sizes.max())
+    expect(longest <= _LONGEST_HEADER)
+    size = longest + -longest % _WORD.itemsize
+    padded = np.concatenate([entries.data, np.zeros(size, np.uint8)])
+    words = stretches(padded, entries.starts, size).view(_WORD)
+    in_header = (np.arange(size) < sizes[:, None]) * np.uint8(0xFF)
+    words ^= words[firsts].take(groups, axis=0)
+    words &= in_header.view(_WORD).take(groups, axis=0)
+    expect(not words.max())
+
+
+def _uniform_entries(
+    entries: Messages, width: int
+) -> tuple[list[str], np.ndarray, Messages]:
+    """The keys and the kinds that every record has, and each entry's payload.
+
+    A payload is packed numbers or one string.
+    """
+    firsts, groups = _group_entries(entries, width)
+    samples, columns = entries[firsts], firsts % width
+    keys, rest = samples.member(FIRST)
+    names, key_indexes = _number_keys(keys)
+    expect(key_indexes == columns)
+
+    features = rest.only_member(SECOND)
+    tags = features.first_bytes()
+    expect((tags == FIRST) | (tags == SECOND) | (tags == THIRD))
+    expect(tags == tags[columns])
+    lists = features.only_member(tags)
+    # As a payload, no string would look like an empty one.
+    expect((tags != FIRST) | (lists.starts < lists.stops))
+
+    sizes = lists.only_member(FIRST).starts - samples.starts
+    _expect_equal_headers(entries, firsts, groups, sizes)
+    return names, tags[:width], entries.after(sizes.take(groups))
+
+
+def _by_column(payloads: Messages, width: int, columns: np.ndarray) -> pa.Array:
+    """All records' payloads in the first of these columns, then in the next."""
+    starts = payloads.starts.reshape(-1, width).take(columns, axis=1)
+    stops = payloads.stops.reshape(-1, width).take(columns, axis=1)
+    order = np.arange(starts.size).reshape(starts.shape).T.ravel()
+    return Messages(payloads.data, starts.ravel(), stops.ravel()).as_array(order)
+
+
+def _decode_uniform(
+    entries: Messages, entry_counts: np.ndarray, wanted: Container[str] | None
 ) -> dict[str, Feature]:
-    names, _ = _number_keys(entries.keys)
+    """Raises UnusualLayoutError unless all records have the same keys and kinds."""
+    records, width = len(entry_counts), int(entry_counts[0])
+    expect(entry_counts == width)
+    names, column_tags, payloads = _uniform_entries(entries, width)
     is_wanted = np.array([wanted is None or name in wanted for name in names])
     rows, features = np.arange(records), {}
     for kind, tag in KIND_TAGS.items():
-        places = np.flatnonzero(is_wanted & (entries.tags == tag))
-        if not len(places):
+        columns = np.flatnonzero(is_wanted & (column_tags == tag))
+        if not len(columns):
             continue
-        values, counts = _unpacked(kind, entries.payloads_at(places))
+        values, counts = _unpacked(kind, _by_column(payloads, width, columns))
         by_key, tags = counts.reshape(-1, records), np.full(records, tag, np.uint8)
         cuts = offsets_of(by_key.sum(axis=1)).tolist()
-        for at, place in enumerate(places.tolist()):
-            own = values[cuts[at] : cuts[at + 1]]
-            by_kind = {kind: own} if len(own) else {}
-            features[names[place]] = Feature(rows, tags, by_key[at], by_kind)
+        for at, column in enumerate(columns.tolist()):
+            key_values = values[cuts[at] : cuts[at + 1]]
+            by_kind = {kind: key_values} if len(key_values) else {}
+            features[names[column]] = Feature(rows, tags, by_key[at], by_kind)
     return features
 
 
@@ -211,29 +293,33 @@ def _decode_map(
     entries, counts = maps.repeated_member(FIRST)
     if not len(entries):
         return {}
-    if not is_sequence and (alike := alike_entries(entries, counts)):
-        return _decode_alike(alike, len(maps), wanted)
+    if not is_sequence:
+        with contextlib.suppress(UnusualLayoutError):
+            return _decode_uniform(entries, counts, wanted)
     keys, rest = entries.member(FIRST)
     contents = rest.only_member(SECOND)
-    names, places = _number_keys(keys)
+    names, key_indexes = _number_keys(keys)
     is_wanted = np.array([wanted is None or name in wanted for name in names])
 
-    order = np.argsort(places, kind="stable")
-    places, rows = places[order], np.repeat(np.arange(len(maps)), counts)[order]
-    kept = is_wanted[places]
+    order = np.argsort(key_indexes, kind="stable")
+    key_indexes, rows = (
+        key_indexes[order],
+        np.repeat(np.arange(len(maps)), counts)[order],
+    )
+    kept = is_wanted[key_indexes]
     # Of a key that one record has twice, the last entry counts.
-    kept[:-1] &= (places[:-1] != places[1:]) | (rows[:-1] != rows[1:])
+    kept[:-1] &= (key_indexes[:-1] != key_indexes[1:]) | (rows[:-1] != rows[1:])
     if not kept.all():
-        order, places, rows = order[kept], places[kept], rows[kept]
-    chosen = np.flatnonzero(is_wanted).astype(places.dtype)
-    edges = np.append(np.searchsorted(places, chosen), len(places))
+        order, key_indexes, rows = order[kept], key_indexes[kept], rows[kept]
+    chosen = np.flatnonzero(is_wanted).astype(key_indexes.dtype)
+    edges = np.append(np.searchsorted(key_indexes, chosen), len(key_indexes))
 
     messages = Messages.of(contents.as_array(order))
     if is_sequence:
         messages, steps = messages.repeated_member(FIRST)
         rows, edges = np.repeat(rows, steps), offsets_of(steps)[edges]
     features = _decode_lists(messages, rows, edges, is_sequence)
-    return {names[at]: own for at, own in zip(chosen.tolist(), features, strict=True)}
+    return dict(zip((names[at] for at in chosen), features, strict=True))
 
 
 def _decode_usual(

@@ -1,6 +1,6 @@
 """Reads TFRecord files block by block, on all cores and in bounded memory.
 
-Threads do: inflating and decoding spend most of their time outside Python's lock.
+Threads are enough: inflating and decoding mostly run outside Python's lock.
 """
 
 import contextlib
@@ -19,12 +19,16 @@ from recordkit._base.errors import DataError
 from recordkit._fs import storage
 from recordkit._schema.specs import FieldSpec
 from recordkit._tfrecord.decoder import decode
-from recordkit._tfrecord.features import Feature, decode_features
+from recordkit._tfrecord.features import Feature, SchemaMismatchError, decode_features
 from recordkit._tfrecord.frames import OVERHEAD, DamageError, inflate, unframe
-from recordkit._tfrecord.wire import SchemaMismatchError
 
 _CHUNK_BYTES = 1 << 20
 _COPY_AGAIN = "Copy the file again, or write it again"
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+Mapper = Callable[[Callable[["Block"], Any], Iterable["Block"]], Iterator[Any]]
+_SPARE_ITEMS = 2  # In hand beyond one for each core, so that no core waits for one.
+_MOST_VALUES = 4 << 20  # In a block's columns, where an absent value takes room too.
 
 
 class BadRecordError(DataError):
@@ -63,7 +67,7 @@ class Block:
 
     @contextlib.contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """Gives a MisfitError among its records the file and the record's number."""
+        """Turns a SchemaMismatchError into one that names the file and the record."""
         try:
             yield
         except SchemaMismatchError as error:
@@ -159,13 +163,6 @@ class RecordFile:
 
 def first_block(files: Iterable[RecordFile]) -> Block | None:
     return next((block for file in files for block in file.blocks()), None)
-
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-Mapper = Callable[[Callable[[Block], Any], Iterable[Block]], Iterator[Any]]
-_SPARE_ITEMS = 2  # In hand beyond one for each core, so that no core waits for one.
-_MOST_VALUES = 4 << 20  # In a block's columns, where an absent value takes room too.
 
 
 def map_ahead(

@@ -34,6 +34,15 @@ _BAD_LENGTH, _BAD_BYTES = "its length fails its CRC", "its bytes fail their CRC"
 _MASK_DELTA, _ALL_BITS = 0xA282EAD8, 0xFFFFFFFF
 _Crc = TypeVar("_Crc", int, np.ndarray)
 
+DEFAULT_LEVEL = 2  # Up to this level ISA-L compresses, and above it zlib.
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+_GZIP_MAGIC = b"\x1f\x8b"
+# What is left of the input is copied at each member's end, so little is fed at once.
+_PACKED_BYTES = 256 << 10
+_UNPACKED_BYTES = 1 << 20
+_START_BYTES = 8
+_HEADER_BYTES = 300  # Of a GZIP member, with the longest name that a file can have.
+
 
 class DamageError(Exception):
     """The bytes of a file stop being valid here."""
@@ -73,7 +82,7 @@ def _prefix_effect(size: int) -> int:
     return int(google_crc32c.extend(before, zeros) ^ google_crc32c.value(zeros))
 
 
-def seal(data: np.ndarray, offsets: np.ndarray) -> None:
+def write_crcs(data: np.ndarray, offsets: np.ndarray) -> None:
     """Fills in the empty trailers of the frames that lie between `offsets`.
 
     This is the encoder's only step with a call for each record. To keep that cheap,
@@ -84,12 +93,12 @@ def seal(data: np.ndarray, offsets: np.ndarray) -> None:
     crcs = np.empty(len(sizes), np.uint32)
     step = max(_CACHED_BYTES * len(sizes) // len(data), 1)
     for at in range(0, len(sizes), step):
-        own_sizes = sizes[at : at + step].tolist()
-        frames = data[offsets[at] : offsets[at + len(own_sizes)]]
+        frame_sizes = sizes[at : at + step].tolist()
+        frames = data[offsets[at] : offsets[at + len(frame_sizes)]]
         stream = io.BytesIO(EMPTY_TRAILER + frames.data)
-        crcs[at : at + step] = _crcs(map(stream.read, own_sizes), len(own_sizes))
-    distinct, places = distinct_lengths(sizes)
-    crcs ^= np.array([_prefix_effect(size) for size in distinct], np.uint32)[places]
+        crcs[at : at + step] = _crcs(map(stream.read, frame_sizes), len(frame_sizes))
+    distinct, indexes = distinct_lengths(sizes)
+    crcs ^= np.array([_prefix_effect(size) for size in distinct], np.uint32)[indexes]
     _words(data)[offsets[1:] - len(EMPTY_TRAILER)] = _masked(crcs)
 
 
@@ -144,8 +153,8 @@ def _sound_records(data: bytes, edges: np.ndarray) -> Iterator[pa.Array]:
     starts, stops = edges[:-1] + HEADER.size, edges[1:] - len(EMPTY_TRAILER)
     records = Messages(octets, starts, stops).as_array()
 
-    lengths, places = distinct_lengths(stops - starts)
-    length_crcs = np.array([_length_crc(length) for length in lengths])[places]
+    lengths, indexes = distinct_lengths(stops - starts)
+    length_crcs = np.array([_length_crc(length) for length in lengths])[indexes]
     bad = bad_length = _words(octets)[edges[:-1] + _LENGTH.size] != length_crcs
     if not _all_pass_their_crcs(Messages(octets, edges[:-1], edges[1:])):
         crcs = _crcs(records.to_numpy(zero_copy_only=False), len(records))
@@ -174,11 +183,11 @@ def _size_of_frame(start: bytes) -> int:
 
 def _gather(chunks: Iterator[bytes], into: list[bytes], size: int) -> bool:
     """Adds chunks until the list has `size` bytes. Says whether there were enough."""
-    held = sum(map(len, into))
+    gathered = sum(map(len, into))
     for chunk in chunks:
         into.append(chunk)
-        held += len(chunk)
-        if held >= size:
+        gathered += len(chunk)
+        if gathered >= size:
             return True
     return False
 
@@ -210,16 +219,6 @@ def unframe(chunks: Iterable[bytes]) -> Iterator[pa.Array]:
     if rest:
         _size_of_frame(rest)
         raise DamageError("the file ends in the middle of it")
-
-
-DEFAULT_LEVEL = 2  # Up to this level ISA-L compresses, and above it zlib.
-_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
-_GZIP_MAGIC = b"\x1f\x8b"
-# What is left of the input is copied at each member's end, so little is fed at once.
-_PACKED_BYTES = 256 << 10
-_UNPACKED_BYTES = 1 << 20
-_START_BYTES = 8
-_HEADER_BYTES = 300  # Of a GZIP member, with the longest name that a file can have.
 
 
 def _compress_with_isal(data: memoryview, level: int) -> bytes:

@@ -13,13 +13,15 @@ from recordkit._dataset.statistics.field_statistics import pooled
 from recordkit._schema.resolve import record_spec
 
 
-def tallied(field, parts):
+def accumulated(field, parts):
     schema = recordkit.Schema.read({"fields": {"x": field}})
     whole = StatisticsAccumulator(record_spec(schema))
     for part in parts:
-        own = StatisticsAccumulator(record_spec(schema))
-        own.add({"x": pa.array(part, record_spec(schema).fields["x"].type.held)})
-        whole.merge(own)
+        each = StatisticsAccumulator(record_spec(schema))
+        each.add(
+            {"x": pa.array(part, record_spec(schema).fields["x"].type.storage_type)}
+        )
+        whole.merge(each)
     return whole.result(record_spec(schema))["x"]
 
 
@@ -29,7 +31,7 @@ def tallied(field, parts):
 )
 def test_merged_statistics_are_numpys(parts, scale):
     known = np.array([value for part in parts for value in part if value is not None])
-    found = tallied(
+    found = accumulated(
         "float64", [[value and value * scale for value in part] for part in parts]
     )
     assert (found.count, found.missing) == (
@@ -37,17 +39,17 @@ def test_merged_statistics_are_numpys(parts, scale):
         sum(map(len, parts)) - len(known),
     )
     expected = [
-        figure(known) * scale if len(known) else None
-        for figure in (np.min, np.max, np.mean, np.std)
+        statistic(known) * scale if len(known) else None
+        for statistic in (np.min, np.max, np.mean, np.std)
     ]
-    figures = [found.min, found.max, found.mean, found.std]
-    assert figures == (
+    numbers = [found.min, found.max, found.mean, found.std]
+    assert numbers == (
         pytest.approx(expected, rel=1e-9, abs=1e-6 * scale) if len(known) else expected
     )
 
 
 def test_a_small_spread_on_a_large_mean_survives_and_integers_stay_exact():
-    found = tallied(
+    found = accumulated(
         "int64",
         [
             [10**15 + n for n in range(start, start + 100)]
@@ -55,13 +57,15 @@ def test_a_small_spread_on_a_large_mean_survives_and_integers_stay_exact():
         ],
     )
     assert found.std == pytest.approx(np.arange(1000).std(), rel=1e-3)
-    assert tallied("int64", [[2**63 - 1, None], [None], [2**63 - 2]]).min == 2**63 - 2
+    assert (
+        accumulated("int64", [[2**63 - 1, None], [None], [2**63 - 2]]).min == 2**63 - 2
+    )
 
 
 def test_the_least_int64_is_a_missing_time():
-    found = tallied({"type": "timestamp", "default": "NaT"}, [[10, -(2**63), 30]])
+    found = accumulated({"type": "timestamp", "default": "NaT"}, [[10, -(2**63), 30]])
     assert (found.count, found.missing, found.min, found.mean) == (2, 1, 10, 20)
-    assert tallied("int64", [[10, -(2**63)]]).missing == 0
+    assert accumulated("int64", [[10, -(2**63)]]).missing == 0
 
 
 def test_channels_defaults_classes_and_vocabulary(small_pieces):
@@ -99,7 +103,7 @@ def test_channels_defaults_classes_and_vocabulary(small_pieces):
 )
 def test_the_vocabulary_has_a_cap(count, length, kept):
     words = [str(n).zfill(length) for n in range(count)]
-    found = tallied("string", [words[:999], words[999:]])
+    found = accumulated("string", [words[:999], words[999:]])
     assert (found.vocabulary_capped, found.count) == (kept < count, count)
     assert list(found.vocabulary) == words[:kept]
 
@@ -107,22 +111,24 @@ def test_the_vocabulary_has_a_cap(count, length, kept):
 def test_common_words_are_counted_among_any_number_of_rare_ones():
     common = [f"common {n}" for n in range(50)]
     parts = [[f"{part} {n}" for n in range(60_000)] + common * 2 for part in range(8)]
-    found = tallied("string", parts)
+    found = accumulated("string", parts)
     assert (len(found.vocabulary), found.vocabulary_capped) == (10_000, True)
     assert {word: found.vocabulary[word] for word in common} == dict.fromkeys(
         common, 16
     )
-    assert len(pooled([found, tallied("string", [["new"] * 99])]).vocabulary) == 10_000
+    assert (
+        len(pooled([found, accumulated("string", [["new"] * 99])]).vocabulary) == 10_000
+    )
 
 
 def test_words_that_recur_in_every_piece_do_not_pass_the_cap():
     words = [str(n) for n in range(6000)]
-    assert tallied("string", [words] * 5 + [["new"]]).vocabulary == dict.fromkeys(
+    assert accumulated("string", [words] * 5 + [["new"]]).vocabulary == dict.fromkeys(
         words, 5
     ) | {"new": 1}
 
 
-def test_fields_that_are_tallied_together_keep_their_own_figures():
+def test_fields_that_are_accumulated_together_keep_separate_statistics():
     columns = {
         "a": [1.0, None, 3.0],
         "b": [10.0, 20.0, 60.0],
@@ -136,10 +142,12 @@ def test_fields_that_are_tallied_together_keep_their_own_figures():
         "d": {"type": "int64", "classes": ["p", "q", "r"]},
     }
     record = record_spec(recordkit.Schema.read({"fields": fields}))
-    tally = StatisticsAccumulator(record)
-    tally.add({n: pa.array(v, record.fields[n].type.held) for n, v in columns.items()})
-    found = tally.result(record)
-    assert [(own.count, own.missing, own.mean) for own in found.values()] == [
+    accumulator = StatisticsAccumulator(record)
+    accumulator.add(
+        {n: pa.array(v, record.fields[n].type.storage_type) for n, v in columns.items()}
+    )
+    found = accumulator.result(record)
+    assert [(each.count, each.missing, each.mean) for each in found.values()] == [
         (2, 1, 2),
         (3, 0, 30),
         (0, 3, None),
@@ -159,8 +167,8 @@ def test_finished_statistics_merge_as_the_rows_would(kind, parts):
     spell = float if kind == "float64" else lambda n: str(n).encode()
     parts = [[None if n is None else spell(n) for n in part] for part in parts]
     merged, whole = (
-        pooled(tallied(kind, [part]) for part in parts),
-        tallied(kind, parts),
+        pooled(accumulated(kind, [part]) for part in parts),
+        accumulated(kind, parts),
     )
     assert (merged.mean, merged.std) == pytest.approx((whole.mean, whole.std), abs=1e-9)
     assert replace(merged, mean=0, std=0) == replace(whole, mean=0, std=0)
@@ -200,10 +208,10 @@ def test_lengths_count_steps_as_they_are_stored():
     record = record_spec(recordkit.Schema.read({"fields": {"x": field}}))
     found = []
     for lists in ([[1, 2], [1, 2, 3, 4]], [None, [1] * 6]):
-        tally = StatisticsAccumulator(record)
-        tally.add({"x": pa.array(lists)})
-        found.append(tally.result(record)["x"])
+        accumulator = StatisticsAccumulator(record)
+        accumulator.add({"x": pa.array(lists)})
+        found.append(accumulator.result(record)["x"])
     lengths = [
-        (own.shortest, own.longest, own.missing) for own in (*found, pooled(found))
+        (each.shortest, each.longest, each.missing) for each in (*found, pooled(found))
     ]
     assert lengths == [(1, 2, 0), (0, 3, 1), (0, 3, 1)]

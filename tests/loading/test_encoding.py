@@ -371,6 +371,19 @@ def test_the_split_that_a_dataset_began_with_gives_the_encoding():
     assert encoded("out", "history").tolist() == before.tolist()
 
 
+@pytest.mark.parametrize("folds", [None, 2])
+def test_appending_train_keeps_the_encoding_of_the_first_split(folds):
+    convert(write("old.csv", OLD), {"fields": FIELDS}, split="history")
+    before = encoded()
+    new = write("new.csv", HEADER + "".join(f"{n},w,b\n" for n in range(20)))
+    dataset = convert(new, None, append=True, split="train", folds=folds)
+    assert "keeps the encoding of 'history'" in dataset.conversions[-1].warnings[-1]
+    np.testing.assert_allclose(encoded("out", "history"), before, rtol=1e-6)
+
+    recordkit.convert("out", output="again", quiet=True)  # As the warning advises.
+    assert encoded("again", "train")[:, 0].mean() == pytest.approx(0, abs=1e-6)
+
+
 @pytest.mark.parametrize(("stride", "shuffle"), [(1, True), (1, False), (4, True)])
 def test_a_slice_of_shuffled_overlapping_windows_gets_a_warning(stride, shuffle):
     series = {"by": [], "window": 4, "stride": stride}

@@ -15,8 +15,7 @@ import recordkit
 from recordkit._schema.resolve import record_spec
 from recordkit._tfrecord import features as features_module
 from recordkit._tfrecord.decoder import decode
-from recordkit._tfrecord.features import KIND_TAGS, decode_features
-from recordkit._tfrecord.wire import SchemaMismatchError
+from recordkit._tfrecord.features import KIND_TAGS, SchemaMismatchError, decode_features
 
 KEYS = ["a", "b", "", "größe", "k" * 130]
 SEQUENCE_KEYS = ["s", "t"]
@@ -139,7 +138,7 @@ def damaged(data, chance):
     )
 
 
-@pytest.mark.parametrize("words", [["ab", ""], "ab"], ids=["any", "alike"])
+@pytest.mark.parametrize("words", [["ab", ""], "ab"], ids=["any", "uniform"])
 def test_damaged_records_are_refused_exactly_when_protobuf_refuses_them(words):
     chance, refused = random.Random(0), 0
     sound = example(
@@ -162,7 +161,7 @@ def test_damaged_records_are_refused_exactly_when_protobuf_refuses_them(words):
     assert 1000 < refused < 1500
 
 
-def alike_record(chance):
+def uniform_record(chance):
     """Records with the same keys and kinds, whose lengths lie around 128 bytes."""
     size = chance.choice([0, 1, 2, *range(110, 132)])
     bits = chance.choices([1, 8, 64], k=chance.choice([1, 1, 2, 30]))
@@ -176,11 +175,11 @@ def alike_record(chance):
     return member(1, b"".join(entry(key, own) for key, own in features.items()))
 
 
-def test_records_that_are_alike_decode_as_protobuf_decodes_them(monkeypatch):
+def test_records_of_uniform_layout_decode_as_protobuf_decodes_them(monkeypatch):
     monkeypatch.delattr(features_module, "_decode_lists")  # They must not need it.
     chance = random.Random(0)
     for count in (1, 5, 300):
-        records = [alike_record(chance) for _ in range(count)]
+        records = [uniform_record(chance) for _ in range(count)]
         expected = [by_protobuf(record) for record in records]
         assert by_decoder(records) == expected
         assert by_decoder(records, {"c"}) == [{"c": own["c"]} for own in expected]

@@ -21,8 +21,14 @@ from recordkit._dataset.statistics.field_statistics import (
     pooled,
     with_vocabulary,
 )
-from recordkit._dataset.statistics.summaries import Moments, ValueCounts, moments_of
+from recordkit._dataset.statistics.summaries import (
+    Moments,
+    ValueCounts,
+    moments_of,
+    pooled_moments,
+)
 from recordkit._schema.specs import RecordSpec, StoredField, role_names
+from recordkit._schema.types.base import FieldType
 from recordkit._schema.types.timestamp import NOT_A_TIME
 
 Columns = Mapping[str, pa.Array]
@@ -37,110 +43,103 @@ class _Group(Protocol):
 
     def merge(self, other: Self) -> None: ...
 
-    def result(self, record: RecordSpec) -> _Results: ...
-
-
-def _without_nat(times: pa.Array) -> pa.Array:
-    """Records that are converted again have the default where a time was missing."""
-    return pc.if_else(pc.equal(times, NOT_A_TIME), None, times)
+    def finish(self, record: RecordSpec, results: _Results) -> None:
+        """Puts its fields' statistics in `results`, or completes those that are there."""
 
 
 class _Numbers:
-    moments: Moments | None = None
+    """Running moments, which each subclass takes of other values."""
 
-    def _include(self, moments: Moments | None) -> None:
-        if self.moments is None:
-            self.moments = moments
-        elif moments is not None:
-            self.moments = self.moments.merged(moments)
+    def __init__(self, field: StoredField, channels: int) -> None:
+        self._is_time, self._is_interleaved = field.type.is_time, bool(field.shape)
+        self._channels = channels
+        self._moments: Moments | None = None
+
+    def _include(self, new: Moments | None) -> None:
+        old = self._moments
+        self._moments = pooled_moments([old, new]) if old and new else old or new
+
+    def _add_values(self, values: pa.Array) -> None:
+        if self._is_time:  # Records that are converted again have NaT for no time.
+            values = pc.if_else(pc.equal(values, NOT_A_TIME), None, values)
+        if len(values):
+            new = moments_of(values, self._channels, interleaved=self._is_interleaved)
+            self._include(new)
 
     def merge(self, other: Self) -> None:
-        self._include(other.moments)
+        self._include(other._moments)
+
+    def _by_channel(self) -> list[FieldStatistics]:
+        if self._moments is None:
+            return [FieldStatistics(0, 0)] * self._channels
+        channels = zip(*(array.tolist() for array in self._moments), strict=True)
+        return [
+            FieldStatistics(count, missing, *(numbers if count else ()))
+            for count, missing, *numbers in channels
+        ]
 
 
 class _SingleNumbers(_Numbers):
     """Fields of one type with one number a record. Each is a channel."""
 
-    def __init__(self, names: list[str], are_times: bool) -> None:
-        self.names, self.are_times = names, are_times
+    def __init__(self, names: list[str], field: StoredField) -> None:
+        super().__init__(field, len(names))
+        self._names = names
 
     def add(self, columns: Columns) -> None:
-        values = pa.concat_arrays([columns[name] for name in self.names])
-        if self.are_times:
-            values = _without_nat(values)
-        self._include(moments_of(values, len(self.names), interleaved=False))
+        self._add_values(pa.concat_arrays([columns[name] for name in self._names]))
 
-    def result(self, record: RecordSpec) -> _Results:
-        if self.moments is None:
-            return dict.fromkeys(self.names, FieldStatistics(0, 0))
-        return dict(zip(self.names, self.moments.channels(), strict=True))
+    def finish(self, record: RecordSpec, results: _Results) -> None:
+        results.update(zip(self._names, self._by_channel(), strict=True))
 
 
 class _ShapedNumbers(_Numbers):
     """One field with a shape. Of several axes, the last one holds its channels."""
 
     def __init__(self, name: str, field: StoredField) -> None:
-        self.name, self.are_times = name, field.type.is_time
-        last = field.shape[-1] or 0
-        self.has_channels = len(field.shape) > 1 and last <= limits.CHANNELS
+        self._name, last = name, field.shape[-1] or 0
+        self._has_channels = len(field.shape) > 1 and last <= limits.CHANNELS
         is_short_list = len(field.shape) == 1 and 1 < last <= _SHORT_LIST
         if field.is_row_of_columns:
-            self.has_columns = last <= limits.CHANNELS
+            self._has_columns = last <= limits.CHANNELS
         else:
-            self.has_columns = is_short_list and field.pad is None
-        self.channels = last if self.has_channels or self.has_columns else 1
+            self._has_columns = is_short_list and field.pad is None
+        super().__init__(field, last if self._has_channels or self._has_columns else 1)
 
     def add(self, columns: Columns) -> None:
-        self.add_values(flat(columns[self.name]))
+        self._add_values(flat(columns[self._name]))
 
-    def add_values(self, values: pa.Array) -> None:
-        if self.are_times:
-            values = _without_nat(values)
-        if len(values):
-            self._include(moments_of(values, self.channels, interleaved=True))
+    def _statistics(self) -> FieldStatistics:
+        if self._moments is None:
+            return FieldStatistics(0, 0)
+        channels = tuple(self._by_channel())
+        return dataclasses.replace(
+            pooled(channels),
+            channels=channels if self._has_channels else None,
+            columns=channels if self._has_columns else None,
+        )
 
-    def result(self, record: RecordSpec) -> _Results:
-        if self.moments is None:
-            return {self.name: FieldStatistics(0, 0)}
-        channels = self.moments.channels()
-        whole = pooled(channels)
-        if self.has_channels:
-            whole = dataclasses.replace(whole, channels=tuple(channels))
-        if self.has_columns:
-            whole = dataclasses.replace(whole, columns=tuple(channels))
-        return {self.name: whole}
+    def finish(self, record: RecordSpec, results: _Results) -> None:
+        results[self._name] = self._statistics()
 
 
-class _PaddedNumbers:
-    """One field with a `pad`, both as it is stored and without its padding."""
+class _UnpaddedNumbers(_ShapedNumbers):
+    """The same without its `pad`: the run of that value at each record's edge."""
 
     def __init__(self, name: str, field: StoredField) -> None:
-        self.name, self.pad, self.pads_at_start = name, field.pad, field.pads_at_start
-        self.steps = field.shape[0] or 1
-        self.stored = _ShapedNumbers(name, field)
-        self.unpadded = _ShapedNumbers(name, field)
-
-    def _is_padding(self, values: pa.Array, rows: int) -> np.ndarray:
-        """A fixed shape keeps no length, so this is the run of `pad` at a record's edge."""
-        is_pad = as_mask(pc.equal(values, self.pad)).reshape(rows, self.steps, -1)
-        if self.pads_at_start:
-            return np.logical_and.accumulate(is_pad, axis=1).ravel()
-        return np.logical_and.accumulate(is_pad[:, ::-1], axis=1)[:, ::-1].ravel()
+        super().__init__(name, field)
+        self._pad, self._steps = field.pad, field.shape[0] or 1
+        self._from_edge = slice(None, None, 1 if field.pads_at_start else -1)
 
     def add(self, columns: Columns) -> None:
-        values = flat(columns[self.name])
-        is_padding = self._is_padding(values, len(columns[self.name]))
-        self.stored.add_values(values)
-        self.unpadded.add_values(pc.if_else(is_padding, None, values))
+        values, rows = flat(columns[self._name]), len(columns[self._name])
+        is_pad = as_mask(pc.equal(values, self._pad)).reshape(rows, self._steps, -1)
+        in_run = np.logical_and.accumulate(is_pad[:, self._from_edge], axis=1)
+        self._add_values(pc.if_else(in_run[:, self._from_edge].ravel(), None, values))
 
-    def merge(self, other: Self) -> None:
-        self.stored.merge(other.stored)
-        self.unpadded.merge(other.unpadded)
-
-    def result(self, record: RecordSpec) -> _Results:
-        stored = self.stored.result(record)[self.name]
-        unpadded = self.unpadded.result(record)[self.name]
-        return {self.name: dataclasses.replace(stored, unpadded=unpadded)}
+    def finish(self, record: RecordSpec, results: _Results) -> None:
+        stored = results[self._name]
+        results[self._name] = dataclasses.replace(stored, unpadded=self._statistics())
 
 
 class _Classes:
@@ -160,16 +159,13 @@ class _Classes:
     def merge(self, other: Self) -> None:
         self.slots += other.slots
 
-    def result(self, record: RecordSpec) -> _Results:
-        found = {}
-        for name, slots in zip(
-            self.names, np.split(self.slots, self.starts[1:-1]), strict=True
-        ):
+    def finish(self, record: RecordSpec, results: _Results) -> None:
+        by_field = np.split(self.slots, self.starts[1:-1])
+        for name, slots in zip(self.names, by_field, strict=True):
             missing, *counts = slots.tolist()
             class_names = record.fields[name].type.class_names
             classes = dict(zip(class_names, counts, strict=True))
-            found[name] = FieldStatistics(sum(counts), missing, classes=classes)
-        return found
+            results[name] = FieldStatistics(sum(counts), missing, classes=classes)
 
 
 class _Text:
@@ -195,84 +191,83 @@ class _Text:
         if self.words and other.words:
             self.words.merge(other.words)
 
-    def result(self, record: RecordSpec) -> _Results:
+    def finish(self, record: RecordSpec, results: _Results) -> None:
         found = FieldStatistics(self.count, self.missing)
-        if self.words is None:
-            return {self.name: found}
-        counts = self.words.result()
-        words = counts and {word.decode(): count for word, count in counts.items()}
-        return {self.name: with_vocabulary(found, words, self.words.capped)}
+        if self.words:
+            counts = self.words.result()
+            words = counts and {word.decode(): count for word, count in counts.items()}
+            found = with_vocabulary(found, words, self.words.capped)
+        results[self.name] = found
+
+
+class _Lengths:
+    """The lists of one field of variable length. A missing one is stored empty."""
+
+    def __init__(self, name: str, field: StoredField) -> None:
+        self._name, self._step, self._default = name, field.size, field.default
+        self._may_end_like_padding = not field.has_distinct_padding
+        self._lists = FieldStatistics(0, 0)
+
+    def _has_blank_end(self, column: pa.Array) -> bool:
+        ends = np.unique(offsets_of(list_lengths(column)))[1:]
+        indexes = ends[:, None] - self._step + np.arange(self._step)
+        last_steps = flat(column).take(indexes.ravel())
+        if self._default is not None:
+            last_steps = last_steps.fill_null(self._default)
+        blank = 0 if pa.types.is_integer(last_steps.type) else b""
+        is_blank = as_mask(pc.equal(last_steps, blank))
+        return bool(is_blank.reshape(-1, self._step).all(axis=1).any())
+
+    def add(self, columns: Columns) -> None:
+        column = columns[self._name]
+        steps = list_lengths(column) // self._step
+        is_undecided = self._may_end_like_padding and not self._lists.ends_like_padding
+        new = FieldStatistics(
+            count=0,
+            missing=column.null_count,
+            shortest=int(steps.min()),
+            longest=int(steps.max()),
+            ends_like_padding=is_undecided and self._has_blank_end(column),
+        )
+        self._lists = pooled([self._lists, new])
+
+    def merge(self, other: Self) -> None:
+        self._lists = pooled([self._lists, other._lists])
+
+    def finish(self, record: RecordSpec, results: _Results) -> None:
+        values, lists = results[self._name], self._lists
+        results[self._name] = dataclasses.replace(
+            values,
+            missing=values.missing + lists.missing,
+            shortest=lists.shortest,
+            longest=lists.longest,
+            ends_like_padding=lists.ends_like_padding,
+        )
 
 
 def _groups(record: RecordSpec) -> Iterator[_Group]:
+    """A group that completes a field's statistics follows the one that begins them."""
     features = set(record.feature_names)
-    single_numbers: dict[tuple[pa.DataType, bool], list[str]] = defaultdict(list)
+    single_numbers: dict[FieldType, list[str]] = defaultdict(list)
     class_counts = {}
     for name, field in record.fields.items():
         if field.type.class_names:
             class_counts[name] = len(field.type.class_names)
         elif field.type.is_text:
             yield _Text(name, field, name in features)
-        elif field.pad is not None:
-            yield _PaddedNumbers(name, field)
         elif field.shape:
             yield _ShapedNumbers(name, field)
+            if field.pad is not None:
+                yield _UnpaddedNumbers(name, field)
         else:
-            single_numbers[field.type.storage_type, field.type.is_time].append(name)
-    for (_, are_times), names in single_numbers.items():
-        yield _SingleNumbers(names, are_times)
+            single_numbers[field.type].append(name)
+    for names in single_numbers.values():
+        yield _SingleNumbers(names, record.fields[names[0]])
     if class_counts:
         yield _Classes(class_counts)
-
-
-class _Lengths:
-    """The lists of one field of variable length. A missing one is stored empty."""
-
-    def __init__(self, field: StoredField) -> None:
-        self.step = field.size
-        self.absent = 0
-        self.extremes: list[int] = []
-        self.ends_like_padding = False
-        self.default = field.default
-        self.may_end_like_padding = not field.has_distinct_padding
-
-    def _include(self, lengths: list[int]) -> None:
-        known = self.extremes + lengths
-        self.extremes = [min(known), max(known)] if known else []
-
-    def _has_blank_end(self, column: pa.Array) -> bool:
-        ends = np.unique(offsets_of(list_lengths(column)))[1:]
-        last_steps = flat(column).take(
-            (ends[:, None] - self.step + np.arange(self.step)).ravel()
-        )
-        if self.default is not None:
-            last_steps = last_steps.fill_null(self.default)
-        blank = 0 if pa.types.is_integer(last_steps.type) else b""
-        is_blank = as_mask(pc.equal(last_steps, blank))
-        return bool(is_blank.reshape(-1, self.step).all(axis=1).any())
-
-    def add(self, column: pa.Array) -> None:
-        self.absent += column.null_count
-        if self.may_end_like_padding and not self.ends_like_padding:
-            self.ends_like_padding = self._has_blank_end(column)
-        steps = list_lengths(column) // self.step
-        self._include([int(steps.min()), int(steps.max())])
-
-    def merge(self, other: Self) -> None:
-        self.absent += other.absent
-        self.ends_like_padding |= other.ends_like_padding
-        self._include(other.extremes)
-
-    def added_to(self, found: FieldStatistics) -> FieldStatistics:
-        shortest, longest = self.extremes or (None, None)
-        missing = found.missing + self.absent
-        return dataclasses.replace(
-            found,
-            missing=missing,
-            shortest=shortest,
-            longest=longest,
-            ends_like_padding=self.ends_like_padding,
-        )
+    for name, field in record.fields.items():
+        if field.is_variable:
+            yield _Lengths(name, field)
 
 
 class LabelAccumulator:
@@ -326,11 +321,6 @@ class StatisticsAccumulator:
             if not record.fields[name].shape
         }
         self._groups = list(_groups(record))
-        self._lengths = {
-            name: _Lengths(field)
-            for name, field in record.fields.items()
-            if field.is_variable
-        }
         self._first = next(iter(record.fields))
 
     def add(self, columns: Columns) -> None:
@@ -342,8 +332,6 @@ class StatisticsAccumulator:
             group.add(columns)
         for name, label in self.labels.items():
             label.add(columns[name])
-        for name, lengths in self._lengths.items():
-            lengths.add(columns[name])
 
     def merge(self, other: Self) -> None:
         """Takes in an accumulator of the same schema, and leaves that one as it is."""
@@ -352,16 +340,12 @@ class StatisticsAccumulator:
             mine.merge(theirs)
         for name, label in self.labels.items():
             label.merge(other.labels[name])
-        for name, lengths in self._lengths.items():
-            lengths.merge(other._lengths[name])
 
     def result(self, record: RecordSpec) -> dict[str, FieldStatistics]:
         """The statistics by field, for the `record` that it was made with."""
         found: _Results = {}
         for group in self._groups:
-            found |= group.result(record)
-        for name, lengths in self._lengths.items():
-            found[name] = lengths.added_to(found[name])
+            group.finish(record, found)
         for name, label in self.labels.items():
             if label.numbers and record.fields[name].type.is_discrete:
                 found[name] = dataclasses.replace(found[name], classes=label.classes())

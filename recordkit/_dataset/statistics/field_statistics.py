@@ -1,15 +1,14 @@
-"""Finished statistics, as the manifest keeps them, and how those of two splits merge."""
+"""Finished statistics, as the manifest keeps them, and how those of several parts merge."""
 
 import dataclasses
-import functools
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from recordkit._base import limits
+from recordkit._dataset.statistics.summaries import pooled_moments
 from recordkit._schema.specs import StoredField
 
 
@@ -101,98 +100,77 @@ def stored_classes(field: StoredField, found: FieldStatistics) -> dict[int, int]
     return counts
 
 
-def _numbers(first: FieldStatistics, second: FieldStatistics) -> dict[str, Any]:
-    """The merged range and moments. No step overflows, even near the largest double."""
-    if first.mean is None or second.mean is None:
-        known = second if first.mean is None else first
-        return {key: getattr(known, key) for key in ("min", "max", "mean", "std")}
-    count = first.count + second.count
-    first_share, second_share = first.count / count, second.count / count
-    half_gap = second.mean / 2 - first.mean / 2
-    extremes = (first.min, first.max, second.min, second.max)
-    bounds = [bound for bound in extremes if bound is not None]
-    return {
-        "min": min(bounds),
-        "max": max(bounds),
-        "mean": first.mean + half_gap * second_share + half_gap * second_share,
-        "std": math.hypot(
-            (first.std or 0) * math.sqrt(first_share),
-            (second.std or 0) * math.sqrt(second_share),
-            half_gap * (2 * math.sqrt(first_share * second_share)),
-        ),
-    }
+def _pooled_numbers(parts: Sequence[FieldStatistics]) -> dict[str, Any]:
+    """The min, max, mean and std of the parts that have numbers, if any has."""
+    known = [
+        (part.count, part.missing, part.min, part.max, part.mean, part.std)
+        for part in parts
+        if part.mean is not None
+    ]
+    if not known:
+        return {}
+    *_, low, high, mean, std = (number.item() for number in pooled_moments(known))
+    return {"min": low, "max": high, "mean": mean, "std": std}
 
 
-def _added(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, int]:
-    total = Counter(first)
-    total.update(second)  # Unlike +, this keeps the classes that have no rows.
+def _added(counts: Iterable[Mapping[str, int] | None]) -> dict[str, int] | None:
+    """The sums, or None unless every part was counted."""
+    total: Counter[str] = Counter()
+    for part in counts:
+        if part is None:
+            return None
+        total.update(part)  # Unlike +, this keeps the classes that have no rows.
     return dict(total)
 
 
-def _classes(first: FieldStatistics, second: FieldStatistics) -> dict[str, int] | None:
-    if first.classes is None or second.classes is None:
-        return None
-    total = _added(first.classes, second.classes)
-    if all(map(str.__eq__, first.classes, second.classes)):
-        return total  # One may have more, as new classes come after the old ones.
-    # Named classes keep their order, so these are a label's whole numbers.
+def _pooled_classes(parts: Sequence[FieldStatistics]) -> dict[str, int] | None:
+    total = _added(part.classes for part in parts)
+    # Named classes keep their order, and new ones come after the old ones.
+    if total is None or all(
+        all(map(str.__eq__, p.classes or (), total)) for p in parts
+    ):
+        return total
+    # So these are a label's whole numbers.
     if len(total) > limits.VOCABULARY:
         return None
     return {value: total[value] for value in sorted(total, key=int)}
 
 
-def _lengths(first: FieldStatistics, second: FieldStatistics) -> dict[str, Any]:
-    if first.shortest is None or second.shortest is None:
-        return {}
-    return {
-        "shortest": min(first.shortest, second.shortest),
-        "longest": max(first.longest or 0, second.longest or 0),
-        "ends_like_padding": first.ends_like_padding or second.ends_like_padding,
-    }
+def _pooled_by_index(
+    parts: Iterable[Sequence[FieldStatistics]],
+) -> tuple[FieldStatistics, ...] | None:
+    return tuple(map(pooled, zip(*parts, strict=False))) or None
 
 
-def _merged(first: FieldStatistics, second: FieldStatistics) -> FieldStatistics:
-    channels: tuple[FieldStatistics, ...] | None
-    if first.channels and second.channels:
-        channels = tuple(map(_merged, first.channels, second.channels))
-    else:  # A split whose lists are all empty has no channels.
-        channels = first.channels or second.channels
-    columns = unpadded = words = None
-    if first.unpadded and second.unpadded:
-        unpadded = _merged(first.unpadded, second.unpadded)
-    if first.columns and second.columns:
-        columns = tuple(map(_merged, first.columns, second.columns))
-    if first.vocabulary is not None and second.vocabulary is not None:
-        words = _added(first.vocabulary, second.vocabulary)
-    merged = FieldStatistics(
-        count=first.count + second.count,
-        missing=first.missing + second.missing,
-        channels=channels,
-        columns=columns,
-        unpadded=unpadded,
-        classes=_classes(first, second),
-        **_numbers(first, second),
-        **_lengths(first, second),
-    )
-    capped = first.vocabulary_capped or second.vocabulary_capped
-    return (
-        with_vocabulary(merged, words, capped)
-        if words is not None or capped
-        else merged
-    )
-
-
-def pooled(each: Iterable[FieldStatistics]) -> FieldStatistics:
+def pooled(statistics: Iterable[FieldStatistics]) -> FieldStatistics:
     """The statistics of all the values together."""
-    return functools.reduce(_merged, each)
+    parts = list(statistics)
+    if len(parts) == 1:
+        return parts[0]
+    unpadded = [part.unpadded for part in parts if part.unpadded]
+    merged = FieldStatistics(
+        count=sum(part.count for part in parts),
+        missing=sum(part.missing for part in parts),
+        **_pooled_numbers(parts),
+        # A split whose lists are all empty has no channels.
+        channels=_pooled_by_index(part.channels for part in parts if part.channels),
+        columns=_pooled_by_index(part.columns or () for part in parts),
+        unpadded=pooled(unpadded) if len(unpadded) == len(parts) else None,
+        classes=_pooled_classes(parts),
+        shortest=min(
+            (p.shortest for p in parts if p.shortest is not None), default=None
+        ),
+        longest=max((p.longest for p in parts if p.longest is not None), default=None),
+        ends_like_padding=any(part.ends_like_padding for part in parts),
+    )
+    words = _added(part.vocabulary for part in parts)
+    return with_vocabulary(merged, words, any(p.vocabulary_capped for p in parts))
 
 
 def merge_splits(
     splits: Sequence[dict[str, FieldStatistics]],
 ) -> dict[str, FieldStatistics]:
     """The statistics of several splits as one, for the fields that all of them have."""
-    if len(splits) == 1:
-        return splits[0]
     return {
         name: pooled(split[name] for split in splits)
         for name in splits[0]

@@ -1,7 +1,7 @@
 """Summaries that merge: counts of distinct values, and each channel's range, mean and spread."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +9,16 @@ import pyarrow.compute as pc
 
 from recordkit._base import limits
 from recordkit._base.arrays import byte_lengths
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
 
 # We count this many vocabularies' worth of values, as a rare one may yet become common.
 _SPARE = 4
-_FIRST_VALUES = (
-    512  # If this many first values all differ, the field is probably an id.
-)
+# If this many first values all differ, the field is probably an id.
+_FIRST_VALUES = 512
 _ARRAY_BYTES = 256  # About what an array costs besides its values.
+# The square of a double beyond this overflows, and of one below its inverse vanishes.
+_HUGE = 1e100
+_MANY_CHANNELS = 32  # So many are summed quickly even while they are interleaved.
+_INT64 = np.iinfo(np.int64)
 
 
 def _is_over_limit(distinct: pa.Array) -> bool:
@@ -113,53 +115,38 @@ class ValueCounts:
         return vars(self)
 
 
-# The square of a double beyond this overflows, and of one below its inverse vanishes.
-_HUGE = 1e100
-_MANY_CHANNELS = 32  # So many are summed quickly even while they are interleaved.
-_INT64 = np.iinfo(np.int64)
+class Moments(NamedTuple):
+    """Each array has an entry for each channel. Nulls, NaN and infinities are missing."""
 
-
-@dataclass(frozen=True)
-class Moments:
-    """Each array has one entry for each channel. Gaps are nulls, NaN and infinities."""
-
-    count: np.ndarray
-    gaps: np.ndarray
+    present: np.ndarray
+    missing: np.ndarray
     low: np.ndarray
     high: np.ndarray
     mean: np.ndarray
     std: np.ndarray
 
-    def merged(self, other: "Moments") -> "Moments":
-        """Works in halves and roots, so that no step overflows."""
-        count = self.count + other.count
-        my_share = self.count / np.maximum(count, 1)
-        their_share = other.count / np.maximum(count, 1)
-        half_distance = other.mean / 2 - self.mean / 2
-        half_shift = half_distance * their_share
-        within = np.hypot(
-            self.std * np.sqrt(my_share), other.std * np.sqrt(their_share)
-        )
-        between = half_distance * (2 * np.sqrt(my_share * their_share))
-        shifted = self.mean + half_shift + half_shift
-        return Moments(
-            count=count,
-            gaps=self.gaps + other.gaps,
-            low=np.minimum(self.low, other.low),
-            high=np.maximum(self.high, other.high),
-            mean=np.where(self.count > 0, shifted, other.mean),
-            std=np.hypot(within, between),
-        )
 
-    def channels(self) -> list[FieldStatistics]:
-        arrays = (self.count, self.gaps, self.low, self.high, self.mean, self.std)
-        rows = zip(*(array.tolist() for array in arrays), strict=True)
-        return [
-            FieldStatistics(count, gaps, *numbers)
-            if count
-            else FieldStatistics(0, gaps)
-            for count, gaps, *numbers in rows
-        ]
+def pooled_moments(parts: Iterable[tuple[Any, ...]]) -> Moments:
+    """The moments of all the parts' values together. Each part is laid out as `Moments`.
+
+    The variance is the weighted mean of each part's variance and of its squared distance
+    from the common mean. Halves and `hypot` keep that from overflowing, and distances are
+    taken from the largest part's mean, so that equal means give exactly that mean.
+    """
+    present, missing, low, high, mean, std = map(np.array, zip(*parts, strict=True))
+    shares = present / np.maximum(present.sum(axis=0), 1)
+    start = np.take_along_axis(mean, present.argmax(axis=0, keepdims=True), axis=0)[0]
+    half_distances = mean / 2 - start / 2
+    half_shift = (shares * half_distances).sum(axis=0)
+    half_spreads = np.hypot(std / 2, half_distances - half_shift)
+    return Moments(
+        present.sum(axis=0),
+        missing.sum(axis=0),
+        low.min(axis=0),
+        high.max(axis=0),
+        start + half_shift + half_shift,
+        2 * np.hypot.reduce(np.sqrt(shares) * half_spreads, axis=0),
+    )
 
 
 def _scale(low: np.ndarray, high: np.ndarray, count: np.ndarray) -> np.ndarray:
@@ -170,23 +157,28 @@ def _scale(low: np.ndarray, high: np.ndarray, count: np.ndarray) -> np.ndarray:
 
 
 def _moments(
-    numbers: np.ndarray, gaps: np.ndarray | None, low: np.ndarray, high: np.ndarray
+    numbers: np.ndarray,
+    is_missing: np.ndarray | None,
+    low: np.ndarray,
+    high: np.ndarray,
 ) -> Moments:
     channels, length = numbers.shape
-    missing = np.zeros(channels, np.int64) if gaps is None else gaps.sum(axis=1)
+    missing = (
+        np.zeros(channels, np.int64) if is_missing is None else is_missing.sum(axis=1)
+    )
     count = length - missing
     divisor = np.maximum(count, 1)
     doubles = numbers.astype(np.float64)
-    if gaps is not None:
-        doubles[gaps] = 0
+    if is_missing is not None:
+        doubles[is_missing] = 0
     scale = _scale(low, high, count)
     if (scale != 1).any():
         doubles /= scale[:, None]
     # A sum may round, and a constant channel must get a spread of exactly 0.
     mean = np.where(low == high, low / scale, doubles.sum(axis=1) / divisor)
     doubles -= mean[:, None]
-    if gaps is not None:
-        doubles[gaps] = 0
+    if is_missing is not None:
+        doubles[is_missing] = 0
     std = np.sqrt(np.einsum("ij,ij->i", doubles, doubles) / divisor)
     return Moments(count, missing, low, high, mean * scale, std * scale)
 
@@ -202,15 +194,18 @@ def moments_of(values: pa.Array, channels: int, *, interleaved: bool) -> Moments
         return strided if channels >= _MANY_CHANNELS else np.ascontiguousarray(strided)
 
     if values.null_count and not pa.types.is_floating(values.type):
-        numbers, gaps = by_channel(values.fill_null(0)), by_channel(values.is_null())
-        low = np.where(gaps, _INT64.max, numbers).min(axis=1)
-        high = np.where(gaps, _INT64.min, numbers).max(axis=1)
-        return _moments(numbers, gaps, low, high)
+        numbers, is_missing = (
+            by_channel(values.fill_null(0)),
+            by_channel(values.is_null()),
+        )
+        low = np.where(is_missing, _INT64.max, numbers).min(axis=1)
+        high = np.where(is_missing, _INT64.min, numbers).max(axis=1)
+        return _moments(numbers, is_missing, low, high)
     numbers = by_channel(values)  # A null float becomes NaN.
     low, high = numbers.min(axis=1), numbers.max(axis=1)
     if np.isfinite(low).all() and np.isfinite(high).all():
         return _moments(numbers, None, low, high)
-    gaps = ~np.isfinite(numbers)
-    low = np.where(gaps, np.inf, numbers).min(axis=1)
-    high = np.where(gaps, -np.inf, numbers).max(axis=1)
-    return _moments(numbers, gaps, low, high)
+    is_missing = ~np.isfinite(numbers)
+    low = np.where(is_missing, np.inf, numbers).min(axis=1)
+    high = np.where(is_missing, -np.inf, numbers).max(axis=1)
+    return _moments(numbers, is_missing, low, high)
