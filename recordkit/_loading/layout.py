@@ -32,7 +32,8 @@ def batch_values(ops: Operations, field: StoredField, stored: Any) -> Any:
     """A field's stored values, as a batch has them."""
     values = stored if field.type.is_text else ops.cast(stored, field.type.tensor)
     if field.is_variable and field.type.is_float:
-        return ops.where(values != 0, values, 0)  # -0.0 is for padding alone.
+        # -0.0 is for padding alone.
+        return ops.where(ops.is_negative_zero(values), -values, values)
     return values
 
 

@@ -205,6 +205,7 @@ class Operations:
     reshape: Callable[[Any, tuple[int, ...]], Any]
     stack: Callable[..., Any]
     where: Callable[[Any, Any, Any], Any]
+    is_negative_zero: Callable[[Any], Any]
     one_hot: Callable[[Any, int], Any]  # An index outside the depth gives all 0.
     look_up: Callable[[Any, LookUp], Any]  # The index of each text.
     hash: Callable[[Any, int], Any]  # Likewise, among so many.

@@ -48,6 +48,7 @@ _NUMPY = Operations(
     reshape=np.reshape,
     stack=np.stack,
     where=np.where,
+    is_negative_zero=lambda values: (values == 0) & np.signbit(values),
     one_hot=_one_hot,
     look_up=_look_up,
     hash=_hash,

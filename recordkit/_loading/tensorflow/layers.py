@@ -117,6 +117,7 @@ _KERAS = Operations(
     reshape=ops.reshape,
     stack=ops.stack,
     where=ops.where,
+    is_negative_zero=lambda v: ops.logical_and(ops.equal(v, 0), ops.signbit(v)),
     one_hot=lambda indexes, depth: ops.one_hot(indexes, depth, dtype="float32"),
     look_up=_look_up,
     hash=lambda text, depth: keras.layers.Hashing(depth)(text),
@@ -132,7 +133,7 @@ def _is_padding(values: Any, field: StoredField) -> Any:
     if field.type.is_text:
         return ops.equal(_look_up(values, LookUp(("",))), 1)
     if field.type.is_float:
-        return ops.logical_and(ops.equal(values, 0), ops.signbit(values))
+        return _KERAS.is_negative_zero(values)
     return ops.equal(ops.cast(values, "int64"), field.batch_padding)
 
 

@@ -40,6 +40,12 @@ def _look_up(text: tf.Tensor, vocabulary: LookUp) -> tf.Tensor:
     return tf.where(numbers < len(words), numbers + 1, 0)
 
 
+def _is_negative_zero(floats: tf.Tensor) -> tf.Tensor:
+    """By their bits, as TensorFlow's comparisons take the tiniest numbers for 0 too."""
+    integers = tf.as_dtype(f"int{8 * floats.dtype.size}")
+    return tf.bitcast(floats, integers) == integers.min
+
+
 _TF_DATA = Operations(
     cast=tf.cast,
     clip=tf.clip_by_value,
@@ -50,6 +56,7 @@ _TF_DATA = Operations(
     reshape=tf.reshape,
     stack=tf.stack,
     where=tf.where,
+    is_negative_zero=_is_negative_zero,
     one_hot=tf.one_hot,
     look_up=_look_up,
     hash=tf.strings.to_hash_bucket_fast,
