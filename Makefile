@@ -3,6 +3,7 @@ PYTHON_313 ?= python3.13
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = -m pip install --quiet --constraint constraints.txt
+COMPILE = -m compileall -q recordkit
 PYTEST = -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-all lint bench bench-long schema
@@ -12,13 +13,17 @@ demo: $(VENV)/.installed
 		--split train=0.8,validation=0.2 --split-mode stratified --overwrite
 	$(BIN)/python docs/demo.py data/demo
 
+# Without bytecode, every process that a test starts would compile the source again.
 test: $(VENV)/.test
+	$(BIN)/python $(COMPILE)
 	$(BIN)/python $(PYTEST)
 
 # Adds the slow tests, PyTorch and JAX, the oldest libraries, and Colab's on Python 3.13.
 test-all: $(VENV)/.test $(VENV)/.frameworks .venv-oldest/.test .venv-colab/.test
+	$(BIN)/python $(COMPILE)
 	$(BIN)/python $(PYTEST) -m ""
 	.venv-oldest/bin/python $(PYTEST)
+	.venv-colab/bin/python $(COMPILE)
 	.venv-colab/bin/python $(PYTEST)
 
 lint: $(VENV)/.test
@@ -30,7 +35,7 @@ lint: $(VENV)/.test
 # A plain install of its own, because the gcp extra makes Beam slower to import.
 # It is editable, so the bytecode that pip would have compiled is compiled here.
 bench: .venv-bench/.installed .venv-peer/.installed
-	.venv-bench/bin/python -m compileall -q recordkit
+	.venv-bench/bin/python $(COMPILE)
 	.venv-bench/bin/python benchmarks/run.py --peer-python .venv-peer/bin/python $(BENCH)
 
 bench-long:

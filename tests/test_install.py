@@ -17,7 +17,9 @@ print(model.fit(recordkit.load("out"), verbose=0).params["steps"], pipelines.MIN
 """
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize(
+    "way", ["wheel", pytest.param("git", marks=pytest.mark.extended)]
+)
 def test_it_runs_beside_a_users_own_pipelines_package(way):
     for folder in ("recordkit", "pipelines"):
         shutil.copytree(

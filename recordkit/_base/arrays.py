@@ -1,4 +1,4 @@
-"""Moves between Arrow arrays and NumPy without copying."""
+"""Operations on Arrow and NumPy arrays that neither library has."""
 
 from collections.abc import Sequence
 
@@ -33,12 +33,12 @@ def byte_lengths(array: pa.Array) -> np.ndarray:
 
 
 def distinct_lengths(lengths: np.ndarray) -> tuple[Sequence[int], np.ndarray]:
-    """A short list that has every value of `lengths`, and each value's place in it."""
+    """A short list that has every value of `lengths`, and each value's index in it."""
     low, high = int(lengths.min()), int(lengths.max())
     if high - low < min(len(lengths) // 8, 256) or low == high:
         return range(low, high + 1), lengths - low
-    distinct, places = np.unique(lengths, return_inverse=True)
-    return distinct.tolist(), places
+    distinct, indices = np.unique(lengths, return_inverse=True)
+    return distinct.tolist(), indices
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -119,8 +119,8 @@ def fitted(
     pad_at, null_at = len(values), len(values) + 1
     filler = pad_at if absent is None else np.where(absent, null_at, pad_at)[:, None]
     steps, starts = np.arange(size), offsets_of(counts)[:-1, None]
-    places = np.where(steps < counts[:, None], starts + steps, filler)
-    return extended.take(places.ravel())
+    indices = np.where(steps < counts[:, None], starts + steps, filler)
+    return extended.take(indices.ravel())
 
 
 def interleaved(arrays: list[pa.Array], widths: list[int]) -> pa.Array:

@@ -1,9 +1,13 @@
-"""Turns the files, folders and globs of a call into a list of files."""
+"""Turns the files, folders and globs of a call into a list of files.
+
+fsspec's listing would not do: it takes hidden files, and misses a linked folder.
+"""
 
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from recordkit._base.errors import DataError, UsageError
@@ -14,6 +18,7 @@ from recordkit._fs.storage import Entry, PathLike
 Paths = PathLike | Sequence[PathLike]
 # Takes a folder and all that is in it, and gives its data files if it knows them.
 Chooser = Callable[[str, Sequence[Entry]], list[Entry] | None]
+_Children = Mapping[str, list[Entry]]  # What each folder of a store holds.
 
 _MAGIC = re.compile(r"[*?\[]")
 _NOTES = re.compile(
@@ -42,12 +47,28 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
 
 
+def _is_broken_link(path: str) -> bool:
+    if storage.is_remote(path):
+        return False
+    local = storage.anchored(path)
+    return os.path.islink(local) and not os.path.exists(local)
+
+
+def _refuse_broken_link(path: str) -> None:
+    if _is_broken_link(path):
+        target = os.readlink(storage.anchored(path))
+        raise DataError(
+            f"{quoted(path, _PATH_WIDTH)} is a link to {quoted(target, _PATH_WIDTH)}, "
+            "which leads nowhere. Restore what it points to, or remove the link."
+        )
+
+
 def _broken_links(folder: str) -> list[Entry]:
     """Listings leave them out. As empty files, they are refused if they are chosen."""
     if storage.is_remote(folder) or not os.path.isdir(storage.anchored(folder)):
         return []
     with os.scandir(storage.anchored(folder)) as entries:
-        links = [storage.join(folder, own.name) for own in entries if own.is_symlink()]
+        links = [storage.join(folder, at.name) for at in entries if at.is_symlink()]
     return [Entry(path, False, 0, 0) for path in links if _is_broken_link(path)]
 
 
@@ -61,7 +82,7 @@ def _walk(folder: str) -> list[Entry]:
     folders = [folder]
     links: list[Entry] = []
     while folders or links:
-        if not folders:  # Links come last, so that a folder is found by its own name.
+        if not folders:  # Links come last, so that a folder is found by its real name.
             link = links.pop(0)
             target = storage.absolute(link.path)
             if target in seen or here.startswith(storage.join(target, "")):
@@ -84,6 +105,13 @@ def _walk(folder: str) -> list[Entry]:
     return sorted(found, key=lambda entry: entry.path)
 
 
+def _below(folder: str) -> list[Entry]:
+    """The files and folders at any depth, sorted by path. A store gives hidden ones too."""
+    if storage.is_remote(folder):
+        return storage.children(folder, recursive=True)
+    return _walk(folder)
+
+
 def _visible(folder: str, entries: Iterable[Entry]) -> list[Entry]:
     start = len(storage.join(folder, ""))
     return [
@@ -93,84 +121,48 @@ def _visible(folder: str, entries: Iterable[Entry]) -> list[Entry]:
     ]
 
 
-def _below(folder: str) -> list[Entry]:
-    """The files and folders at any depth that are not hidden, sorted by path."""
-    if storage.is_remote(folder):
-        return _visible(folder, storage.children(folder, recursive=True))
-    return _walk(folder)
-
-
-def _fits(name: str, pattern: str) -> bool:
-    may_see = _is_hidden(pattern) or not _is_hidden(name)
-    return name == pattern or (may_see and fnmatch.fnmatchcase(name, pattern))
-
-
-def _all_fit(names: Sequence[str], parts: Sequence[str]) -> bool:
-    """Whether the names along a path match the parts of a glob."""
-    if not names or not parts:
-        return not names and not parts
-    if parts[0] != "**":
-        return _fits(names[0], parts[0]) and _all_fit(names[1:], parts[1:])
-    if _all_fit(names, parts[1:]):
-        return True
-    if _is_hidden(names[0]):
-        return False
-    return len(names) == len(parts) == 1 or _all_fit(names[1:], parts)
-
-
-def _glob_of_one_listing(folder: str, parts: Sequence[str]) -> list[Entry]:
-    """A store lists all depths at once, so `**` need not ask folder by folder."""
-    start = len(storage.join(folder, ""))
+def _matching(folder: str, pattern: str, known: _Children | None) -> list[Entry]:
+    """What one part of a glob matches in a folder. An exact name wins."""
+    path, magic = storage.join(folder, pattern), _MAGIC.search(pattern)
+    if known is not None:
+        candidates = known[folder.rstrip("/")]
+    elif exact := storage.stat(path):
+        candidates = [exact]
+    elif magic:
+        candidates = storage.children_starting(folder, pattern[: magic.start()])
+        candidates += _broken_links(folder)
+    else:
+        return []
+    by_name = {storage.name_of(entry.path): entry for entry in candidates}
+    if pattern in by_name:
+        return [by_name[pattern]]
     return [
         entry
-        for entry in storage.children(folder, recursive=True)
-        if _all_fit(entry.path[start:].split("/"), parts)
-        and not (entry.is_folder and parts[-1] == "**")
+        for name, entry in by_name.items()
+        if fnmatch.fnmatchcase(name, pattern)
+        and (_is_hidden(pattern) or not _is_hidden(name))
     ]
 
 
-def _matching(folder: str, pattern: str) -> list[Entry]:
-    """What one part of a glob matches in a folder. An exact name wins."""
-    if exact := storage.stat(storage.join(folder, pattern)):
-        return [exact]
-    magic = _MAGIC.search(pattern)
-    if magic is None:
-        return []
-    candidates = storage.children_starting(folder, pattern[: magic.start()])
-    candidates += _broken_links(folder)
-    return [own for own in candidates if _fits(storage.name_of(own.path), pattern)]
-
-
-def _glob(folder: str, parts: Sequence[str]) -> list[Entry]:
-    part, rest = parts[0], parts[1:]
+def _glob(folder: str, parts: Sequence[str], known: _Children | None) -> list[Entry]:
+    """What the parts of a glob match, from a folder on. `**` stands for any folders."""
+    part, *rest = parts
     if part != "**":
-        found = _matching(folder, part)
+        found = _matching(folder, part, known)
         if not rest:
             return found
         folders = [entry.path for entry in found if entry.is_folder]
-    elif storage.is_remote(folder):
-        return _glob_of_one_listing(folder, parts)
     else:
-        found = _walk(folder)
+        below = _below(folder)
+        found = _visible(folder, below)
         if not rest:
             return [entry for entry in found if not entry.is_folder]
         folders = [folder, *(entry.path for entry in found if entry.is_folder)]
-    return [entry for inner in folders for entry in _glob(inner, rest)]
-
-
-def _is_broken_link(path: str) -> bool:
-    if storage.is_remote(path):
-        return False
-    local = storage.anchored(path)
-    return os.path.islink(local) and not os.path.exists(local)
-
-
-def _broken_link(path: str) -> DataError:
-    target = os.readlink(storage.anchored(path))
-    return DataError(
-        f"{quoted(path, _PATH_WIDTH)} is a link to {quoted(target, _PATH_WIDTH)}, which "
-        "leads nowhere. Restore what it points to, or remove the link."
-    )
+        if storage.is_remote(folder):  # One listing spares a request for each folder.
+            known = defaultdict(list)
+            for entry in below:
+                known[entry.path.rpartition("/")[0]].append(entry)
+    return [entry for inner in folders for entry in _glob(inner, rest, known)]
 
 
 def _not_found(path: str) -> UsageError:
@@ -192,8 +184,7 @@ def _not_found(path: str) -> UsageError:
 
 def _matches(path: str) -> tuple[list[Entry], str]:
     """What a path or a glob names, and the folders above that."""
-    if _is_broken_link(path):
-        raise _broken_link(path)
+    _refuse_broken_link(path)
     if storage.is_descriptor(path):
         raise UsageError(
             f"{quoted(path, _PATH_WIDTH)} is a pipe or a device of this process, which "
@@ -205,7 +196,8 @@ def _matches(path: str) -> tuple[list[Entry], str]:
     if magic is None:
         raise _not_found(path)
     fixed = path[: path.rfind("/", 0, magic.start()) + 1]
-    found = _glob(fixed, [part for part in path[len(fixed) :].split("/") if part])
+    parts = [part for part in path[len(fixed) :].split("/") if part]
+    found = _glob(fixed, parts, known=None)
     if not found:
         raise UsageError(
             f"No file matches {quoted(path, _PATH_WIDTH)}. Check the pattern."
@@ -227,7 +219,7 @@ def _files_in(
 ) -> Iterator[tuple[str, Entry]]:
     """A folder's data files, each with the path that tells it from all others."""
     root, start = storage.absolute(folder), len(storage.join(folder, ""))
-    entries = _below(folder)
+    entries = _visible(folder, _below(folder))
     if outside and outside.startswith(root + "/"):
         excluded = storage.join(folder, outside[len(root) + 1 :] + "/")
         entries = [entry for entry in entries if not entry.path.startswith(excluded)]
@@ -295,8 +287,8 @@ def list_files(
         if by_number:
             found.sort(key=lambda pair: number_order(pair[1].path))
         for identity, file in found:
-            if not file.size and _is_broken_link(file.path):
-                raise _broken_link(file.path)
+            if not file.size:
+                _refuse_broken_link(file.path)
             if identity in files:
                 shown = quoted(file.path, _PATH_WIDTH)
                 raise UsageError(f"{shown} is given twice. Name each file once.")

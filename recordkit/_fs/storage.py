@@ -83,9 +83,12 @@ def _naming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if not is_remote(path) or "://" in str(error):
+        is_named = isinstance(error, stores.FetchError) or hasattr(error, "url")
+        if is_named or not is_remote(path):
             raise
-        raise type(error)(f"{path}: {error}") from error
+        named = type(error)(f"{path}: {error}")
+        named.url = path  # type: ignore[attr-defined]
+        raise named from error
 
 
 def _folder(path: str) -> Entry:
@@ -109,18 +112,12 @@ def stat(path: str) -> Entry | None:
         return _entry(path, system.get_file_info(inner))
 
 
-def children(folder: str, *, recursive: bool = False) -> list[Entry]:
-    """The files and folders in a folder, sorted by path."""
-    # Arrow's shallow listing of GCS leaves out the folders that names only imply.
-    deep = recursive or folder.startswith("gs://")
-    with _naming(folder):
-        system, inner = _locate(folder or ".")
-        inner = inner.rstrip("/") or "/"
-        selector = fs.FileSelector(inner, allow_not_found=True, recursive=deep)
-        listing = system.get_file_info(selector)
+def _entries(folder: str, listing: list[fs.FileInfo], recursive: bool) -> list[Entry]:
+    """A listing as entries, with the folders that the names of objects only imply."""
+    start = len(_locate(folder or ".")[1].rstrip("/"))
     entries = {}
     for info in listing:
-        names = info.path[len(inner) :].strip("/").split("/")
+        names = info.path[start:].strip("/").split("/")
         depths = len(names) if recursive else 1
         for depth in range(1, depths + 1):
             path = join(folder, "/".join(names[:depth]))
@@ -131,24 +128,24 @@ def children(folder: str, *, recursive: bool = False) -> list[Entry]:
     return [entries[path] for path in sorted(entries)]
 
 
+def children(folder: str, *, recursive: bool = False) -> list[Entry]:
+    """The files and folders in a folder, sorted by path."""
+    # Arrow's shallow listing of GCS leaves out the folders that names only imply.
+    deep = recursive or folder.startswith("gs://")
+    with _naming(folder):
+        system, inner = _locate(folder or ".")
+        inner = inner.rstrip("/") or "/"
+        selector = fs.FileSelector(inner, allow_not_found=True, recursive=deep)
+        return _entries(folder, system.get_file_info(selector), recursive)
+
+
 def children_starting(folder: str, start: str) -> list[Entry]:
     """Those of `children` whose names begin with `start`. A store lists no others."""
-    scheme, _, rest = join(folder, start).partition("://")
-    listing = None
-    if scheme in stores.SCHEMES:
-        bucket, _, prefix = rest.partition("/")
-        listing = stores.names_starting(scheme, bucket, prefix)
-    if listing is None:
-        return [own for own in children(folder) if name_of(own.path).startswith(start)]
-    entries = {}
-    for found in listing:
-        path = f"{scheme}://{bucket}/{found.name}".rstrip("/")
-        if found.modified and not found.name.endswith("/"):
-            nanoseconds = round(found.modified.timestamp() * 1e6) * 1000
-            entries[path] = Entry(path, False, found.size, nanoseconds)
-        elif path != folder.rstrip("/"):
-            entries[path] = _folder(path)
-    return [entries[path] for path in sorted(entries)]
+    is_in_store = folder.partition("://")[0] in stores.SCHEMES and is_remote(folder)
+    listing = stores.list_prefix(join(folder, start)) if is_in_store else None
+    if listing is not None:
+        return _entries(folder, listing, recursive=False)
+    return [each for each in children(folder) if name_of(each.path).startswith(start)]
 
 
 def open_input(path: str) -> pa.NativeFile:

@@ -1,6 +1,8 @@
-"""Connects to GCS and S3, and reads their objects in large blocks.
+"""What GCS and S3 need beyond Arrow's file systems.
 
-Arrow sends a request for every read, which costs tens of milliseconds whatever its size.
+Arrow sends a request for every read, which costs tens of milliseconds whatever its size,
+so objects are read in large blocks. It cannot write on a condition or list by a prefix,
+so the providers' clients do that.
 """
 
 import contextlib
@@ -8,10 +10,8 @@ import datetime
 import functools
 import io
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,18 +20,24 @@ from pyarrow import fs
 
 from recordkit._base.errors import DataError
 
+SCHEMES = ("gs", "s3")
+# Arrow copies within S3 in one request, which AWS refuses above 5 GB.
+S3_LARGEST_COPY = 5 * 10**9
+_GCS_PATIENCE = datetime.timedelta(seconds=60)  # The client's default is 15 minutes.
+_S3_ATTEMPTS = 6  # About 15 s of waiting. The default of 3 ends within 3 s.
+
 _BLOCK_BYTES = 1 << 20
 # A caller that reads on where it stopped gets twice as many blocks each time, up to this.
 _MOST_BLOCKS_AHEAD = 4
 _CACHED_BLOCKS = 64
 # Arrow's clients retry what they see fail. But if an answer from S3 is short and says
 # so, Arrow reports all bytes as read, and leaves the rest of the buffer as it was. So
-# each attempt marks the buffer's end. The real last byte can equal only one of the two.
-_END_MARKS = (0xF5, 0xFA) * 3
+# each attempt sets the buffer's last byte. The real one can equal only one of the two.
+_SENTINELS = (0xF5, 0xFA) * 3
 
 
 class FetchError(OSError):
-    """The store failed, and there may be nothing wrong with the object."""
+    """The store failed, and there may be nothing wrong with the object that it names."""
 
 
 @contextlib.contextmanager
@@ -48,30 +54,27 @@ class _BlockCache:
     """The blocks used last, of any file.
 
     One is opened several times: to find its columns, to count its rows and to read them.
+    Threads share it with no lock: at worst, a race makes one fetch a block again.
     """
 
     def __init__(self) -> None:
-        self.forget()
+        self._blocks: OrderedDict[Hashable, bytes] = OrderedDict()
 
     def forget(self) -> None:
-        self._blocks: OrderedDict[Hashable, bytes] = OrderedDict()
-        self._lock = threading.Lock()
+        self._blocks.clear()
 
     def get(self, key: Hashable) -> bytes | None:
-        with self._lock:
-            if key in self._blocks:
-                self._blocks.move_to_end(key)
-            return self._blocks.get(key)
+        if block := self._blocks.pop(key, None):
+            self._blocks[key] = block  # Now it is the last to go.
+        return block
 
     def put(self, key: Hashable, block: bytes) -> None:
-        with self._lock:
-            self._blocks[key] = block
-            if len(self._blocks) > _CACHED_BLOCKS:
-                self._blocks.popitem(last=False)
+        self._blocks[key] = block
+        if len(self._blocks) > _CACHED_BLOCKS:
+            self._blocks.popitem(last=False)
 
 
 CACHE = _BlockCache()
-os.register_at_fork(after_in_child=CACHE.forget)  # Another thread may hold its lock.
 
 
 class RemoteFile(io.RawIOBase):
@@ -116,8 +119,8 @@ class RemoteFile(io.RawIOBase):
         super().close()
 
     def _known(self, index: int) -> bytes | None:
-        own = self._last_fetched.get(index)
-        return own or CACHE.get((self._path, self._version, index))
+        block = self._last_fetched.get(index)
+        return block or CACHE.get((self._path, self._version, index))
 
     def _fetch(self, first: int, needed_stop: int) -> bytes:
         """Gets a block, and in the same request those after it that may be needed."""
@@ -138,26 +141,19 @@ class RemoteFile(io.RawIOBase):
 
     def _exactly(self, start: int, length: int) -> bytes:
         data = bytearray(length)
-        for mark in _END_MARKS:
-            data[-1] = mark
+        for sentinel in _SENTINELS:
+            data[-1] = sentinel
             with fetching(self._path):
                 if start != self._streamed:  # On GCS, a seek starts another download.
                     self._file.seek(start)
                 self._streamed = None
                 count = self._file.readinto(data)
-            if count == length and data[-1] != mark:
+            if count == length and data[-1] != sentinel:
                 self._streamed = start + length
                 return bytes(data)
         raise FetchError(
             f"{self._path}: the store keeps sending fewer bytes than the object has"
         )
-
-
-SCHEMES = ("gs", "s3")
-# Arrow copies within S3 in one request, which AWS refuses above 5 GB.
-S3_LARGEST_COPY = 5 * 10**9
-_GCS_PATIENCE = datetime.timedelta(seconds=60)  # The client's own is 15 minutes.
-_S3_ATTEMPTS = 6  # About 15 s of waiting. The client's own 3 end within 3 s.
 
 
 def gcs_emulator() -> str | None:
@@ -309,37 +305,44 @@ def opened(path: str, file: pa.NativeFile) -> pa.NativeFile:
     return pa.PythonFile(RemoteFile(path, file, content), "r")
 
 
-@dataclass(frozen=True)
-class Listed:
-    """An object or, with a name that ends in a slash, a folder."""
+def _file_info(
+    bucket: str, name: str, size: int = 0, modified: datetime.datetime | None = None
+) -> fs.FileInfo:
+    """An object as Arrow would list it. A name that ends in a slash is a folder."""
+    path = f"{bucket}/{name}"
+    if modified is None or name.endswith("/"):
+        return fs.FileInfo(path, fs.FileType.Directory)
+    nanoseconds = round(modified.timestamp() * 1e6) * 1000
+    return fs.FileInfo(path, fs.FileType.File, size=size, mtime_ns=nanoseconds)
 
-    name: str  # Within the bucket.
-    size: int = 0
-    modified: datetime.datetime | None = None
 
-
-def _gcs_names(bucket: str, prefix: str) -> Iterator[Listed]:
+def _list_gcs(bucket: str, prefix: str) -> Iterator[fs.FileInfo]:
     blobs = _gcs_client().list_blobs(bucket, prefix=prefix, delimiter="/")
-    # Arrow too gives the time of creation, because an object's bytes never change.
-    yield from (Listed(blob.name, blob.size, blob.time_created) for blob in blobs)
-    yield from map(Listed, blobs.prefixes)
+    for blob in blobs:
+        # Arrow too gives the time of creation, because an object's bytes never change.
+        yield _file_info(bucket, blob.name, blob.size, blob.time_created)
+    for folder in blobs.prefixes:
+        yield _file_info(bucket, folder)
 
 
-def _s3_names(bucket: str, prefix: str) -> Iterator[Listed]:
+def _list_s3(bucket: str, prefix: str) -> Iterator[fs.FileInfo]:
     pages = _s3_client(bucket).get_paginator("list_objects_v2")
     for page in pages.paginate(Bucket=bucket, Prefix=prefix, Delimiter="/"):
         for found in page.get("Contents", ()):
-            yield Listed(found["Key"], found["Size"], found["LastModified"])
-        yield from (Listed(found["Prefix"]) for found in page.get("CommonPrefixes", ()))
+            yield _file_info(bucket, found["Key"], found["Size"], found["LastModified"])
+        for folder in page.get("CommonPrefixes", ()):
+            yield _file_info(bucket, folder["Prefix"])
 
 
-def names_starting(scheme: str, bucket: str, prefix: str) -> list[Listed] | None:
-    """What starts with `prefix` and has no further slash, or None if that is not known.
+def list_prefix(path: str) -> list[fs.FileInfo] | None:
+    """The objects and folders that start with `path` and have no further slash.
 
-    Arrow lists only whole folders, so this takes the provider's own client. If that is
-    not installed or fails, the caller gets the same, or the error, from Arrow.
+    None if the provider's client is not installed or fails. The caller then lists the
+    whole folder through Arrow, which gives the same, or the error.
     """
+    scheme, _, rest = path.partition("://")
+    bucket, _, prefix = rest.partition("/")
     try:
-        return list((_gcs_names if scheme == "gs" else _s3_names)(bucket, prefix))
+        return list((_list_gcs if scheme == "gs" else _list_s3)(bucket, prefix))
     except Exception:
         return None

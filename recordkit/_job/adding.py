@@ -134,12 +134,13 @@ def schema_and_options(
     Unless `may_compare`, the new rows are not compared with those that the dataset has.
     """
     old = dataset_before(transaction) if flags.is_addition else None
-    if flags.extend and old is None:
-        raise nothing_to_extend(transaction.output)
-    schema = _schema_to_use(given, old)
-    if old and flags.extend:  # Flags that are left out come from the dataset.
+    if flags.extend:
+        if old is None:
+            raise nothing_to_extend(transaction.output)
+        schema = _schema_to_use(given, old)
         options = extending_options(old, schema, flags)
     else:
+        schema = _schema_to_use(given, old)
         options = read_options(schema, **vars(flags))
     if old:
         options = replace(

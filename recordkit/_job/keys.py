@@ -1,4 +1,4 @@
-"""Keys, which tell series apart and find a row's match in a joined table.
+"""Hashes of rows and of keys: they choose splits, tell series apart and match joins.
 
 Changing anything here moves rows between the splits of users who convert again, which
 leaks test rows into training. Tests pin the results.
@@ -21,6 +21,9 @@ from recordkit._schema.types.base import Token
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 SPLIT, SHUFFLE = 1, 2  # Keeps the two uses of one seed independent.
+_ZERO_DECIMALS = r"^(-?\d+)\.0*$"
+# As Arrow and NumPy write large doubles: 1e+10, 1.7031081e+10. But 1e5 may be a name.
+_EXPONENT = r"^-?\d(\.\d+)?[eE]\+\d\d?$"
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -53,11 +56,6 @@ def hash_texts(texts: pa.Array, seed: int) -> np.ndarray:
 def as_positions(hashes: np.ndarray) -> np.ndarray:
     """From 0 to 1, by the top 53 bits, which a float holds exactly."""
     return (hashes >> 11) / 2.0**53
-
-
-_ZERO_DECIMALS = r"^(-?\d+)\.0*$"
-# As Arrow and NumPy write large doubles: 1e+10, 1.7031081e+10. But 1e5 may be a name.
-_EXPONENT = r"^-?\d(\.\d+)?[eE]\+\d\d?$"
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ def _plain_numbers(text: pa.Array) -> pa.Array:
 
 
 def key_texts(column: pa.Array, field: FieldSpec) -> tuple[pa.Array, np.ndarray]:
-    """A field's distinct values as text, and each row's place among them."""
+    """A field's distinct values as text, and each row's index among them."""
     encoded = field.filled(column).dictionary_encode(null_encoding="encode")
     distinct = encoded.dictionary
     if field.type.class_names:
@@ -105,14 +103,14 @@ def key_texts(column: pa.Array, field: FieldSpec) -> tuple[pa.Array, np.ndarray]
 
 
 def keys_of_texts(text: pa.Array) -> Keys:
-    # `hash_texts` depends on the place of each byte, so a shifted text hashes anew.
+    # `hash_texts` depends on the offset of each byte, so a shifted text hashes anew.
     shifted = pc.binary_join_element_wise(b" ", text, b"")
     return Keys(hash_texts(text, 0), hash_texts(shifted, 0))
 
 
 def keys_of(column: pa.Array, field: FieldSpec) -> Keys:
-    text, places = key_texts(column, field)
-    return keys_of_texts(_plain_numbers(text)).take(places)
+    text, indices = key_texts(column, field)
+    return keys_of_texts(_plain_numbers(text)).take(indices)
 
 
 def hash_keys(column: pa.Array, field: FieldSpec, seed: int) -> np.ndarray:

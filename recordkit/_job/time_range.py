@@ -36,6 +36,7 @@ def timestamp_spans(
 
 
 def spans_rise(spans: Sequence[_Span]) -> bool:
+    """Whether each span ends before the next one starts, or just as it does."""
     return all(first[1] <= second[0] for first, second in itertools.pairwise(spans))
 
 
@@ -63,17 +64,17 @@ def with_earlier_cuts(old: Manifest, options: Options) -> Options:
 
 def _range_of(old: Manifest, splitting: Splitting, index: int) -> TimeRange | None:
     """The time of one split, by its index. None if only position says what is later."""
-    line = splitting.splits_in_time
+    in_order = splitting.splits_in_time
     if splitting.split_by is not None:
         starts = [None, *splitting.split_from.values(), None]
         return TimeRange(splitting.split_by, starts[index], starts[index + 1])
     if splitting.mode == "positional" or old.grouping.has_series:
         return None
-    splits = [old.splits[name] for name in line]
+    splits = [old.splits[name] for name in in_order]
     for name, spans in timestamp_spans(record_spec(old.schema), splits).items():
         if spans_rise(spans):
             start = time_as_text(spans[index][0]) if index else None
-            is_last = index + 1 == len(line)
+            is_last = index + 1 == len(in_order)
             stop = None if is_last else time_as_text(spans[index + 1][0] + 1)
             return TimeRange(name, start, stop)
     return None
@@ -91,10 +92,12 @@ def _range_of_other_splits(
     old: Manifest, splitting: Splitting, names: Sequence[str]
 ) -> TimeRange | None:
     """Splits beside those in time are for judging a model, so they follow training."""
-    line = splitting.splits_in_time
+    in_order = splitting.splits_in_time
     if "train" in names:
         raise _future_in("train", old, "Give --split another name")
-    after_training = _range_of(old, splitting, min(splitting.folds or 1, len(line) - 1))
+    after_training = _range_of(
+        old, splitting, min(splitting.folds or 1, len(in_order) - 1)
+    )
     return after_training and TimeRange(after_training.name, after_training.start, None)
 
 
@@ -106,26 +109,30 @@ def allowed_time_range(old: Manifest, options: Options) -> TimeRange | None:
     """
     names = options.split_names
     splitting = _splitting_in_time(old, names)
-    if splitting is None or options.unrelated or options.no_label:
+    if splitting is None or options.no_label:
         return None
-    line = splitting.splits_in_time
-    if options.mode == "append" or (names and set(names).isdisjoint(line)):
+    in_order = splitting.splits_in_time
+    if options.append or (names and set(names).isdisjoint(in_order)):
         return _range_of_other_splits(old, splitting, names)
 
-    remedy = f"Add them with --split {line[-1]}"
+    # With folds alone, the last one is trained on, and an appended split may follow it.
+    only_folds = splitting.folds == len(in_order)
+    appended = [name for name in old.splits if name not in in_order]
+    labelled = [name for name in appended if old.splits[name].labelled]
+    if only_folds and labelled and in_order[-1] in names:
+        raise _future_in(in_order[-1], old, f"Add them with --split {labelled[-1]}")
+
+    remedy = f"Add them with --split {in_order[-1]}"
     if splitting.split_by is not None:
         remedy = "Leave the options about splits out, to cut them as the old rows were"
-    appended = [name for name in old.splits if name not in line]
-    judged = [name for name in appended if old.splits[name].labelled]
-    if splitting.folds == len(line) and judged and line[-1] in names:
-        raise _future_in(line[-1], old, f"Add them with --split {judged[-1]}")
     if len(names) == 1:
-        found = _range_of(old, splitting, line.index(names[0]))
-        if found is None and names != line[-1:]:
+        found = _range_of(old, splitting, in_order.index(names[0]))
+        if found is None and names != in_order[-1:]:
             raise _future_in(names[0], old, remedy)
         return found
+    # Rows for several splits each reach the right one only if the cuts are the same.
     cuts = options.split_by, options.first_split, options.split_from
     earlier = splitting.split_by, splitting.first_split, splitting.split_from
     if splitting.split_by is None or cuts != earlier:
-        raise _future_in(line[0], old, remedy)
+        raise _future_in(in_order[0], old, remedy)
     return None

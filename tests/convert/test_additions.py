@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -33,8 +34,8 @@ def numbers(path="out"):
 
 
 def assert_same_statistics(found, expected):
-    for name, own in found.items():
-        ours, theirs = dataclasses.asdict(own), dataclasses.asdict(expected[name])
+    for name, each in found.items():
+        ours, theirs = dataclasses.asdict(each), dataclasses.asdict(expected[name])
         for key in ("mean", "std"):
             assert ours.pop(key) == pytest.approx(theirs.pop(key))
         assert ours == theirs
@@ -65,6 +66,19 @@ def test_an_extended_dataset_equals_one_converted_from_both_files(keys, options)
     assert before.items() <= folder_bytes().items()
     assert (extended.format_version, extended.rows_read) == (3, 290)
     assert recordkit.verify("out").ok
+
+
+def test_a_bare_extend_does_not_pool_the_splits_of_its_input(cli):
+    convert(rows("1.csv", 0, 40), SCHEMA, split=THREE)
+    new = convert(rows("2.csv", 40, 80), SCHEMA, "new", split=THREE)
+    before, old = folder_bytes(), numbers()
+    status, _, err = cli("convert", "new", "--output", "out", "--extend")
+    assert (status, "would pool their rows" in err) == (2, True)
+    assert folder_bytes() == before
+
+    files = re.search(r"name its files, such as '(.+?)'", err)[1]
+    convert(files, None, extend=True, split="train")
+    assert numbers() == old | {"train": old["train"] + numbers(new.path)["train"]}
 
 
 def test_a_few_new_rows_need_not_reach_every_split():
@@ -207,12 +221,14 @@ def test_folds_keep_groups_whole_and_have_their_own_statistics(mode):
     assert sum(map(len, groups)) == 23
     assert dataset.folds()[1] == ("train_0+train_2", "train_1")
     for train, validation in dataset.folds():
-        own = stored(split=train)
-        assert sorted(own["n"] + stored(split=validation)["n"]) == sorted(stored()["n"])
-        assert dataset.statistics(train)["x"].std == pytest.approx(
-            pd.Series(own["x"]).std(ddof=0)
+        each = stored(split=train)
+        assert sorted(each["n"] + stored(split=validation)["n"]) == sorted(
+            stored()["n"]
         )
-        assert dataset.class_weights(train)[1] == len(own["y"]) / 2 / own["y"].count(
+        assert dataset.statistics(train)["x"].std == pytest.approx(
+            pd.Series(each["x"]).std(ddof=0)
+        )
+        assert dataset.class_weights(train)[1] == len(each["y"]) / 2 / each["y"].count(
             "b"
         )
 
@@ -251,13 +267,13 @@ def test_new_input_with_its_columns_in_another_order_is_matched_by_name():
     assert stored()["v"] == [[1, 2], [3, 4], [5, 6]]
 
 
-def test_the_manifest_says_how_rows_were_dealt_out():
+def test_the_manifest_says_how_rows_were_split():
     options = {"split": "train=0.8,test=0.2", "group_by": "g", "split_seed": 3}
     convert(rows("1.csv", 0, 99), SCHEMA, folds=2, **options)
     convert(rows("2.csv", 99, 199), None, extend=True)
     fractions = {"train_0": 0.4, "train_1": 0.4, "test": 0.2}
     expected = recordkit.Splitting(fractions=fractions, group_by="g", seed=3, folds=2)
-    assert [own.splitting for own in recordkit.info("out").conversions] == [
+    assert [each.splitting for each in recordkit.info("out").conversions] == [
         expected
     ] * 2
 
@@ -274,7 +290,7 @@ def test_folds_keep_series_whole_also_when_extended(series):
     }
     convert(recordings(range(10, 30)), schema, folds=3)
     convert(recordings(range(30, 50)), None, extend=True)
-    assert sum(len(set(own)) for own in numbers().values()) == 40
+    assert sum(len(set(each)) for each in numbers().values()) == 40
     convert(recordings(range(10, 50)), schema, "both", folds=3)
     assert numbers() == numbers("both")
 
@@ -287,7 +303,7 @@ def test_write_records_extends_and_appends_without_label():
     convert(rows("1.csv", 0, 40), SCHEMA | {"id": "n"}, folds=2)
     run(pd.read_csv(rows("2.csv", 40, 80)).to_dict("records"), extend=True)
     convert(["1.csv", "2.csv"], SCHEMA | {"id": "n"}, "both", folds=2)
-    assert {name: sorted(own) for name, own in numbers().items()} == numbers("both")
+    assert {name: sorted(each) for name, each in numbers().items()} == numbers("both")
     run([{"n": 99, "g": "u", "x": 1}], append=True, split="test", no_label=True)
     assert stored(split="test") == {"n": [99], "g": ["u"], "x": [1]}
 

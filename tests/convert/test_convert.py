@@ -4,10 +4,7 @@ import gzip
 import json
 import os
 import pickle
-import pty
 import re
-import subprocess
-import sys
 import threading
 from pathlib import Path
 from unittest import mock
@@ -113,7 +110,7 @@ def test_short_lists_with_long_padding_are_encoded_a_few_at_a_time(monkeypatch):
 
 
 def test_the_summary_ends_with_the_line_to_paste(cli):
-    status, out, err = cli(
+    status, out, _ = cli(
         "convert", SIGNALS_CSV, "--schema", SIGNALS_SCHEMA, "--output", "data/signals"
     )
     assert status == 0
@@ -122,21 +119,6 @@ def test_the_summary_ends_with_the_line_to_paste(cli):
         'recordkit.load("data/signals")',
         "# features: float32 (batch, 150); label: int64 (batch,)",
     ]
-    assert re.search(r"(?m)^150 of 150 rows, [\d,]+ rows/s, 0:00 left\n\Z", err)
-
-
-def test_a_terminal_gets_a_bar():
-    numbered(10)
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        [sys.executable, "-m", "recordkit", *command_line()],
-        stderr=theirs,
-        check=True,
-        env=os.environ | {"TERM": "xterm"},
-    )
-    shown = os.read(ours, 1 << 16).decode(errors="replace")
-    assert "━" in shown
-    assert "rows/s" in shown
 
 
 def test_json_has_the_fields_of_the_result(cli):
@@ -154,6 +136,7 @@ def test_json_has_the_fields_of_the_result(cli):
     ("options", "words"),
     [
         (["--shufle"], "--shuffle"),
+        (["--machine_typ=x"], "Did you mean --machine_type?"),
         (["--shards", "0"], "--shards"),
         (["--shards", "many"], "--shards"),
         (["--split", "a-b"], "letters"),

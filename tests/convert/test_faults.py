@@ -133,7 +133,7 @@ def test_every_step_may_run_twice_at_the_same_time(small_pieces, monkeypatch, ke
 
 KILLER = """
 import json, os, signal, sys, recordkit, recordkit.beam
-from recordkit._base import storage
+from recordkit._fs import storage
 
 for line in sys.stdin:
     moment, options = json.loads(line)
@@ -157,7 +157,13 @@ for line in sys.stdin:
 """
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode",
+    [
+        mode if mode == "overwrite" else pytest.param(mode, marks=pytest.mark.extended)
+        for mode in MODES
+    ],
+)
 def test_kill_9_before_each_storage_operation(mode):
     numbered(9), write("schema.json", schema_for(mode))
     seen = []
@@ -270,7 +276,7 @@ def test_an_input_that_changes_during_the_run(small_pieces, monkeypatch, change)
 SLOW = """
 import pathlib, signal, time
 from recordkit._cli.main import run
-from recordkit._stages import write as writing
+from recordkit._stages.write import shards as writing
 from recordkit._sources.csv import reader as csv_reader
 signal.signal(signal.SIGINT, signal.default_int_handler)
 csv_reader.BLOCK_BYTES, encode = 64, writing.encode

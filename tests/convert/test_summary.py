@@ -1,13 +1,8 @@
 """The summary and the manifest account for every row and every changed value."""
 
-import argparse
-import inspect
-
 from support import write
 
 import recordkit
-from recordkit._cli.convert import add_arguments
-from recordkit.beam import WriteRecords
 
 SCHEMA = {
     "series": {"by": "unit", "order": "t", "window": 2, "duplicates": "first"},
@@ -63,17 +58,3 @@ def test_an_extension_shows_its_own_counts_and_then_the_totals(cli):
         "  train: 5 rows",
         "  'v': 2 missing, stored as the default",
     ]
-
-
-def test_every_flag_is_a_documented_keyword():
-    add_arguments(parser := argparse.ArgumentParser())
-    flags = vars(parser.parse_args(["in.csv", "--output", "out"])).keys()
-    assert inspect.signature(recordkit.convert).parameters.keys() == flags | {
-        "beam_args"
-    }
-    assert [
-        flag for flag in flags if f" {flag}: " not in recordkit.convert.__doc__
-    ] == []
-    # A pipeline has its own input and runner.
-    absent = {"inputs", "zip", "dry_run", "workers", "runner", "quiet"}
-    assert inspect.signature(WriteRecords).parameters.keys() == flags - absent

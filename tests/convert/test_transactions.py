@@ -200,7 +200,7 @@ def test_a_pipeline_that_another_writer_overtakes_fails():
 
 WRITER = """
 import json, os, pathlib, sys, time, recordkit
-from recordkit._base import storage
+from recordkit._fs import storage
 
 replace_if = storage.replace_if
 

@@ -15,7 +15,6 @@ from support import NUMBERED, convert, stored, write
 
 import recordkit
 from recordkit._fs import storage, stores
-from recordkit._fs import stores as remote_file
 from recordkit._fs.listing import list_files
 from recordkit._schema.resolve import row_spec
 from recordkit._sources.inputs import input_of
@@ -122,8 +121,8 @@ def test_requests_do_not_grow_with_small_reads_of_text(store, name):
 
 
 def test_any_reads_give_the_objects_bytes(s3_store, monkeypatch):
-    monkeypatch.setattr(remote_file, "_BLOCK_BYTES", 64)
-    monkeypatch.setattr(remote_file, "_CACHED_BLOCKS", 3)
+    monkeypatch.setattr(stores, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(stores, "_CACHED_BLOCKS", 3)
     chance = random.Random(0)
     for _ in range(2):  # The second content must not be served from the first's blocks.
         data = chance.randbytes(1000)
@@ -138,8 +137,8 @@ def test_any_reads_give_the_objects_bytes(s3_store, monkeypatch):
             assert file.read_at(64, 0) == data[:64]
 
 
-@pytest.mark.parametrize("last", remote_file._END_MARKS[:2])
-def test_an_object_may_end_in_the_mark_of_a_short_answer(s3_store, last):
+@pytest.mark.parametrize("last", stores._SENTINELS[:2])
+def test_an_object_may_end_in_the_sentinel_of_a_short_answer(s3_store, last):
     data = bytes([1, last])
     assert storage.read_bytes(s3_store.put("object", data)) == data
 
@@ -209,7 +208,8 @@ def test_a_glob_lists_only_its_prefix(store):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["p*.csv", "*/p?.csv", "**", "**/p*", "**/_S*", "*/**/part-0"]
+    "pattern",
+    ["p*.csv", "*/p?.csv", "**", "**/p*", "**/_S*", "*/**/part-0", "**/*.csv/_S*"],
 )
 def test_a_glob_means_what_it_does_locally(store, without_providers_clients, pattern):
     for name in GLOBBED:
@@ -267,3 +267,10 @@ def test_the_region_is_looked_up_only_if_the_configured_one_fails(
     s3_store.fail(400, "stat", times=0 if answers else 1)
     assert storage.read_bytes(s3_store.put("object", "text")) == b"text"
     assert tried == regions
+
+
+def test_a_glob_of_any_depth_lists_a_store_once(s3_store):
+    for folder in range(5):
+        s3_store.put(f"in/{folder}/a.csv", "n\n1\n")
+    assert len(names(s3_store, "in/**/*.csv")) == 5
+    assert s3_store.count("list") <= 2  # One more asks if the glob is a folder's name.
