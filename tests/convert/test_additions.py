@@ -100,7 +100,7 @@ def test_input_that_the_dataset_holds_is_refused():
     for again, message in [
         (["2.csv", "copy.csv"], "already holds the rows of .*copy.csv"),
         (table, "already holds the rows of the DataFrame"),
-        ("crlf.csv", "already holds these very records"),
+        ("crlf.csv", "already holds 50 of the 50 new records"),
         (rows("1.csv", 0, 70), "first rows of .*1.csv. The file has grown"),
     ]:
         with pytest.raises(recordkit.RecordkitError, match=message):
@@ -130,10 +130,11 @@ def test_an_extension_that_cannot_be_right_is_refused(first, then, message):
         convert(rows("2.csv", 100, 200), None, extend=True, **then)
 
 
-def test_rows_sent_to_one_split_of_a_grouped_dataset_get_a_warning():
+def test_rows_sent_to_one_split_must_not_belong_to_groups_of_another():
     convert(rows("1.csv", 0, 100), SCHEMA, split=THREE, group_by="g")
-    dataset = convert(rows("2.csv", 100, 110), None, extend=True, split="train")
-    assert "each group of 'g' in one split" in warnings_of(dataset)
+    with pytest.raises(recordkit.DataError, match="keeps each group in one split"):
+        convert(rows("2.csv", 100, 110), None, extend=True, split="train")
+    convert("2.csv", None, extend=True, split="train", unrelated=True)
     assert numbers()["train"][-10:] == list(range(100, 110))
 
 

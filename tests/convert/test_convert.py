@@ -323,8 +323,9 @@ def test_overwrite_leaves_only_the_new_shards_and_the_users_files():
     with pytest.raises(recordkit.UsageError, match="--overwrite"):
         convert("in.csv", NUMBERED)
     dataset = convert("in.csv", NUMBERED, shards=2, overwrite=True)
+    origins = [f"out/{shard.origins.file}" for shard in dataset.splits["train"].shards]
     assert sorted(map(str, Path("out").iterdir())) == sorted(
-        [*mine, *dataset.files(), "out/manifest.json"]
+        [*mine, *dataset.files(), *origins, "out/manifest.json"]
     )
 
 

@@ -28,6 +28,7 @@ from support import (
 )
 
 import recordkit
+from recordkit._dataset.info import listed_files
 from recordkit._engine.task import Call
 from recordkit._fs import storage
 from recordkit._stages.write import shards as writing
@@ -83,11 +84,7 @@ def schema_for(mode):
 
 
 def is_tidy():
-    listed = [
-        Path(file).name
-        for split in recordkit.info("out").splits
-        for file in recordkit.info("out").files(split)
-    ]
+    listed = [shard.file for shard in listed_files(recordkit.info("out"))]
     return sorted(os.listdir("out")) == sorted([*listed, "manifest.json"])
 
 
