@@ -17,8 +17,7 @@ from recordkit._infer.text import dates_in_format, likely_formats
 from recordkit._infer.values import Column, Values
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat
-from recordkit._schema.types.strptime import DAY, has_layout
-from recordkit._schema.types.time_advice import TIMES
+from recordkit._schema.types.strptime import DAY, TIMES, has_layout
 
 _MOSTLY = 0.8  # The share of a column's values that must be times.
 _FIRST_LOOK = 200

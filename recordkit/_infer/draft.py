@@ -31,7 +31,7 @@ class Guess:
 def find_role(names: Sequence[str], role: str, name: str | None) -> str | None:
     """The one of `names` that the flag for `role` means."""
     try:
-        return None if name is None else names[Header(names).place(str(name))]
+        return None if name is None else names[Header(names).index(str(name))]
     except ColumnError as error:
         raise UsageError(f"--{role}: {str(error).partition(' Set `')[0]}") from None
 

@@ -18,9 +18,8 @@ from recordkit._schema.types.number_text import (
     NumberKeys,
     number_keys,
 )
-from recordkit._schema.types.strptime import directives
+from recordkit._schema.types.strptime import PACKED_FORMATS, directives, formats_fitting
 from recordkit._schema.types.text import NOT_UTF8, invalid_utf8
-from recordkit._schema.types.time_advice import PACKED_FORMATS, formats_fitting
 
 _NEEDS_NO_FORMAT = re.compile(r"\d{4}([-/.]\d|-W\d|[- ]?Q\d)")
 _YEARS_AHEAD = 10  # A two-digit year that would lie further ahead is in the past.
@@ -128,7 +127,10 @@ def as_text(values: Values, *notes: str) -> Column:
         bad = next(
             t.filter(mask) for t in values.texts if (mask := invalid_utf8(t)).any()
         )
-        raise DataError(f"{quoted(bad[0].as_py())} {NOT_UTF8.partition(', or')[0]}")
+        raise DataError(
+            f"{quoted(bad[0].as_py())} {NOT_UTF8.finding}. Set `csv.encoding` to the "
+            "file's encoding (such as cp1252 or latin-1)"
+        )
     return Column.of("string", read.array, *notes)
 
 

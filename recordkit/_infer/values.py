@@ -17,8 +17,7 @@ from recordkit._schema.types.base import (
     WrongTypeError,
     ZoneKind,
 )
-from recordkit._schema.types.floats import spread_is_lost
-from recordkit._schema.types.numbers import NANOSECONDS
+from recordkit._schema.types.numbers import NANOSECONDS, spread_is_lost
 
 _TRIED_FIRST = 64  # Explaining why a million values are no numbers would take long.
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import EXACT_IN_DOUBLE, as_mask, is_text, matching
-from recordkit._base.errors import DataError, UsageError
+from recordkit._base.errors import DataError, Reason, UsageError
 from recordkit._base.wording import quoted
 from recordkit._job.options import Options
 from recordkit._schema.specs import InputField
@@ -84,10 +84,11 @@ def _as_array(positions: OrderKeys, absent: np.ndarray) -> pa.Array:
     )
 
 
-def _with_no_field(reason: str) -> str:
-    if "`format" not in reason and "`ambiguous" not in reason:
+def _with_no_field(reason: Reason) -> Reason:
+    if not reason.keys.keys() & {"format", "unit", "ambiguous"}:
         return reason
-    return f"{reason}. For that, make the column a field with `type: timestamp`"
+    advice = "For that, make the column a field with `type: timestamp`"
+    return replace(reason, remedy=f"{reason.remedy}. {advice}")
 
 
 def _wholes_as_array(values: pa.Array, *, is_time: bool) -> pa.Array:
@@ -119,7 +120,7 @@ def _read_numbers(values: pa.Array, notation: NumberFormat) -> ParseResult:
         exact = TYPES["int64"].read(values.filter(is_large), notation).values
         positions.whole[is_large] = exact.fill_null(0).to_numpy()
         absent[is_large] = as_mask(exact.is_null())
-        reading.refuse(is_large & absent, "has too many digits to sort by")
+        reading.refuse(is_large & absent, Reason("has too many digits to sort by"))
     reading.values = _as_array(positions, absent)
     return reading
 
@@ -138,19 +139,21 @@ class _Position(FieldType):
 
     name = "a number or timestamp"
     storage_type = _STORAGE_TYPE
-    storage = "varints"
 
     def __init__(self, is_time: bool | None, asked_by: str) -> None:
         self._is_time, self._asked_by = is_time, asked_by
         self.is_number = not is_time
 
-    def _other_kind(self) -> str:
+    def _other_kind(self) -> Reason:
         if self._is_time:
-            return (
-                f"is a number, but {self._asked_by} is a time. Give that as a number, "
-                "or make the column a field with `type: timestamp` and a `unit`"
+            return Reason(
+                f"is a number, but {self._asked_by} is a time",
+                "Give that as a number, or make the column a field with `type: "
+                "timestamp` and a `unit`",
             )
-        return f"is a timestamp, but {self._asked_by} is a number. Give that as a time"
+        return Reason(
+            f"is a timestamp, but {self._asked_by} is a number", "Give that as a time"
+        )
 
     def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
         is_time = _looks_like_times(values, notation)
@@ -162,7 +165,7 @@ class _Position(FieldType):
             reading = _either(reading, other)
         absent = as_mask(reading.values.is_null())
         reading.refuse(
-            absent, "is missing, so the row has no place in time. Fill it in"
+            absent, Reason("is missing, so the row has no place in time", "Fill it in")
         )
         if self._is_time is not None:
             wrong = ~absent & (as_mask(reading.values.field(2)) != self._is_time)

@@ -15,8 +15,7 @@ from recordkit._loading.preprocessing import (
     stacking_encoder,
     varies_in_length,
 )
-from recordkit._schema.roles import Roles
-from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
+from recordkit._schema.specs import RecordSpec, Role, Roles, StoredField, role_names
 
 
 def batch_shape(field: StoredField) -> tuple[int | None, ...]:

@@ -21,8 +21,7 @@ from recordkit._dataset.statistics.field_statistics import (
     stored_classes,
 )
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.roles import Choice, choose_roles
-from recordkit._schema.specs import RecordSpec, role_names
+from recordkit._schema.specs import Choice, RecordSpec, choose_roles, role_names
 
 # Whose encoding: none, the training split's, that of other splits, or another dataset's.
 Preprocess = bool | SplitChoice | Manifest

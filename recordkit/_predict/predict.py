@@ -27,8 +27,13 @@ from recordkit._predict.predictions import has_nan, prediction_columns
 from recordkit._predict.prepare import RawRecords, Shaping, concatenated, feature_layout
 from recordkit._predict.running import run_model
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.roles import Choice, choose_roles
-from recordkit._schema.specs import RecordSpec, StoredField, role_names
+from recordkit._schema.specs import (
+    Choice,
+    RecordSpec,
+    StoredField,
+    choose_roles,
+    role_names,
+)
 from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN
 from recordkit._tfrecord.decoder import restored
 from recordkit._tfrecord.files import map_blocks

@@ -26,8 +26,7 @@ from recordkit._loading.training import Preprocess, training_statistics
 from recordkit._predict.raw_input import RawInput
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
-from recordkit._schema.roles import Choice, choose_roles
-from recordkit._schema.specs import role_names
+from recordkit._schema.specs import Choice, choose_roles, role_names
 from recordkit._schema.types.base import Token
 from recordkit._stages.plan import records_in_memory
 from recordkit._stages.series.counts import series_counts

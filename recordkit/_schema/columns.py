@@ -4,10 +4,11 @@ import fnmatch
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from recordkit._base import limits
+from recordkit._base.errors import Reason
 from recordkit._base.wording import counted, listed, quoted, suggestion
 from recordkit._schema.specs import InputField
 
@@ -16,24 +17,44 @@ _DIGITS = re.compile(r"([0-9]{1,18})")
 
 
 class ColumnError(Exception):
-    """The columns do not fit the fields.
+    """The columns do not fit the fields. The arguments are a finding and a remedy."""
 
-    `found` counts the fields whose columns are there. An argument may be a function,
-    so that near names are looked for only if the message is shown.
-    """
+    field: str | None = None  # The first field that does not fit.
+    found = 0  # How many fields have their columns there.
 
-    found = 0
+    def _explain(self) -> tuple[str, ...]:
+        return self.args
+
+    @property
+    def reason(self) -> Reason:
+        finding, *remedy = self._explain()
+        if self.field is not None:
+            finding = f"field {quoted(self.field)}: {finding}"
+        return Reason(finding, "".join(remedy))
 
     def __str__(self) -> str:
-        return " ".join(part() if callable(part) else part for part in self.args)
+        return str(self.reason)
 
 
 class _AbsentError(ColumnError):
-    pass
+    """Looks for near names only if it is shown, as many lines are tried as the header."""
+
+    def _explain(self) -> tuple[str, ...]:
+        finding, name, known = self.args
+        return (
+            f"{finding} {quoted(name)}. {suggestion(name, known).removesuffix('.')}",
+            "Correct the name; a field takes another column with `columns`",
+        )
 
 
 def folded(name: str) -> str:
+    """A name without what does not count: letter case, and spaces around it."""
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Only * and ? are special. A bracket is part of a name, as in v[0]."""
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
 @dataclass(frozen=True)
@@ -46,7 +67,7 @@ class _Numbering:
 
 
 def _numbering(names: Sequence[str]) -> _Numbering | None:
-    # Text and digits take turns in each name's parts, so digits have the odd places.
+    # Text and digits take turns in each name's parts, so digits have the odd indexes.
     parts = [_DIGITS.split(name) for name in names]
     if len(set(map(len, parts))) != 1:
         return None
@@ -71,7 +92,7 @@ class Header:
         lists: Collection[str] | None = None,
         matchable: int | None = None,
     ) -> None:
-        self.names, self.lists = names, lists
+        self.names, self._lists = names, lists
         self._matchable = names[:matchable]
         self._exact: dict[str, list[int]] = defaultdict(list)
         self._folded: dict[str, list[int]] = defaultdict(list)
@@ -80,71 +101,64 @@ class Header:
             self._folded[folded(name)].append(at)
 
     def find(self, name: str) -> int | None:
-        places = self._exact.get(name) or self._folded.get(folded(name))
-        if not places:
+        """A column's index, by its exact name or else in any letter case."""
+        indexes = self._exact.get(name) or self._folded.get(folded(name))
+        if not indexes:
             return None
-        if len(places) > 1:
+        if len(indexes) > 1:
             raise ColumnError(
                 f"the column name {quoted(name)} is ambiguous: it occurs twice, as "
-                f"columns {places[0] + 1} and {places[1] + 1}. Give each column its "
-                "own name, in the file or with `csv.names`"
+                f"columns {indexes[0] + 1} and {indexes[1] + 1}",
+                "Give each column its own name, in the file or with `csv.names`",
             )
-        return places[0]
+        return indexes[0]
 
-    def place(self, name: str) -> int:
+    def index(self, name: str) -> int:
         at = self.find(name)
         if at is None:
-            raise self._absent("there is no column", name)
+            raise _AbsentError("there is no column", name, self._matchable)
         return at
+
+    place = index
 
     def is_pattern(self, selector: str) -> bool:
         return ("*" in selector or "?" in selector) and self.find(selector) is None
 
     def select(self, selector: str) -> list[int]:
+        """The indexes of the columns that a name, a pattern or a range stands for."""
         if self.is_pattern(selector):
             return self._pattern(selector)
         first, dots, last = selector.partition("..")
         if dots and first and last and self.find(selector) is None:
             return self._range(first.strip(), last.strip())
-        return [self.place(selector)]
+        return [self.index(selector)]
 
-    def can_hold_lists(self, place: int) -> bool:
-        return self.lists is None or self.names[place] in self.lists
-
-    def _absent(self, what: str, name: str) -> ColumnError:
-        return _AbsentError(
-            f"{what} {quoted(name)}.",
-            lambda: suggestion(name, self._matchable),
-            "Correct the name; a field takes another column with `columns`",
-        )
-
-    def _matches(self, pattern: str, spell: Callable[[str], str]) -> list[str]:
-        # A bracket is part of a name, as in v[0], and opens no set of characters.
-        regex = re.compile(fnmatch.translate(spell(pattern).replace("[", "[[]")))
-        return [name for name in self._matchable if name and regex.match(spell(name))]
+    def can_hold_lists(self, index: int) -> bool:
+        return self._lists is None or self.names[index] in self._lists
 
     def _pattern(self, pattern: str) -> list[int]:
-        in_any_case = self._matches(pattern, folded)
+        names, folded_pattern = list(filter(None, self._matchable)), folded(pattern)
+        found = [name for name in names if matches(name, pattern)]
+        in_any_case = [name for name in names if matches(folded(name), folded_pattern)]
         are_distinct = len({*map(folded, in_any_case)}) == len(in_any_case)
-        found = self._matches(pattern, str)
         if not found or (are_distinct and _numbering(in_any_case)):
             found = in_any_case  # X2 belongs between x1 and x3.
         if not found:
-            raise self._absent("no column matches", pattern)
+            raise _AbsentError("no column matches", pattern, self._matchable)
         if numbering := _numbering(found):
             numbers = dict(zip(found, map(int, numbering.digits), strict=True))
             found = sorted(found, key=numbers.__getitem__)
-        return [self.place(name) for name in found]
+        return [self.index(name) for name in found]
 
     def _range(self, first: str, last: str) -> list[int]:
         if numbering := _numbering([first, last]):
             return self._numbered_range(numbering)
-        start, stop = self.place(first), self.place(last)
+        start, stop = self.index(first), self.index(last)
         if stop < start:
             raise ColumnError(
                 f"the range runs backwards: {quoted(last)} comes before {quoted(first)}"
             )
-        return [self.place(name) for name in self.names[start : stop + 1]]
+        return [self.index(name) for name in self.names[start : stop + 1]]
 
     def _numbered_range(self, ends: _Numbering) -> list[int]:
         start, stop = map(int, ends.digits)
@@ -155,7 +169,7 @@ class Header:
         width = min(map(len, ends.digits))
         step = 1 if start <= stop else -1
         return [
-            self.place(f"{ends.prefix}{number:0{width}}{ends.suffix}")
+            self.index(f"{ends.prefix}{number:0{width}}{ends.suffix}")
             for number in range(start, stop + step, step)
         ]
 
@@ -189,8 +203,8 @@ def _check_count(field: InputField, names: list[str]) -> None:
     if holds_lists(field, count):
         if count > 1 and field.transpose is None:
             raise ColumnError(
-                f"{count} columns cannot fill {size} values. If each holds a list, "
-                "set `transpose`"
+                f"{count} columns cannot fill {size} values",
+                "If each holds a list, set `transpose`",
             )
     elif not _can_fill(field, count):
         remedy = "Change `columns` or `shape`"
@@ -201,34 +215,37 @@ def _check_count(field: InputField, names: list[str]) -> None:
             )
         raise ColumnError(
             f"{counted(count, 'column')} found ({listed(names, 3)}), but the shape "
-            f"{list(field.shape)} holds {counted(size, 'value')}. {remedy}"
+            f"{list(field.shape)} holds {counted(size, 'value')}",
+            remedy,
         )
 
 
-def _refuse_new_matches(header: Header, selector: str, places: list[int]) -> None:
-    extra = sorted(set(header.select(selector)) - set(places))
+def _refuse_new_matches(header: Header, selector: str, indexes: list[int]) -> None:
+    extra = sorted(set(header.select(selector)) - set(indexes))
     if extra:
         raise ColumnError(
             f"{quoted(selector)} also matches {listed(header.names[at] for at in extra)}"
-            ", which the first file does not have. A pattern must match the same "
-            "columns in every file"
+            ", which the first file does not have",
+            "A pattern must match the same columns in every file",
         )
 
 
 def _select(
     header: Header, name: str, field: InputField, known: tuple[str, ...] | None
 ) -> list[int]:
+    """The field's columns: those that the first file had, or else by its selectors."""
     selectors = field.columns or (name,)
-    # The first file may have had one list column where this one has its wide twin.
-    had_own_column = known == (name,)
-    is_twin = had_own_column and bool(field.columns) and header.find(name) is None
-    if known is None or is_twin:
+    # The first file may have had one column of lists where this one has many columns.
+    had_list_column = known == (name,)
+    if known is None or (
+        had_list_column and field.columns and header.find(name) is None
+    ):
         return [at for selector in selectors for at in header.select(selector)]
-    places = [header.place(column) for column in known]
-    if not had_own_column:
+    indexes = [header.index(column) for column in known]
+    if not had_list_column:
         for pattern in filter(header.is_pattern, selectors):
-            _refuse_new_matches(header, pattern, places)
-    return places
+            _refuse_new_matches(header, pattern, indexes)
+    return indexes
 
 
 def _finds_anything(header: Header, field: InputField) -> bool:
@@ -243,46 +260,41 @@ def _finds_anything(header: Header, field: InputField) -> bool:
     return False
 
 
-def _own_list_column(header: Header, name: str, field: InputField) -> int | None:
-    """The column of lists with the field's name, which stands in for its selectors."""
-    if not field.shape or _finds_anything(header, field):
-        return None
-    at = header.find(name)
-    return at if at is not None and header.can_hold_lists(at) else None
-
-
-def _places(
+def _columns_of(
     header: Header, name: str, field: InputField, known: tuple[str, ...] | None
 ) -> list[int]:
     try:
-        places = _select(header, name, field, known)
+        indexes = _select(header, name, field, known)
     except _AbsentError:
-        at = _own_list_column(header, name, field)
-        if at is None:
+        # A column of lists with the field's name stands in for its selectors.
+        if not field.shape or _finds_anything(header, field):
             raise
-        places = [at]
-    _check_count(field, [header.names[at] for at in places])
-    return places
+        at = header.find(name)
+        if at is None or not header.can_hold_lists(at):
+            raise
+        indexes = [at]
+    _check_count(field, [header.names[at] for at in indexes])
+    return indexes
 
 
 def resolve(
     header: Header, fields: Mapping[str, InputField], known: Binding | None
 ) -> dict[str, list[int]]:
-    """The places of each field's columns.
+    """The indexes of each field's columns. Raises ColumnError.
 
     With `known`, from the first file, they are found by name.
     """
-    places: dict[str, list[int]] = {}
-    errors: dict[str, ColumnError] = {}
+    indexes, errors = {}, []
     for name, field in fields.items():
         try:
-            places[name] = _places(header, name, field, known[name] if known else None)
+            indexes[name] = _columns_of(
+                header, name, field, known[name] if known else None
+            )
         except ColumnError as error:
-            errors[name] = error
-    if not errors:
-        return places
-    name, first = next(iter(errors.items()))
-    failure = ColumnError(f"field {quoted(name)}:", *first.args)
-    absent = sum(isinstance(error, _AbsentError) for error in errors.values())
-    failure.found = len(fields) - absent
-    raise failure
+            error.field = name
+            errors.append(error)
+    if errors:
+        absent = sum(isinstance(error, _AbsentError) for error in errors)
+        errors[0].found = len(fields) - absent
+        raise errors[0]
+    return indexes

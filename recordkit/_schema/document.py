@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pydantic
-import yaml as libyaml
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, YAMLError, events
 
 from recordkit._base import limits
 from recordkit._base.errors import SchemaError
 from recordkit._base.wording import nearest, printable, quoted, suggestion
-from recordkit._schema.field import FieldError
 from recordkit._schema.types import TYPES
+from recordkit._schema.types.number_text import NUMBER
 
-Place = tuple[object, ...]  # The keys and indexes that lead to a value.
+KeyPath = tuple[object, ...]  # The keys and indexes that lead to a value.
+KeysAt = Callable[[KeyPath], list[str]]  # Gives the keys that a section may have.
 _WORDS = dict.fromkeys(("true", "True", "TRUE"), True)
 _WORDS |= dict.fromkeys(("false", "False", "FALSE"), False)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _INTEGER = re.compile(r"[+-]?\d{1,100}", re.ASCII)
-_FLOAT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_FLOAT = re.compile(NUMBER, re.ASCII)
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*( [A-Za-z0-9_.]+)*")
 # Under these keys 007 and 1.10 are what the user typed, not the numbers 7 and 1.1.
 _AS_TYPED = {"classes", "missing", "default", "pad"}
@@ -30,8 +30,6 @@ _NAMES = {
     *("columns", "names", "features", "label", "weight", "id"),
     *("source", "key", "by", "order", "path", "strip"),
 }
-# ruamel.yaml, in Python, takes about a tenth of a second for a schema of this size.
-_LARGE_BYTES = 8 << 10
 
 
 def _typed(text: str) -> object:
@@ -55,11 +53,6 @@ def _scalar(text: str, key: object, in_list: bool) -> object:
     return value
 
 
-def _kind(event: Any) -> str:
-    """Both parsers give their events the same names."""
-    return type(event).__name__.removesuffix("Event")
-
-
 def _text(event: Any) -> str:
     """A scalar's text, with the halves of JSON's surrogate pairs joined."""
     if event.value.isascii():
@@ -70,19 +63,19 @@ def _text(event: Any) -> str:
 class _Builder:
     """Builds plain values from a parser's events, so limits apply before memory goes."""
 
-    def __init__(self, events: Iterator[Any], name: str) -> None:
-        self.events, self.name = events, name
-        self.lines: dict[Place, int] = {}
+    def __init__(self, stream: Iterator[Any], name: str) -> None:
+        self.events, self.name = stream, name
+        self.lines: dict[KeyPath, int] = {}
         self.anchors: dict[str, tuple[object, int]] = {}  # A value and its nodes.
         self.nodes = self.aliases = 0
 
     def error(self, event: Any, message: str) -> SchemaError:
         return SchemaError(f"{self.name}, line {event.start_mark.line + 1}: {message}.")
 
-    def document(self) -> tuple[object, dict[Place, int]]:
+    def document(self) -> tuple[object, dict[KeyPath, int]]:
         values: list[object] = []
         for event in self.events:
-            if _kind(event) != "DocumentStart":
+            if not isinstance(event, events.DocumentStartEvent):
                 continue
             if values:
                 raise self.error(
@@ -92,36 +85,36 @@ class _Builder:
         return (values[0] if values else None), self.lines
 
     def node(
-        self, event: Any, place: Place, key: object = None, in_list: bool = False
+        self, event: Any, path: KeyPath, key: object = None, in_list: bool = False
     ) -> object:
-        before, kind = self.nodes, _kind(event)
+        before = self.nodes
         self.nodes += 1
-        if len(place) > limits.SCHEMA_DEPTH:
+        if len(path) > limits.SCHEMA_DEPTH:
             raise self.error(
                 event,
                 f"the schema is nested deeper than the limit of {limits.SCHEMA_DEPTH}",
             )
         value: object
-        if kind == "Alias":
+        if isinstance(event, events.AliasEvent):
             value = self.alias(event)
-        elif kind == "Scalar":
+        elif isinstance(event, events.ScalarEvent):
             is_plain = not event.style and event.tag is None
             value = _scalar(_text(event), key, in_list) if is_plain else _text(event)
-        elif kind == "SequenceStart":
+        elif isinstance(event, events.SequenceStartEvent):
             items = enumerate(self.items())
-            value = [self.node(item, (*place, at), key, True) for at, item in items]
+            value = [self.node(item, (*path, at), key, True) for at, item in items]
         else:
-            value = self.mapping(place)
+            value = self.mapping(path)
         if self.nodes > limits.SCHEMA_NODES:
             limit = f"{limits.SCHEMA_NODES:,} values, counting each alias in full"
             raise self.error(event, f"the schema is over the limit of {limit}")
-        if event.anchor and kind != "Alias":
+        if event.anchor and not isinstance(event, events.AliasEvent):
             self.anchors[event.anchor] = value, self.nodes - before
         return value
 
     def items(self) -> Iterator[Any]:
         for event in self.events:
-            if _kind(event) in ("SequenceEnd", "MappingEnd"):
+            if isinstance(event, events.CollectionEndEvent):
                 return
             yield event
 
@@ -141,39 +134,35 @@ class _Builder:
         self.nodes += size
         return value
 
-    def mapping(self, place: Place) -> dict[str, object]:
-        own: dict[str, object] = {}
+    def mapping(self, path: KeyPath) -> dict[str, object]:
+        values: dict[str, object] = {}
         for event in self.items():
-            if _kind(event) != "Scalar":
+            if not isinstance(event, events.ScalarEvent):
                 raise self.error(event, "a key must be plain text")
             key = _text(event)
-            if key in own:
-                first = self.lines[(*place, key)]
+            if key in values:
+                first = self.lines[(*path, key)]
                 raise self.error(
                     event,
                     f"the key {quoted(key)} is repeated from line {first}. Keep one",
                 )
-            self.lines[(*place, key)] = event.start_mark.line + 1
+            self.lines[(*path, key)] = event.start_mark.line + 1
             # A field may have the name of a key, and is not read as that key is.
-            read_as = None if place == ("fields",) else key
-            own[key] = self.node(next(self.events), (*place, key), read_as)
-        merged = own.get("<<")
+            read_as = None if path == ("fields",) else key
+            values[key] = self.node(next(self.events), (*path, key), read_as)
+        merged = values.get("<<")
         if not isinstance(merged, dict):
-            return own
-        del own["<<"]
-        return merged | own
+            return values
+        del values["<<"]
+        return merged | values
 
 
-def parse(data: bytes, name: str) -> tuple[object, dict[Place, int]]:
+def parse(data: bytes, name: str) -> tuple[object, dict[KeyPath, int]]:
     """The plain value of a schema file, and the line of each key."""
     if len(data) > limits.SCHEMA_BYTES:
         raise SchemaError(
             f"{name} is over the limit of {limits.SCHEMA_BYTES >> 20} MiB for a schema."
         )
-    if len(data) > _LARGE_BYTES and libyaml.__with_libyaml__:
-        # libyaml is much faster, but refuses some YAML 1.2, such as surrogate pairs.
-        with contextlib.suppress(libyaml.YAMLError):
-            return _Builder(libyaml.parse(data, libyaml.CSafeLoader), name).document()
     try:
         return _Builder(iter(YAML(typ="safe", pure=True).parse(data)), name).document()
     except (YAMLError, UnicodeError) as error:
@@ -185,7 +174,7 @@ def parse(data: bytes, name: str) -> tuple[object, dict[Place, int]]:
 
 
 def check_size(plain: object) -> None:
-    """Holds a schema given as a dict to the limits of a schema file."""
+    """Applies the limits of a schema file to a schema that is given as a dict."""
     pending, nodes = [(plain, 0)], 1
     while pending:
         value, depth = pending.pop()
@@ -232,15 +221,17 @@ def write(plain: Mapping[str, Any], notes: Mapping[str, str] | None = None) -> s
     return "\n".join(lines) + "\n"
 
 
-# Gives the keys that the section at a place may have.
-KeysAt = Callable[[Place], list[str]]
+class _RuleError(ValueError):
+    """A message, and the path of the key that breaks the rule."""
 
 
-def _broken_rule(place: Place, error: ValueError) -> tuple[Place, str]:
-    if isinstance(error, FieldError):
-        return ("fields", error.name), str(error)
-    # A rule about the whole schema names its key first, in backticks.
-    return place or tuple(str(error).split("`")[1:2]), str(error)
+@contextlib.contextmanager
+def checking(*path: str) -> Iterator[None]:
+    """Blames a key for any ValueError inside, so that the message has that key's line."""
+    try:
+        yield
+    except ValueError as error:
+        raise _RuleError(str(error), path) from None
 
 
 def _unknown_type(name: object) -> str:
@@ -248,43 +239,50 @@ def _unknown_type(name: object) -> str:
     return f"unknown type {quoted(name)}.{close} The types are {', '.join(TYPES)}"
 
 
-def _describe(error: Mapping[str, Any], keys_at: KeysAt) -> tuple[Place, str]:
-    place, found = tuple(error["loc"]), error["input"]
+def _describe(error: Mapping[str, Any], keys_at: KeysAt) -> tuple[KeyPath, str]:
+    path, found = tuple(error["loc"]), error["input"]
     if error["type"] == "extra_forbidden":
-        hint = suggestion(str(place[-1]), keys_at(place[:-1]))
-        return place, f"unknown key {quoted(place[-1])}. {hint}"
+        hint = suggestion(str(path[-1]), keys_at(path[:-1]))
+        return path, f"unknown key {quoted(path[-1])}. {hint}"
     if error["type"] == "missing":
-        return place[:-1], f"the key `{place[-1]}` is required"
+        return path[:-1], f"the key `{path[-1]}` is required"
     if error["type"] == "value_error":
-        return _broken_rule(place, error["ctx"]["error"])
-    if error["type"] == "literal_error" and place[-1] == "type":
-        return place, _unknown_type(found)
+        cause = error["ctx"]["error"]
+        if isinstance(cause, _RuleError):
+            message, path = cause.args
+            return path, message
+        return path, str(cause)
+    if error["type"] == "literal_error" and path[-1] == "type":
+        return path, _unknown_type(found)
     expected = str(error["msg"]).partition(" or instance of")[0]
     expected = expected.replace("Input should", "should")
     expected = expected.replace("valid tuple", "list, in [ ]")
-    return place, f"{expected}; found {quoted(found)}"
+    return path, f"{expected}; found {quoted(found)}"
 
 
-def _as_written(place: Place, plain: object) -> Place:
-    """Leaves out the names of union members, which pydantic adds to a place."""
-    for depth, key in enumerate(place):
+def _as_written(path: KeyPath, plain: object) -> KeyPath:
+    """Leaves out the names of union members, which pydantic adds to a path."""
+    for depth, key in enumerate(path):
         if not isinstance(plain, dict) or key not in plain:
-            return place[:depth]
+            return path[:depth]
         plain = plain[key]
-    return place
+    return path
 
 
-def at_place(name: str, lines: Mapping[Place, int], place: Place, text: str) -> str:
-    line = f", line {lines[place]}" if place in lines else ""
-    path = f" in {quoted('.'.join(map(str, place)))}:" if len(place) > 1 else ""
-    return f"{name}{line}:{path} {text.rstrip('.')}."
+def error_at(
+    name: str, lines: Mapping[KeyPath, int], path: KeyPath, text: str
+) -> SchemaError:
+    """An error about one key of the schema `name`, with its line if that is known."""
+    line = f", line {lines[path]}" if path in lines else ""
+    key = f" in {quoted('.'.join(map(str, path)))}:" if len(path) > 1 else ""
+    return SchemaError(f"{name}{line}:{key} {text.rstrip('.')}.")
 
 
 def first_fault(
     failure: pydantic.ValidationError, plain: object, keys_at: KeysAt
-) -> tuple[Place, str]:
+) -> tuple[KeyPath, str]:
     """An unknown key comes first, because a misspelt one causes other errors too."""
     errors = failure.errors()
     unknown = [error for error in errors if error["type"] == "extra_forbidden"]
-    place, text = _describe((unknown or errors)[0], keys_at)
-    return _as_written(place, plain), text
+    path, text = _describe((unknown or errors)[0], keys_at)
+    return _as_written(path, plain), text

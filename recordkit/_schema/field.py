@@ -1,6 +1,9 @@
-"""One field of a schema: its keys, and the rules for using them together."""
+"""One field of a schema: its keys, and the rules for using them together.
 
-import dataclasses
+A new key is declared in `Field`, and under the same name in the class that needs it:
+`FormatKeys` for a type, `InputField` for a stage, or `StoredField` for a reader.
+"""
+
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -25,8 +28,9 @@ from recordkit._schema.types.base import (
     Token,
     Unit,
     spelled,
+    with_keys,
 )
-from recordkit._schema.types.classes import Classes
+from recordkit._schema.types.text import Classes
 
 if TYPE_CHECKING:
     TypeName = str
@@ -34,21 +38,14 @@ else:
     TypeName = Literal[tuple(TYPES)]
 
 Take = Literal[
-    "all",
-    "same",
-    "first",
-    "last",
-    "commonest",
-    "min",
-    "max",
-    "mean",
-    "sum",
-    "remaining",
-]
+    "all", "same", "first", "last", "commonest", "min", "max", "mean", "sum", "remaining"
+]  # fmt: skip
 Over = Literal["window", "horizon"]
 
 # The keys that describe a record. All others say how it is made from the input.
 STORED_KEYS = ("type", "shape", "classes", "default", "multi_hot")
+# The keys whose values are written as the field's input is.
+CONSTANT_KEYS = ("default", "pad", "min", "max")
 # The keys that only some types take.
 _TYPE_KEYS = sorted({key for kind in TYPES.values() for key in kind.keys})
 
@@ -76,20 +73,12 @@ Tokens = Annotated[
     tuple[Value, ...],
     BeforeValidator(_one_or_many, json_schema_input_type=Token | list[Token]),
 ]
-_Marks = Annotated[
+_Texts = Annotated[
     tuple[Annotated[str, pydantic.Field(min_length=1)], ...],
     BeforeValidator(_one_or_many, json_schema_input_type=str | list[str]),
 ]
 _Bound = StrictInt | float | str
 _Length = Annotated[StrictInt, pydantic.Field(ge=1)]
-
-
-class FieldError(ValueError):
-    """A rule about the whole schema finds fault with one field."""
-
-    def __init__(self, name: str, reason: str) -> None:
-        super().__init__(reason)
-        self.name = name
 
 
 class Section(BaseModel):
@@ -140,7 +129,7 @@ class Field(Section):
     separator: Annotated[str, pydantic.Field(min_length=1)] | None = described(
         "What alone parts the items of a list in one cell."
     )
-    strip: _Marks = described("Text to take off either end of a number.", ())
+    strip: _Texts = described("Text to take off either end of a number.", ())
     literals: StrictBool = described(
         "Text such as '=1' or b'a' is read as Python reads it.", False
     )
@@ -163,7 +152,7 @@ class Field(Section):
         _check_shape(self)
         _check_channels(self)
         kind = type_of(self)
-        kind.check_notation(notation_of(self))
+        kind.check_notation(with_keys(NumberFormat, self))
         _check_range(self)
         if self.multi_hot and (not self.classes or len(self.shape) != 1):
             raise ValueError("`multi_hot` needs `classes` and a list's shape, [null]")
@@ -183,18 +172,6 @@ def type_of(field: Field) -> FieldType:
     return Classes(written, field.classes)
 
 
-def notation_of(field: Field, timezone: str | None = None) -> NumberFormat:
-    return NumberFormat(
-        format=field.format,
-        unit=field.unit,
-        strip=field.strip,
-        timezone=timezone,
-        ambiguous=field.ambiguous,
-        century_start=field.century_start,
-        separator=field.separator,
-    )
-
-
 def sources_of(field: Field) -> tuple[str | None, ...]:
     """The inputs that have the field's columns. None is the main one."""
     return field.source if isinstance(field.source, tuple) else (field.source,)
@@ -208,7 +185,7 @@ def constant_of(
     if token is None or token == ():
         return None
     try:
-        notation = dataclasses.replace(notation_of(field, timezone), strip=())
+        notation = with_keys(NumberFormat, field, timezone=timezone, strip=())
         return type_of(field).constant(token, notation)
     except ValueError as reason:
         raise ValueError(f"the {key} {quoted(spelled(token))} {reason}") from None

@@ -1,5 +1,6 @@
 """The schema: its fields, their roles and how the input is laid out."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -13,10 +14,11 @@ from recordkit._base.errors import SchemaError
 from recordkit._base.wording import printable, quoted
 from recordkit._fs import storage
 from recordkit._schema import document
-from recordkit._schema.document import at_place, first_fault
+from recordkit._schema.columns import matches
+from recordkit._schema.document import KeyPath, checking, error_at, first_fault
 from recordkit._schema.field import (
+    CONSTANT_KEYS,
     Field,
-    FieldError,
     Name,
     NameList,
     Names,
@@ -25,23 +27,15 @@ from recordkit._schema.field import (
     TypeName,
     constant_of,
     described,
-    notation_of,
     selects_many,
+    sources_of,
     type_of,
 )
-from recordkit._schema.roles import check_role
 from recordkit._schema.sections import Csv, PathTemplate
-from recordkit._schema.series import (
-    Series,
-    check_series,
-    horizon_features_and_labels,
-    shared_column,
-    shows_the_label,
-    unused_pad,
-)
-from recordkit._schema.specs import RecordSpec, RowSpec
+from recordkit._schema.series import Series, check_series, shows_the_label, unused_pad
+from recordkit._schema.specs import RecordSpec, RowSpec, check_role, role_names
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.base import NumberFormat, Unit
+from recordkit._schema.types.base import NumberFormat, Unit, with_keys
 from recordkit._schema.types.zones import zone_named
 
 _Role = Name | NameList | None
@@ -67,9 +61,7 @@ class Source(Section):
     def _check(self) -> Self:
         if not self.key and (self.format or self.unit or self.allow_no_matches):
             raise ValueError("`format`, `unit` and `allow_no_matches` need a `key`")
-        TYPES["timestamp"].check_notation(
-            NumberFormat(format=self.format, unit=self.unit)
-        )
+        TYPES["timestamp"].check_notation(with_keys(NumberFormat, self))
         return self
 
 
@@ -82,7 +74,7 @@ _AnyField = Annotated[
 ]
 
 
-def _check_channel_order(name: str, field: Field, series: Series | None) -> None:
+def _check_channel_order(field: Field, series: Series | None) -> None:
     """Several groups of columns fill [steps, channels] in one of two ways."""
     if len(field.shape) != 2 or field.transpose is not None:
         return
@@ -90,23 +82,11 @@ def _check_channel_order(name: str, field: Field, series: Series | None) -> None
     if rows_are_steps or isinstance(field.source, tuple):
         return
     if sum(map(selects_many, field.columns or ())) > 1:
-        raise FieldError(
-            name,
+        raise ValueError(
             "several patterns or ranges fill a [steps, channels] shape, so say how: "
             "`transpose: true` if each is one channel, `transpose: false` if the "
-            "columns come step by step",
+            "columns come step by step"
         )
-
-
-def _check_timezone(timezone: str, fields: Mapping[str, Field]) -> None:
-    """The zone must exist, and so must the times in it that the fields give."""
-    zone_named(timezone)
-    for name, field in fields.items():
-        try:
-            for key in ("default", "pad", "min", "max"):
-                constant_of(field, key, timezone)
-        except ValueError as reason:
-            raise FieldError(name, str(reason)) from None
 
 
 class SchemaModel(Section):
@@ -141,21 +121,32 @@ class SchemaModel(Section):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.fields or "" in self.fields:
-            raise ValueError("`fields` must list at least one field, each with a name")
+        with checking("fields"):
+            if not self.fields or "" in self.fields:
+                raise ValueError(
+                    "`fields` must list at least one field, each with a name"
+                )
         types = {name: type_of(field) for name, field in self.fields.items()}
         for role in ("features", "label", "weight", "id"):
-            check_role(role, getattr(self, role), types)
-        if self.id is not None and self.fields[self.id].shape:
-            raise ValueError(
-                f"`id` must be a single value, and {quoted(self.id)} has a shape"
-            )
+            with checking(role):
+                check_role(role, getattr(self, role), types)
+        with checking("id"):
+            if self.id is not None and self.fields[self.id].shape:
+                raise ValueError(
+                    f"`id` must be a single value, and {quoted(self.id)} has a shape"
+                )
         if self.path is not None:
-            PathTemplate(self.path)
+            with checking("path"):
+                PathTemplate(self.path)
         if self.timezone is not None:
-            _check_timezone(self.timezone, self.fields)
+            with checking("timezone"):
+                zone_named(self.timezone)
         for name, field in self.fields.items():
-            _check_channel_order(name, field, self.series)
+            with checking("fields", name):
+                _check_channel_order(field, self.series)
+                if self.timezone is not None:  # Its clocks may skip a field's time.
+                    for key in CONSTANT_KEYS:
+                        constant_of(field, key, self.timezone)
         check_series(self.series, self.fields)
         return self
 
@@ -228,6 +219,7 @@ def read_schema(path: SchemaLike) -> SchemaModel:
 
 
 def parse_schema(text: bytes, name: str) -> SchemaModel:
+    """Reads YAML or JSON. Messages call it `name`."""
     name = printable(name)
     plain, lines = document.parse(text, name)
     schema = _validated(plain, name, lines)
@@ -243,22 +235,20 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _keys_at(place: document.Place) -> list[str]:
-    """The keys of the section at a place in a schema."""
-    if not place:
+def _keys_at(path: KeyPath) -> list[str]:
+    """The keys of the section at a path in a schema."""
+    if not path:
         return list(SchemaModel.model_fields)
     sections: dict[object, type[Section]] = {
         "fields": Field,
         "series": Series,
         "csv": Csv,
-        "sources": Csv if len(place) > 2 else Source,
+        "sources": Csv if len(path) > 2 else Source,
     }
-    return list(sections[place[0]].model_fields)
+    return list(sections[path[0]].model_fields)
 
 
-def _validated(
-    plain: object, name: str, lines: Mapping[document.Place, int]
-) -> SchemaModel:
+def _validated(plain: object, name: str, lines: Mapping[KeyPath, int]) -> SchemaModel:
     if not isinstance(plain, dict):
         raise SchemaError(
             f"{name} is not a schema: it must be a mapping with the key `fields`."
@@ -266,38 +256,48 @@ def _validated(
     try:
         return SchemaModel.model_validate(plain)
     except pydantic.ValidationError as failure:
-        place, text = first_fault(failure, plain, _keys_at)
-        raise SchemaError(at_place(name, lines, place, text)) from None
+        path, text = first_fault(failure, plain, _keys_at)
+        raise error_at(name, lines, path, text) from None
 
 
 def features_that_may_show_a_label(schema: SchemaModel) -> Iterator[tuple[str, str]]:
     """Pairs of a feature over the horizon and a label, which must share no column."""
-    other_roles = (schema.weight, schema.id)
-    return horizon_features_and_labels(
-        schema.fields, schema.features, schema.label, other_roles
-    )
+    fields, labels = schema.fields, role_names(schema.label)
+    with_roles = (*labels, schema.weight, schema.id)
+    by_default = [name for name in fields if name not in with_roles]
+    for feature in role_names(schema.features) or by_default:
+        if fields[feature].over != "horizon":
+            continue
+        for label in labels:
+            shared = {*sources_of(fields[feature])} & {*sources_of(fields[label])}
+            if shared and fields[label].take != "remaining":
+                yield feature, label
 
 
-def _series_faults(schema: SchemaModel, series: Series) -> Iterator[tuple[str, str]]:
+def _misreadings(schema: SchemaModel) -> Iterator[tuple[str, str]]:
     """Fields, each with a reason."""
     for name, field in schema.fields.items():
-        if reason := unused_pad(field, series):
+        if reason := TYPES[field.type].misreading(with_keys(NumberFormat, field)):
             yield name, reason
+        if schema.series and (reason := unused_pad(field, schema.series)):
+            yield name, reason
+    # Without a header, only names and patterns tell which columns two fields share.
     for feature, label in features_that_may_show_a_label(schema):
-        if column := shared_column(schema.fields, feature, label):
-            yield feature, shows_the_label(column, label)
+        selectors = [
+            schema.fields[name].columns or (name,) for name in (feature, label)
+        ]
+        for pair in itertools.product(*selectors):
+            for column, pattern in itertools.permutations(pair):
+                if matches(column, pattern):
+                    yield feature, shows_the_label(column, label)
 
 
 def refuse_misreadings(
-    schema: SchemaModel, name: str, lines: Mapping[document.Place, int]
+    schema: SchemaModel, name: str, lines: Mapping[KeyPath, int]
 ) -> None:
     """Raises SchemaError for keys that would read input wrongly.
 
     It is no part of validation, because an older dataset with such keys must open.
     """
-    for field_name, field in schema.fields.items():
-        if reason := TYPES[field.type].misreading(notation_of(field)):
-            raise SchemaError(at_place(name, lines, ("fields", field_name), reason))
-    if schema.series:
-        for field_name, reason in _series_faults(schema, schema.series):
-            raise SchemaError(at_place(name, lines, ("fields", field_name), reason))
+    for field, reason in _misreadings(schema):
+        raise error_at(name, lines, ("fields", field), reason)

@@ -1,8 +1,10 @@
 """Resolves a schema into what is read and what is stored."""
 
+import dataclasses
 from typing import Any
 
 from recordkit._schema.field import (
+    CONSTANT_KEYS,
     STORED_KEYS,
     Field,
     constant_of,
@@ -12,50 +14,66 @@ from recordkit._schema.field import (
 )
 from recordkit._schema.model import SchemaModel, Source, refuse_misreadings
 from recordkit._schema.sections import PathTemplate
-from recordkit._schema.series import SeriesSpec, fields_of_rows, resolve_series
+from recordkit._schema.series import Gap, SeriesSpec, take_of
 from recordkit._schema.specs import InputField, RecordSpec, RowSpec, StoredField
+from recordkit._schema.types.base import with_keys
 
 _STORED_SECTIONS = ("fields", "features", "label", "weight", "id")
 
 
-def _values(field: Field, timezone: str | None) -> dict[str, Any]:
-    """What reading a field and storing it have in common."""
-    return {
-        "type": type_of(field),
-        "shape": field.shape,
-        "may_be_missing": field.default is not None,
-        "default": constant_of(field, "default", timezone),
-        "pad": constant_of(field, "pad", timezone),
-        "truncate": field.truncate,
-    }
+def _constants(field: Field, timezone: str | None, *keys: str) -> dict[str, Any]:
+    return {key: constant_of(field, key, timezone) for key in keys}
 
 
 def _input_field(schema: SchemaModel, name: str) -> InputField:
+    """A field as one row has it."""
     field = schema.fields[name]
-    tokens = (*schema.missing, *field.missing)
-    kind = type_of(field)
-    return InputField(
-        **_values(field, schema.timezone),
-        columns=field.columns,
+    kind, tokens = type_of(field), (*schema.missing, *field.missing)
+    resolved = with_keys(
+        InputField,
+        field,
+        **_constants(field, schema.timezone, *CONSTANT_KEYS),
+        type=kind,
+        may_be_missing=field.default is not None,
         sources=sources_of(field),
         is_stacked=isinstance(field.source, tuple),
-        transpose=field.transpose,
         missing=tuple(token for token in tokens if not kind.is_class(token)),
-        format=field.format,
-        unit=field.unit,
-        strip=field.strip,
         timezone=schema.timezone,
-        ambiguous=field.ambiguous,
-        century_start=field.century_start,
-        separator=field.separator,
-        literals=field.literals,
-        min=constant_of(field, "min", schema.timezone),
-        max=constant_of(field, "max", schema.timezone),
-        clip=field.clip,
-        take=field.take,
-        over=field.over,
-        carry=field.carry,
         is_id=name == schema.id,
+    )
+    return _in_row_of_series(resolved) if schema.series else resolved
+
+
+def _in_row_of_series(field: InputField) -> InputField:
+    """With `take: all`, the first length of the shape counts rows."""
+    take = take_of(field)
+    if take != "all":
+        return dataclasses.replace(field, take=take)
+    is_single = field.shape[1:] == (1,) and not field.is_stacked
+    return dataclasses.replace(
+        field,
+        take=take,
+        shape=() if is_single else field.shape[1:],
+        may_be_missing=field.default is not None,
+        pad=None,
+        truncate=False,
+    )
+
+
+def series_spec(schema: SchemaModel) -> SeriesSpec | None:
+    """How rows are cut into records, or None if each row is one."""
+    series = schema.series
+    if series is None:
+        return None
+    return with_keys(
+        SeriesSpec,
+        series,
+        gap=Gap.of(series.gap),
+        refuses_holes=series.order not in (None, "_row") and series.gap is None,
+        stride=series.stride or series.window or 1,
+        keeps_last=series.keep == "last",
+        skips_mixed=series.mixed == "skip",
+        fields={name: _input_field(schema, name) for name in schema.fields},
     )
 
 
@@ -65,38 +83,27 @@ def _join_key(source: Source) -> dict[str, str]:
     return {name: name for name in source.key or ()}
 
 
-def _input_fields(schema: SchemaModel) -> dict[str, InputField]:
-    return {name: _input_field(schema, name) for name in schema.fields}
-
-
-def series_spec(schema: SchemaModel) -> SeriesSpec | None:
-    if schema.series is None:
-        return None
-    return resolve_series(schema.series, _input_fields(schema))
-
-
-def _row_spec(schema: SchemaModel) -> RowSpec:
-    refuse_misreadings(schema, "The schema", {})
-    fields = _input_fields(schema)
-    sources = schema.sources.items()
-    return RowSpec(
-        fields=fields_of_rows(fields) if schema.series else fields,
-        csv=schema.csv,
-        source_csv={name: source.csv for name, source in sources},
-        path=None if schema.path is None else PathTemplate(schema.path),
-        join_keys={name: _join_key(source) for name, source in sources if source.key},
-    )
-
-
 def row_spec(schema: SchemaModel) -> RowSpec:
-    """Worked out once for each schema, which is frozen."""
+    """What is read from each row. Worked out once for each schema, which is frozen."""
     if schema._row is None:
-        schema._row = _row_spec(schema)
+        refuse_misreadings(schema, "The schema", {})
+        sources = schema.sources.items()
+        schema._row = RowSpec(
+            fields={
+                name: _input_field(schema, name)
+                for name, field in schema.fields.items()
+                if field.take != "remaining"
+            },
+            csv=schema.csv,
+            source_csv={name: each.csv for name, each in sources},
+            path=None if schema.path is None else PathTemplate(schema.path),
+            join_keys={name: _join_key(each) for name, each in sources if each.key},
+        )
     return schema._row
 
 
 def _channel_names(field: Field) -> tuple[str, ...]:
-    """A name for each place on the last axis, if the schema has one entry for each."""
+    """A name for each index of the last axis, if the schema has one entry for each."""
     if isinstance(field.source, tuple):
         return field.source
     selectors = field.columns or ()
@@ -110,19 +117,20 @@ def _channel_names(field: Field) -> tuple[str, ...]:
 def _is_row_of_columns(field: Field) -> bool:
     if len(field.shape) != 1 or field.shape[0] in (None, 1):
         return False
-    return (
-        bool(_channel_names(field))
-        or len(field.columns or ()) > 1
-        or any(map(selects_many, field.columns or ()))
-    )
+    selectors = field.columns or ()
+    has_many = len(selectors) > 1 or any(map(selects_many, selectors))
+    return has_many or isinstance(field.source, tuple)
 
 
 def _stored_field(field: Field, schema: SchemaModel) -> StoredField:
     has_short_windows = bool(schema.series and schema.series.min_rows)
     is_window = field.over == "window" and field.take in (None, "all")
-    return StoredField(
-        **_values(field, schema.timezone),
-        multi_hot=field.multi_hot,
+    return with_keys(
+        StoredField,
+        field,
+        **_constants(field, schema.timezone, "default", "pad"),
+        type=type_of(field),
+        may_be_missing=field.default is not None,
         channel_names=_channel_names(field),
         is_row_of_columns=_is_row_of_columns(field),
         pads_at_start=has_short_windows and is_window,
@@ -130,14 +138,12 @@ def _stored_field(field: Field, schema: SchemaModel) -> StoredField:
 
 
 def record_spec(schema: SchemaModel) -> RecordSpec:
-    """Worked out once for each schema, which is frozen."""
+    """What each record stores. Worked out once for each schema, which is frozen."""
     if schema._record is None:
         fields = {
             name: _stored_field(field, schema) for name, field in schema.fields.items()
         }
-        schema._record = RecordSpec(
-            fields, schema.features, schema.label, schema.weight, schema.id
-        )
+        schema._record = with_keys(RecordSpec, schema, fields=fields)
     return schema._record
 
 

@@ -13,10 +13,8 @@ from recordkit._schema.field import Name, Section, described
 
 WHITESPACE = "whitespace"  # As a separator: any run of spaces and tabs.
 _Lines = Annotated[StrictInt, pydantic.Field(ge=0)]
-
-
-def _is_one_mark(mark: str) -> bool:
-    return len(mark) == 1 and mark.isascii() and mark not in "\r\n"
+_ONE_CHARACTER = re.compile(r"(?![\r\n])[\x00-\x7f]")
+_PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 
 
 class Csv(Section):
@@ -47,15 +45,15 @@ class Csv(Section):
     def _tab(cls, value: object) -> object:
         return "\t" if value in ("\\t", "tab") else value
 
-    def _check_marks(self) -> None:
-        marks = {
+    def _check_dialect(self) -> None:
+        characters = {
             "separator": None if self.separator == WHITESPACE else self.separator,
             "quote": self.quote or None,
             "escape": self.escape,
             "row_end": self.row_end or None,
         }
-        for key, mark in marks.items():
-            if mark is not None and not _is_one_mark(mark):
+        for key, mark in characters.items():
+            if mark is not None and not _ONE_CHARACTER.fullmatch(mark):
                 raise ValueError(
                     f"the {key} must be one ASCII character, not {quoted(mark)}"
                 )
@@ -64,7 +62,7 @@ class Csv(Section):
                 "the quote mark must differ from the separator and from white space"
             )
         for key in ("escape", "row_end"):
-            mark = marks[key]
+            mark = characters[key]
             if mark and (mark.isspace() or mark in (self.separator, self.quote)):
                 raise ValueError(
                     f"`{key}` must differ from the separator, the quote mark and white "
@@ -74,7 +72,7 @@ class Csv(Section):
         if self.escape and self.escape == self.row_end:
             raise ValueError("`escape` and `row_end` must differ")
 
-    def _check_number_marks(self) -> None:
+    def _check_number_format(self) -> None:
         mark = self.thousands
         if mark is not None and (len(mark) != 1 or mark in "0123456789+-eE"):
             raise ValueError(
@@ -85,8 +83,8 @@ class Csv(Section):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        self._check_marks()
-        self._check_number_marks()
+        self._check_dialect()
+        self._check_number_format()
         if self.skip_after_header and self.header is False:
             raise ValueError(
                 "`skip_after_header` needs a header. Without one, use `skip_rows`"
@@ -102,9 +100,6 @@ class Csv(Section):
     @property
     def _is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
-
-
-_PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,7 @@
 """The `series` section, with which many rows make one record."""
 
-import dataclasses
-import fnmatch
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -12,18 +10,17 @@ import pydantic
 from pydantic import StrictFloat, StrictInt
 
 from recordkit._base.wording import quoted
+from recordkit._schema.document import checking
 from recordkit._schema.field import (
     Field,
-    FieldError,
     Name,
     Names,
     Section,
     Take,
     described,
-    sources_of,
     type_of,
 )
-from recordkit._schema.specs import InputField, Role, role_names
+from recordkit._schema.specs import InputField
 
 # The rows of a record are in memory together, with some 50 bytes each for their keys.
 RECORD_ROWS = 1 << 22
@@ -151,51 +148,9 @@ class SeriesSpec:
         return self.by == () or (self.by is not None and self.order is not None)
 
 
-def _take_of(field: Field | InputField) -> Take:
+def take_of(field: Field | InputField) -> Take:
+    """The field's `take`, or else the one that its shape implies."""
     return field.take or ("all" if field.shape else "same")
-
-
-def _in_one_row(field: InputField) -> InputField:
-    """With `take: all`, the first length of the shape counts rows."""
-    take = _take_of(field)
-    if take != "all":
-        return dataclasses.replace(field, take=take)
-    is_single = field.shape[1:] == (1,) and not field.is_stacked
-    return dataclasses.replace(
-        field,
-        take=take,
-        shape=() if is_single else field.shape[1:],
-        may_be_missing=field.default is not None,
-        pad=None,
-        truncate=False,
-    )
-
-
-def fields_of_rows(fields: Mapping[str, InputField]) -> dict[str, InputField]:
-    """What is read from each row of a series."""
-    return {
-        name: _in_one_row(field)
-        for name, field in fields.items()
-        if field.take != "remaining"
-    }
-
-
-def resolve_series(series: Series, fields: Mapping[str, InputField]) -> SeriesSpec:
-    return SeriesSpec(
-        by=series.by,
-        order=series.order,
-        duplicates=series.duplicates,
-        gap=Gap.of(series.gap),
-        refuses_holes=series.order not in (None, "_row") and series.gap is None,
-        restarts=series.restarts,
-        window=series.window,
-        min_rows=series.min_rows,
-        stride=series.stride or series.window or 1,
-        horizon=series.horizon,
-        keeps_last=series.keep == "last",
-        skips_mixed=series.mixed == "skip",
-        fields={name: _in_one_row(field) for name, field in fields.items()},
-    )
 
 
 def _check_all(field: Field, series: Series) -> None:
@@ -259,7 +214,7 @@ def _check_field(field: Field, series: Series | None) -> None:
         raise ValueError("`over: horizon` needs a `horizon` in the `series` section")
     if (field.carry or 0) > RECORD_ROWS:
         raise ValueError(f"`carry` is over the limit of {RECORD_ROWS:,} rows")
-    take = _take_of(field)
+    take = take_of(field)
     if take == "all":
         _check_all(field, series)
     elif take == "remaining":
@@ -270,7 +225,7 @@ def _check_field(field: Field, series: Series | None) -> None:
 
 def _check_key(field: Field) -> None:
     """For a field that `by` or `order` names."""
-    row_shape = field.shape[1:] if _take_of(field) == "all" else field.shape
+    row_shape = field.shape[1:] if take_of(field) == "all" else field.shape
     if row_shape not in ((), (1,)) or field.take == "remaining":
         raise ValueError("`series` names it, so it must be one value of each row")
     if field.carry:
@@ -282,7 +237,7 @@ def _check_order(field: Field, series: Series) -> None:
     if not (kind.is_number or kind.is_time):
         raise ValueError("it is the `order`, so it must be a number or a timestamp")
     rows = series.horizon if field.over == "horizon" else series.window
-    if _take_of(field) == "same" and rows != 1 and series.duplicates != "keep":
+    if take_of(field) == "same" and rows != 1 and series.duplicates != "keep":
         raise ValueError(
             "it is the `order`, so it differs from row to row. Say which to store, "
             "with `take: first` or `take: last`"
@@ -300,34 +255,15 @@ def _check_order(field: Field, series: Series) -> None:
 def check_series(series: Series | None, fields: Mapping[str, Field]) -> None:
     """Raises ValueError unless the section and the fields fit each other."""
     for name, field in fields.items():
-        try:
+        with checking("fields", name):
             _check_field(field, series)
             if series and name in (*(series.by or ()), series.order):
                 _check_key(field)
             if series and name == series.order:
                 _check_order(field, series)
-        except ValueError as reason:
-            raise FieldError(name, str(reason)) from None
-    if series and all(field.take == "remaining" for field in fields.values()):
-        raise ValueError("`fields` must have a field that reads a column")
-
-
-def horizon_features_and_labels(
-    fields: Mapping[str, Field],
-    features: Role | None,
-    label: Role | None,
-    other_roles: tuple[str | None, ...],
-) -> Iterator[tuple[str, str]]:
-    """Each feature over the horizon, with each label that is read from the same input."""
-    labels = role_names(label)
-    by_default = [name for name in fields if name not in (*labels, *other_roles)]
-    for feature in role_names(features) or by_default:
-        if fields[feature].over != "horizon":
-            continue
-        for name in labels:
-            shared = {*sources_of(fields[feature])} & {*sources_of(fields[name])}
-            if shared and fields[name].take != "remaining":
-                yield feature, name
+    with checking("fields"):
+        if series and all(field.take == "remaining" for field in fields.values()):
+            raise ValueError("`fields` must have a field that reads a column")
 
 
 def shows_the_label(column: str, label: str) -> str:
@@ -339,25 +275,13 @@ def shows_the_label(column: str, label: str) -> str:
     )
 
 
-def shared_column(fields: Mapping[str, Field], one: str, other: str) -> str | None:
-    """A column of both fields, as far as names and patterns tell without a header."""
-    for ours in fields[one].columns or (one,):
-        for theirs in fields[other].columns or (other,):
-            for name, pattern in ((ours, theirs), (theirs, ours)):
-                if fnmatch.fnmatchcase(name, pattern.replace("[", "[[]")):
-                    return name
-    return None
-
-
 def unused_pad(field: Field, series: Series) -> str | None:
     """Why a field's `pad` would never be stored, though its writer must expect it."""
-    if field.pad is None or field.over != "window" or _take_of(field) != "all":
+    if field.pad is None or field.over != "window" or take_of(field) != "all":
         return None
-    if (
-        series.window is None
-        or series.min_rows
-        or series.window < (field.shape[0] or 0)
-    ):
+    if series.window is None or series.min_rows:
+        return None
+    if series.window < (field.shape[0] or 0):
         return None
     return (
         f"`pad` would fill nothing, as a run of fewer than {series.window:,} rows gives "

@@ -1,22 +1,35 @@
-"""What is read from a row and what a record stores, as plain data.
+"""What is read from a row, what a record stores, and which fields a reader yields.
 
 A schema resolves into these once. Every layer above goes by them, not by its keys.
 """
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 
 import pyarrow as pa
 
 from recordkit._base import lazy
 from recordkit._base.arrays import flat
+from recordkit._base.errors import Reason, SchemaError
+from recordkit._base.wording import quoted, suggestion
 from recordkit._schema.field import Over, Take
 from recordkit._schema.sections import Csv, PathTemplate
-from recordkit._schema.types.base import Ambiguous, FieldType, NumberFormat, Token, Unit
+from recordkit._schema.types.base import (
+    FieldType,
+    FormatKeys,
+    NumberFormat,
+    Token,
+    with_keys,
+)
 
 Role = str | tuple[str, ...]  # A name gives a tensor, and several give a dict.
+Choice = (
+    str | Sequence[str] | None | EllipsisType
+)  # A call's role. `...` is the schema's.
+_MOST_DESCRIBED = 24
 
 
 def role_names(role: Role | None) -> tuple[str, ...]:
@@ -57,21 +70,14 @@ class FieldSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InputField(FieldSpec):
+class InputField(FieldSpec, FormatKeys):
     """A field as it is read from one row."""
 
-    columns: tuple[str, ...] | None = None  # Selectors. None is the field's own name.
+    columns: tuple[str, ...] | None = None  # Selectors. None is the field's name.
     sources: tuple[str | None, ...] = (None,)  # None is the main input.
     is_stacked: bool = False  # Each source gives one channel: the shape's last axis.
     transpose: bool | None = None
-    missing: tuple[Token, ...] = ()  # The schema's tokens and the field's own.
-    format: str | None = None
-    unit: Unit | None = None
-    strip: tuple[str, ...] = ()
-    timezone: str | None = None  # The schema's.
-    ambiguous: Ambiguous | None = None
-    century_start: int | None = None
-    separator: str | None = None
+    missing: tuple[Token, ...] = ()  # The schema's tokens and the field's.
     literals: bool = False
     min: pa.Scalar | None = None
     max: pa.Scalar | None = None
@@ -79,7 +85,7 @@ class InputField(FieldSpec):
     take: Take | None = None
     over: Over = "window"
     carry: int | None = None  # With it, a missing value stays null and is no fault.
-    when_missing: str | None = None  # The fault to tell, where a default is no remedy.
+    when_missing: Reason | str | None = None  # Where a default is no remedy.
     is_id: bool = False  # Then a value that its type would round is a fault.
 
     @property
@@ -93,32 +99,16 @@ class InputField(FieldSpec):
 
     @lazy
     def notation(self) -> NumberFormat:
-        """How its values are written, apart from the number marks of each file."""
-        return NumberFormat(
-            format=self.format,
-            unit=self.unit,
-            strip=self.strip,
-            timezone=self.timezone,
-            ambiguous=self.ambiguous,
-            century_start=self.century_start,
-            separator=self.separator,
-        )
+        """How its values are written, apart from the number format of each file."""
+        return with_keys(NumberFormat, self)
 
     @property
     def way_of_reading(self) -> tuple[object, ...]:
         """All that decides what becomes of one cell."""
         tokens = repr(self.missing)  # As numbers, 1 and 1.0 would be equal.
-        return (
-            *(self.sources, self.type, tokens, self.literals, self.needs_a_value),
-            *(
-                self.notation,
-                self.min,
-                self.max,
-                self.clip,
-                self.when_missing,
-                self.is_id,
-            ),
-        )
+        parsing = self.sources, self.type, self.notation, tokens, self.literals
+        checks = self.min, self.max, self.clip, self.is_id
+        return parsing, checks, self.needs_a_value, self.when_missing
 
     def read_from(self, source: str | None) -> "InputField":
         """The share of the field that one of its sources has."""
@@ -137,6 +127,15 @@ class StoredField(FieldSpec):
     channel_names: tuple[str, ...] = ()  # Of the last axis, if the schema tells them.
     is_row_of_columns: bool = False  # A vector, each of whose values is another column.
     pads_at_start: bool = False  # As a short window is filled. Else `pad` comes last.
+
+    def stored_keys(self) -> dict[str, object]:
+        """All that decides what a stored value means, under the schema's keys."""
+        return {
+            "classes": list(self.type.class_names),
+            "type": self.type.name,
+            "shape": list(self.shape),
+            "multi_hot": self.multi_hot,
+        }
 
     @property
     def batch_padding(self) -> bytes | int | float:
@@ -218,3 +217,127 @@ class RecordSpec:
         taken = {*role_names(self.label), self.weight, self.id}
         free = tuple(name for name in self.fields if name not in taken)
         return role_names(self.features) or free
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The fields in each item of the tuple that a reader yields."""
+
+    features: Role
+    label: Role | None
+    weight: str | None
+
+    @property
+    def names(self) -> list[str]:
+        roles = (self.features, self.label, self.weight)
+        return list(dict.fromkeys(name for role in roles for name in role_names(role)))
+
+
+def check_role(role: str, value: Role | None, types: Mapping[str, FieldType]) -> None:
+    """Raises ValueError unless the fields, whose `types` are given, can take the role."""
+    names = role_names(value)
+    for name in names:
+        if name not in types:
+            hint = suggestion(name, list(types))
+            raise ValueError(
+                f"`{role}` names {quoted(name)}, which is no field. {hint}"
+            )
+        if role == "weight" and (types[name].is_text or types[name].class_names):
+            raise ValueError(f"`weight` must be a number, and {quoted(name)} is not")
+    if len(set(names)) < len(names):
+        raise ValueError(f"`{role}` names a field twice")
+
+
+def _chosen(record: RecordSpec, role: str, choice: Choice) -> Role | None:
+    """The fields that a call gives a role to, checked. None if it names none."""
+    if isinstance(choice, EllipsisType) or choice is None:
+        return None
+    value = str(choice) if isinstance(choice, str | int) else tuple(map(str, choice))
+    if role == "weight" and not isinstance(value, str):
+        raise SchemaError("`weight` must name one field.")
+    if value == ():
+        raise SchemaError(f"`{role}` must name at least one field.")
+    types = {name: field.type for name, field in record.fields.items()}
+    try:
+        check_role(role, value, types)
+    except ValueError as error:
+        raise SchemaError(str(error).rstrip(".") + ".") from None
+    return value
+
+
+def _without(role: Role | None, taken: set[str]) -> Role | None:
+    if isinstance(role, str):
+        return None if role in taken else role
+    return tuple(name for name in role or () if name not in taken) or None
+
+
+def _fields_without_role(record: RecordSpec, targets: set[str]) -> Role:
+    taken = targets | {*role_names(record.label), record.weight, record.id}
+    free = tuple(name for name in record.fields if name not in taken)
+    if not free:
+        raise SchemaError(
+            "Every field has another role, so none is left as a feature. Give "
+            "`features`."
+        )
+    return free[0] if len(free) == 1 else free
+
+
+def choose_roles(
+    record: RecordSpec,
+    features: Choice = ...,
+    label: Choice = ...,
+    weight: Choice = ...,
+) -> Roles:
+    """The call's roles, completed from the schema's where an argument is `...`.
+
+    A field keeps only the role that the call gives it.
+    """
+    the_features = _chosen(record, "features", features)
+    the_label = _chosen(record, "label", label)
+    the_weight = _chosen(record, "weight", weight)
+    targets = {*role_names(the_label), *role_names(the_weight)}
+    if label is ...:
+        the_label = _without(record.label, set(role_names(the_features)))
+    if weight is ... and the_label:
+        the_weight = record.weight
+    if the_weight and not the_label:
+        raise SchemaError(
+            f"The weight {quoted(the_weight)} needs a label: Keras reads it as the "
+            "third item."
+        )
+    if the_features is None:
+        the_features = _without(record.features, targets)
+    if the_features is None:
+        the_features = _fields_without_role(record, targets)
+    assert not isinstance(the_weight, tuple)
+    return Roles(the_features, the_label, the_weight)
+
+
+def _describe_tensor(field: StoredField, is_target: bool) -> str:
+    if field.multi_hot:
+        return f"float32 (batch, {len(field.type.class_names)})"
+    lengths = "".join(f", {length}" for length in field.shape) or ","
+    is_bool_target = is_target and field.type.is_bool
+    return f"{'float32' if is_bool_target else field.type.tensor} (batch{lengths})"
+
+
+def _describe_role(record: RecordSpec, role: Role, is_target: bool) -> str:
+    if isinstance(role, str):
+        return _describe_tensor(record.fields[role], is_target)
+    items = [
+        f"{name!r}: {_describe_tensor(record.fields[name], is_target)}"
+        for name in role[:_MOST_DESCRIBED]
+    ]
+    if len(role) > _MOST_DESCRIBED:
+        items.append(f"... {len(role) - _MOST_DESCRIBED:,} more")
+    return "{" + ", ".join(items) + "}"
+
+
+def describe_tensors(record: RecordSpec, roles: Roles) -> str:
+    """The shapes and types that a batch has, as the summary shows them."""
+    named = {"features": roles.features, "label": roles.label, "weight": roles.weight}
+    return "; ".join(
+        f"{title}: {_describe_role(record, role, title != 'features')}"
+        for title, role in named.items()
+        if role
+    )

@@ -19,7 +19,7 @@ def read(text, **keys):
     """The time in UTC, or the reason why it was refused."""
     reading = TYPES["timestamp"].read(pa.array([text]), NumberFormat(**keys))
     if reading.faults:
-        return reading.faults[0][1]
+        return str(reading.faults[0][1])
     return pd.Timestamp(reading.values[0].as_py(), unit="us")
 
 

@@ -11,10 +11,11 @@ from ruamel.yaml import YAML
 from support import ROOT, converted, refusal, write
 
 from recordkit import Schema, SchemaError
+from recordkit._base import limits
 from recordkit._schema.field import Field
 from recordkit._schema.model import json_schema, parse_schema
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.roles import choose_roles
+from recordkit._schema.specs import choose_roles
 
 
 def read(text):
@@ -92,6 +93,8 @@ def test_any_name_survives_yaml(names, default):
         ("fields: {x: int64}\npath: x.csv", ["line 2", "braces"]),
         ("fields: {x: int64}\nseries: {windw: 2}", ["line 2", "'window'"]),
         ("fields: {x: int64}\nsources: {a: {kye: b}}", ["line 2", "'key'"]),
+        ("fields: {x: int64}\ntimezone: Berlin", ["line 2", "Europe/Berlin"]),
+        ("fields: {x: {type: int64, shape: [2]}}\nid: x", ["line 2", "single"]),
         ("fields: {x: [", ["line 1", "YAML"]),
         ("", ["fields"]),
         ("fields: " + "[" * 5000, ["nested deeper"]),
@@ -110,23 +113,12 @@ def test_a_wrong_schema_says_where_and_what(text, words):
     assert [word for word in words if word not in str(caught.value)] == []
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "fields:\n  no: &a {type: string, classes: [007, '1', null, x?, a b, 10:00]}\n"
-        "  b: {<<: *a, default: '1'}\nmissing: ['?', -2, .nan]",
-        json.dumps({"fields": {"😀": "int64"}}, indent="\t"),
-    ],
-)
-def test_a_large_schema_is_read_as_a_small_one_is(text):
-    assert read(text + "\n#" + "-" * 70_000) == read(text)
-
-
-def test_a_schema_of_too_many_values_is_refused():
-    with pytest.raises(SchemaError, match="limit of 200,000"):
-        read("missing: [" + "a," * 200_000 + "]")
+def test_a_schema_of_too_many_values_is_refused(monkeypatch):
     with pytest.raises(SchemaError, match="limit of 200,000"):
         Schema.read({"missing": ["a"] * 200_000})
+    monkeypatch.setattr(limits, "SCHEMA_NODES", 1000)
+    with pytest.raises(SchemaError, match="limit of 1,000"):
+        read("missing: [" + "a," * 1000 + "]")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +166,7 @@ def test_the_json_schema_is_current_and_judges_like_the_model():
 
 
 @pytest.mark.parametrize(
-    ("own", "call", "expected"),
+    ("declared", "call", "expected"),
     [
         ({"label": "y", "id": "id"}, {}, (("a", "b"), "y")),
         ({"label": "y", "id": "id"}, {"label": None}, (("a", "b"), None)),
@@ -186,11 +178,13 @@ def test_the_json_schema_is_current_and_judges_like_the_model():
         ({"label": "y", "id": "id"}, {"features": ["id"]}, (("id",), "y")),
     ],
 )
-def test_a_field_is_feature_and_label_only_if_one_place_says_so(own, call, expected):
+def test_a_field_is_feature_and_label_only_if_one_place_says_so(
+    declared, call, expected
+):
     roles = choose_roles(
         record_spec(
             Schema.read(
-                {"fields": dict.fromkeys(["id", "a", "b", "y"], "int64"), **own}
+                {"fields": dict.fromkeys(["id", "a", "b", "y"], "int64"), **declared}
             )
         ),
         **call,

@@ -20,7 +20,7 @@ def read(values, **keys):
     found = [moment and moment.isoformat() for moment in moments]
     for positions, reason in reversed(reading.faults):
         for at in positions:
-            found[at] = reason
+            found[at] = str(reason)
     return found
 
 

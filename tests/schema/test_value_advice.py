@@ -12,8 +12,8 @@ from support import converted
 from recordkit import DataError
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat
-from recordkit._schema.types.floats import spread_is_lost
 from recordkit._schema.types.number_text import NumberKeys, number_keys
+from recordkit._schema.types.numbers import spread_is_lost
 
 AFTERNOON = dt.datetime(2024, 1, 13, 14, 5, tzinfo=dt.UTC)
 
@@ -57,8 +57,27 @@ def test_the_first_advice_works(content, field, expected):
     assert converted(content, {"x": field}, csv=csv)["x"] == expected
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "keys"),
+    [
+        ("float64", "$5", {"strip": ["$"]}),
+        ("float64", "1,5", {"csv.decimal": ","}),
+        ("int64", "1'200", {"csv.decimal": ".", "csv.thousands": "'"}),
+        ("int64", "1,200", {"csv.decimal": None, "csv.thousands": None}),
+        ("int64", "#REF!", {"missing": ["#REF!"], "default": None}),
+        ("timestamp", "1705154700", {"unit": "s"}),
+        ("timestamp", "13/01/2024", {"format": "%d/%m/%Y"}),
+        ("timestamp", "02/01/2024", {"format": None}),
+    ],
+)
+def test_a_reason_has_the_keys_that_it_proposes(kind, value, keys):
+    ((_, found),) = TYPES[kind].read(pa.array([value]), NumberFormat()).faults
+    assert found.keys == keys
+
+
 def reason(*values, **keys):
-    return TYPES["float64"].read(pa.array(values), NumberFormat(**keys)).faults[0][1]
+    result = TYPES["float64"].read(pa.array(values), NumberFormat(**keys))
+    return str(result.faults[0][1])
 
 
 @pytest.mark.parametrize("value", ["1.2k", "($5)", "5M", "$5$5", "--$5"])

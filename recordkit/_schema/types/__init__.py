@@ -1,19 +1,11 @@
-"""The field types. Each is one class in one module; `base.py` says what a type must do."""
-
-import pkgutil
+"""The field types. To add one, write a subclass of `FieldType` and list it here."""
 
 from recordkit._schema.types.base import FieldType
+from recordkit._schema.types.numbers import Float32, Float64, Int64
+from recordkit._schema.types.text import Bool, Bytes, String
+from recordkit._schema.types.timestamp import Timestamp
 
-# To add a type, write its module and name its class here.
-_CLASSES = (
-    "floats:Float32",
-    "floats:Float64",
-    "numbers:Int64",
-    "classes:Bool",
-    "text:String",
-    "text:Bytes",
-    "timestamp:Timestamp",
-)
-_INSTANCES = [pkgutil.resolve_name(f"{__name__}.{place}")() for place in _CLASSES]
-
-TYPES: dict[str, FieldType] = {kind.name: kind for kind in _INSTANCES}
+TYPES: dict[str, FieldType] = {
+    kind.name: kind
+    for kind in (Float32(), Float64(), Int64(), Bool(), String(), Bytes(), Timestamp())
+}

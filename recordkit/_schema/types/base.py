@@ -1,11 +1,16 @@
 """What a field type must do. No module outside this package tests a type's name."""
 
 import abc
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordkit._base.arrays import as_mask
+from recordkit._base.errors import Reason
 
 MISSING = r"(?i)^(|NA|N/A|[+-]?NaN|null)$"
 
@@ -13,18 +18,24 @@ Token = str | bool | int | float  # A value as a schema gives it.
 Unit = Literal["s", "ms", "us", "ns", "excel"]
 Ambiguous = Literal["earlier", "later"]  # Which, of a local time that occurs twice.
 ZoneKind = Literal["none", "utc", "offset"]  # What a time says of its zone.
+_Keys = TypeVar("_Keys")
 
 
 def spelled(token: Token) -> str:
     return str(token).lower() if isinstance(token, bool) else str(token)
 
 
-@dataclass(frozen=True)
-class NumberFormat:
-    """How values are written: the marks of one file, and the keys of one field."""
+def with_keys(cls: type[_Keys], source: object, /, **given: object) -> _Keys:
+    """A dataclass, in which what is not given comes from `source` by its name."""
+    names = cls.__dataclass_fields__  # type: ignore[attr-defined]
+    shared = {name: value for name, value in vars(source).items() if name in names}
+    return cls(**shared | given)
 
-    decimal: str = "."
-    thousands: str | None = None
+
+@dataclass(frozen=True, kw_only=True)
+class FormatKeys:
+    """The schema's keys that a type needs to read a value, each under the same name."""
+
     format: str | None = None
     unit: Unit | None = None
     strip: tuple[str, ...] = ()
@@ -33,6 +44,14 @@ class NumberFormat:
     century_start: int | None = None
     separator: str | None = None
 
+
+@dataclass(frozen=True)
+class NumberFormat(FormatKeys):
+    """How values are written: a field's keys, and the number format of one file."""
+
+    decimal: str = "."
+    thousands: str | None = None
+
     def in_iso_8601(self) -> "NumberFormat":
         """For a time that a schema or a flag gives, which need not look like the input."""
         return replace(self, format=None, unit=None, century_start=None)
@@ -40,28 +59,34 @@ class NumberFormat:
 
 @dataclass
 class ParseResult:
-    """Values in their field's type. Those that are missing or faulty are null.
-
-    A reason reads on from the value ("is not a number"), and its remedy follows the
-    first full stop. Keys that a remedy proposes stand in backticks, ready to paste.
-    """
+    """Values in their field's type. Those that are missing or faulty are null."""
 
     values: pa.Array
-    # The rising positions of bad values, and the reason.
-    faults: list[tuple[np.ndarray, str]] = field(default_factory=list)
-    # What was changed, and at which positions.
+    # The rising indexes of bad values, and the reason.
+    faults: list[tuple[np.ndarray, Reason]] = field(default_factory=list)
+    # What was changed, and at which indexes.
     warnings: dict[str, np.ndarray] = field(default_factory=dict)
-    # The numbers as doubles, if `values` holds them as float32.
+    # The numbers as doubles, if `values` has them as float32.
     unrounded: np.ndarray | None = None
-    # Without `timezone`: the position of the first time of each kind.
+    # Without `timezone`: the index of the first time of each kind.
     zones: dict[ZoneKind, int] = field(default_factory=dict)
     # With `ambiguous: earlier`: the microseconds until each local time occurs again,
     # or 0. None if none does.
     repeats_after: np.ndarray | None = None
 
-    def refuse(self, mask: np.ndarray, reason: str) -> None:
+    def refuse(self, mask: np.ndarray, reason: Reason) -> None:
         if mask.any():
             self.faults.append((np.flatnonzero(mask), reason))
+
+    def refuse_with_first_reason(
+        self, indexes: np.ndarray, reasons: Iterable[tuple[np.ndarray, Reason]]
+    ) -> None:
+        """Each reason comes with a mask of those `indexes` that it would explain."""
+        unexplained = np.ones(len(indexes), bool)
+        for mask, reason in reasons:
+            if (mask & unexplained).any():
+                self.faults.append((indexes[mask & unexplained], reason))
+                unexplained &= ~mask
 
     def warn(self, mask: np.ndarray, change: str) -> None:
         if mask.any():
@@ -70,9 +95,18 @@ class ParseResult:
     def faulty(self) -> np.ndarray:
         """A mask of the values that were refused."""
         mask = np.zeros(len(self.values), bool)
-        for positions, _ in self.faults:
-            mask[positions] = True
+        for indexes, _ in self.faults:
+            mask[indexes] = True
         return mask
+
+    def take(self, indexes: pa.Array) -> "ParseResult":
+        """The result for a whole column, if this one is for its distinct values."""
+        result = ParseResult(self.values.take(indexes))
+        for found, reason in self.faults:
+            result.refuse(as_mask(pc.is_in(indexes, pa.array(found))), reason)
+        for change, found in self.warnings.items():
+            result.warn(as_mask(pc.is_in(indexes, pa.array(found))), change)
+        return result
 
 
 class WrongTypeError(Exception):
@@ -82,43 +116,51 @@ class WrongTypeError(Exception):
     """
 
 
-Storage = Literal["floats", "doubles", "varints", "strings"]
-_FEATURE_LISTS = {"floats": "float_list", "varints": "int64_list"}
-
-
 class FieldType(abc.ABC):
-    """How values are read, stored, summarised, yielded and given back."""
+    """How values are read, stored, summarised, yielded and given back.
+
+    Unless a type says otherwise, records store it and readers yield it as int64.
+    """
 
     name: str  # As a schema spells it.
-    storage_type: pa.DataType  # What `read` gives, and what is encoded and decoded.
-    storage: Storage  # How a record holds the values.
-    tensor: str  # The dtype that `load` yields.
-    exported: pa.DataType  # What `restore` gives.
     keys: tuple[str, ...] = ()  # The field keys that it takes, and other types may not.
 
+    storage = "varints"
+    storage_type = pa.int64()  # What `read` gives, and what is encoded and decoded.
+    list_kind = "int64_list"  # The member of tf.train.Feature that has the values.
+    is_packed = False  # A record has all its numbers in one bytes value.
+    tensor = "int64"  # The dtype that readers yield.
+    exported: pa.DataType  # What `restore` gives.
+
     is_number = False  # A quantity, written with the file's decimal mark.
-    is_discrete = False  # As a label, each distinct value is a class.
+    is_float = False
+    is_bool = False
     is_time = False
+    is_text = False  # Stored as strings of bytes,
+    is_binary = False  # which need not be UTF-8.
+    is_discrete = False  # As a label, each distinct value is a class.
     has_vocabulary = False  # The statistics count its words.
     keeps_text = False  # A cell counts as written: NA is a word, and 1.0 is not 1.
     class_names: tuple[str, ...] = ()
 
-    @property
-    def is_text(self) -> bool:
-        return self.storage == "strings"
-
-    @property
-    def is_float(self) -> bool:
-        return self.storage in ("floats", "doubles")
-
-    @property
-    def list_kind(self) -> str:
-        """The member of tf.train.Feature that holds the values."""
-        return _FEATURE_LISTS.get(self.storage, "bytes_list")
-
     @abc.abstractmethod
     def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
-        """Input values as `held`. Raises WrongTypeError if none of their kind can be."""
+        """Input as `storage_type`. Raises WrongTypeError if its Arrow type cannot be."""
+
+    def to_tensor(self, ops: Any, values: Any) -> Any:
+        """Stored values as a reader yields them. `ops` has that reader's `cast`."""
+        return values if self.is_text else ops.cast(values, self.tensor)
+
+    def restore(self, values: pa.Array) -> pa.Array:
+        """Stored values as a user's table has them."""
+        return values.cast(self.exported)
+
+    def find_invalid(self, values: pa.Array) -> tuple[np.ndarray, str] | None:
+        """A mask of the decoded values that this type never stores, and the reason."""
+        return None
+
+    def misfits(self, values: pa.Array) -> tuple[np.ndarray, str] | None:
+        return self.find_invalid(values)
 
     def check_notation(self, notation: NumberFormat) -> None:  # noqa: B027
         """Raises ValueError if the field's keys cannot describe values of this type."""
@@ -128,13 +170,13 @@ class FieldType(abc.ABC):
         return None
 
     def constant(self, token: Token, notation: NumberFormat) -> pa.Scalar:
-        """A value that the schema gives, as `held`. A ValueError has the reason."""
-        reading = self.read(pa.array([spelled(token)]), notation)
-        if reading.values[0].is_valid:
-            return reading.values[0]
-        if reading.faults:
-            _, reason = reading.faults[0]
-            raise ValueError(reason.partition(". ")[0])  # Its remedy is for input.
+        """A value that the schema gives, as it is stored. Raises ValueError."""
+        result = self.read(pa.array([spelled(token)]), notation)
+        if result.values[0].is_valid:
+            return result.values[0]
+        if result.faults:
+            _, reason = result.faults[0]
+            raise ValueError(reason.finding)  # Its remedy is for input.
         raise ValueError(f"is no {self.name} value")
 
     def canonical(self, token: Token) -> Token:
@@ -144,14 +186,6 @@ class FieldType(abc.ABC):
     def is_class(self, token: Token) -> bool:
         """Whether a token spells one of the classes, and so cannot mean no value."""
         return False
-
-    def restore(self, values: pa.Array) -> pa.Array:
-        """Held values as a user's table has them."""
-        return values.cast(self.exported)
-
-    def misfits(self, values: pa.Array) -> tuple[np.ndarray, str] | None:
-        """A mask of the decoded values that this type never stores, and the reason."""
-        return None
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other)

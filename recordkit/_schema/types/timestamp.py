@@ -1,14 +1,20 @@
-"""The type timestamp: microseconds since 1970, UTC."""
+"""The type timestamp: microseconds since 1970, UTC.
+
+A column is read in one of four ways: as Arrow's times, as counts of a `unit`, by a
+`format`, or as text that needs none. `zones.py` then moves local times to UTC.
+"""
 
 import dataclasses
 import datetime as dt
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, byte_lengths, is_text, matching, with_nulls
+from recordkit._base.errors import Reason
 from recordkit._schema.types.base import (
     MISSING,
     FieldType,
@@ -17,137 +23,44 @@ from recordkit._schema.types.base import (
     Token,
     WrongTypeError,
 )
-from recordkit._schema.types.floats import Float64
+from recordkit._schema.types.number_text import NUMBER
 from recordkit._schema.types.numbers import (
     NANOSECONDS,
     NOT_WHOLE,
     TOO_LARGE,
+    Float64,
     Int64,
     as_number_or_text,
+    parse_doubles,
 )
 from recordkit._schema.types.strptime import (
     DAY,
     FINER_DIGITS,
+    NAMED_FORMATS,
+    PACKED_FORMATS,
     check_pattern,
     directives,
+    formats_fitting,
     gives_zone,
     read_times,
     with_twelve_hours,
 )
-from recordkit._schema.types.time_advice import (
-    NAMED_FORMATS,
-    count_remedy,
-    formats_fitting,
-    time_faults,
-)
 from recordkit._schema.types.zones import apply_zone, apply_zone_names
 
-FINER = "parts of a microsecond were cut off; the type string keeps them"
 # The years 1 to 9999, in microseconds. A count outside them has the wrong unit.
 _EARLIEST, _END = -719_162 * DAY, 2_932_897 * DAY
-_OUTSIDE = (
-    "is outside the years 1 to 9999 in the field's `unit`. Correct it or the unit"
-)
 _EXCEL_1970 = 25_569  # The day that Excel gives to 1 January 1970.
 # Excel counts a 29 February 1900 and others do not, so they agree only from March on.
 _EXCEL_MARCH_1900 = 61
-
-
-def _from_ticks(ticks: pa.Array, nanoseconds: int) -> ParseResult:
-    """Whole counts of a tick that is so many nanoseconds long."""
-    counts, are_null = ticks.fill_null(0).to_numpy(), as_mask(ticks.is_null())
-    if nanoseconds == 1:
-        micros, rest = np.divmod(counts, 1000)
-        reading = ParseResult(pa.array(micros, mask=are_null))
-        reading.warn(rest != 0, FINER)
-        return reading
-    per_tick = nanoseconds // 1000
-    most = (2**63 - 1) // per_tick
-    too_far = (counts > most) | (counts < -most)
-    reading = ParseResult(pa.array(counts * per_tick, mask=are_null | too_far))
-    reading.refuse(
-        too_far,
-        "is too far from 1970 to count in microseconds. Check the column's unit",
-    )
-    return reading
-
-
-def read_arrow_times(values: pa.Array) -> ParseResult:
-    """A column of Arrow's dates or timestamps."""
-    if pa.types.is_date32(values.type):
-        return _from_ticks(values.view(pa.int32()).cast(pa.int64()), 1000 * DAY)
-    unit = "ms" if pa.types.is_date64(values.type) else values.type.unit
-    return _from_ticks(values.view(pa.int64()), NANOSECONDS[unit])
-
-
-def _with_micros(
-    reading: ParseResult, whole: np.ndarray, rest: np.ndarray, unit: int
-) -> None:
-    """Sets the values to `whole` units of so many microseconds, plus `rest`."""
-    inside = (whole >= _EARLIEST // unit) & (whole < _END // unit)
-    reading.refuse(~inside & as_mask(reading.values.is_valid()), _OUTSIDE)
-    inside &= ~reading.faulty() & as_mask(reading.values.is_valid())
-    micros = np.where(inside, whole, 0).astype(np.int64) * unit
-    micros += np.where(inside, rest, 0).astype(np.int64)
-    reading.values = pa.array(micros, mask=~inside)
-
-
-def _read_excel_days(values: pa.Array, marks: NumberFormat) -> ParseResult:
-    reading = Float64().read(values, marks)
-    days = reading.values.to_numpy(zero_copy_only=False)
-    reading.refuse(
-        days < _EXCEL_MARCH_1900,
-        "is before March 1900 as a spreadsheet's date, which programs count "
-        "differently. Correct it, or give the field the type float64",
-    )
-    whole = np.floor(days)
-    # A spreadsheet keeps time to the millisecond. What is finer is rounding error.
-    millis = np.rint((days - whole) * (DAY // 1000))
-    _with_micros(reading, whole - _EXCEL_1970, 1000 * millis, DAY)
-    return reading
-
-
-def _read_fractional(values: pa.Array, marks: NumberFormat, unit: int) -> ParseResult:
-    """Seconds or milliseconds, in which a double is exact to the microsecond."""
-    reading = Float64().read(values, marks)
-    counts = reading.values.to_numpy(zero_copy_only=False)
-    whole = np.floor(counts)
-    _with_micros(reading, whole, np.rint((counts - whole) * unit), unit)
-    if is_text(values.type):
-        kept_digits = len(str(unit)) - 1
-        finer = rf"[{marks.decimal}]\d{{{kept_digits}}}0*[1-9]\d*$"
-        reading.warn(
-            matching(values, finer) & as_mask(reading.values.is_valid()), FINER
-        )
-    return reading
-
-
-def _read_whole(values: pa.Array, marks: NumberFormat, nanoseconds: int) -> ParseResult:
-    """Microseconds or nanoseconds, which have more digits than a double."""
-    counts = Int64().read(values, marks)
-    reading = _from_ticks(counts.values, nanoseconds)
-    own_reasons = {
-        NOT_WHOLE: "is not a whole count of the field's `unit`. Correct it or the unit",
-        TOO_LARGE: _OUTSIDE,
-    }
-    reading.faults += [(at, own_reasons.get(why, why)) for at, why in counts.faults]
-    micros = reading.values.fill_null(0).to_numpy()
-    _with_micros(reading, micros, np.zeros_like(micros), 1)
-    return reading
-
-
-def read_counts(values: pa.Array, notation: NumberFormat) -> ParseResult:
-    """Numbers that count the notation's unit, since 1970 or as a spreadsheet does."""
-    if notation.unit == "excel":
-        return _read_excel_days(values, dataclasses.replace(notation, unit=None))
-    assert notation.unit is not None
-    nanoseconds = NANOSECONDS[notation.unit]
-    if nanoseconds > 1000:
-        return _read_fractional(values, notation, nanoseconds // 1000)
-    return _read_whole(values, notation, nanoseconds)
-
-
-EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+# What a count is from about 1980 to 2100, in each unit.
+_USUAL_COUNTS = {
+    "excel": (29e3, 74e3),
+    "s": (3e8, 4.2e9),
+    "ms": (3e11, 4.2e12),
+    "us": (3e14, 4.2e15),
+    "ns": (3e17, 4.2e18),
+}
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 NOT_A_TIME = -(2**63)  # What `default: NaT` stores, as NumPy and pandas do.
 # Python would take 99 minutes in an offset.
 _YEAR_FIRST = re.compile(
@@ -165,6 +78,109 @@ _MONTH_NAME = (
     r"(?i)^(\d\d?[ -])?(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[ -]+\d"
 )
 _TRIED_FIRST = 16  # A cast that fails on every value of a long array is slow.
+_FORMATS_PROPOSED = 4  # For a batch's bad values. The rest get the general advice.
+
+_FINER = "parts of a microsecond were cut off; the type string keeps them"
+_NOT_ISO = "is not a real ISO 8601 timestamp"
+_OUTSIDE = Reason(
+    "is outside the years 1 to 9999 in the field's `unit`", "Correct it or the unit"
+)
+_NOT_A_COUNT = Reason(
+    "is not a whole count of the field's `unit`", "Correct it or the unit"
+)
+_TOO_FAR = Reason(
+    "is too far from 1970 to count in microseconds", "Check the column's unit"
+)
+_BEFORE_EXCEL = Reason(
+    "is before March 1900 as a spreadsheet's date, which programs count differently",
+    "Correct it, or give the field the type float64",
+)
+
+
+def _from_ticks(ticks: pa.Array, nanoseconds: int) -> ParseResult:
+    """Whole counts of a tick that is so many nanoseconds long."""
+    counts, are_null = ticks.fill_null(0).to_numpy(), as_mask(ticks.is_null())
+    if nanoseconds == 1:
+        micros, rest = np.divmod(counts, 1000)
+        result = ParseResult(pa.array(micros, mask=are_null))
+        result.warn(rest != 0, _FINER)
+        return result
+    per_tick = nanoseconds // 1000
+    most = (2**63 - 1) // per_tick
+    too_far = (counts > most) | (counts < -most)
+    result = ParseResult(pa.array(counts * per_tick, mask=are_null | too_far))
+    result.refuse(too_far, _TOO_FAR)
+    return result
+
+
+def _read_arrow_times(values: pa.Array) -> ParseResult:
+    """A column of Arrow's dates or timestamps."""
+    if pa.types.is_date32(values.type):
+        return _from_ticks(values.view(pa.int32()).cast(pa.int64()), 1000 * DAY)
+    unit = "ms" if pa.types.is_date64(values.type) else values.type.unit
+    return _from_ticks(values.view(pa.int64()), NANOSECONDS[unit])
+
+
+def _set_micros(
+    result: ParseResult, whole: np.ndarray, rest: np.ndarray, unit: int
+) -> None:
+    """Sets the values to `whole` units of so many microseconds, plus `rest`."""
+    inside = (whole >= _EARLIEST // unit) & (whole < _END // unit)
+    result.refuse(~inside & as_mask(result.values.is_valid()), _OUTSIDE)
+    inside &= ~result.faulty() & as_mask(result.values.is_valid())
+    micros = np.where(inside, whole, 0).astype(np.int64) * unit
+    micros += np.where(inside, rest, 0).astype(np.int64)
+    result.values = pa.array(micros, mask=~inside)
+
+
+def _read_excel_days(values: pa.Array, notation: NumberFormat) -> ParseResult:
+    result = Float64().read(values, notation)
+    days = result.values.to_numpy(zero_copy_only=False)
+    result.refuse(days < _EXCEL_MARCH_1900, _BEFORE_EXCEL)
+    whole = np.floor(days)
+    # A spreadsheet keeps time to the millisecond. What is finer is rounding error.
+    millis = np.rint((days - whole) * (DAY // 1000))
+    _set_micros(result, whole - _EXCEL_1970, 1000 * millis, DAY)
+    return result
+
+
+def _read_fractional(
+    values: pa.Array, notation: NumberFormat, unit: int
+) -> ParseResult:
+    """Seconds or milliseconds, in which a double is exact to the microsecond."""
+    result = Float64().read(values, notation)
+    counts = result.values.to_numpy(zero_copy_only=False)
+    whole = np.floor(counts)
+    _set_micros(result, whole, np.rint((counts - whole) * unit), unit)
+    if is_text(values.type):
+        kept_digits = len(str(unit)) - 1
+        finer = rf"[{notation.decimal}]\d{{{kept_digits}}}0*[1-9]\d*$"
+        result.warn(matching(values, finer) & as_mask(result.values.is_valid()), _FINER)
+    return result
+
+
+def _read_whole(
+    values: pa.Array, notation: NumberFormat, nanoseconds: int
+) -> ParseResult:
+    """Microseconds or nanoseconds, which have more digits than a double."""
+    counts = Int64().read(values, notation)
+    result = _from_ticks(counts.values, nanoseconds)
+    reworded = {NOT_WHOLE: _NOT_A_COUNT, TOO_LARGE: _OUTSIDE}
+    result.faults += [(at, reworded.get(why, why)) for at, why in counts.faults]
+    micros = result.values.fill_null(0).to_numpy()
+    _set_micros(result, micros, np.zeros_like(micros), 1)
+    return result
+
+
+def _read_counts(values: pa.Array, notation: NumberFormat) -> ParseResult:
+    """Numbers that count the notation's unit, since 1970 or as a spreadsheet does."""
+    if notation.unit == "excel":
+        return _read_excel_days(values, dataclasses.replace(notation, unit=None))
+    assert notation.unit is not None
+    nanoseconds = NANOSECONDS[notation.unit]
+    if nanoseconds > 1000:
+        return _read_fractional(values, notation, nanoseconds // 1000)
+    return _read_whole(values, notation, nanoseconds)
 
 
 def _parsed(text: str) -> dt.datetime | None:
@@ -191,25 +207,23 @@ def _moment(text: bytes) -> dt.datetime | None:
 
 def _micros(moment: dt.datetime) -> int:
     moment = moment.replace(tzinfo=moment.tzinfo or dt.UTC)
-    return (moment - EPOCH) // dt.timedelta(microseconds=1)
+    return (moment - _EPOCH) // dt.timedelta(microseconds=1)
 
 
 def _with_named_months(text: pa.Array, micros: pa.Array) -> pa.Array:
     """Fills in `micros` where the text names its month, as in 4 Mar 2024."""
-    waiting = np.flatnonzero(matching(text, _MONTH_NAME))
-    if not len(waiting):
+    pending = np.flatnonzero(matching(text, _MONTH_NAME))
+    if not len(pending):
         return micros
-    found, is_null = (
-        micros.fill_null(0).to_numpy().copy(),
-        as_mask(micros.is_null()).copy(),
-    )
-    first = text[waiting[0]].as_py().decode(errors="replace")
+    found = micros.fill_null(0).to_numpy().copy()
+    is_null = as_mask(micros.is_null()).copy()
+    first = text[pending[0]].as_py().decode(errors="replace")
     for pattern in [*formats_fitting(first, NAMED_FORMATS), *NAMED_FORMATS]:
-        times = read_times(text.take(waiting), pattern)
-        found[waiting[times.are_read]] = times.micros[times.are_read]
-        is_null[waiting[times.are_read]] = False
-        waiting = waiting[~times.are_read]
-        if not len(waiting):
+        times = read_times(text.take(pending), pattern)
+        found[pending[times.are_read]] = times.micros[times.are_read]
+        is_null[pending[times.are_read]] = False
+        pending = pending[~times.are_read]
+        if not len(pending):
             break
     return pa.array(found, mask=is_null)
 
@@ -233,6 +247,69 @@ def _unread(text: pa.Array, micros: pa.Array) -> np.ndarray:
     return unread
 
 
+def _count_reason(count: float) -> Reason:
+    """For a number in a field of timestamps that has no `unit` and no `format`."""
+    keys: dict[str, object] = {}
+    remedies = []
+    for unit, (low, high) in _USUAL_COUNTS.items():
+        if low < count < high:
+            keys["unit"] = unit
+            remedies.append(f"if it counts time, give the field `unit: {unit}`")
+    digits = f"{count:.0f}"
+    packed = PACKED_FORMATS.get(len(digits))
+    if packed and re.match("19|20", digits) and any(formats_fitting(digits, [packed])):
+        keys["format"] = packed
+        remedies.append(f"if it spells a date, give the field `format: {packed!r}`")
+    remedy = "; or else, ".join(remedies) or (
+        "give the field a `unit` (s, ms, us, ns or excel) or a `format`, or the type "
+        "int64"
+    )
+    if len(keys) != 1:
+        keys = {"unit": None, "format": None}
+    return Reason(_NOT_ISO, remedy[0].upper() + remedy[1:], keys=keys)
+
+
+def _propose_format(first: str, text: pa.Array) -> tuple[np.ndarray, Reason] | None:
+    """The format that reads `first` and the most of `text`, with a mask of those."""
+    masks = {
+        pattern: read_times(text, pattern).are_read
+        for pattern in formats_fitting(first)
+    }
+    if not masks:
+        return None
+    most = max(mask.sum() for mask in masks.values())
+    best = [pattern for pattern, mask in masks.items() if mask.sum() == most]
+    choices = [f"`format: {pattern!r}`" for pattern in best[:2]]
+    if "%y" in best[0]:
+        choices[-1] += " (and `century_start`, if its years are not 1969 to 2068)"
+    if len(best) > 1 and "%m" in best[0]:
+        finding = "is ambiguous: day or month may come first"
+        remedy = f"Say which, with {'; or else '.join(choices)}"
+        return masks[best[0]], Reason(finding, remedy, keys={"format": None})
+    remedy = f"Set {choices[0]} on the field"
+    return masks[best[0]], Reason(_NOT_ISO, remedy, keys={"format": best[0]})
+
+
+def _time_faults(text: pa.Array) -> Iterator[tuple[np.ndarray, Reason]]:
+    """Why values are no timestamps: masks, each with a reason. The first to fit counts."""
+    are_counts = matching(text, NUMBER)
+    if are_counts.any():
+        counts = np.sort(parse_doubles(text.filter(are_counts)))
+        yield are_counts, _count_reason(counts[len(counts) // 2])
+    untried = ~are_counts & matching(text, r"\d")
+    for _ in range(_FORMATS_PROPOSED):
+        if not untried.any():
+            break
+        at = int(untried.argmax())
+        first = text[at].as_py().decode(errors="replace")
+        if proposal := _propose_format(first, with_nulls(text, ~untried)):
+            yield proposal
+            untried &= ~proposal[0]
+        untried[at] = False
+    remedy = "Correct it, or set the field's `format`"
+    yield np.ones(len(text), bool), Reason(_NOT_ISO, remedy, keys={"format": None})
+
+
 def _read_without_format(text: pa.Array) -> tuple[ParseResult, np.ndarray | bool]:
     """The times, and which of them have a zone."""
     if (iso := _all_iso(text)) is not None:
@@ -243,65 +320,57 @@ def _read_without_format(text: pa.Array) -> tuple[ParseResult, np.ndarray | bool
     micros = pa.array([moment and _micros(moment) for moment in moments], pa.int64())
     micros = _with_named_months(distinct, micros)
     has_zone = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
-    reading = ParseResult(micros.take(encoded.indices))
 
-    def wherever(mask: np.ndarray) -> np.ndarray:
-        return as_mask(pa.array(mask).take(encoded.indices))
-
-    unread = _unread(distinct, micros)
+    result, unread = ParseResult(micros), _unread(distinct, micros)
     if unread.any():
-        for among_unread, reason in time_faults(distinct.filter(unread)):
-            mask = unread.copy()
-            mask[unread] = among_unread
-            reading.refuse(wherever(mask), reason)
-    reading.warn(wherever(matching(distinct, FINER_DIGITS) & ~unread), FINER)
-    return reading, wherever(has_zone)
+        reasons = _time_faults(distinct.filter(unread))
+        result.refuse_with_first_reason(np.flatnonzero(unread), reasons)
+    result.warn(matching(distinct, FINER_DIGITS) & ~unread, _FINER)
+    return result.take(encoded.indices), as_mask(pc.take(has_zone, encoded.indices))
 
 
-def _misfit(pattern: str) -> str:
-    return (
-        f"is not a real date in the field's `format`, {pattern!r}. Correct the value or "
-        "the format"
+def _not_in_format(pattern: str | None) -> Reason:
+    return Reason(
+        f"is not a real date in the field's `format`, {pattern!r}",
+        "Correct the value or the format",
     )
 
 
 def _read_by_format(text: pa.Array, notation: NumberFormat) -> ParseResult:
     pattern = notation.format or ""
     moments = read_times(text, pattern, notation.century_start)
-    reading = ParseResult(pa.array(moments.micros, mask=~moments.are_read))
-    reading.refuse(
-        moments.are_ambiguous,
+    result = ParseResult(pa.array(moments.micros, mask=~moments.are_read))
+    too_short = Reason(
         f"is ambiguous: it has too few digits for the field's `format`, {pattern!r}, as "
-        "when a number loses its leading zero. Save the column as text, in full width",
+        "when a number loses its leading zero",
+        "Save the column as text, in full width",
     )
-    unread = _unread(text, reading.values)
-    reading.refuse(unread & ~moments.are_ambiguous, _misfit(pattern))
-    reading.warn(moments.are_cut, FINER)
-    apply_zone_names(reading, moments.zone_names, text, notation)
-    return reading
+    result.refuse(moments.are_ambiguous, too_short)
+    unread = _unread(text, result.values)
+    result.refuse(unread & ~moments.are_ambiguous, _not_in_format(pattern))
+    result.warn(moments.are_cut, _FINER)
+    apply_zone_names(result, moments.zone_names, text, notation)
+    return result
 
 
 def _read_digits(numbers: pa.Array, notation: NumberFormat) -> ParseResult:
     """Numbers such as 20240131. One gap in a pandas column makes them all floats."""
     whole = Int64().read(numbers, NumberFormat())
-    reading = _read_by_format(whole.values.cast(pa.string()), notation)
-    reading.refuse(whole.faulty(), _misfit(notation.format or ""))
-    return reading
+    result = _read_by_format(whole.values.cast(pa.string()), notation)
+    result.refuse(whole.faulty(), _not_in_format(notation.format))
+    return result
 
 
 class Timestamp(FieldType):
     name = "timestamp"
-    storage_type = pa.int64()
-    storage = "varints"
-    tensor = "int64"
     exported = pa.timestamp("us", "UTC")
     keys = ("format", "unit", "century_start", "ambiguous", "min", "max", "clip")
     is_time = True
 
     def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
-        reading, has_zone = self._read_as_written(values, notation)
-        apply_zone(reading, has_zone, values, notation)
-        return reading
+        result, has_zone = self._read_as_written(values, notation)
+        apply_zone(result, has_zone, values, notation)
+        return result
 
     def _read_as_written(
         self, values: pa.Array, notation: NumberFormat
@@ -309,10 +378,10 @@ class Timestamp(FieldType):
         """The times, and which of them have a zone. The others count as if in UTC."""
         kind = values.type
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            return read_arrow_times(values), getattr(kind, "tz", None) is not None
+            return _read_arrow_times(values), getattr(kind, "tz", None) is not None
         is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
         if notation.unit and not pa.types.is_boolean(kind):
-            return read_counts(values, notation), notation.unit != "excel"
+            return _read_counts(values, notation), notation.unit != "excel"
         if notation.format and is_number:
             return _read_digits(values, notation), False
         if notation.format and is_text(kind):
@@ -321,7 +390,7 @@ class Timestamp(FieldType):
             return _read_without_format(values)
         if is_number:
             largest = pc.max(as_number_or_text(values, notation)).as_py()
-            raise WrongTypeError(count_remedy(largest or 0))
+            raise WrongTypeError(_count_reason(largest or 0).remedy)
         raise WrongTypeError
 
     def check_notation(self, notation: NumberFormat) -> None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, is_text, matching, with_nulls
+from recordkit._base.errors import Reason
 from recordkit._base.wording import nearest, quoted
 from recordkit._schema.types.base import NumberFormat, ParseResult, ZoneKind
 from recordkit._schema.types.strptime import DAY
@@ -69,7 +70,7 @@ def local_times(instants: np.ndarray, timezone: str) -> np.ndarray:
     return instants + (shown.to_numpy().view(np.int64) - inside)
 
 
-def instants_of(local: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
+def _instants_of(local: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
     """When the zone's clocks show these times: by the offset before, and after.
 
     The two are equal except where the clocks change. If the first is earlier, the time
@@ -99,39 +100,42 @@ def _are_dates(written: pa.Array, local: np.ndarray) -> np.ndarray:
 
 
 def _localize(
-    reading: ParseResult,
+    result: ParseResult,
     are_local: np.ndarray,
     written: pa.Array,
     notation: NumberFormat,
 ) -> None:
     zone = notation.timezone
     assert zone is not None
-    micros = reading.values.fill_null(0).to_numpy()
-    earlier, later = instants_of(micros, zone)
+    micros = result.values.fill_null(0).to_numpy()
+    earlier, later = _instants_of(micros, zone)
     are_unclear = are_local & (earlier != later)
     if are_unclear.any():
         are_unclear &= ~_are_dates(written, micros)
     are_skipped = are_unclear & (earlier > later)
     are_repeated = are_unclear & (earlier < later)
-    reading.refuse(
-        are_skipped,
-        f"does not exist in {zone}, where the clocks skip it. Correct it or "
-        "`timezone`; a clock that ignores summer time has a fixed offset, such as "
-        '`timezone: "+01:00"`',
+    skipped = Reason(
+        f"does not exist in {zone}, where the clocks skip it",
+        "Correct it or `timezone`; a clock that ignores summer time has a fixed "
+        'offset, such as `timezone: "+01:00"`',
+        keys={"timezone": None},
     )
-    are_null = as_mask(reading.values.is_null()) | are_skipped
+    result.refuse(are_skipped, skipped)
+    are_null = as_mask(result.values.is_null()) | are_skipped
     if notation.ambiguous is None:
         are_null |= are_repeated
-        reading.refuse(
-            are_repeated,
-            f"occurs twice in {zone}, where the clocks go back. Write it with its "
-            "offset, or give the field `ambiguous: earlier` or `ambiguous: later`",
+        repeated = Reason(
+            f"occurs twice in {zone}, where the clocks go back",
+            "Write it with its offset, or give the field `ambiguous: earlier` or "
+            "`ambiguous: later`",
+            keys={"ambiguous": None},
         )
+        result.refuse(are_repeated, repeated)
     elif notation.ambiguous == "later":
         earlier = np.where(are_repeated, later, earlier)
     elif are_repeated.any():
-        reading.repeats_after = np.where(are_repeated, later - earlier, 0)
-    reading.values = pa.array(np.where(are_local, earlier, micros), mask=are_null)
+        result.repeats_after = np.where(are_repeated, later - earlier, 0)
+    result.values = pa.array(np.where(are_local, earlier, micros), mask=are_null)
 
 
 def _hours_ahead(abbreviation: str, timezone: str | None) -> float | None:
@@ -149,50 +153,56 @@ def _known_zones() -> set[str]:
     return zoneinfo.available_timezones()
 
 
-def _refuse_in_summer(reading: ParseResult, has_name: np.ndarray, name: str) -> None:
+def _refuse_in_summer(result: ParseResult, has_name: np.ndarray, name: str) -> None:
     zone, hours = _WINTER_ABBREVIATIONS[name.upper()], int(_ABBREVIATIONS[name.upper()])
-    instants = reading.values.fill_null(0).to_numpy()
+    instants = result.values.fill_null(0).to_numpy()
     in_summer = has_name & (local_times(instants, zone) - instants > hours * _HOUR)
-    reading.values = with_nulls(reading.values, in_summer)
-    reading.refuse(
-        in_summer,
-        f"is ambiguous: {name} is winter time, but the date is in summer. Put {name} "
-        f"in the field's `format` in place of %Z, and give the schema `timezone: {zone}` "
-        f'for local time, or `timezone: "+{hours:02}:00"` for a clock that never changes',
+    result.values = with_nulls(result.values, in_summer)
+    reason = Reason(
+        f"is ambiguous: {name} is winter time, but the date is in summer",
+        f"Put {name} in the field's `format` in place of %Z, and give the schema "
+        f'`timezone: {zone}` for local time, or `timezone: "+{hours:02}:00"` for a '
+        "clock that never changes",
+        keys={"format": None, "timezone": None},
     )
+    result.refuse(in_summer, reason)
 
 
 def apply_zone_names(
-    reading: ParseResult,
+    result: ParseResult,
     names: Mapping[str, np.ndarray],
     written: pa.Array,
     notation: NumberFormat,
 ) -> None:
     """Moves times to UTC from the zones that they name, such as EDT or Europe/Berlin."""
     for name, has_name in names.items():
-        has_name = has_name & as_mask(reading.values.is_valid())
+        has_name = has_name & as_mask(result.values.is_valid())
         hours = _hours_ahead(name.upper(), notation.timezone)
         if hours is not None:
             shift = np.where(has_name, int(hours * _HOUR), 0)
-            reading.values = pc.subtract(reading.values, shift)
+            result.values = pc.subtract(result.values, shift)
             if name.upper() in _WINTER_ABBREVIATIONS:
-                _refuse_in_summer(reading, has_name, name)
+                _refuse_in_summer(result, has_name, name)
         elif name in _known_zones():
-            _localize(reading, has_name, written, replace(notation, timezone=name))
+            _localize(result, has_name, written, replace(notation, timezone=name))
         else:
-            reading.values = with_nulls(reading.values, has_name)
-            reading.refuse(has_name, _unclear_zone(name))
+            result.values = with_nulls(result.values, has_name)
+            result.refuse(has_name, _unclear_zone(name))
 
 
-def _unclear_zone(name: str) -> str:
+def _unclear_zone(name: str) -> Reason:
     if name.upper() in _SHARED_ABBREVIATIONS:
-        return (
-            f"is ambiguous: several zones are called {name}. Say which in the schema, "
-            "as in `timezone: America/Chicago` or `timezone: Asia/Kolkata`"
+        return Reason(
+            f"is ambiguous: several zones are called {name}",
+            "Say which in the schema, as in `timezone: America/Chicago` or "
+            "`timezone: Asia/Kolkata`",
+            keys={"timezone": None},
         )
-    return (
-        "names a zone that is not known. Put that name in the field's `format` in "
-        "place of %Z, and give the schema its `timezone`"
+    return Reason(
+        "names a zone that is not known",
+        "Put that name in the field's `format` in place of %Z, and give the schema its "
+        "`timezone`",
+        keys={"format": None, "timezone": None},
     )
 
 
@@ -206,25 +216,25 @@ def _are_in_utc(written: pa.Array) -> np.ndarray | bool:
 
 
 def apply_zone(
-    reading: ParseResult,
+    result: ParseResult,
     has_zone: np.ndarray | bool,
     written: pa.Array,
     notation: NumberFormat,
 ) -> None:
     """Moves the times that have no zone from the schema's `timezone` to UTC.
 
-    Without one they stay as they are, and the reading notes which kinds it has.
+    Without one they stay as they are, and the result notes which kinds it has.
     """
-    are_valid = as_mask(reading.values.is_valid())
+    are_valid = as_mask(result.values.is_valid())
     are_zoned = are_valid & has_zone
     are_local = are_valid & ~are_zoned
     if notation.timezone is not None:
         if are_local.any():
-            _localize(reading, are_local, written, notation)
+            _localize(result, are_local, written, notation)
         return
     kinds: dict[ZoneKind, np.ndarray] = {"none": are_local}
     if are_zoned.any():
         # A count since 1970 is in UTC.
         kinds["utc"] = are_zoned & (bool(notation.unit) or _are_in_utc(written))
         kinds["offset"] = are_zoned & ~kinds["utc"]
-    reading.zones = {kind: int(at.argmax()) for kind, at in kinds.items() if at.any()}
+    result.zones = {kind: int(at.argmax()) for kind, at in kinds.items() if at.any()}

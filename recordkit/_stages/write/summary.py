@@ -23,7 +23,7 @@ from recordkit._schema.columns import Binding
 from recordkit._schema.model import features_that_may_show_a_label
 from recordkit._schema.series import shows_the_label
 from recordkit._schema.specs import StoredField
-from recordkit._schema.types.floats import LOST_SPREAD, is_too_coarse
+from recordkit._schema.types.numbers import LOST_SPREAD, is_too_coarse
 from recordkit._stages.join.stage import (
     join_counts,
     unmatched_rows,
