@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         Splitting,
     )
     from recordkit._dataset.statistics.field_statistics import FieldStatistics
-    from recordkit._inspect.dataframes import to_pandas
+    from recordkit._inspect.restoring import to_pandas
     from recordkit._inspect.verify import Problem, Verification, verify
 
 _HOMES = {
@@ -52,7 +52,7 @@ _HOMES = {
         "Splitting",
     ],
     "_dataset.statistics.field_statistics": ["FieldStatistics"],
-    "_inspect.dataframes": ["to_pandas"],
+    "_inspect.restoring": ["to_pandas"],
     "_inspect.verify": ["Problem", "Verification", "verify"],
 }
 

@@ -1,23 +1,16 @@
 """Features that say nothing or say too much, and a label that is sorted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from recordkit._base.wording import counted, quoted
-from recordkit._check.drift import counts_of, measures_of
-from recordkit._check.evidence import Evidence, Sample
-from recordkit._check.repeats import EXAMPLES
+from recordkit._check.drift import counts_of
+from recordkit._check.sample import RecordSample, doubles, measures_of
 from recordkit._check.subject import Finding, Subject
+from recordkit._dataset.statistics.accumulator import LabelAccumulator
 from recordkit._dataset.statistics.field_statistics import FieldStatistics
-from recordkit._inspect.tables import (
-    channel_names,
-    doubles,
-    figure,
-    is_numeric,
-    is_signal,
-    title_of,
-)
+from recordkit._inspect import tables
 from recordkit._schema.specs import StoredField
 from recordkit._stages.equal_rows import fingerprint, scrambled
 from recordkit._stages.write.summary import is_clumped
@@ -33,139 +26,119 @@ def _constant_value(field: StoredField, found: FieldStatistics) -> str | None:
     """What every record has, if they all have the same."""
     if not found.count:
         return "missing" if found.missing else "empty"
-    if found.missing or (field.is_variable and not is_numeric(field)):
+    if found.missing or (field.is_variable and not tables.is_numeric(field)):
         return None  # Being missing, or a list's length, may tell records apart.
     if found.min is not None:
-        return figure(found.min, field) if found.min == found.max else None
+        return tables.number_text(found.min, field) if found.min == found.max else None
     present = [value for value, n in (counts_of(field, found) or {}).items() if n]
     return quoted(present[0]) if len(present) == 1 else None
 
 
-def _constants(subject: Subject, whole: str) -> Iterator[Finding]:
-    """Outside the training split, only a channel is suspect: a sensor went flat."""
-    statistics, rows = subject.statistics(whole), subject.rows(whole)
-    for name in dict.fromkeys(subject.features + subject.labels):
-        field, found = subject.record.fields[name], statistics.get(name)
-        has_steps = is_signal(subject.dataset, field)
-        if found is None or not (has_steps or whole == subject.training):
-            continue
-        if (found.count if has_steps else rows) < _FEWEST_RECORDS and found.count:
-            continue
-        parts = {name: found}
-        if found.channels and _constant_value(field, found) is None:
-            titles = (
-                title_of(name, own) for own in channel_names(subject.dataset, name)
-            )
-            parts = dict(zip(titles, found.channels, strict=True))
-        for title, own in parts.items():
-            if (value := _constant_value(field, own)) is None:
-                continue
-            remedy = f"Check its source, or leave {quoted(name)} out of `features`."
-            if title != name:
-                remedy = "Check the sensor, or leave its column out of `columns`."
-            elif name in subject.labels:
-                remedy = "There is nothing to learn. Check that it is the right column."
+def _constants(subject: Subject, split: str, name: str) -> Iterator[Finding]:
+    """Outside the training split, only a signal is suspect: a sensor went flat."""
+    field, found = subject.fields[name], subject.statistics[split].get(name)
+    is_signal, rows = tables.is_signal(subject.dataset, field), subject.rows(split)
+    if found is None or not (is_signal or split == subject.training):
+        return
+    if found.count and (found.count if is_signal else rows) < _FEWEST_RECORDS:
+        return
+    parts = [(name, found)]
+    remedy = f"Check its source, or leave {quoted(name)} out of `features`."
+    if found.channels and _constant_value(field, found) is None:
+        channels = tables.channel_names(subject.dataset, name)
+        titles = (tables.title_of(name, channel) for channel in channels)
+        parts = list(zip(titles, found.channels, strict=True))
+        remedy = "Check the sensor, or leave its column out of `columns`."
+    elif name in subject.labels:
+        remedy = "There is nothing to learn. Check that it is the right column."
+    for title, part in parts:
+        if (value := _constant_value(field, part)) is not None:
             message = (
                 f"{quoted(title)} is {value} in all {counted(rows, 'record')} of "
-                f"{quoted(whole)}, from the first on. {remedy}"
+                f"{quoted(split)}, from the first on. {remedy}"
             )
-            kind = "flat_channel" if has_steps else "constant"
-            yield Finding(kind, "warning", name, (whole,), message)
+            kind = "flat_channel" if is_signal else "constant"
+            yield Finding(kind, "warning", name, (split,), message)
 
 
-def _parts_the_classes(
-    values: np.ndarray, labels: np.ndarray, *, ordered: bool
-) -> bool:
-    """Whether the records that are next to each other in `values` share their class."""
-    is_known = np.isfinite(values) if ordered else np.ones(len(values), bool)
-    values, labels = values[is_known], labels[is_known]
+def _decides_class(values: np.ndarray, labels: np.ndarray, *, ordered: bool) -> bool:
+    """Whether records that are next to each other in `values` nearly all share a class.
+
+    Words have no order, so only equal ones are next to each other.
+    """
+    records = len(values)
+    if ordered:
+        values, labels = values[np.isfinite(values)], labels[np.isfinite(values)]
     # Ties are put in a random order, or a sorted label would seem to follow anything.
     order = np.lexsort((scrambled(np.arange(len(values))), values))
     values, labels = values[order], labels[order]
-    counts = np.unique(labels, return_counts=True)[1]
+    shares = np.unique(labels, return_counts=True)[1] / max(len(labels), 1)
     differs = labels[1:] != labels[:-1]
-    borders = len(counts) - 1
-    if not ordered:  # Only equal words are neighbours.
-        differs, borders = differs[values[1:] == values[:-1]], 0
-    expected = (
-        len(differs) * (1 - ((counts / max(len(labels), 1)) ** 2).sum()) - borders
-    )
-    if expected < _FEWEST_EXPECTED_CHANGES or 2 * len(differs) < len(is_known):
+    unavoidable = len(shares) - 1  # Where one class ends and the next begins.
+    if not ordered:
+        differs, unavoidable = differs[values[1:] == values[:-1]], 0
+    by_chance = len(differs) * (1 - (shares**2).sum()) - unavoidable
+    if by_chance < _FEWEST_EXPECTED_CHANGES or 2 * len(differs) < records:
         return False
-    return bool(differs.sum() - borders <= _GIVEAWAY_SHARE * expected)
+    return bool(differs.sum() - unavoidable <= _GIVEAWAY_SHARE * by_chance)
 
 
-def _follows_quantity(values: np.ndarray, labels: np.ndarray) -> bool:
+def _decides_quantity(values: np.ndarray, labels: np.ndarray) -> bool:
     is_known = np.isfinite(values) & np.isfinite(labels)
-    ranks = [
-        np.searchsorted(np.sort(own), own)
-        for own in (values[is_known], labels[is_known])
-    ]
-    if is_known.sum() < _FEWEST_RECORDS or not all(own.any() for own in ranks):
+    known = values[is_known], labels[is_known]
+    ranks = [np.searchsorted(np.sort(numbers), numbers) for numbers in known]
+    if is_known.sum() < _FEWEST_RECORDS or not all(map(np.any, ranks)):
         return False
     return bool(abs(np.corrcoef(*ranks)[0, 1]) >= _GIVEAWAY_CORRELATION)
 
 
-def _telling_titles(
-    subject: Subject, sample: Sample, name: str, label: str
-) -> list[str]:
-    """The parts of a feature that alone give the label away."""
-    field, target = subject.record.fields[name], subject.record.fields[label]
+def _giveaways(
+    subject: Subject, sample: RecordSample, name: str, label: str
+) -> Iterator[str]:
+    """The titles of the parts of a feature that alone give the label away."""
+    field, label_type = subject.fields[name], subject.fields[label].type
     column, labels = sample.columns[name], sample.columns[label]
-    if is_signal(subject.dataset, field):
-        return []
-    has_classes = not (target.type.is_float or target.type.is_time)
+    # A label that is also a feature is meant, as for an autoencoder.
+    if name == label or tables.is_signal(subject.dataset, field):
+        return
+    has_classes = not (label_type.is_float or label_type.is_time)
     classes = fingerprint(labels)
-    if not is_numeric(field):
-        words = fingerprint(column)
-        tells = has_classes and _parts_the_classes(words, classes, ordered=False)
-        return [name] if tells else []
-
-    def tells_label(values: np.ndarray) -> bool:
-        if has_classes and _parts_the_classes(values, classes, ordered=True):
-            return True
-        return target.type.is_number and _follows_quantity(values, doubles(labels))
-
-    measures = measures_of(subject.dataset, name, column)
-    return [measure.title for measure in measures if tells_label(measure.values)]
+    are_words = has_classes and not tables.is_numeric(field)
+    if are_words and _decides_class(fingerprint(column), classes, ordered=False):
+        yield name
+    for title, _, values in measures_of(subject, name, column):
+        decides = has_classes and _decides_class(values, classes, ordered=True)
+        if decides or (
+            label_type.is_number and _decides_quantity(values, doubles(labels))
+        ):
+            yield title
 
 
-def _giveaways(subject: Subject, sample: Sample, label: str) -> Iterator[Finding]:
-    examples = ", ".join(map(subject.shown, sample.places[:EXAMPLES]))
-    for name in subject.features:
-        if name == label:  # The schema asks for it, as for an autoencoder.
-            continue
-        for title in _telling_titles(subject, sample, name, label):
-            message = (
-                f"{quoted(title)} alone gives the label {quoted(label)} away, in nearly "
-                f"all of {counted(len(sample), 'record')} that were compared, such as "
-                f"{examples}. If it is not known when a prediction is due, leave "
-                f"{quoted(name)} out of `features`."
-            )
-            yield Finding("giveaway", "warning", name, (subject.training,), message)
-
-
-def _sorted_label(
-    subject: Subject, evidence: Evidence, label: str
+def find_in_features(
+    subject: Subject, sample: RecordSample, label_order: Mapping[str, LabelAccumulator]
 ) -> Iterator[Finding]:
-    order = evidence.label_order[label]
-    found = subject.statistics(subject.training)[label]
-    if is_clumped(subject.record.fields[label], found, order):
-        message = (
-            f"{quoted(subject.training)} is sorted or clumped by the label "
-            f"{quoted(label)}: from one record to the next it changes "
-            f"{counted(order.changes, 'time')}, and rises "
-            f"{counted(order.rises, 'time')}, in {counted(order.pairs + 1, 'record')}. "
-            "Convert with --shuffle."
-        )
-        yield Finding("sorted_label", "warning", label, (subject.training,), message)
-
-
-def find_in_features(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
-    for whole in subject.wholes:
-        yield from _constants(subject, whole)
-    sample = evidence.samples[subject.training]
-    for label in subject.labels:
-        if label in sample.columns and not subject.record.fields[label].shape:
-            yield from _giveaways(subject, sample, label)
-            yield from _sorted_label(subject, evidence, label)
+    """`sample` and `label_order`, which has the single labels, are the training split's."""
+    for split in subject.folds:
+        for name in dict.fromkeys(subject.features + subject.labels):
+            yield from _constants(subject, split, name)
+    training = subject.training
+    for label, order in label_order.items():
+        for name in subject.features:
+            for title in _giveaways(subject, sample, name, label):
+                message = (
+                    f"{quoted(title)} alone gives the label {quoted(label)} away, in "
+                    f"nearly all of {counted(len(sample), 'record')} that were compared, "
+                    f"such as {sample.examples(np.arange(len(sample)))}. If it is not known "
+                    f"when a prediction is due, leave {quoted(name)} out of `features`."
+                )
+                yield Finding("giveaway", "warning", name, (training,), message)
+        if is_clumped(
+            subject.fields[label], subject.statistics[training][label], order
+        ):
+            message = (
+                f"{quoted(training)} is sorted or clumped by the label {quoted(label)}: "
+                f"from one record to the next it changes {counted(order.changes, 'time')}, "
+                f"and rises {counted(order.rises, 'time')}, in "
+                f"{counted(order.pairs + 1, 'record')}. Convert with --shuffle."
+            )
+            yield Finding("sorted_label", "warning", label, (training,), message)

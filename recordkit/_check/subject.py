@@ -1,146 +1,25 @@
-"""The dataset under check: its roles, its splits, and what they were meant to part."""
+"""The dataset under check, with its roles and splits, and what can be found about it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
 
 from recordkit._base.errors import DataError, SchemaError, UsageError
 from recordkit._base.wording import quoted, suggestion
-from recordkit._dataset.info import Conversion, Manifest
-from recordkit._dataset.schema_evolution import without_label
+from recordkit._dataset import origins
+from recordkit._dataset.info import Conversion, Shard
 from recordkit._dataset.selection import main_split, splittings_in_time, whole_splits
-from recordkit._dataset.statistics.field_statistics import FieldStatistics, merge_splits
 from recordkit._inspect.opening import Description
 from recordkit._inspect.restoring import as_rows, restored_batch
+from recordkit._inspect.tables import statistics_by_split
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.roles import choose_roles
-from recordkit._schema.specs import RecordSpec, StoredField, role_names
+from recordkit._schema.specs import choose_roles, role_names
+from recordkit._tfrecord.files import RecordFile
 
-KeyKind = Literal["features", "id", "group", "series"]
-
-
-@dataclass(frozen=True)
-class Key:
-    """Fields whose values, taken together, should not be in two splits."""
-
-    kind: KeyKind
-    fields: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Place:
-    """A record of a stored split, counted from 0."""
-
-    split: str
-    record: int
-
-
-class Subject:
-    """`splits` are the stored ones. `wholes` are the same with folds taken together."""
-
-    def __init__(self, found: Description, group_by: str | None = None) -> None:
-        self.dataset: Manifest = found.dataset
-        self.files = found.files
-        self.record: RecordSpec = record_spec(self.dataset.schema)
-        self.splits = list(self.dataset.splits)
-        self.wholes = whole_splits(self.splits)
-        self.training = main_split(self.wholes)
-        if not self.rows(self.training):
-            raise DataError(f"{self.dataset.path} holds no records. Check the path.")
-        self.labels = role_names(self.record.label)
-        self.features = self._features()
-        self.named_group = group_by
-        self.keys = self._keys()
-
-    def _features(self) -> tuple[str, ...]:
-        try:
-            names = role_names(choose_roles(self.record).features)
-        except SchemaError:  # Every field has another role.
-            return ()
-        return tuple(name for name in names if name != self.record.id)
-
-    def _group(self) -> str | None:
-        fields = self.record.fields
-        if self.named_group is None:
-            dealt = (run.splitting for run in self.dataset.conversions)
-            names = (splitting.group_by for splitting in dealt if splitting)
-            return next((name for name in names if name in fields), None)
-        if self.named_group not in fields:
-            raise UsageError(
-                f"--group-by names {quoted(self.named_group)}, which the records do "
-                f"not store. {suggestion(self.named_group, list(fields))} To check a "
-                "column, add it to the schema's `fields` and convert again."
-            )
-        return self.named_group
-
-    def _keys(self) -> list[Key]:
-        keys = [Key("features", self.features)] if self.features else []
-        group, series = self._group(), self.dataset.schema.series
-        if group is not None:
-            keys.append(Key("group", (group,)))
-        if series is None:
-            if self.record.id not in (None, group):
-                keys.append(Key("id", role_names(self.record.id)))
-        elif series.by and set(series.by) <= self.record.fields.keys():
-            keys.append(Key("series", series.by))
-        return keys
-
-    def fields_of(self, split: str) -> dict[str, StoredField]:
-        is_labelled = self.dataset.splits[split].labelled
-        return dict((self.record if is_labelled else without_label(self.record)).fields)
-
-    def rows(self, whole: str) -> int:
-        return sum(self.dataset.splits[split].rows for split in self.wholes[whole])
-
-    def statistics(self, whole: str) -> dict[str, FieldStatistics]:
-        stored = (self.dataset.splits[split] for split in self.wholes[whole])
-        return merge_splits([split.statistics for split in stored])
-
-    def conversion_of(self, splits: Sequence[str]) -> Conversion | None:
-        """The conversion that dealt out all these stored splits, if one did."""
-        runs = self.dataset.conversions
-        return next((run for run in runs if set(splits) <= set(run.splits)), None)
-
-    def cut_in_time(self, splits: Sequence[str]) -> bool:
-        """Whether a conversion made some of these splits follow one another."""
-        splittings = splittings_in_time(self.dataset)
-        return any(set(splits) & set(each.splits_in_time) for each in splittings)
-
-    def follow_in_time(self, splits: Sequence[str]) -> bool:
-        """Whether they were cut in time, or a timestamp of the last starts after the first's."""
-        first, last = (self.dataset.splits[splits[at]].statistics for at in (0, -1))
-        for name, field in self.record.fields.items():
-            if field.type.is_time and name in first and name in last:
-                stop, start = first[name].max, last[name].min
-                if stop is not None and start is not None and stop <= start:
-                    return True
-        return self.cut_in_time(splits)
-
-    def has_origins(self, splits: Sequence[str]) -> bool:
-        stored = (self.dataset.splits[split] for split in splits)
-        return all(shard.origins for split in stored for shard in split.shards)
-
-    def values_at(self, place: Place, names: Sequence[str]) -> list[Any]:
-        """Reads one record again."""
-        fields = {name: self.record.fields[name] for name in names}
-        skip, shards = place.record, self.dataset.splits[place.split].shards
-        for file, shard in zip(self.files[place.split], shards, strict=True):
-            if skip < shard.rows:
-                columns = next(file.blocks(skip, 1)).columns(fields)
-                return list(as_rows(restored_batch(columns, fields))[0].values())
-            skip -= shard.rows
-        raise IndexError(place)
-
-    def shown(self, place: Place) -> str:
-        """A record as a message names it, counted from 1."""
-        return f"record {place.record + 1:,} of {quoted(place.split)}"
-
-    def shown_with_id(self, place: Place) -> str:
-        if self.record.id is None:
-            return self.shown(place)
-        (id,) = self.values_at(place, [self.record.id])
-        return f"{self.shown(place)} (id {quoted(id, 40)})"
-
+EXAMPLES = 3  # How many records a finding names.
+FALSE_ALARMS = 0.01  # The chance that a clean dataset gets a finding of one kind.
 
 Severity = Literal["error", "warning"]
 
@@ -180,3 +59,131 @@ class CheckReport:
     ok: bool
     records: int
     findings: tuple[Finding, ...]
+
+
+class Key(NamedTuple):
+    """Fields whose values, taken together, should not be in two splits.
+
+    A group may instead be a column of the input, which only the records' origins have.
+    """
+
+    kind: Literal["features", "id", "group", "series"]
+    names: tuple[str, ...]
+
+
+class RecordIndex(NamedTuple):
+    """A record of a stored split. It counts from 0, and messages count from 1."""
+
+    split: str
+    record: int
+
+    def __str__(self) -> str:
+        return f"record {self.record + 1:,} of {quoted(self.split)}"
+
+
+class Subject:
+    """A dataset under check. `group_by` is a field that the user wants in one split.
+
+    Attributes:
+        stored_splits: The splits as the manifest lists them, each fold by itself.
+        folds: For each split, its folds or, if it has none, just itself.
+        statistics: For each split, those of its folds together.
+        training: The split that the others are compared with.
+    """
+
+    def __init__(self, found: Description, group_by: str | None = None) -> None:
+        self.dataset, self.files, self.group_by = found.dataset, found.files, group_by
+        self.record = record_spec(self.dataset.schema)
+        self.fields = self.record.fields
+        self.stored_splits = list(self.dataset.splits)
+        self.folds = whole_splits(self.stored_splits)
+        self.statistics = statistics_by_split(self.dataset)
+        self.training = main_split(self.folds)
+        if not self.rows(self.training):
+            raise DataError(f"{self.dataset.path} holds no records. Check the path.")
+        if group_by is not None and group_by not in self.fields:
+            raise UsageError(
+                f"--group-by names {quoted(group_by)}, which the records do not store. "
+                f"{suggestion(group_by, list(self.fields))} To check a column, add it "
+                "to the schema's `fields` and convert again."
+            )
+        self.labels = role_names(self.record.label)
+        self.features = self._features()
+        self.keys = self._keys()
+
+    def _features(self) -> tuple[str, ...]:
+        try:
+            names = role_names(choose_roles(self.record).features)
+        except SchemaError:  # Every field has another role.
+            return ()
+        return tuple(name for name in names if name != self.record.id)
+
+    def _keys(self) -> list[Key]:
+        keys = [Key("features", self.features)] if self.features else []
+        groups = dict.fromkeys([self.group_by, self.dataset.grouping.group_by])
+        keys += [Key("group", (name,)) for name in groups if name is not None]
+        series, id = self.dataset.schema.series, self.record.id
+        if series is None and id is not None and id not in groups:
+            keys.append(Key("id", (id,)))
+        if series and series.by and set(series.by) <= self.fields.keys():
+            keys.append(Key("series", series.by))
+        return keys
+
+    def rows(self, split: str) -> int:
+        return sum(self.dataset.splits[fold].rows for fold in self.folds[split])
+
+    def conversion_of(self, splits: Sequence[str]) -> Conversion | None:
+        """The conversion that wrote all these stored splits, if one did."""
+        runs = self.dataset.conversions
+        return next((run for run in runs if set(splits) <= set(run.splits)), None)
+
+    def are_unrelated(self, first: str, second: str) -> bool:
+        """Whether --unrelated added records to one when the other already had some."""
+        written: set[str] = set()
+        for run in self.dataset.conversions:
+            for new, old in ((first, second), (second, first)):
+                if run.unrelated and new in run.splits and old in written:
+                    return True
+            written.update(run.splits)
+        return False
+
+    def cut_in_time(self, splits: Sequence[str]) -> bool:
+        """Whether a conversion made some of these splits follow one another."""
+        splittings = splittings_in_time(self.dataset)
+        return any(set(splits) & set(each.splits_in_time) for each in splittings)
+
+    def follow_in_time(self, splits: Sequence[str]) -> bool:
+        """Whether they were cut in time, or a timestamp of the last starts after the first's."""
+        first, last = (self.dataset.splits[splits[at]].statistics for at in (0, -1))
+        for name, field in self.fields.items():
+            if field.type.is_time and name in first and name in last:
+                stop, start = first[name].max, last[name].min
+                if stop is not None and start is not None and stop <= start:
+                    return True
+        return self.cut_in_time(splits)
+
+    def origins_of(self, shard: Shard, start: int = 0) -> origins.ShardOrigins:
+        schema = origins.origin_schema(self.dataset.grouping)
+        return origins.ShardOrigins(self.dataset.path, shard, schema, start)
+
+    def _locate(self, index: RecordIndex) -> tuple[Shard, RecordFile, int]:
+        """A record's shard and file, and how many records come before it there."""
+        skip, shards = index.record, self.dataset.splits[index.split].shards
+        for shard, file in zip(shards, self.files[index.split], strict=True):
+            if skip < shard.rows:
+                return shard, file, skip
+            skip -= shard.rows
+        raise IndexError(index)
+
+    def origin_at(self, index: RecordIndex) -> pa.RecordBatch:
+        shard, _, skip = self._locate(index)
+        return self.origins_of(shard, skip).read(1)
+
+    def values_at(self, index: RecordIndex, names: Sequence[str]) -> list[Any]:
+        """Reads the values of a key again, for one record."""
+        if names[0] not in self.fields:
+            return list(self.origin_at(index)[origins.GROUP].to_pylist())
+        _, file, skip = self._locate(index)
+        fields = {name: self.fields[name] for name in names}
+        (row,) = as_rows(restored_batch(next(file.blocks(skip, 1)), fields))
+        return list(row.values())

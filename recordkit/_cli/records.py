@@ -56,8 +56,8 @@ def _add_inspect(parser: argparse.ArgumentParser) -> None:
 
 def _inspect(arguments: argparse.Namespace) -> int:
     """Show the splits, fields, statistics and records of a dataset, or of anyone's TFRecords."""
-    from recordkit._inspect.opening import describe, head
-    from recordkit._inspect.restoring import json_value
+    from recordkit._inspect.opening import describe
+    from recordkit._inspect.restoring import head, json_value
     from recordkit._inspect.text import overview, record_text
     from recordkit._page.page import page
 
@@ -65,22 +65,19 @@ def _inspect(arguments: argparse.Namespace) -> int:
         raise UsageError("--head takes a number of records, 0 or more.")
     schema = read_schema(arguments.schema) if arguments.schema else None
     found = describe(arguments.paths, schema, arguments.label, quiet=arguments.quiet)
-    fields, records = head(found, arguments.split, arguments.head)
+    records = head(found, arguments.split, arguments.head)
     if arguments.html:
         with storage.creating(arguments.html) as file:
             file.write(page(found, quiet=arguments.quiet).encode())
     if arguments.json:
         result = as_json(found.dataset)
         if arguments.head:
-            result["head"] = [
-                {name: json_value(value) for name, value in record.items()}
-                for record in records
-            ]
+            result["head"] = json_value(list(records))
         print_json(result)
         return 0
     print(overview(found.dataset, found.how_to_load))
     for number, record in enumerate(records, 1):
-        print(f"\n{record_text(found.dataset, number, record, fields)}")
+        print(f"\n{record_text(found.dataset, number, record)}")
     if arguments.html:
         print(f"\nWrote {printable(arguments.html)}")
     return 0

@@ -263,8 +263,8 @@ def _cannot_read_all(path: str, left_out: Mapping[str, str]) -> DataError:
 
 def infer_records(
     files: Sequence[RecordFile],
-    label: Labels,
-    id: str | None,
+    label: Labels = None,
+    id: str | None = None,
     *,
     everything: bool = False,
     all_keys: bool = False,

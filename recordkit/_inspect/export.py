@@ -1,47 +1,30 @@
-"""`export`: records back to a file of rows, with the schema that converts it again.
+r"""`export`: records back to a file of rows, with the schema that converts it again.
 
 Text that a spreadsheet would take for a formula, or that CSV cannot hold as it is, is
 written in Python's notation: '=1+1', '' or b'\x00'. A field's `literals` undoes that.
 """
 
-import copy
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recordkit._base.arrays import (
-    as_mask,
-    binary_parts,
-    flat,
-    is_list,
-    is_text,
-    matching,
-)
+from recordkit._base.arrays import as_mask, binary_parts, is_list, is_text, matching
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.progress import reading
 from recordkit._base.wording import quoted
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths
-from recordkit._inspect.opening import Records, open_records
-from recordkit._inspect.restoring import (
-    as_rows,
-    empty_batch,
-    json_value,
-    map_values,
-    restored_batch,
-    times_as_text,
-)
-from recordkit._schema.model import SchemaLike, read_schema
+from recordkit._inspect import restoring
+from recordkit._inspect.opening import open_records
+from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, stored_schema
 from recordkit._schema.types.text import literal
-from recordkit._tfrecord.files import Block, map_ahead, map_blocks
+from recordkit._tfrecord.files import map_ahead
 
 _NEEDS_A_LITERAL = "|".join(
     [
@@ -54,7 +37,20 @@ _NEEDS_A_LITERAL = "|".join(
 )
 # From here on, the shortest digits spell another whole number.
 _EXACT_FLOAT32 = 2.0**24
-_DIALECT = {"separator": ",", "header": True, "decimal": ".", "row_end": ""}
+_CSV_KEYS = {"separator": ",", "header": True, "decimal": ".", "row_end": ""}
+_BASE64_NOTE = (
+    "# The bytes fields are in Base64, and converting stores that text.\n"
+    "# For the bytes themselves, export to .parquet or .csv.\n"
+)
+_ROW_GROUP_BYTES = 16 << 20
+_Batches = Iterable[pa.RecordBatch]
+
+
+@dataclass(frozen=True)
+class Export:
+    output: str
+    schema_file: str
+    rows: int
 
 
 def _as_literals(values: pa.Array) -> pa.Array:
@@ -94,7 +90,7 @@ def _spelled(values: pa.Array) -> pa.Array:
         return _as_literals(values)
     if values.type == pa.float32():
         return _float32_text(values)
-    return times_as_text(values).cast(pa.string())
+    return restoring.times_as_text(values).cast(pa.string())
 
 
 def _bracketed(column: pa.Array) -> pa.Array:
@@ -114,139 +110,71 @@ def _cells(column: pa.Array, name: str) -> pa.Array:
     if column.type == pa.string():
         return _in_quotes(_guarded(column, name))
     if is_list(column.type) or is_text(column.type):
-        return _in_quotes(_bracketed(map_values(_spelled, column)))
+        return _in_quotes(_bracketed(restoring.map_values(_spelled, column)))
     return _spelled(column)
 
 
-def csv_header(names: Sequence[str]) -> bytes:
-    cells = _in_quotes(_guarded(pa.array(names, pa.string())))
-    return (",".join(cells.to_pylist()) + "\n").encode()
-
-
-def csv_lines(batch: pa.RecordBatch) -> bytes:
-    """The rows of a restored batch. A missing value is an empty cell."""
+def _csv_lines(batch: pa.RecordBatch) -> bytes:
+    """A missing value is an empty cell."""
     empty = '""' if batch.num_columns == 1 else ""  # An empty line would be no row.
-    cells = [
-        _cells(column, name).fill_null(empty)
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
-    ]
+    cells = [_cells(batch[name], name).fill_null(empty) for name in batch.schema.names]
     rows = pc.binary_join_element_wise(*cells, ",")
     return binary_parts(pc.binary_join_element_wise(rows, "\n", ""))[0].tobytes()
 
 
-def schema_for_csv(schema: dict[str, Any]) -> dict[str, Any]:
-    """The records' schema, with the keys that read these lines."""
-    fields = record_spec(read_schema(schema)).fields
-    result = copy.deepcopy(schema)
-    result["csv"] = dict(_DIALECT)
-    for name, field in fields.items():
-        if is_text(field.type.exported) and not field.shape:
-            result["fields"][name]["literals"] = True
-    names = pa.array(list(fields), pa.string())
-    if not _guarded(names).equals(names):
-        result["csv"]["names"] = list(fields)
-    return result
-
-
-_ROW_GROUP_BYTES = 16 << 20
-_Batches = Iterable[pa.RecordBatch]
-
-
-@dataclass(frozen=True)
-class Export:
-    output: str
-    schema_file: str
-    rows: int
-
-
-def _row_groups(batches: _Batches) -> Iterator[pa.Table]:
-    waiting, size = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        size += batch.nbytes
-        if size >= _ROW_GROUP_BYTES:
-            yield pa.Table.from_batches(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield pa.Table.from_batches(waiting)
-
-
-def _write_parquet(file: pa.NativeFile, layout: pa.Schema, batches: _Batches) -> None:
-    # Floats seldom repeat, so trying a dictionary for them only takes time.
-    repeating = [own.name for own in layout if not pa.types.is_floating(own.type)]
-    with pq.ParquetWriter(file, layout, use_dictionary=repeating) as writer:
-        for group in _row_groups(batches):
-            writer.write_table(group)
-
-
-def _write_jsonl(file: pa.NativeFile, layout: pa.Schema, batches: _Batches) -> None:
-    for batch in batches:
-        lines = (
-            json.dumps({name: json_value(value) for name, value in row.items()}) + "\n"
-            for row in as_rows(batch)
-        )
-        file.write("".join(lines).encode())
-
-
-def _write_csv(file: pa.NativeFile, layout: pa.Schema, batches: _Batches) -> None:
-    file.write(csv_header(layout.names))
-    for lines in map_ahead(csv_lines, batches):
+def _write_csv(file: pa.NativeFile, columns: pa.Schema, batches: _Batches) -> None:
+    header = _in_quotes(_guarded(pa.array(columns.names, pa.string())))
+    file.write((",".join(header.to_pylist()) + "\n").encode())
+    for lines in map_ahead(_csv_lines, batches):
         file.write(lines)
 
 
-@dataclass(frozen=True)
-class _Format:
-    write: Callable[[pa.NativeFile, pa.Schema, _Batches], None]
-    # From the records' schema, the one that reads the file.
-    schema_for: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    note_on_bytes: str = ""  # Heads the schema, if a field has bytes.
+def _write_parquet(file: pa.NativeFile, columns: pa.Schema, batches: _Batches) -> None:
+    # Floats seldom repeat, so trying a dictionary for them only takes time.
+    repeating = [each.name for each in columns if not pa.types.is_floating(each.type)]
+    with pq.ParquetWriter(file, columns, use_dictionary=repeating) as writer:
+        row_group, size = [], 0
+        for batch in batches:
+            row_group.append(batch)
+            size += batch.nbytes
+            if size >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(row_group))
+                row_group, size = [], 0
+        if row_group:
+            writer.write_table(pa.Table.from_batches(row_group))
 
 
-_FORMATS = {
-    "parquet": _Format(_write_parquet),
-    "csv": _Format(_write_csv, schema_for_csv),
-    "jsonl": _Format(
-        _write_jsonl,
-        note_on_bytes="# The bytes fields are in Base64, and converting stores that text.\n"
-        "# For the bytes themselves, export to .parquet or .csv.\n",
-    ),
-}
+def _write_jsonl(file: pa.NativeFile, columns: pa.Schema, batches: _Batches) -> None:
+    for batch in batches:
+        rows = restoring.json_value(restoring.as_rows(batch))
+        file.write("".join(json.dumps(row) + "\n" for row in rows).encode())
 
 
-class _Rows:
-    """The records as restored batches. It notes what the schema must allow for."""
-
-    def __init__(self, records: Records, progress: Callable[[Block], None]) -> None:
-        self._records, self._progress = records, progress
-        self.count = 0
-        self.fields_with_nan: set[str] = set()
-
-    def _restore(self, block: Block) -> tuple[pa.RecordBatch, set[str]]:
-        fields = self._records.fields
-        columns = block.columns(fields)
-        floats = [name for name, field in fields.items() if field.type.is_float]
-        with_nan = {
-            name for name in floats if pc.is_nan(flat(columns[name])).true_count
-        }
-        return restored_batch(columns, fields), with_nan
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        files, fields = self._records.files, self._records.fields
-        results = map_blocks(self._restore, files, self._progress, fields=fields)
-        for batch, with_nan in results:
-            self.count += len(batch)
-            self.fields_with_nan |= with_nan
-            yield batch
+_WRITERS = {"parquet": _write_parquet, "csv": _write_csv, "jsonl": _write_jsonl}
 
 
-def _schema_text(records: Records, rows: _Rows, file_format: _Format) -> str:
-    schema = stored_schema(records.schema).to_dict()
-    for name in rows.fields_with_nan:
+def _has_nan(column: pa.Array) -> bool:
+    values = pc.list_flatten(column, recursive=True) if is_list(column.type) else column
+    return pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0
+
+
+def _schema_text(model: SchemaModel, extension: str, with_nan: Iterable[str]) -> str:
+    """The schema that reads the exported file."""
+    schema, fields = stored_schema(model).to_dict(), record_spec(model).fields
+    for name in with_nan:
         # NaN is missing on the way in, so only this default brings it back.
         schema["fields"][name]["default"] = ".nan"
-    has_bytes = any(own.type.exported == pa.binary() for own in records.fields.values())
-    note = file_format.note_on_bytes if has_bytes else ""
-    return note + read_schema(file_format.schema_for(schema)).to_yaml()
+    if extension == "csv":
+        schema["csv"] = dict(_CSV_KEYS)
+        names = pa.array(list(fields), pa.string())
+        if not _guarded(names).equals(names):
+            schema["csv"]["names"] = list(fields)
+        for name, field in fields.items():
+            if is_text(field.type.exported) and not field.shape:
+                schema["fields"][name]["literals"] = True
+    has_bytes = any(field.type.exported == pa.binary() for field in fields.values())
+    note = _BASE64_NOTE if has_bytes and extension == "jsonl" else ""
+    return note + read_schema(schema).to_yaml()
 
 
 def export(
@@ -259,27 +187,37 @@ def export(
 ) -> Export:
     """Writes `output` in the format of its extension, and its schema beside it."""
     stem, _, extension = output.rpartition(".")
-    file_format = _FORMATS.get(extension.lower())
-    if file_format is None or not stem:
+    extension, schema_file = extension.lower(), f"{stem}.schema.yaml"
+    if extension not in _WRITERS or not stem:
         raise UsageError(
             "--output must end in .parquet, .csv or .jsonl; found "
             f"{quoted(output, 300)}."
         )
-    records = open_records(path, split, schema, quiet=quiet)
-    schema_file = f"{stem}.schema.yaml"
+    files, model = open_records(path, split, schema, quiet=quiet)
+    fields = record_spec(model).fields
+    rows = 0
+    with_nan: set[str] = set()
+
+    def counting(batches: _Batches) -> Iterator[pa.RecordBatch]:
+        nonlocal rows
+        for batch in batches:
+            rows += len(batch)
+            with_nan.update(name for name in fields if _has_nan(batch[name]))
+            yield batch
+
     try:
         with (
-            reading(records.files, quiet) as progress,
+            restoring.restored_batches(files, fields, quiet=quiet) as batches,
             storage.creating(output) as file,
         ):
-            rows = _Rows(records, progress)
-            file_format.write(file, empty_batch(records.fields).schema, rows)
+            columns = restoring.empty_batch(fields).schema
+            _WRITERS[extension](file, columns, counting(batches))
             file.flush()
             with storage.creating(schema_file) as beside:
-                beside.write(_schema_text(records, rows, file_format).encode())
+                beside.write(_schema_text(model, extension, with_nan).encode())
     except OSError as error:
         raise DataError(
             f"Could not write {output}: {str(error).rstrip('.')}. Check the free space "
             "and your permissions there, or give another --output."
         ) from error
-    return Export(output, schema_file, rows.count)
+    return Export(output, schema_file, rows)

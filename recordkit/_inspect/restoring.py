@@ -1,38 +1,64 @@
-"""Turns decoded columns back into the values that a user's table has."""
+"""Reads records back as a user's table has them: in Arrow, as Python values or in pandas.
+
+A restored column has its field's shape, its classes by name, and null for a missing value.
+"""
 
 import base64
+import contextlib
+import itertools
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, is_list, list_lengths, offsets_of
+from recordkit._base.errors import SchemaError, UsageError
+from recordkit._base.progress import reading
+from recordkit._base.wording import quoted, suggestion
+from recordkit._dataset.selection import SplitChoice, main_split, select, whole_splits
+from recordkit._fs.listing import Paths
+from recordkit._inspect.opening import Description, open_records
+from recordkit._schema.model import SchemaLike
+from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField
 from recordkit._tfrecord.decoder import restored
+from recordkit._tfrecord.files import Block, RecordFile, map_blocks
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Fields = Mapping[str, StoredField]
 
 
-def restored_batch(
-    columns: Mapping[str, pa.Array], fields: Mapping[str, StoredField]
-) -> pa.RecordBatch:
+def restored_batch(block: Block, fields: Fields) -> pa.RecordBatch:
+    columns = block.columns(fields)
     return pa.record_batch(
         {name: restored(columns[name], field) for name, field in fields.items()}
     )
 
 
-def empty_batch(fields: Mapping[str, StoredField]) -> pa.RecordBatch:
+def empty_batch(fields: Fields) -> pa.RecordBatch:
     """A restored batch with no rows, which has the names and types of any."""
-    columns = {
-        name: pa.array(
-            [],
-            pa.list_(field.type.storage_type)
-            if field.shape
-            else field.type.storage_type,
+    columns = {}
+    for name, field in fields.items():
+        values = field.type.storage_type
+        decoded = pa.array([], pa.list_(values) if field.shape else values)
+        columns[name] = restored(decoded, field)
+    return pa.record_batch(columns)
+
+
+@contextlib.contextmanager
+def restored_batches(
+    files: Sequence[RecordFile], fields: Fields, *, quiet: bool
+) -> Iterator[Iterator[pa.RecordBatch]]:
+    """All records of the files, in order. Progress shows while the context is open."""
+    with reading(files, quiet) as progress:
+        yield map_blocks(
+            lambda block: restored_batch(block, fields), files, progress, fields=fields
         )
-        for name, field in fields.items()
-    }
-    return restored_batch(columns, fields)
 
 
 def map_values(function: Callable[[pa.Array], pa.Array], column: pa.Array) -> pa.Array:
@@ -58,7 +84,9 @@ def as_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def json_value(value: Any) -> Any:
-    """JSON has no NaN and no bytes: they become null and Base64."""
+    """A row of `as_rows`, or a part of one. NaN becomes null, and bytes Base64."""
+    if isinstance(value, dict):
+        return {name: json_value(item) for name, item in value.items()}
     if isinstance(value, list):
         return [json_value(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -66,3 +94,112 @@ def json_value(value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return value
+
+
+def head(found: Description, split: str | None, count: int) -> Iterator[dict[str, Any]]:
+    """The first records of a split or slice, as Python values."""
+    dataset = found.dataset
+    if split is None:
+        split = main_split(whole_splits(dataset.splits))
+    if split in dataset.splits and not dataset.splits[split].rows:
+        return iter(())
+    selection = select(dataset, split)
+    by_shard = {
+        shard.file: file
+        for name, files in found.files.items()
+        for shard, file in zip(dataset.splits[name].shards, files, strict=True)
+    }
+    blocks = (
+        block
+        for part in selection.ranges
+        for block in by_shard[part.shard.file].blocks(part.start, min(part.rows, count))
+    )
+    batches = (restored_batch(block, selection.record.fields) for block in blocks)
+    return itertools.islice((row for batch in batches for row in as_rows(batch)), count)
+
+
+def _chosen_fields(fields: Fields, columns: str | Sequence[str] | None) -> Fields:
+    if columns is None:
+        return fields
+    names = [columns] if isinstance(columns, str) else list(map(str, columns))
+    if not names:
+        raise UsageError("`columns` is empty. Name a field, or leave it out for all.")
+    for name in names:
+        if name not in fields:
+            raise SchemaError(
+                f"`columns` names {quoted(name)}, which these records do not store. "
+                f"{suggestion(name, list(fields))}"
+            )
+    return {name: fields[name] for name in names}
+
+
+def _arrays_by_row(column: pa.Array, field: StoredField) -> np.ndarray:
+    values = pc.list_flatten(column, recursive=True)
+    if values.null_count and not field.type.is_float:
+        numbers = np.array(values.to_pylist(), object)  # NumPy would make floats of it.
+    else:
+        numbers = values.to_numpy(zero_copy_only=False, writable=True)
+    steps = numbers.reshape(-1, *(length or 1 for length in field.shape[1:]))
+    offsets = offsets_of(list_lengths(column)).tolist()
+    cells = np.empty(len(column), object)
+    for row in range(len(column)):
+        cells[row] = steps[offsets[row] : offsets[row + 1]]
+    return cells
+
+
+def series_of(column: pa.ChunkedArray, field: StoredField) -> Any:
+    """A restored column as the values of a DataFrame's column."""
+    import pandas as pd
+
+    if field.shape:
+        return np.concatenate([_arrays_by_row(chunk, field) for chunk in column.chunks])
+    if field.type.class_names:
+        classes = field.type.restore(pa.array(range(len(field.type.class_names))))
+        codes = pc.index_in(column, classes).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, classes.to_pylist())
+    if column.null_count:
+        nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+        return column.to_pandas(types_mapper=nullable.get)
+    return column.to_pandas()
+
+
+def to_pandas(
+    path: Paths,
+    split: SplitChoice = None,
+    *,
+    schema: SchemaLike | None = None,
+    columns: str | Sequence[str] | None = None,
+    quiet: bool = True,
+) -> "pd.DataFrame":
+    """Reads a dataset's split, or anyone's TFRecords, into a DataFrame.
+
+    Args:
+        path: A dataset or a TFDS folder; or TFRecords as a file, folder or glob, or a
+            list of these.
+        split: A name, a list of names, "a+b", or a slice such as "train[:10%]". By
+            default the only split, or else train.
+        schema: For records with no manifest. By default it is inferred from them.
+        columns: The fields to read, in this order. By default all.
+        quiet: False shows the progress on stderr.
+
+    Returns:
+        A row for each record, in order. A field with a shape has a NumPy array in each
+        row, and one with classes is categorical.
+
+    Raises:
+        UsageError: There is no such path or split.
+        SchemaError: The schema is not valid, or lacks a name in `columns`.
+        DataError: A record is damaged, or does not fit the schema.
+
+    Example:
+        >>> frame = recordkit.to_pandas("data/signals", columns=["id", "label"])
+    """
+    import pandas as pd
+
+    files, model = open_records(path, split, schema, quiet=quiet)
+    fields = _chosen_fields(record_spec(model).fields, columns)
+    with restored_batches(files, fields, quiet=quiet) as batches:
+        table = pa.Table.from_batches(list(batches) or [empty_batch(fields)])
+    return pd.DataFrame(
+        {name: series_of(table[name], field) for name, field in fields.items()}
+    )

@@ -1,33 +1,29 @@
-"""A dataset and its records as plain text."""
+"""A dataset and its records as plain text, for a terminal."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from rich.cells import cell_len, set_cell_size
 
 from recordkit._base.wording import printable, quoted, size_of
 from recordkit._dataset.info import Manifest
 from recordkit._inspect import tables
-from recordkit._inspect.tables import (
-    MOST_CHANNELS,
-    Rows,
-    channel_names,
-    load_lines,
-    shortened,
-    title_of,
-)
-from recordkit._schema.specs import StoredField
+from recordkit._inspect.tables import MOST_CHANNELS, TextTable, shortened
+from recordkit._schema.resolve import record_spec
 
 _BARS = "▁▂▃▄▅▆▇█"
+_SPARKLINE_WIDTH = 48
 _MOST_CLASSES = 20
 _MOST_ITEMS = 6  # A longer list of numbers is drawn, and any other is cut short.
 _MOST_BYTES = 24
 
 
-def _aligned(rows: Rows) -> str:
+def _aligned(rows: TextTable) -> str:
+    """Widths are those on a terminal, where 温 takes two columns."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
     return "\n".join(f"  {line}" for line in lines)
 
 
@@ -36,8 +32,8 @@ def _balance(name: str, by_split: Mapping[str, Mapping[str, int]]) -> str:
     rows = [[shortened(name), *by_split]]
     for value in classes[:_MOST_CLASSES]:
         shares = (
-            tables.share(own.get(value, 0), sum(own.values()))
-            for own in by_split.values()
+            tables.share_text(counts.get(value, 0), sum(counts.values()))
+            for counts in by_split.values()
         )
         rows.append([shortened(value), *shares])
     if len(classes) <= _MOST_CLASSES:
@@ -46,29 +42,30 @@ def _balance(name: str, by_split: Mapping[str, Mapping[str, int]]) -> str:
 
 
 def overview(dataset: Manifest, how_to_load: str | None = None) -> str:
+    """All that `inspect` says from the manifest."""
     is_foreign = dataset.format_version is None
     kind = "TFRecords with no manifest" if is_foreign else "recordkit dataset"
     parts = [
         f"{printable(dataset.path)}: {kind}, {tables.headline(dataset)}",
-        _aligned(tables.split_rows(dataset)),
-        _aligned(tables.field_rows(dataset)),
+        _aligned(tables.split_table(dataset)),
+        _aligned(tables.field_table(dataset)),
     ]
-    heading, *compared = tables.comparison_rows(dataset)
+    heading, *compared = tables.comparison_table(dataset)
     if compared and len(heading) > 2:
         parts.append(_aligned([heading, *compared]))
     parts += [_balance(name, counts) for name, counts in tables.balances(dataset)]
-    return "\n\n".join([*parts, how_to_load or load_lines(dataset)])
+    return "\n\n".join([*parts, how_to_load or tables.load_lines(dataset)])
 
 
-def sparkline(values: np.ndarray, width: int = 48) -> str:
+def _sparkline(values: np.ndarray) -> str:
     """Values are halved first, so that no sum or difference overflows."""
-    parts = np.array_split(values / 2, min(width, len(values)))
+    parts = np.array_split(values / 2, min(_SPARKLINE_WIDTH, len(values)))
     points = np.array([part.mean() for part in parts])
     known = points[np.isfinite(points)]
     if not len(known):
         return " " * len(points)
     heights = (points - known.min()) / (np.ptp(known) or 1) * (len(_BARS) - 1)
-    return "".join(_BARS[round(own)] if np.isfinite(own) else " " for own in heights)
+    return "".join(_BARS[round(bar)] if np.isfinite(bar) else " " for bar in heights)
 
 
 def _shown(value: Any) -> str:
@@ -92,23 +89,20 @@ def _shown(value: Any) -> str:
 def _drawn(channel: np.ndarray) -> str:
     known = channel[np.isfinite(channel)]
     span = f"{known.min():.4g} to {known.max():.4g}" if len(known) else "missing"
-    return f"{sparkline(channel)}  {len(channel):,} values, {span}"
+    return f"{_sparkline(channel)}  {len(channel):,} values, {span}"
 
 
-def record_text(
-    dataset: Manifest,
-    number: int,
-    record: Mapping[str, Any],
-    fields: Mapping[str, StoredField],
-) -> str:
-    rows: Rows = []
+def record_text(dataset: Manifest, number: int, record: Mapping[str, Any]) -> str:
+    """One record of --head, with a sparkline for each channel of a signal."""
+    fields = record_spec(dataset.schema).fields
+    rows: TextTable = []
     for name, value in record.items():
         field = fields[name]
         if not (field.type.is_number and field.shape and len(value) > _MOST_ITEMS):
             rows.append([shortened(name), _shown(value)])
             continue
-        names = channel_names(dataset, name) if len(field.shape) > 1 else [""]
+        names = tables.channel_names(dataset, name) if len(field.shape) > 1 else [""]
         channels = np.array(value, np.float64).reshape(-1, len(names)).T
         for channel, steps in zip(names[:MOST_CHANNELS], channels, strict=False):
-            rows.append([title_of(shortened(name), channel), _drawn(steps)])
+            rows.append([tables.title_of(name, channel), _drawn(steps)])
     return f"record {number}\n{_aligned(rows)}"

@@ -3,8 +3,8 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import google_crc32c
 
@@ -18,7 +18,7 @@ from recordkit._dataset.finding import (
     selected_files,
     tfds_at,
 )
-from recordkit._dataset.info import Manifest, Shard, listed_files
+from recordkit._dataset.info import Shard, listed_files
 from recordkit._dataset.selection import select
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths, list_files
@@ -82,90 +82,61 @@ class Verification:
 
 
 @dataclass(frozen=True)
-class _Expectation:
+class _FileToVerify:
     """A file that is there, and what it should hold."""
 
     file: RecordFile
     listed: Shard | None = None  # Its entry in the manifest.
     fields: Mapping[str, StoredField] | None = None
-    has_records: bool = True  # The list of rejected rows has none.
-
-
-class _Outcome(NamedTuple):
-    sound_records: int
-    problem: Problem | None
-
-
-@dataclass
-class _Plan:
-    """The files to read, and the problems that show without reading."""
-
-    to_read: list[_Expectation] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    has_records: bool = True  # Files of origins, rejects and tails have none.
 
 
 def _damaged(path: str, reason: object) -> Problem:
     return Problem(path, "damaged", None, str(reason).rstrip("."))
 
 
-class _Reader:
-    """Checks one file in one pass."""
+def _verify_file(
+    expected: _FileToVerify, mapper: Mapper, progress: Callable[[Block], None]
+) -> tuple[int, Problem | None]:
+    """Reads a file once. Gives the number of its sound records, and its problem."""
+    file, listed = expected.file, expected.listed
+    records = size = crc = 0
 
-    def __init__(
-        self, expected: _Expectation, progress: Callable[[Block], None], mapper: Mapper
-    ) -> None:
-        self._expected, self._progress, self._mapper = expected, progress, mapper
-        self._records = self._size = self._crc = 0
-
-    def _chunks(self) -> Iterator[bytes]:
-        for chunk in self._expected.file.chunks():
-            self._size += len(chunk)
-            self._crc = google_crc32c.extend(self._crc, chunk)
+    def summed_chunks() -> Iterator[bytes]:
+        nonlocal size, crc
+        for chunk in file.chunks():
+            size += len(chunk)
+            crc = google_crc32c.extend(crc, chunk)
             yield chunk
 
-    def _fitting(self, block: Block) -> Block:
-        if self._expected.fields:
-            block.columns(self._expected.fields)
+    def decode(block: Block) -> Block:
+        if expected.fields:
+            block.columns(expected.fields)
         return block
 
-    def _read(self) -> None:
-        expected, chunks = self._expected, self._chunks()
+    chunks = summed_chunks()
+    try:
         if expected.has_records:
-            for block in self._mapper(self._fitting, expected.file.blocks_in(chunks)):
-                self._records += len(block)
-                self._progress(block)
-        for _ in chunks:
+            for block in mapper(decode, file.blocks_in(chunks)):
+                records += len(block)
+                progress(block)
+        for _ in chunks:  # The checksum covers the rest too.
             pass
-
-    def _problem(self) -> Problem | None:
-        path, listed = self._expected.file.path, self._expected.listed
-        try:
-            self._read()
-        except BadRecordError as error:
-            self._records = error.record - 1
-            return Problem(path, "damaged", error.record, error.finding)
-        except DataError as error:
-            return _damaged(path, error)
-        if listed is None:
-            return None if self._size else _damaged(path, _EMPTY)
-        if self._size != listed.bytes:
-            sizes = f"{self._size:,} bytes, not {listed.bytes:,}"
-            return _damaged(path, f"it has {sizes}. Copy it again")
-        if manifest.checksum_text(self._crc) != listed.checksum:
-            return _damaged(path, "its checksum is not the manifest's. Copy it again")
-        return None
-
-    def outcome(self) -> _Outcome:
-        problem = self._problem()
-        return _Outcome(self._records, problem)
-
-
-def _read_all(to_read: Sequence[_Expectation], quiet: bool) -> list[_Outcome]:
-    files = [own.file for own in to_read if own.has_records]
-    with reading(files, quiet) as progress:
-        return map_files(
-            lambda own, mapper: _Reader(own, progress, mapper).outcome(), to_read
+    except BadRecordError as error:
+        return error.record - 1, Problem(
+            file.path, "damaged", error.record, error.finding
         )
+    except DataError as error:
+        return records, _damaged(file.path, error)
+
+    reason = None
+    if listed is None:
+        reason = None if size else _EMPTY
+    elif size != listed.bytes:
+        reason = f"it has {size:,} bytes, not {listed.bytes:,}. Copy it again"
+    elif manifest.checksum_text(crc) != listed.checksum:
+        reason = "its checksum is not the manifest's. Copy it again"
+    return records, _damaged(file.path, reason) if reason else None
 
 
 def _looks_like_a_shard(path: str) -> bool:
@@ -175,40 +146,34 @@ def _looks_like_a_shard(path: str) -> bool:
     return ".tfrec" in name or bool(manifest.OWN_FILE.fullmatch(name))
 
 
-def _plan_dataset(dataset: Manifest, plan: _Plan) -> None:
-    shards: dict[str, tuple[RecordFile, Mapping[str, StoredField]]] = {}
-    for split in dataset.splits:
-        selection = select(dataset, split)
-        fields = selection.record.fields
-        shards |= {file.path: (file, fields) for file in selected_files(selection)}
-    entries = storage.children(dataset.path)
-    unlisted = dict.fromkeys(entry.path for entry in entries if not entry.is_folder)
-    for listed in listed_files(dataset):
-        path = storage.join(dataset.path, listed.file)
-        if path not in unlisted:
-            plan.problems.append(Problem(path, "missing", None, _MISSING))
-            continue
-        del unlisted[path]
-        if path in shards:
-            file, fields = shards[path]
-            plan.to_read.append(_Expectation(file, listed, fields))
-        else:
-            file = RecordFile(path, listed.bytes, "none")
-            plan.to_read.append(_Expectation(file, listed, has_records=False))
-    strays = filter(_looks_like_a_shard, unlisted)
-    plan.problems += [Problem(path, "stray", None, _STRAY) for path in strays]
-
-
-def _plan_by_manifest(folder: str, text: bytes) -> _Plan:
-    manifest_path, plan = storage.join(folder, manifest.NAME), _Plan()
+def _list_dataset(folder: str, text: bytes) -> Iterator[_FileToVerify | Problem]:
+    """The files that the manifest `text` lists, and the problems that show unread."""
+    manifest_path = storage.join(folder, manifest.NAME)
     try:
         dataset, flaw = manifest.parse(folder, text, needs_checksum=True)
     except DataError as error:
-        return _Plan(problems=[_damaged(manifest_path, error)])
+        yield _damaged(manifest_path, error)
+        return
     if flaw:
-        plan.problems.append(_damaged(manifest_path, flaw))
-    _plan_dataset(dataset, plan)
-    return plan
+        yield _damaged(manifest_path, flaw)
+    shards = {
+        file.path: (file, selection.record.fields)
+        for selection in (select(dataset, split) for split in dataset.splits)
+        for file in selected_files(selection)
+    }
+    present = {entry.path for entry in storage.children(folder) if not entry.is_folder}
+    expected = {storage.join(folder, each.file): each for each in listed_files(dataset)}
+    for path, listed in expected.items():
+        if path not in present:
+            yield Problem(path, "missing", None, _MISSING)
+        elif path in shards:
+            file, fields = shards[path]
+            yield _FileToVerify(file, listed, fields)
+        else:
+            file = RecordFile(path, listed.bytes, "none")
+            yield _FileToVerify(file, listed, has_records=False)
+    for path in filter(_looks_like_a_shard, sorted(present - expected.keys())):
+        yield Problem(path, "stray", None, _STRAY)
 
 
 def _gaps(paths: Sequence[str]) -> Iterator[Problem]:
@@ -230,16 +195,16 @@ def _gaps(paths: Sequence[str]) -> Iterator[Problem]:
             )
 
 
-def _plan_foreign(paths: Sequence[str]) -> _Plan:
+def _list_foreign(paths: Sequence[str]) -> Iterator[_FileToVerify | Problem]:
+    """The same for files that have no manifest."""
     if tfds := tfds_at(paths):
         entries = [entry for shards in tfds.splits.values() for entry in shards]
     else:
         entries = list_files(paths)
-    plan = _Plan([_Expectation(record_file(entry)) for entry in entries])
+    yield from (_FileToVerify(record_file(entry)) for entry in entries)
     found = [entry.path for entry in entries]
     if found != [paths[0]]:  # One file by its name makes no claim to be a set.
-        plan.problems += _gaps(found)
-    return plan
+        yield from _gaps(found)
 
 
 def verify(path: Paths, *, quiet: bool = True) -> Verification:
@@ -267,14 +232,23 @@ def verify(path: Paths, *, quiet: bool = True) -> Verification:
     """
     paths = as_paths(path)
     text = manifest.read_text(paths[0]) if is_one_folder(paths) else None
-    plan = _plan_foreign(paths) if text is None else _plan_by_manifest(paths[0], text)
-    outcomes = _read_all(plan.to_read, quiet)
-    problems = plan.problems + [own.problem for own in outcomes if own.problem]
+    found = list(
+        _list_foreign(paths) if text is None else _list_dataset(paths[0], text)
+    )
+    to_read = [each for each in found if isinstance(each, _FileToVerify)]
+    problems = [each for each in found if isinstance(each, Problem)]
+    with reading(
+        [each.file for each in to_read if each.has_records], quiet
+    ) as progress:
+        results = map_files(
+            lambda each, mapper: _verify_file(each, mapper, progress), to_read
+        )
+    problems += [problem for _, problem in results if problem]
     problems.sort(key=lambda problem: problem.kind == "stray")
     return Verification(
         ok=not problems,
         has_manifest=text is not None,
-        files=len(outcomes),
-        records=sum(own.sound_records for own in outcomes),
+        files=len(results),
+        records=sum(records for records, _ in results),
         problems=tuple(problems),
     )

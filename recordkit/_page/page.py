@@ -1,62 +1,211 @@
-"""A dataset as one self-contained HTML page, with no scripts and no requests."""
+"""A dataset as one self-contained HTML page, with no scripts and no requests.
 
-import html
+Each section is a function that gives its markup, which is empty if it has nothing to show.
+"""
+
 import importlib.resources
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
 
 from recordkit._base.wording import counted
-from recordkit._check.check import findings_of
-from recordkit._check.evidence import Evidence, gather
+from recordkit._check.check import Observations, observe
+from recordkit._check.sample import RecordSample, Steps, doubles, finite
 from recordkit._check.subject import Finding, Subject
 from recordkit._dataset.info import Manifest
+from recordkit._dataset.statistics.field_statistics import by_frequency
 from recordkit._fs import storage
 from recordkit._inspect import tables
 from recordkit._inspect.opening import Description
-from recordkit._page import figures, markup
-from recordkit._page.figures import example_signals
-from recordkit._page.markup import escaped
+from recordkit._inspect.tables import MOST_CHANNELS, shortened
+from recordkit._page import markup
+from recordkit._page.markup import Html, joined, tag
+from recordkit._schema.specs import StoredField
 
-_MOST_CLASSES = 100
 _FINDINGS_IN_SIGHT = 6
+_MOST_CLASSES = 100
+_MOST_WORDS = 8
+_MOST_BINS, _FEWEST_BINS = 30, 8
+_MOST_SIGNAL_FIELDS = 6
+_MOST_EXAMPLES = 24  # One for each class.
+_EXAMPLES_WITHOUT_CLASSES = 4
+_FEWEST_STEPS = 4  # Fewer make no line worth drawing.
 _MOST_REJECTS = 20
 _REJECTS_BYTES = 1 << 20  # Enough of the file of rejects for its first lines.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def _findings(findings: Sequence[Finding]) -> str:
-    if not findings:
-        return markup.paragraph("The check found nothing.")
-    items = [
-        f'<p class="finding {own.severity}"><b>{own.severity}: {own.kind}</b> '
-        f"{escaped(own.message)}</p>"
-        for own in findings
-    ]
-    first, rest = items[:_FINDINGS_IN_SIGHT], items[_FINDINGS_IN_SIGHT:]
-    more = markup.folded(f"{len(rest):,} more", "".join(rest)) if rest else ""
-    return "".join(first) + more
+def _findings(findings: Sequence[Finding]) -> Html:
+    items = []
+    for finding in findings:
+        title = tag("b", f"{finding.severity}: {finding.kind}")
+        items.append(
+            tag("p", title, " ", finding.message, css=f"finding {finding.severity}")
+        )
+    return markup.folded(items, _FINDINGS_IN_SIGHT) or tag(
+        "p", "The check found nothing."
+    )
 
 
-def _splits(subject: Subject, evidence: Evidence) -> str:
-    counts = {}
-    for key, repeats in evidence.repeats.items():
-        if key.kind == "group":
-            counts[f"groups ({tables.shortened(key.fields[0])})"] = repeats.distinct
-    return markup.table(tables.split_rows(subject.dataset, counts))
+def _splits(seen: Observations) -> Html:
+    groups = {
+        f"groups ({shortened(key.names[0])})": counts
+        for key, counts in seen.distinct.items()
+        if key.kind == "group"
+    }
+    return markup.table(tables.split_table(seen.subject.dataset, groups))
 
 
-def _missing(dataset: Manifest) -> str:
-    by_split = tables.statistics_by_split(dataset)
-    rows = [["field", *map(escaped, by_split)]]
-    for name in dataset.schema.fields:
-        found = [statistics.get(name) for statistics in by_split.values()]
-        if any(own and own.missing for own in found):
-            cells = (
-                markup.share_cell(own.missing, own.missing + own.count) if own else ""
-                for own in found
+def _shares(name: str, by_split: Mapping[str, Mapping[str, int]], most: int) -> Html:
+    """The share of each of a field's first `most` values in each split."""
+    totals = {split: sum(counts.values()) for split, counts in by_split.items()}
+    values = tables.values_in(by_split)
+    rows = [[shortened(name), *by_split]]
+    for value in values[:most]:
+        bars = (
+            markup.share_bar(by_split[s].get(value, 0), totals[s]) for s in by_split
+        )
+        rows.append([shortened(value), *bars])
+    more = tag("p", f"and {len(values) - most:,} more") if len(values) > most else ""
+    return joined([markup.table(rows), more])
+
+
+def _commonest_words(subject: Subject) -> Iterator[Html]:
+    """For the text fields whose words recur."""
+    for name in subject.fields:
+        by_split = {
+            split: by_frequency(words)
+            for split, statistics in subject.statistics.items()
+            if name in statistics and (words := statistics[name].vocabulary)
+        }
+        if any(2 * len(words) <= sum(words.values()) for words in by_split.values()):
+            yield _shares(name, by_split, _MOST_WORDS)
+
+
+def _example_rows(subject: Subject, sample: RecordSample) -> dict[int, str]:
+    """Rows of the sample that are worth showing, each with its class if there are classes."""
+    for label in subject.labels:
+        field, found = (
+            subject.fields[label],
+            subject.statistics[subject.training].get(label),
+        )
+        if found is None or field.shape or tables.class_counts(field, found) is None:
+            continue
+        stored = doubles(sample.columns[label])
+        examples = {}
+        for value in np.unique(finite(stored))[:_MOST_EXAMPLES].astype(int):
+            rows = np.flatnonzero(stored == value)
+            name = field.type.class_names[value] if field.type.class_names else value
+            # A class's first record often catches the change from the one before.
+            examples[int(rows[len(rows) // 2])] = shortened(str(name))
+        return examples
+    rows = np.linspace(0, len(sample) - 1, _EXAMPLES_WITHOUT_CLASSES).astype(int)
+    return dict.fromkeys(rows.tolist(), "")
+
+
+def _signal_cards(
+    subject: Subject, sample: RecordSample, name: str, examples: Mapping[int, str]
+) -> Iterator[Html]:
+    """A channel has one scale in all cards, so that classes can be compared."""
+    has_channels = len(subject.fields[name].shape) > 1
+    channels = tables.channel_names(subject.dataset, name) if has_channels else [""]
+    steps = Steps(sample.columns[name].take(list(examples)), len(channels))
+    known = map(finite, steps.values.T[:MOST_CHANNELS])
+    scales = [(each.min(), each.max()) if len(each) else (0, 0) for each in known]
+    for at, (row, class_name) in enumerate(examples.items()):
+        signal, lines = steps.record(at), []
+        for channel, (low, high) in enumerate(scales):
+            caption = (
+                f"{shortened(channels[channel], 20)} (scale {low:.3g} to {high:.3g})"
             )
-            rows.append([escaped(tables.shortened(name)), *cells])
-    return markup.markup_table(rows) if rows[1:] else markup.paragraph("None.")
+            lines.append(tag("div", caption, css="channel"))
+            lines.append(markup.line(signal[:, channel], low, high, channel))
+        title = f"{shortened(name)}: {class_name}" if class_name else shortened(name)
+        record = str(sample.indices[row])
+        yield markup.card(title, joined(lines), record, f"{len(signal):,} steps")
+
+
+def _signals(subject: Subject, sample: RecordSample) -> Iterator[Html]:
+    names = [
+        name
+        for name, field in subject.fields.items()
+        if name in sample.columns and tables.is_numeric(field) and field.shape
+        if field.is_variable or (field.shape[0] or 0) >= _FEWEST_STEPS
+    ]
+    if examples := _example_rows(subject, sample):
+        for name in names[:_MOST_SIGNAL_FIELDS]:
+            yield markup.cards(list(_signal_cards(subject, sample, name, examples)))
+
+
+def _histogram(
+    title: str, by_split: Sequence[np.ndarray], field: StoredField | None = None
+) -> Iterator[Html]:
+    """A card, unless there is no value."""
+    known = [finite(values) for values in by_split]
+    together = np.concatenate(known)
+    if not len(together):
+        return
+    low, high = float(together.min()), float(together.max())
+    fewest_values = min(filter(None, map(len, known)))
+    bins = int(np.clip(np.sqrt(fewest_values), _FEWEST_BINS, _MOST_BINS))
+    if high - low < _MOST_BINS and (together == np.floor(together)).all():
+        bins = int(high - low) + 1
+    shares = [
+        np.histogram(markup.scaled(values, low, high), bins, (0, 1))[0]
+        / max(len(values), 1)
+        for values in known
+    ]
+    ends = (tables.number_text(end, field, digits=4) for end in (low, high))
+    yield markup.card(title, markup.histograms(shares), *ends)
+
+
+def _field_histograms(seen: Observations, name: str) -> Iterator[Html]:
+    field = seen.subject.fields[name]
+    channels = tables.channel_names(seen.subject.dataset, name)
+    absent = pa.array([], pa.float64())  # A split may have no label.
+    by_split = [
+        Steps(sample.columns.get(name, absent), len(channels))
+        for sample in seen.samples.values()
+    ]
+    for at, channel in enumerate(channels[:MOST_CHANNELS]):
+        values = [steps.values[:, at] for steps in by_split]
+        yield from _histogram(tables.title_of(name, channel), values, field)
+    if field.is_variable:
+        lengths = [steps.lengths.astype(float) for steps in by_split]
+        yield from _histogram(f"Length of {shortened(name)}", lengths)
+
+
+def _histograms(seen: Observations, findings: Sequence[Finding]) -> Html:
+    """Fields with a finding come first, so that they are not folded away."""
+    subject, flagged = seen.subject, {finding.field for finding in findings}
+    cards = [
+        card
+        for name in sorted(subject.fields, key=lambda name: name not in flagged)
+        if tables.is_numeric(subject.fields[name])
+        for card in _field_histograms(seen, name)
+    ]
+    legend = markup.legend(
+        f"{split} ({len(sample):,} of {subject.rows(split):,} records)"
+        for split, sample in seen.samples.items()
+    )
+    return joined([legend, markup.cards(cards)] if cards else [])
+
+
+def _missing(subject: Subject) -> Html:
+    rows = [["field", *subject.statistics]]
+    for name in subject.fields:
+        found = [statistics.get(name) for statistics in subject.statistics.values()]
+        if any(each and each.missing for each in found):
+            bars = (
+                markup.share_bar(each.missing, each.missing + each.count)
+                if each
+                else ""
+                for each in found
+            )
+            rows.append([shortened(name), *bars])
+    return markup.table(rows) if rows[1:] else tag("p", "None.")
 
 
 def _reject_row(line: bytes) -> list[str]:
@@ -64,65 +213,64 @@ def _reject_row(line: bytes) -> list[str]:
     return [
         storage.name_of(reject["file"]),
         str(reject.get("line") or reject.get("row")),
-        *(tables.shortened(reject[key] or "", 60) for key in ("column", "value")),
+        *(shortened(reject[key] or "", 60) for key in ("column", "value")),
         reject["reason"],
     ]
 
 
-def _rejects(dataset: Manifest) -> str:
+def _rejects(dataset: Manifest) -> Html:
     if not dataset.rows_rejected:
-        return markup.paragraph("None.")
+        return tag("p", "None.")
     rows = [["file", "line or row", "column", "value", "reason"]]
     for run in dataset.conversions:
         if run.rejects:
             path = storage.join(dataset.path, run.rejects.file)
             *lines, _ = storage.read_bytes(path, _REJECTS_BYTES).split(b"\n")
             rows += map(_reject_row, lines[:_MOST_REJECTS])
-    read = counted(dataset.rows_read, "row")
-    title = markup.paragraph(f"{dataset.rows_rejected:,} of {read}; the first:")
-    return title + markup.styled("rejects", markup.table(rows))
-
-
-def _code(lines: str) -> str:
-    return f"<pre>{html.escape(lines)}</pre>"
+    title = (
+        f"{dataset.rows_rejected:,} of {counted(dataset.rows_read, 'row')}; the first:"
+    )
+    return joined([tag("p", title), markup.table(rows, "rejects")])
 
 
 def notebook_view(dataset: Manifest) -> str:
-    """From the manifest alone, and in the notebook's own style."""
-    splits, fields = tables.split_rows(dataset), tables.field_rows(dataset)
-    title = f"<b>{escaped(dataset.path)}</b>: {tables.headline(dataset)}"
-    code = _code(tables.load_lines(dataset))
-    return title + markup.table(splits) + markup.table(fields) + code
+    """From the manifest alone, and in the notebook's style."""
+    parts = [
+        tag("b", dataset.path),
+        f": {tables.headline(dataset)}",
+        markup.table(tables.split_table(dataset)),
+        markup.table(tables.field_table(dataset)),
+        markup.code(tables.load_lines(dataset)),
+    ]
+    return str(joined(parts))
 
 
 def page(found: Description, *, quiet: bool = True) -> str:
     """Reads every record, for the findings of `check` and for even samples."""
     dataset, subject = found.dataset, Subject(found)
-    evidence = gather(subject, quiet=quiet)
-    findings = findings_of(subject, evidence)
-    balances = (
-        markup.shares_table(name, counts, _MOST_CLASSES)
-        for name, counts in tables.balances(dataset)
-    )
+    seen = observe(subject, quiet=quiet)
+    findings = seen.findings()
     sections = {
         "Findings": _findings(findings),
-        "Splits": _splits(subject, evidence),
-        "Fields": markup.styled("fields", markup.table(tables.field_rows(dataset))),
-        "Class balance": "".join(balances),
-        "Sample signals": example_signals(subject, evidence.samples[subject.training]),
-        "Histograms": figures.histograms(subject, evidence.samples, findings),
-        "Commonest words": figures.commonest_words(subject),
-        "Missing values": _missing(dataset),
+        "Splits": _splits(seen),
+        "Fields": markup.table(tables.field_table(dataset), "fields"),
+        "Class balance": joined(
+            _shares(name, counts, _MOST_CLASSES)
+            for name, counts in tables.balances(dataset)
+        ),
+        "Sample signals": joined(_signals(subject, seen.samples[subject.training])),
+        "Histograms": _histograms(seen, findings),
+        "Commonest words": joined(_commonest_words(subject)),
+        "Missing values": _missing(subject),
         "Rejected rows": _rejects(dataset) if dataset.format_version else "",
     }
     style = importlib.resources.files(__package__).joinpath("page.css").read_text()
-    title = escaped(dataset.path)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="viewport" content="width=device-width">'
-        f'<link rel="icon" href="data:,"><title>{title}</title><style>{style}</style>'
-        f"<h1>{title}</h1><p>{tables.headline(dataset)}</p>{_code(found.how_to_load)}"
-        + "".join(f"<h2>{name}</h2>{body}" for name, body in sections.items() if body)
+        '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
+        f"{tag('title', dataset.path)}<style>{style}</style>{tag('h1', dataset.path)}"
+        f"{tag('p', tables.headline(dataset))}{markup.code(found.how_to_load)}"
+        + "".join(tag("h2", name) + body for name, body in sections.items() if body)
         + "</html>\n"
     )

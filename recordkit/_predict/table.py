@@ -10,7 +10,7 @@ import pyarrow as pa
 from recordkit._base.arrays import as_mask
 from recordkit._base.errors import warn
 from recordkit._base.wording import counted, quoted
-from recordkit._inspect.dataframes import series_of
+from recordkit._inspect.restoring import series_of
 from recordkit._predict.predict import Predicted, TableColumn
 from recordkit._schema.specs import RecordSpec
 from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN

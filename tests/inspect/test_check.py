@@ -13,8 +13,7 @@ from support import ROOT, convert, write
 
 import recordkit
 from recordkit._base.arrays import binary_parts
-from recordkit._check.check import findings_of
-from recordkit._check.evidence import gather
+from recordkit._check.check import observe
 from recordkit._check.subject import Subject
 from recordkit._inspect.opening import Description, describe
 from recordkit._schema.resolve import record_spec
@@ -82,7 +81,7 @@ def test_clean_data_has_no_finding(cli):
 
 @pytest.mark.parametrize("entries_a_file", [100, 10**6])
 def test_equal_features_in_two_splits_are_an_error(cli, monkeypatch, entries_a_file):
-    monkeypatch.setattr("recordkit._check.repeats._ENTRIES_A_FILE", entries_a_file)
+    monkeypatch.setattr("recordkit._check.leaks._ENTRIES_A_FILE", entries_a_file)
     rows = table()
     rows.loc[[4, 9], "x"] = np.nan, 0.0
     copy_features(rows, 4, 610, "y")
@@ -165,7 +164,9 @@ def test_a_group_in_two_splits_is_an_error_that_its_remedy_mends():
         append=True,
         unrelated=True,
     )
-    assert {own.kind for own in recordkit.check("mended").findings} == {"shared_group"}
+    assert recordkit.check("mended").findings == ()
+    asked = recordkit.check("mended", group_by="patient").findings
+    assert {finding.kind for finding in asked} == {"shared_group"}
     with pytest.raises(recordkit.UsageError, match="Nearest: 'patient'"):
         recordkit.check("out", group_by="patients")
 
@@ -339,7 +340,7 @@ def random_dataset(seed):
     schema = recordkit.Schema.read({"fields": fields, "label": "y"})
     stored = record_spec(schema).fields
     arrays = {
-        name: pa.array(values).cast(stored[name].type.held, safe=False)
+        name: pa.array(values).cast(stored[name].type.storage_type, safe=False)
         for name, (_, values) in columns.items()
     }
     frames, cut = encode(arrays, stored), int(rows * random.uniform(0.5, 0.9))
@@ -356,8 +357,7 @@ def random_dataset(seed):
 def test_a_hundred_clean_random_datasets_have_no_error_and_few_warnings():
     reports = []
     for seed in range(100):
-        subject = Subject(random_dataset(seed))
-        reports.append(findings_of(subject, gather(subject)))
+        reports.append(observe(Subject(random_dataset(seed))).findings())
     assert [own for found in reports for own in found if own.severity == "error"] == []
     assert sum(map(bool, reports)) <= 3, [found for found in reports if found]
 

@@ -36,9 +36,9 @@ def findings(path="out"):
 def test_windows_that_share_rows_are_counted(
     monkeypatch, windows_a_file, dated, severity
 ):
-    monkeypatch.setattr("recordkit._check.leaks._WINDOWS_A_FILE", windows_a_file)
+    monkeypatch.setattr("recordkit._check.leaks._ENTRIES_A_FILE", windows_a_file)
     convert(log(0, 20, dated=dated), WINDOWS, shuffle=True)
-    convert(log(17, 30, "bc", dated), None, append=True, split="test", unrelated=True)
+    convert(log(17, 30, "bc", dated), None, append=True, split="test")
     (finding,) = findings().values()
     assert (finding.kind, finding.severity) == ("shared_rows", severity)
     assert finding.message.startswith(
@@ -47,10 +47,25 @@ def test_windows_that_share_rows_are_counted(
     assert "series 'b'" in finding.message
 
 
+@pytest.mark.parametrize(
+    "schema", [WINDOWS, {"fields": {"v": "float32", "t": "timestamp"}, "id": "t"}]
+)
+def test_an_unrelated_addition_may_have_the_same_series_times_and_ids(schema):
+    convert(log(0, 20), schema)
+    convert(log(1, 21), None, append=True, split="test", unrelated=True)
+    assert findings() == {}
+
+
+def test_two_inputs_may_number_their_series_and_steps_in_the_same_way():
+    convert(log(0, 20, dated=False), WINDOWS)
+    convert(log(1, 21, dated=False), None, append=True, split="test")
+    assert findings() == {}
+
+
 @pytest.mark.parametrize(("start", "leaks"), [(16, False), (15, True)])
 def test_a_forecast_may_look_back_at_training_rows_but_not_foretell_them(start, leaks):
     convert(log(0, 20), FORECASTS)
-    convert(log(start, 30), None, append=True, split="test", unrelated=True)
+    convert(log(start, 30), None, append=True, split="test")
     assert list(findings()) == ["shared_rows"] * leaks
 
 

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from inspected import NASTY, log_dataset, nasty_dataset, varying_dataset
 from support import SIGNALS_CSV, SIGNALS_SCHEMA, convert
@@ -83,3 +84,10 @@ def test_records_that_load_cannot_parse_get_the_command_that_converts_them(cli, 
     command, call = out.splitlines()[-2:]
     assert cli(*shlex.split(command.removeprefix("# first: recordkit")))[0] == 0
     assert len(eval(call)) > 0
+
+
+def test_columns_line_up_after_wide_characters_and_markup_stays_text():
+    names = ["温度", "[red]x[/]"]
+    table = pa.table(dict.fromkeys(names, pa.array([1.5])))
+    text = repr(convert(table, {"fields": dict.fromkeys(names, "float32")}))
+    assert "  温度       float32" in text and "  [red]x[/]  float32" in text
