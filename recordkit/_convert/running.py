@@ -143,7 +143,7 @@ def _anchored(job: Job) -> Job:
 
 def _run_elsewhere(job: Job, beam_options: Any) -> Manifest:
     from recordkit.beam._flags import check_remote
-    from recordkit.beam._remote import submit, wait
+    from recordkit.beam._runners import submit, wait
 
     check_remote(job, beam_options)
     job, _ = _checked(job)
@@ -161,7 +161,7 @@ def _run_here(job: Job, runner: Runner, scratch: str) -> Manifest:
         Progress("rows", runner.quiet) as progress,
     ):
         # Beam takes a second to import. By now mistakes are refused and workers start.
-        from recordkit.beam._embedded import run_embedded
+        from recordkit.beam._runners import run_embedded
 
         def show(monitor: Monitor) -> None:
             progress.show(monitor.done, monitor.total)

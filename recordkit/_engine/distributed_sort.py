@@ -8,7 +8,7 @@ be dictionary-encoded, with no null and no NaN. Text is ordered by its bytes.
 3. Each chunk is cut at the boundaries (`cut_chunk`).
 4. The slices of a bucket meet in one task, which merges them (`Bucket`).
 
-A row's key is extended by its chunk's number and its position there. So no two rows
+A row's key is extended by its chunk's number and its row number there. So no two rows
 tie, equal keys stay in input order, and a boundary may fall amid the rows of one key.
 Each split is sorted on its own. Nothing here depends on the number of workers.
 """
@@ -29,11 +29,25 @@ from recordkit._engine.task import Task
 
 Key = tuple[str, ...]
 KeyValues = list[np.ndarray]  # One array for each part, with text as Python objects.
-_GLANCE = 4096  # Rows that show whether a part's values repeat.
+_ROWS_TO_PROBE = 4096  # These show whether a column's values repeat.
+
+_MIB = 1 << 20
+# Sorting takes about three times the memory of the rows. A cluster has more of it, and
+# needs fewer slices, whose number is that of the chunks times that of the buckets.
+_LOCAL_CHUNK_BYTES = 24 * _MIB
+_CLUSTER_CHUNK_BYTES = 128 * _MIB
+_SAMPLES_A_CHUNK = 128
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly over 0 to 1.
+
+# Pairs of a number of buckets and a size: buckets grow to keep to that number, until
+# they have that size. So a small job has work for 16 cores in buckets that are worth a
+# task, a larger one for 64, and a huge one has buckets that still fit in memory.
+_SMALLEST_BUCKET = 2 * _MIB
+_BUCKET_GROWTH = ((16, 8 * _MIB), (64, 24 * _MIB), (512, 256 * _MIB))
 
 
 def _ranks(part: pa.Array) -> np.ndarray:
-    """Narrow numbers in the same order as the values, which NumPy sorts by radix."""
+    """Small integers in the same order as the values, which NumPy sorts by radix."""
     encoded = part.dictionary_encode()
     ranks = pc.rank(encoded.dictionary, tiebreaker="dense").to_numpy()
     return ranks.astype(np.min_scalar_type(len(ranks)))[encoded.indices.to_numpy()]
@@ -48,7 +62,9 @@ def _as_numbers(part: pa.Array) -> np.ndarray:
 
 
 def _repeats_integers(part: pa.Array) -> bool:
-    return pa.types.is_integer(part.type) and len(part[:_GLANCE].unique()) < _GLANCE / 2
+    if not pa.types.is_integer(part.type):
+        return False
+    return len(part[:_ROWS_TO_PROBE].unique()) < _ROWS_TO_PROBE / 2
 
 
 def order_of(parts: Sequence[pa.Array]) -> np.ndarray:
@@ -73,7 +89,7 @@ def sorted_rows(batches: Sequence[pa.RecordBatch], key: Key) -> pa.RecordBatch:
     parts = {name: table[name].combine_chunks() for name in key}
     order = pa.array(order_of(list(parts.values())))
     columns = []
-    for name in table.column_names:  # One at a time, so that few are held three times.
+    for name in table.column_names:  # One at a time, to save memory.
         column = parts.pop(name) if name in parts else table[name].combine_chunks()
         columns.append(pc.take(column, order, boundscheck=False))
     return pa.record_batch(columns, table.column_names)
@@ -92,8 +108,8 @@ def keys_at(batch: pa.RecordBatch, key: Key, rows: np.ndarray) -> KeyValues:
 def is_before(left: KeyValues, right: KeyValues) -> np.ndarray:
     """For each pair of keys, whether the left one sorts first."""
     before = np.zeros(len(left[0]), bool)
-    for ours, theirs in zip(reversed(left), reversed(right), strict=True):
-        before = (ours < theirs) | ((ours == theirs) & before)
+    for one, other in zip(reversed(left), reversed(right), strict=True):
+        before = (one < other) | ((one == other) & before)
     return before
 
 
@@ -115,23 +131,8 @@ def rows_before(
     return low
 
 
-_MIB = 1 << 20
-# Sorting takes about three times the memory of the rows. A cluster has more of it, and
-# needs fewer slices, whose number is that of the chunks times that of the buckets.
-_LOCAL_CHUNK_BYTES = 24 * _MIB
-_CLUSTER_CHUNK_BYTES = 128 * _MIB
-_SAMPLES_A_CHUNK = 128
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly over 0 to 1.
-
-# Pairs of a number of buckets and a size: buckets grow to keep to that number, until
-# they have that size. So a small job has work for 16 cores in buckets that are worth a
-# task, a larger one for 64, and a huge one has buckets that still fit in memory.
-_SMALLEST_BUCKET = 2 * _MIB
-_BUCKET_GROWTH = ((16, 8 * _MIB), (64, 24 * _MIB), (512, 256 * _MIB))
-
-
 @dataclass(frozen=True)
-class Sample:
+class KeySample:
     """Extended keys from one chunk, at even steps."""
 
     split: str
@@ -146,7 +147,7 @@ class Chunk:
     number: int
     key: Key
     rows: Stored
-    sample: Sample
+    sample: KeySample
 
 
 @dataclass(frozen=True)
@@ -186,9 +187,9 @@ class Bucket:
 
 
 def _extended_keys(
-    batch: pa.RecordBatch, key: Key, number: int, positions: np.ndarray
+    batch: pa.RecordBatch, key: Key, number: int, rows: np.ndarray
 ) -> KeyValues:
-    return [*keys_at(batch, key, positions), np.full(len(positions), number), positions]
+    return [*keys_at(batch, key, rows), np.full(len(rows), number), rows]
 
 
 class Sorter:
@@ -221,25 +222,25 @@ class Sorter:
 
     def _chunk(self, split: str, batches: list[pa.RecordBatch]) -> Chunk:
         batch = sorted_rows(batches, self._key)
-        # Chunks are often alike. Sampled at the same places, their keys would clump.
+        # Similar chunks, sampled at the same rows, would give clumps of keys.
         offset = sum(divmod(self._number, 1 << 32)) * _GOLDEN_RATIO % 1
         count = min(_SAMPLES_A_CHUNK, len(batch))
-        positions = ((np.arange(count) + offset) * len(batch) / count).astype(np.int64)
-        keys = _extended_keys(batch, self._key, self._number, positions)
-        sample = Sample(split, keys, batch.nbytes)
+        rows = ((np.arange(count) + offset) * len(batch) / count).astype(np.int64)
+        keys = _extended_keys(batch, self._key, self._number, rows)
+        sample = KeySample(split, keys, batch.nbytes)
         return Chunk(self._number, self._key, store(self._task, batch), sample)
 
 
 def bucket_bytes(total: int) -> int:
-    """The size of a bucket in an exchange of `total` bytes."""
+    """The size of a bucket in a sort of `total` bytes."""
     sizes = [min(total // count, largest) for count, largest in _BUCKET_GROWTH]
     return max(_SMALLEST_BUCKET, *sizes)
 
 
-def _even_keys(samples: list[Sample], size: int, whole_keys: bool) -> KeyValues:
+def _even_keys(samples: list[KeySample], size: int, whole_keys: bool) -> KeyValues:
     """The sampled keys that have about `size` bytes of rows between them."""
     parts = [
-        np.concatenate(own) for own in zip(*(s.keys for s in samples), strict=True)
+        np.concatenate(part) for part in zip(*(s.keys for s in samples), strict=True)
     ]
     counts = np.array([len(sample.keys[0]) for sample in samples])
     chunk_bytes = np.array([sample.chunk_bytes for sample in samples])
@@ -258,15 +259,14 @@ def _even_keys(samples: list[Sample], size: int, whole_keys: bool) -> KeyValues:
 
 
 def choose_boundaries(
-    task: Task, samples: list[Sample], whole_keys: bool = False
+    task: Task, samples: list[KeySample], whole_keys: bool = False
 ) -> Iterator[Boundaries]:
-    """With `whole_keys`, rows of equal key share a bucket, however many they are."""
     total = sum(sample.chunk_bytes for sample in samples)
     size = total if task.job.for_prepare else bucket_bytes(total)
     first_bucket = 0
     for split in sorted({sample.split for sample in samples}):
-        own = [sample for sample in samples if sample.split == split]
-        keys = _even_keys(own, size, whole_keys)
+        of_split = [sample for sample in samples if sample.split == split]
+        keys = _even_keys(of_split, size, whole_keys)
         yield Boundaries(split, first_bucket, keys)
         first_bucket += len(keys[0]) + 1
 
@@ -275,26 +275,25 @@ def cut_chunk(
     task: Task, chunk: Chunk, boundaries: list[Boundaries]
 ) -> Iterator[Slice]:
     split = chunk.sample.split
-    (own,) = (found for found in boundaries if found.split == split)
+    (bounds,) = (bounds for bounds in boundaries if bounds.split == split)
     batch = chunk.rows.view()
 
-    def keys(positions: np.ndarray) -> KeyValues:
-        extended = _extended_keys(batch, chunk.key, chunk.number, positions)
-        return extended[: len(own.keys)]
+    def keys(rows: np.ndarray) -> KeyValues:
+        return _extended_keys(batch, chunk.key, chunk.number, rows)[: len(bounds.keys)]
 
-    starts = np.append(0, rows_before(own.keys, len(batch), keys))
+    starts = np.append(0, rows_before(bounds.keys, len(batch), keys))
     for at, rows in chunk.rows.cut(starts):
-        yield Slice(own.first_bucket + at, chunk.number, split, chunk.key, rows)
+        yield Slice(bounds.first_bucket + at, chunk.number, split, chunk.key, rows)
 
 
 def fill_bucket(task: Task, slices: list[Slice]) -> Iterator[Bucket]:
     """`slices` are all those of one bucket, in any order."""
     first = slices[0]
-    in_order = sorted(slices, key=lambda own: own.number)
-    yield Bucket(first.index, first.split, first.key, [own.rows for own in in_order])
+    rows = [part.rows for part in sorted(slices, key=lambda part: part.number)]
+    yield Bucket(first.index, first.split, first.key, rows)
 
 
-def _sample_of(chunk: Chunk) -> Sample:
+def _sample_of(chunk: Chunk) -> KeySample:
     return chunk.sample
 
 

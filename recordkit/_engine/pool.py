@@ -1,36 +1,31 @@
 """The workers to which Beam's embedded runner hands its heavy steps.
 
-A worker has two pipes of its own, so nothing that it prints can be taken for an answer.
-It is sent a pickled `Call`, and answers with a number of rows after each batch, and at
-last with the results or the error. It ends when either pipe closes, so it cannot
-outlive its launcher.
+They take calls from one queue. One is a thread of the launcher, and for a large input
+the others are processes. A process is sent a pickled `Call` through one pipe. Through
+another it answers with a number of rows after each batch, and at last with the results
+or the error. It ends when either pipe closes, so it cannot outlive its launcher.
 
-Beam's own threads get their shares in advance, so one ends while another has work left,
-and they wait for the GIL. Its worker processes listen on every interface, and hang the
-job if one dies.
+No library's pool does what is needed:
 
-No library's pool does what is needed. Those of `concurrent.futures` and
-`multiprocessing` either fork, which is unsafe beside threads, or run the caller's
-script again if it has no main guard. loky's workers outlive a killed launcher, and if
-they are made to watch for that, its resource tracker fills the terminal with warnings.
-
-Our workers take calls from one queue. One is a thread of the launcher, and for a large
-input the others are processes.
+- Beam's threads get their work in advance, so one ends while another has work left.
+  Its processes listen on every interface, and hang the job if one dies.
+- The pools of `concurrent.futures` and `multiprocessing` either fork, which is unsafe
+  beside threads, or run the caller's script again if it has no main guard.
+- loky's workers outlive a killed launcher. If they are made to watch for that, its
+  resource tracker fills the terminal with warnings.
 """
 
 import contextlib
 import ctypes
 import gc
 import importlib
-import logging
 import os
 import pickle
 import subprocess
 import sys
 import threading
-import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, Self
 
@@ -42,27 +37,25 @@ from recordkit._engine.task import BEFORE_ALL, Call, Monitor, StoppedError
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 # At Python's own 700, looking for cycles adds about 0.2 s to the imports.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
+LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
+# The rest start when a call needs them: one large file that cannot be cut never does.
+_STARTED_AT_ONCE = 3
+_PIPE_CLOSED = (BrokenPipeError, EOFError, pickle.UnpicklingError)
+_POOLS: dict[str, "Pool"] = {}  # By the `run` of their job.
 
 
-def _keep_freed_memory() -> None:
-    """Keeps NumPy's temporaries on the heap, where the C library has `mallopt`.
+def tune_memory() -> None:
+    """Keeps NumPy's temporaries on the heap, and makes garbage collections rarer.
 
-    glibc would give each back to the kernel and fault it in again, which takes a tenth
-    of a conversion from CSV.
+    glibc would give each temporary back to the kernel and fault it in again, which
+    takes a tenth of a conversion from CSV.
     """
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt is not None:
         mallopt(_TRIM_THRESHOLD, 64 << 20)
         mallopt(_TOP_PAD, 32 << 20)
         mallopt(_MMAP_THRESHOLD, 16 << 20)
-
-
-def tune_memory() -> None:
-    _keep_freed_memory()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-
-
-_PIPE_CLOSED = (BrokenPipeError, EOFError, pickle.UnpicklingError)
 
 
 def worker_died(cause: str) -> DataError:
@@ -77,7 +70,9 @@ def _send(pipe: IO[bytes], message: object) -> None:
     pipe.flush()
 
 
-class Worker:
+class WorkerProcess:
+    """The launcher's end of one worker process."""
+
     def __init__(self) -> None:
         their_calls, our_calls = os.pipe()
         our_answers, their_answers = os.pipe()
@@ -124,7 +119,7 @@ class Worker:
             self._calls.close()
 
 
-class _Relay(Monitor):
+class _PipeMonitor(Monitor):
     """Stands for the launcher's monitor. The launcher stops a worker by killing it."""
 
     def __init__(self, pipe: IO[bytes]) -> None:
@@ -158,14 +153,7 @@ def serve(calls_fd: int, answers_fd: int) -> None:
         os.fdopen(answers_fd, "wb") as answers,
     ):
         while True:
-            _send(answers, _answer(pickle.load(calls), _Relay(answers)))
-
-
-LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
-# The rest start when a call needs them: one large file that cannot be cut never does.
-_STARTED_AT_ONCE = 3
-_LOG = logging.getLogger("recordkit.timing")
-_POOLS: dict[str, "Pool"] = {}
+            _send(answers, _answer(pickle.load(calls), _PipeMonitor(answers)))
 
 
 def cores() -> int:
@@ -177,30 +165,6 @@ def cores() -> int:
 def pool_of(run: str) -> "Pool | None":
     """The pool of a conversion that this process launched. Beam cannot carry it."""
     return _POOLS.get(run)
-
-
-class _Stopwatch:
-    """Adds up the time during which at least one thread is `running`."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._threads = 0
-        self._since = 0.0
-        self.seconds = 0.0
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        with self._lock:
-            if self._threads == 0:
-                self._since = time.monotonic()
-            self._threads += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._threads -= 1
-                if self._threads == 0:
-                    self.seconds += time.monotonic() - self._since
 
 
 class Pool:
@@ -215,13 +179,13 @@ class Pool:
         self._run = run
         self._processes = workers - 1 if input_bytes >= LEAST_INPUT else 0
         self._queue = ThreadPoolExecutor(workers, "recordkit")
-        self._room_here = threading.Semaphore(workers - self._processes)
-        self._idle: list[Worker] = []
-        self._busy = _Stopwatch()
-        self._started = time.monotonic()
+        self._free_threads = threading.Semaphore(workers - self._processes)
+        self._idle: list[WorkerProcess] = []
 
     def __enter__(self) -> Self:
-        self._idle += (Worker() for _ in range(min(self._processes, _STARTED_AT_ONCE)))
+        self._idle += (
+            WorkerProcess() for _ in range(min(self._processes, _STARTED_AT_ONCE))
+        )
         _POOLS[self._run] = self
         return self
 
@@ -232,21 +196,18 @@ class Pool:
         while self._idle:
             self._idle.pop().end()
         del _POOLS[self._run]
-        seconds = time.monotonic() - self._started
-        times = {"seconds": seconds, "driver_seconds": seconds - self._busy.seconds}
-        _LOG.debug(
-            "The driver ran alone for %(driver_seconds).2f of %(seconds).2f s.", times
-        )
 
     def run(self, call: Call) -> list[Any]:
-        """Runs a light call at once, in the driver's thread."""
-        return self._outcome(call, self._run_here)
+        """Runs a light call at once, in Beam's thread."""
+        return self._catching_errors(call, self._run_here)
 
     def submit(self, call: Call) -> Future[list[Any]]:
         """Queues a heavy call for the next free worker."""
-        return self._queue.submit(self._outcome, call, self._run_on_a_worker)
+        return self._queue.submit(self._catching_errors, call, self._run_on_a_worker)
 
-    def _outcome(self, call: Call, run: Callable[[Call], list[Any]]) -> list[Any]:
+    def _catching_errors(
+        self, call: Call, run: Callable[[Call], list[Any]]
+    ) -> list[Any]:
         try:
             self.monitor.raise_if_stopped(call.id)
             return run(call)
@@ -257,13 +218,12 @@ class Pool:
             return []
 
     def _run_on_a_worker(self, call: Call) -> list[Any]:
-        with self._busy.running():
-            if not self._room_here.acquire(blocking=False):
-                return self._run_in_a_process(call)
-            try:
-                return self._run_here(call)
-            finally:
-                self._room_here.release()
+        if not self._free_threads.acquire(blocking=False):
+            return self._run_in_a_process(call)
+        try:
+            return self._run_here(call)
+        finally:
+            self._free_threads.release()
 
     def _run_here(self, call: Call) -> list[Any]:
         return list(call.run(self.monitor))
@@ -272,7 +232,7 @@ class Pool:
         try:
             worker = self._idle.pop()
         except IndexError:
-            worker = Worker()
+            worker = WorkerProcess()
         try:
             results = worker.run(call, self.monitor)
         except BaseException:

@@ -50,7 +50,7 @@ class Stored:
         return self.stop - self.start
 
     def view(self) -> pa.RecordBatch:
-        """The rows where they lie. A spill file stays open while they are held."""
+        """The rows, with no copy. A spill file stays open while they are in use."""
         stream = (
             _mapped(self.content) if isinstance(self.content, str) else self.content
         )

@@ -14,7 +14,6 @@ from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._job.job import Job
 from recordkit._sources import scanning
-from recordkit._sources import scanning as files
 from recordkit._sources.inputs import Input, input_of
 from recordkit._sources.planning import Piece, plan_pieces, read_piece
 from recordkit._sources.scanning import Scanned, ScanTask
@@ -29,7 +28,7 @@ class Listing:
 
     @property
     def size(self) -> int:
-        return sum(file.size for own in self.files.values() for file in own)
+        return sum(file.size for files in self.files.values() for file in files)
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,12 @@ class FilesToScan:
 
 
 def list_inputs(job: Job) -> Listing:
-    order_matters = job.has_series or job.options.split_mode in (
-        "ordered",
-        "positional",
-    )
-    main = files.list_inputs(job.inputs, outside=job.output, by_number=order_matters)
+    is_ordered = job.options.split_mode in ("ordered", "positional")
+    order_matters = job.has_series or is_ordered
+    main = scanning.list_inputs(job.inputs, outside=job.output, by_number=order_matters)
     listing = Listing({None: main.files}, list(main.warnings))
     for name, path in job.zipped.items():
-        zipped = files.list_inputs([path])
+        zipped = scanning.list_inputs([path])
         listing.files[name] = zipped.files
         listing.warnings.extend(zipped.warnings)
     return listing
@@ -55,10 +52,10 @@ def list_inputs(job: Job) -> Listing:
 def bound_inputs(job: Job, listing: Listing) -> list[tuple[Input, list[Entry]]]:
     """Each input, with its columns resolved in its first file, and its files."""
     inputs = []
-    for name, own in listing.files.items():
-        if job.zipped and len(own) > 1:
+    for name, files in listing.files.items():
+        if job.zipped and len(files) > 1:
             raise UsageError(
-                f"--zip pairs single files, but {quoted(own[1].path, 300)} is one of "
+                f"--zip pairs single files, but {quoted(files[1].path, 300)} is one of "
                 "several."
             )
         unbound = input_of(job.row, name, label=job.label if name is None else None)
@@ -68,11 +65,11 @@ def bound_inputs(job: Job, listing: Listing) -> list[tuple[Input, list[Entry]]]:
                 fewest_columns=job.options.fewest_columns,
                 needs_footer=job.options.needs_footer,
             )
-        bound = scanning.bound(unbound, own)
+        bound = scanning.bound(unbound, files)
         if bound.binding:
             binding = job.options.in_known_order(bound.binding)
             bound = dataclasses.replace(bound, binding=binding)
-        inputs.append((bound, own))
+        inputs.append((bound, files))
     return inputs
 
 

@@ -1,4 +1,4 @@
-"""Carries our own errors from a remote worker to the launcher.
+"""Carries recordkit's errors from a remote worker to the launcher.
 
 A runner reports a failure as text, amid tracebacks. So the worker appends the error to
 the message as JSON, from which the launcher makes it again. A pickle would not do: the
@@ -41,7 +41,7 @@ def marked_errors(job: Job) -> Iterator[None]:
 
 
 def error_in(text: str) -> RecordkitError | None:
-    """A worker's own error, out of a runner's report of the failure."""
+    """A worker's error, out of a runner's report of the failure."""
     mark = _MARK.search(text)
     if mark is None:
         return None

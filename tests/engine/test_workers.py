@@ -23,13 +23,13 @@ from support import (
 
 import recordkit
 from recordkit._engine import pool
-from recordkit.beam import _embedded
+from recordkit.beam import _runners
 
 
 @pytest.fixture
 def asked(monkeypatch, small_pieces):
     """Starts workers even for a small input, and collects the names of the steps that they are given."""
-    names, run = set(), pool.Worker.run
+    names, run = set(), pool.WorkerProcess.run
 
     def noted(self, call, monitor):
         names.add(call.step.__name__)
@@ -37,7 +37,7 @@ def asked(monkeypatch, small_pieces):
 
     monkeypatch.setattr(pool, "LEAST_INPUT", 0)
     monkeypatch.setattr("recordkit._sources.scanning.piece_bytes", lambda total: 3000)
-    monkeypatch.setattr(pool.Worker, "run", noted)
+    monkeypatch.setattr(pool.WorkerProcess, "run", noted)
     return names
 
 
@@ -106,7 +106,7 @@ def test_ctrl_c_during_the_import_of_beam_leaves_nothing(asked, monkeypatch):
         assert workers_of(os.getpid())
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_embedded, "run_embedded", interrupted)
+    monkeypatch.setattr(_runners, "run_embedded", interrupted)
     with pytest.raises(KeyboardInterrupt):
         convert(numbered(30_000), NUMBERED, workers=2)
     assert (workers_of(os.getpid()), os.path.exists("out")) == ([], False)
@@ -119,8 +119,8 @@ from recordkit._sources import scanning
 
 print("the script runs")
 pool.LEAST_INPUT, scanning.piece_bytes = 0, lambda total: 3000
-run, calls = pool.Worker.run, []
-pool.Worker.run = lambda *arguments: calls.append(1) or run(*arguments)
+run, calls = pool.WorkerProcess.run, []
+pool.WorkerProcess.run = lambda *arguments: calls.append(1) or run(*arguments)
 dataset = recordkit.convert("in.csv", {NUMBERED}, "out", workers=2, quiet=True)
 print(dataset.rows_written, bool(calls))
 """
@@ -140,13 +140,6 @@ def test_the_command_ends_as_python_does_so_that_profilers_write_their_results()
     assert (done.returncode, os.path.getsize("profile") > 0) == (0, True)
 
 
-def test_the_time_in_the_driver_alone_is_logged(caplog):
-    with caplog.at_level("DEBUG", "recordkit.timing"):
-        convert(numbered(3), NUMBERED)
-    (times,) = (own.args for own in caplog.records if own.name == "recordkit.timing")
-    assert 0 < times["driver_seconds"] < times["seconds"]
-
-
 @pytest.mark.parametrize(
     "flag", ["--direct_num_workers=3", "--direct_running_mode=multi_processing"]
 )
@@ -157,6 +150,7 @@ def test_beams_flags_for_local_workers_are_said_to_be_unused(cli, flag):
     assert err.startswith(f"warning: {flag.partition('=')[0]} is not used")
 
 
+@pytest.mark.extended
 def test_a_large_file_gives_the_same_bytes_with_any_number_of_workers():
     numbered(600_000)
     for count in (1, 3):

@@ -1,6 +1,6 @@
 """Shuffle and WriteShards: from records in columns to blocks in work files.
 
-Rows pass through the exchange as columns, with integers as narrow as they fit. Records
+Rows pass through the sort as columns, with integers as narrow as they fit. Records
 repeat every field's name, which can make them three times as large.
 """
 
@@ -22,6 +22,10 @@ from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._sources.planning import most_rows
 from recordkit._tfrecord.encoder import encode
 
+# In the sort, a field's column is named by its index, since a field may have any name.
+_HASH = "hash"
+_ORIGIN = "origin "
+
 
 def write_rows(task: Task, rows: Rows) -> None:
     frames, offsets = binary_parts(encode(rows.columns, task.job.record.fields))
@@ -42,10 +46,6 @@ def write_records(task: Task, stream: Stream[Rows]) -> Iterator[None]:
     yield from ()
 
 
-_HASH = "hash"  # Fields are named by their position here, since any name may be one's.
-_ORIGIN = "origin "
-
-
 def sort_by_hash(task: Task, stream: Stream[Rows]) -> Iterator[Chunk]:
     job = task.job
     sorter = Sorter(task, key=(_HASH,))
@@ -61,7 +61,7 @@ def sort_by_hash(task: Task, stream: Stream[Rows]) -> Iterator[Chunk]:
     yield from sorter.flush()
 
 
-def name_shuffled(task: Task, bucket: Bucket) -> Iterator[Stream[Rows]]:
+def as_stream(task: Task, bucket: Bucket) -> Iterator[Stream[Rows]]:
     yield Stream(bucket.index, 0, functools.partial(shuffled_rows, bucket=bucket))
 
 
@@ -85,7 +85,7 @@ def shuffled_rows(task: Task, bucket: Bucket) -> Iterator[Rows]:
 
 def _shuffle(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
     buckets = distributed_sort(streams.flat_map(sort_by_hash, heavy=True))
-    return buckets.flat_map(name_shuffled)
+    return buckets.flat_map(as_stream)
 
 
 def _write_shards(job: Job, streams: Elements[Stream[Rows]]) -> Elements[None]:

@@ -1,28 +1,93 @@
-"""Submits a conversion to Dataflow or another runner, and waits for it."""
+"""Runs a conversion's pipeline, here or on a cluster.
+
+Here, Beam's embedded runner is a thread of this process and opens no socket. On
+Dataflow or another runner, the job is submitted and then waited for.
+"""
 
 import contextlib
 import logging
 import sys
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
+    DirectOptions,
     GoogleCloudOptions,
     PipelineOptions,
     SetupOptions,
     WorkerOptions,
 )
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineState
 
-from recordkit._base.errors import DataError, RecordkitError, UsageError
+from recordkit._base.errors import DataError, RecordkitError, UsageError, warn
 from recordkit._base.wording import printable
+from recordkit._dataset.info import Manifest
+from recordkit._engine.pool import worker_died
+from recordkit._engine.task import BEFORE_ALL, Monitor
 from recordkit._job.job import Job, StillRunningError, TemplateOnlyError
 from recordkit.beam._errors import error_in
 from recordkit.beam._flags import is_dataflow, stage_requirements
 from recordkit.beam._packages import build_wheel
 from recordkit.beam._stages import add_conversion
+
+_SECONDS_BETWEEN_UPDATES = 0.1
+# Beam only feeds our pool, which it can reach from this process alone.
+_FIXED_OPTIONS = {"direct_num_workers": 1, "direct_running_mode": "in_memory"}
+
+
+def _fix_options(options: PipelineOptions) -> None:
+    direct = options.view_as(DirectOptions)
+    for name, value in _FIXED_OPTIONS.items():
+        if getattr(direct, name) != value:
+            warn(
+                f"--{name} is not used: recordkit runs workers of its own. Set their "
+                "number with --workers."
+            )
+            setattr(direct, name, value)
+
+
+def run_embedded(
+    job: Job,
+    options: PipelineOptions | None,
+    monitor: Monitor,
+    show: Callable[[Monitor], None],
+) -> Manifest:
+    """Runs a job whose pool is open, and shows its progress meanwhile."""
+    options = PipelineOptions([]) if options is None else options
+    _fix_options(options)
+    # The runner is named, because DirectRunner first tries to download Prism.
+    pipeline = beam.Pipeline(FnApiRunner(), options)
+    add_conversion(pipeline, job)
+    ended = threading.Event()
+
+    def drive() -> None:
+        try:
+            pipeline.runner.run_pipeline(pipeline, options)
+        except BaseException as error:
+            monitor.fail(BEFORE_ALL, error)
+        finally:
+            ended.set()
+
+    threading.Thread(target=drive, name="recordkit", daemon=True).start()
+    try:
+        while not ended.wait(_SECONDS_BETWEEN_UPDATES):
+            show(monitor)
+    except BaseException as interruption:
+        # Tasks stop at their next batch. Only then is it safe to clean up.
+        monitor.fail(BEFORE_ALL, interruption)
+        ended.wait()
+        raise
+    if isinstance(monitor.failure, MemoryError | SystemExit):
+        raise worker_died(type(monitor.failure).__name__) from monitor.failure
+    if monitor.failure is not None:
+        raise monitor.failure
+    show(monitor)
+    assert monitor.result is not None
+    return monitor.result
 
 
 def submit(job: Job, options: PipelineOptions) -> Any:
@@ -57,7 +122,7 @@ def submit(job: Job, options: PipelineOptions) -> Any:
 
 
 @contextlib.contextmanager
-def _own_errors() -> Iterator[list[RecordkitError]]:
+def _logged_worker_errors() -> Iterator[list[RecordkitError]]:
     """Takes our workers' errors out of the log, where they would show as tracebacks."""
     found: list[RecordkitError] = []
 
@@ -80,7 +145,7 @@ def _own_errors() -> Iterator[list[RecordkitError]]:
 def _has_ended(result: Any) -> bool:
     try:
         return bool(PipelineState.is_terminal(result.state))
-    except Exception:  # Each runner has errors of its own for a lost connection.
+    except Exception:  # Each runner has different errors for a lost connection.
         return False
 
 
@@ -92,16 +157,16 @@ def wait(result: Any) -> None:
     print(
         f"{name} was submitted. It goes on if this program is stopped.", file=sys.stderr
     )
-    with _own_errors() as logged:
+    with _logged_worker_errors() as logged:
         try:
             state = result.wait_until_finish()
         except Exception as error:
-            own = error_in(str(error)) or next(iter(logged), None)
+            from_worker = error_in(str(error)) or next(iter(logged), None)
             if not _has_ended(result):
                 raise StillRunningError(
                     f"Lost touch with the job, which may still finish: {error}"
                 ) from None
-            raise own or DataError(
+            raise from_worker or DataError(
                 "The job failed. See the runner's log, and run the same command again. "
                 f"{error}"
             ) from None
