@@ -11,7 +11,7 @@ from recordkit._sources.inputs import input_of
 from recordkit._sources.planning import InputSummary, plan_pieces, read_piece
 from recordkit._sources.scanning import bound, list_inputs, scan, scan_tasks
 from recordkit._stages.validate.fields import check
-from recordkit._stages.validate.rejects import describe_reject
+from recordkit._stages.validate.stage import describe_reject
 
 
 @dataclass

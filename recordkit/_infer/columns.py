@@ -21,8 +21,7 @@ from recordkit._infer.values import (
 )
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import MISSING, NumberFormat
-from recordkit._stages.validate.list_cells import split_at
-from recordkit._stages.validate.shapes import flatten
+from recordkit._stages.validate.list_cells import Dims, flatten, split_at
 
 _SEPARATORS = ("|", ";")
 _MOST_CLASSES = 1000
@@ -100,12 +99,12 @@ def _scalars(values: Values, *, whole_first: bool = False) -> Column:
         return as_text(values, "too many digits for any number type")
 
 
-def _shape(found: Iterable[tuple[int, ...] | str]) -> list[int | None]:
-    """The shape for lists of the lengths `found`, where text says what is wrong."""
+def _shape(found: Iterable[Dims]) -> list[int | None]:
+    """The shape for lists of the lengths `found`, where a reason says what is wrong."""
     distinct = set(found)
-    if reasons := sorted(reason for reason in distinct if isinstance(reason, str)):
-        raise UnstorableError(f"a value {reasons[0].partition('. ')[0]}")
-    filled = [dims for dims in distinct if not isinstance(dims, str) and dims[0]]
+    if faults := [dims.finding for dims in distinct if not isinstance(dims, tuple)]:
+        raise UnstorableError(f"a value {min(faults)}")
+    filled = [dims for dims in distinct if isinstance(dims, tuple) and dims[0]]
     inner = {dims[1:] for dims in filled}
     if len(inner) > 1 or any(0 in dims for dims in filled):
         raise UnstorableError("its inner lists differ in length")
@@ -123,7 +122,7 @@ def _lists(values: Values, *, in_text: bool) -> Column:
     for array, notation in values.without(MISSING).chunks:
         lists = flatten(array, notation, words=has_words)
         chunks.append(Chunk(lists.values, NumberFormat()))
-        used = np.unique(lists.places[as_mask(array.is_valid())])
+        used = np.unique(lists.dims_indices[as_mask(array.is_valid())])
         lengths += [lists.dims[at] for at in used]
         absent += array.null_count
     shape = _shape(lengths)

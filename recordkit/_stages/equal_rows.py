@@ -52,16 +52,16 @@ def _of_bytes(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
     lengths = np.diff(edges)
     counts = lengths // _WORD_BYTES + 1  # The last word is never full.
     firsts = offsets_of(counts)
-    places = np.arange(firsts[-1]) - np.repeat(firsts[:-1], counts)
-    starts = np.repeat(edges[:-1], counts) + _WORD_BYTES * places
+    word_indices = np.arange(firsts[-1]) - np.repeat(firsts[:-1], counts)
+    starts = np.repeat(edges[:-1], counts) + _WORD_BYTES * word_indices
     padded = np.concatenate([data, np.zeros(_WORD_BYTES, np.uint8)])
     words = stretches(padded, starts, _WORD_BYTES).view("<u8").ravel()
 
-    # In each last word, a single bit replaces all that follows the value's end.
+    # In each last word, a single bit reword_indices all that follows the value's end.
     lasts = firsts[1:] - 1
     end_bit = np.uint64(1) << (8 * (lengths % _WORD_BYTES)).astype(np.uint64)
     words[lasts] = words[lasts] & (end_bit - 1) | end_bit
-    hashes = mix(words + places.view(np.uint64) * _START)
+    hashes = mix(words + word_indices.view(np.uint64) * _START)
     return np.add.reduceat(hashes, firsts[:-1])
 
 
@@ -90,8 +90,8 @@ def fingerprint(column: pa.Array) -> np.ndarray:
 def combined(fingerprints: Iterable[np.ndarray], rows: int) -> np.ndarray:
     """One fingerprint for several fields, spread evenly. Their order counts."""
     total = np.full(rows, _START)
-    for own in fingerprints:
-        total = mix(total + own)
+    for part in fingerprints:
+        total = mix(total + part)
     return total
 
 
@@ -137,15 +137,15 @@ def chance_of_equal_rows(
     halves are, and how often each half is can be seen.
     """
     variables = [
-        own
+        variable
         for name, field in fields.items()
-        for own in _variables(columns[name], field)
+        for variable in _variables(columns[name], field)
     ]
     if len(variables) < 2:
         return 1.0
     rows = len(variables[0])
     distinct = np.unique(combined(variables, rows), return_index=True)[1]
-    variables = [own[distinct] for own in variables]
+    variables = [variable[distinct] for variable in variables]
     middle = len(variables) // 2
     # Related values in different halves make matches likelier than the product says.
     # So two ways to halve are tried, and the one that explains more counts.

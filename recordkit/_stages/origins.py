@@ -6,7 +6,7 @@ A row that is a record of another dataset keeps the origin that it has there.
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,6 @@ from recordkit._engine.spill import compacted
 from recordkit._job.job import Job
 from recordkit._job.keys import hash_texts, keys_as_text, mix
 from recordkit._sources.batch import Batch
-from recordkit._stages.validate.fields import Checked
 
 
 def below_inputs(inputs: Sequence[str], path: str) -> str:
@@ -68,7 +67,7 @@ def hash_columns(
     return hashes, is_known
 
 
-def unit_keys(
+def group_or_series_hashes(
     found: pa.RecordBatch, grouping: Grouping
 ) -> tuple[np.ndarray, np.ndarray]:
     """`hash_columns` of each record's group or, if there are no groups, of its series."""
@@ -102,8 +101,10 @@ class OriginFinder:
         self._next: tuple[str, int] | None = None  # The file and row that it is at.
         self._stored: origins.ShardOrigins | None = None
 
-    def origins_of(self, batch: Batch, checked: Checked) -> pa.RecordBatch:
-        """For every row of the batch, good or bad."""
+    def origins_of(
+        self, batch: Batch, columns: Mapping[str, pa.Array]
+    ) -> pa.RecordBatch:
+        """For every row of the batch, good or bad. `columns` has its checked values."""
         job = self._job
         found = self._stored_origins(batch) if job.input_grouping else None
         if found is None:
@@ -112,7 +113,7 @@ class OriginFinder:
                 {origins.FILE: files, origins.ROW: batch.origins.rows}
             )
         if (name := job.options.group_by) is not None:
-            groups = keys_as_text(checked.all_columns[name], job.row.fields[name])
+            groups = keys_as_text(columns[name], job.row.fields[name])
             others = [other for other in found.schema.names if other != origins.GROUP]
             found = found.select(others).append_column(origins.GROUP, groups)
         return origins.with_schema(found, job.origin_schema)

@@ -16,7 +16,8 @@ from recordkit._stages.join.stage import JOIN
 from recordkit._stages.read import READ_ROWS
 from recordkit._stages.series.stage import CUT_SERIES
 from recordkit._stages.split.find_cuts import FIND_CUTS
-from recordkit._stages.split.stratify import SPLIT
+from recordkit._stages.split.stage import SPLIT
+from recordkit._stages.split.stratify import STRATIFY
 from recordkit._stages.validate.stage import VALIDATE
 from recordkit._stages.write.commit import commit_stage
 from recordkit._stages.write.shards import SHUFFLE, WRITE_SHARDS
@@ -36,7 +37,9 @@ def _needed(job: Job, *stages: Stage) -> list[Stage]:
 
 def write_dataset(job: Job, start: Elements[Any]) -> Elements[Manifest]:
     """A whole conversion. `start` has the one element that ReadRows takes."""
-    stages = _needed(job, READ_ROWS, *RECORD_STAGES, SPLIT, SHUFFLE, WRITE_SHARDS)
+    stages = _needed(
+        job, READ_ROWS, *RECORD_STAGES, SPLIT, STRATIFY, SHUFFLE, WRITE_SHARDS
+    )
     elements = start
     for stage in stages:
         elements = elements.apply(stage)

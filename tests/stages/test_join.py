@@ -112,6 +112,28 @@ def test_each_side_has_its_own_decimal_and_thousands_marks():
     assert stored()["size"] == [1, 0]
 
 
+@pytest.mark.parametrize("fields", [{"size": SIZE}, OPTIONAL])
+def test_a_decimal_comma_that_prevents_a_match_is_named_and_the_advice_works(fields):
+    commas, points = keys('"2,5"', '"1,5"'), keys("1.5", "2.5")
+    assert 'set `csv.decimal: ","` in `sources.shops`' in refusal(
+        points, commas, fields
+    )
+    joined(points, commas, fields, source={"csv": {"decimal": ","}})
+    assert stored()["size"] == [1, 0]
+
+    assert 'set `csv.decimal: ","` in the schema' in refusal(commas, points, fields)
+    schema = {"sources": {"shops": {"key": "shop"}}, "csv": {"decimal": ","}}
+    convert("in.csv", schema | {"fields": fields}, "new", join={"shops": "shops.csv"})
+    assert stored("new")["size"] == [1, 0]
+
+    assert "csv.decimal" not in refusal(keys("3.5"), commas, fields)
+
+
+def test_a_decimal_comma_is_named_where_only_some_rows_lack_a_match():
+    dataset = joined(keys("1", "9", "2.5"), keys("1", '"2,5"'), OPTIONAL)
+    assert "'2.5' would match if commas were" in warnings_of(dataset)
+
+
 def test_rows_without_any_match_are_added_once_that_is_allowed():
     schema = joined(keys("b"), keys("b"), OPTIONAL).schema.to_dict()
     options = {"join": {"shops": "shops.csv"}, "extend": True}
@@ -243,7 +265,7 @@ def test_dataframes_are_joined_and_zipped():
 
 
 def test_a_table_has_a_size_limit(monkeypatch):
-    monkeypatch.setattr("recordkit._stages.join.table.TABLE_BYTES", 50)
+    monkeypatch.setattr("recordkit._stages.join.stage.TABLE_BYTES", 50)
     assert "over the limit" in refusal("shop\n1\n", "shop,size\n1,1\n2,2\n3,3\n")
 
 

@@ -4,18 +4,22 @@ Times and numbers are compared by value. A key that is a field has a type for th
 that is only a column is text, in which they are recognised by their form.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import copy
+import dataclasses
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordkit._base import lazy
 from recordkit._base.arrays import as_mask, matching
+from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._job.keys import Keys, combined, key_column, key_texts, keys_of
 from recordkit._job.order_key import ZoneExamples, ZonesSeen
+from recordkit._schema.model import Source
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat
@@ -25,6 +29,7 @@ from recordkit._stages.validate.fields import Checked
 _ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T\s]|$)"
 # An exponent needs its sign, because 1e5 may be a name.
 _NUMBER = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]\d\d?)?\s*$"
+_NUMBER_WITH_COMMA = r"^\s*[+-]?\d*,\d+\s*$"
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d*|-?(0|[1-9]\d*)\.\d*[1-9])$"
 # Each pattern is replaced in turn, which turns +01.50 into 1.5.
 _TO_PLAIN_NUMBER = (
@@ -34,8 +39,54 @@ _TO_PLAIN_NUMBER = (
     (r"(\.\d*[1-9])0+$|\.0*$", r"\1"),
     (r"^-0$", "0"),
 )
-_TIME_MARK = b"\xff"  # Before a time's microseconds. No text starts so.
+_TIME_PREFIX = b"\xff"  # Before a time's microseconds. No text starts so.
 _TEXT = key_column("")
+
+
+def table_key_fields(
+    input_key: Sequence[InputField], columns: Iterable[str], name: str, source: Source
+) -> dict[str, InputField]:
+    """How the table's key is read: as the input's is, so that 007 finds a number 7.
+
+    The `format` or `unit` of the source `name` overrides that for times.
+    """
+    keys = {
+        f"sources.{name}.key: {column}": InputField(
+            type=field.type,
+            columns=(column,),
+            missing=field.missing,
+            format=field.format if len(field.columns or ()) < 2 else None,
+            unit=field.unit,
+            strip=field.strip,
+            timezone=field.timezone,
+            ambiguous=field.ambiguous,
+            century_start=field.century_start,
+            may_be_missing=True,
+            default=pa.scalar(
+                b"" if field.type.is_text else 0, field.type.storage_type
+            ),
+        )
+        for field, column in zip(input_key, columns, strict=True)
+    }
+    if source.format is None and source.unit is None:
+        return keys
+    times = [part for part, field in keys.items() if field.type.is_time]
+    if not times and len(keys) == 1 and input_key[0].type.has_vocabulary:
+        times = list(keys)
+    if not times:
+        raise UsageError(
+            f"The source {quoted(name)} has a `format` or `unit`, but no part of its key "
+            "is known to be a time. Make that part a field of the type timestamp."
+        )
+    for part in times:
+        keys[part] = dataclasses.replace(
+            keys[part],
+            type=TYPES["timestamp"],
+            format=source.format,
+            unit=source.unit,
+            default=pa.scalar(0),
+        )
+    return keys
 
 
 def _with_plain_numbers(text: pa.Array, notation: NumberFormat) -> pa.Array:
@@ -54,9 +105,9 @@ def _with_plain_numbers(text: pa.Array, notation: NumberFormat) -> pa.Array:
     return pc.replace_with_mask(text, pa.array(to_change), numbers)
 
 
-def _marked_as_time(microseconds: pa.Array) -> pa.Array:
+def _as_time_keys(microseconds: pa.Array) -> pa.Array:
     digits = microseconds.cast(pa.string()).view(pa.binary())
-    return pc.binary_join_element_wise(_TIME_MARK, digits, b"")
+    return pc.binary_join_element_wise(_TIME_PREFIX, digits, b"")
 
 
 class KeyColumn:
@@ -81,7 +132,7 @@ class KeyColumn:
         self._written, self._rows = key_texts(column, field)  # The distinct ones.
         self._values = self._written
         if field.type.is_time:
-            self._values = _marked_as_time(self._written)
+            self._values = _as_time_keys(self._written)
             self._written = self._written.cast(pa.int64()).cast(field.type.exported)
             self._written = self._written.cast(pa.string()).view(pa.binary())
         elif self.is_text:
@@ -93,17 +144,30 @@ class KeyColumn:
         if not is_time.any():
             return
         texts = self._written.filter(is_time)
-        reading = TYPES["timestamp"].read(texts, NumberFormat(timezone=timezone))
+        parsed = TYPES["timestamp"].read(texts, NumberFormat(timezone=timezone))
         self.zones = {
-            kind: f"{quoted(texts[position].as_py())} (a key in {path})"
-            for kind, position in reading.zones.items()
+            kind: f"{quoted(texts[index].as_py())} (a key in {path})"
+            for kind, index in parsed.zones.items()
         }
-        is_exact = as_mask(reading.values.is_valid()) & ~reading.faulty()
-        for positions in reading.warnings.values():
-            is_exact[positions] = False
+        is_exact = as_mask(parsed.values.is_valid()) & ~parsed.faulty()
+        for indices in parsed.warnings.values():
+            is_exact[indices] = False
         is_time[is_time] = is_exact
-        times = _marked_as_time(reading.values.filter(is_exact))
+        times = _as_time_keys(parsed.values.filter(is_exact))
         self._values = pc.replace_with_mask(self._written, pa.array(is_time), times)
+
+    @lazy
+    def has_commas(self) -> bool:
+        """Whether it has keys such as 2,5 that are not read as numbers."""
+        is_point = self.is_text and self._notation.decimal == "."
+        return is_point and bool(matching(self._written, _NUMBER_WITH_COMMA).any())
+
+    def with_decimal_comma(self) -> "KeyColumn":
+        """The keys as `csv.decimal: ","` would read them, if any has such a comma."""
+        changed = copy.copy(self)
+        if self.has_commas:
+            changed._notation = NumberFormat(decimal=",")
+        return changed
 
     def texts(self, rows: np.ndarray) -> pa.Array:
         return self._written.take(self._rows[rows])
@@ -132,33 +196,28 @@ def _key_bytes(columns: Sequence[KeyColumn], by_value: Sequence[bool]) -> np.nda
     return combined([c.keys(numbers_by_value=flag) for c, flag in parts]).as_bytes()
 
 
-@dataclass(frozen=True)
-class Lookup:
-    """For each of our rows: its row in the table, if `found`."""
-
-    table_rows: np.ndarray
-    found: np.ndarray
-    # Found, but only by taking the value of a `string` field for a number.
-    in_doubt: np.ndarray
-
-
 class KeyIndex:
     """A table's keys in order. Rows without a key are left out."""
 
     def __init__(self, columns: Sequence[KeyColumn], is_field: Sequence[bool]) -> None:
-        """`is_field` says which parts of our key are fields, and so have a stated type."""
-        self.columns = columns
+        """`is_field` says which parts of the input's key are fields, which have a type."""
+        self.columns, self._is_field = columns, is_field
         self._by_value = [c.is_text and not c.has_numbers_as_codes() for c in columns]
         keys = _key_bytes(columns, self._by_value)
         rows = np.flatnonzero(np.all([c.is_present for c in columns], axis=0))
         self.rows = rows[np.argsort(keys[rows], kind="stable")]
         self._keys = keys[self.rows]
-
+        # A `string` field says that its values are no numbers.
         pairs = zip(self._by_value, is_field, strict=True)
-        self._certain = [by_value and not stated for by_value, stated in pairs]
-        self._certain_keys = None
-        if self._certain != self._by_value:
-            self._certain_keys = _key_bytes(columns, self._certain)
+        self._surely_by_value = [by_value and not typed for by_value, typed in pairs]
+
+    @lazy
+    def with_decimal_comma(self) -> "KeyIndex":
+        return KeyIndex([c.with_decimal_comma() for c in self.columns], self._is_field)
+
+    @lazy
+    def _strict_keys(self) -> np.ndarray:
+        return _key_bytes(self.columns, self._surely_by_value)
 
     def repeated(self) -> np.ndarray:
         """The first two rows that have the same key, or none."""
@@ -168,27 +227,30 @@ class KeyIndex:
         first = repeats[self.rows[repeats + 1].argmin()]
         return self.rows[first : first + 2]
 
-    def _search(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def look_up(self, key: Sequence[KeyColumn]) -> tuple[np.ndarray, np.ndarray]:
+        """The table's row for each of the input's, and a mask of those that are matches.
+
+        Raises DataError if only one side's times have a zone.
+        """
+        for input_part, table_part in zip(key, self.columns, strict=True):
+            seen = ZonesSeen({"key": table_part.zones})
+            seen.merge(ZonesSeen({"key": input_part.zones}))
         # Keys repeat, and hashing them is far quicker than searching for each.
-        whole = pa.Array.from_buffers(
-            pa.binary(16), len(keys), [None, pa.py_buffer(keys)]
-        )
-        encoded = whole.dictionary_encode()
-        distinct = np.frombuffer(
-            encoded.dictionary.buffers()[1], "S16", len(encoded.dictionary)
-        )
+        keys = _key_bytes(key, self._by_value)
+        buffers = [None, pa.py_buffer(keys)]
+        encoded = pa.Array.from_buffers(pa.binary(16), len(keys), buffers)
+        encoded = encoded.dictionary_encode()
+        count, indices = len(encoded.dictionary), encoded.indices.to_numpy()
+        distinct = np.frombuffer(encoded.dictionary.buffers()[1], "S16", count)
         at = np.minimum(np.searchsorted(self._keys, distinct), len(self._keys) - 1)
-        indices = encoded.indices.to_numpy()
         return self.rows[at][indices], (self._keys[at] == distinct)[indices]
 
-    def look_up(self, ours: Sequence[KeyColumn]) -> Lookup:
-        """Raises DataError if only one side's times have a zone."""
-        for our_part, their_part in zip(ours, self.columns, strict=True):
-            seen = ZonesSeen({"key": their_part.zones})
-            seen.merge(ZonesSeen({"key": our_part.zones}))
-        table_rows, found = self._search(_key_bytes(ours, self._by_value))
-        in_doubt = np.zeros(len(found), bool)
-        if self._certain_keys is not None:
-            certain = _key_bytes(ours, self._certain)
-            in_doubt = found & (certain != self._certain_keys[table_rows])
-        return Lookup(table_rows, found, in_doubt)
+    def differs_as_string(
+        self, key: Sequence[KeyColumn], rows: np.ndarray
+    ) -> np.ndarray:
+        """A mask of the keys that match `rows` only if a `string` field is a number."""
+        if self._surely_by_value == self._by_value:
+            return np.zeros(len(rows), bool)
+        return np.asarray(
+            _key_bytes(key, self._surely_by_value) != self._strict_keys[rows]
+        )

@@ -1,112 +1,320 @@
-"""Join: looks each row up in other tables, which every worker holds in memory."""
+"""Join: looks each row up in other tables, which every worker holds in memory.
+
+A table's values are joined as they are written. Validate then reads them like any
+others, so a row is bad only for what it takes from the table.
+"""
 
 import dataclasses
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
+import pyarrow as pa
 
-from recordkit._base.errors import DataError
-from recordkit._base.wording import counted, quoted
+from recordkit._base.errors import DataError, Reason
+from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset.info import JoinCounts
 from recordkit._engine.report import Report
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.job import Job
-from recordkit._stages.join.table import JoinedTable, Matches
+from recordkit._job.job import JOIN_KEY, Job, field_for
+from recordkit._schema.specs import InputField, RowSpec
+from recordkit._schema.types.base import NumberFormat
+from recordkit._sources.batch import Batch, FileName, Origins, RowError, Values
+from recordkit._sources.inputs import input_of
+from recordkit._sources.planning import read_whole
+from recordkit._sources.scanning import list_inputs
+from recordkit._sources.tables import saved_label
+from recordkit._stages.join.keys import KeyColumn, KeyIndex, key_text, table_key_fields
+from recordkit._stages.validate.fields import Checked, check
+from recordkit._stages.validate.stage import describe_reject
+from recordkit._stages.validate.values import describe_location
 
+TABLE_BYTES = 128 << 20  # Of the columns that are read, and `_ROW_BYTES` a row.
+_ROW_BYTES = 32  # For a row's key and its line.
 _JOIN = "join:"  # In the report's extras, before the table's name.
+
+# The tables of the latest job in this process, by its `run`. Its tasks share them.
+_tables: dict[str, list["_JoinedTable"]] = {}
+_tables_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _TableRows:
+    """Rows of a joined table, with as much of `Batch` as `check` uses."""
+
+    columns: pa.RecordBatch  # Each is named for its field, which may have several.
+    column_names: Mapping[str, Sequence[str]]  # By field, as the file spells them.
+    notation: NumberFormat
+    origins: Origins
+    files: Mapping[int, FileName]
+    unmatched: Sequence[RowError] = ()
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns)
+
+    def faults(self) -> list[RowError]:
+        return list(self.unmatched)
+
+    def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:
+        return {}
+
+    def names(self, field: str) -> Sequence[str]:
+        return self.column_names[field]
+
+    def values(self, field: str, *, by_column: bool) -> Values:
+        indices = self.columns.schema.get_all_field_indices(field)
+        return [(self.columns[index], 1) for index in indices]
+
+    def scalars(self, fields: Sequence[str]) -> None:
+        return None
+
+    def locate(self, row: int) -> dict[str, str | int]:
+        return self.files[self.origins.files[row]].locate(self.origins.lines[row])
+
+    def joined_to(
+        self, main: Batch, rows: np.ndarray, found: np.ndarray, faults: list[RowError]
+    ) -> Batch:
+        """For each row of `main`, its one of `rows` if it was `found`, or else nulls."""
+        # A message points into the table or, with no match, at the input's row. To keep
+        # the numbers of the files apart, the table's count down from -1.
+        origins = Origins(
+            np.where(found, ~self.origins.files[rows], main.origins.files),
+            np.where(found, self.origins.rows[rows], main.origins.rows),
+            np.where(found, self.origins.lines[rows], main.origins.lines),
+        )
+        files = {~number: name for number, name in self.files.items()} | {**main.files}
+        columns = self.columns.take(pa.array(rows, mask=~found))
+        names, notation = self.column_names, self.notation
+        return cast(Batch, _TableRows(columns, names, notation, origins, files, faults))
+
+
+def _unreadable(checked: Checked, remedy: str = "") -> DataError:
+    fault = describe_reject(next(checked.rejects()))
+    return DataError(f"{fault} Every key of a joined table must be readable.{remedy}")
+
+
+def _read_table(spec: RowSpec, path: str, shown: str) -> _TableRows:
+    parts: list[pa.RecordBatch] = []
+    origins, notations, size = [], set(), 0
+    files: dict[int, FileName] = {}
+    for batches in read_whole([(input_of(spec), list_inputs([path]).files)], spec):
+        batch = batches[None]
+        if batch.faults():
+            raise _unreadable(check(batches, dataclasses.replace(spec, fields={})))
+        if not parts:
+            names = {name: batch.names(name) for name in spec.fields}
+        fields, columns = [], []
+        for name in spec.fields:
+            for column, _ in batch.values(name, by_column=True):
+                fields.append(name)
+                columns.append(pa.concat_arrays([column]))  # A copy frees the others.
+        parts.append(pa.record_batch(columns, fields))
+        origins.append([batch.origins.files, batch.origins.rows, batch.origins.lines])
+        files |= batch.files
+        notations.add(batch.notation)
+        size += parts[-1].nbytes + _ROW_BYTES * batch.rows
+        if size > TABLE_BYTES:
+            raise DataError(
+                f"The joined table {shown} is over the limit of {TABLE_BYTES >> 20} MiB "
+                "in memory, as every worker holds it. Take fewer of its columns or "
+                "rows, or join it beforehand."
+            )
+    if len(notations) > 1 or any(part.schema != parts[0].schema for part in parts):
+        raise DataError(
+            f"The files of {shown} differ in their columns' types, or in how numbers are "
+            "written. Join a single file."
+        )
+    all_origins = Origins(*map(np.concatenate, zip(*origins, strict=True)))
+    return _TableRows(
+        pa.concat_batches(parts), names, notations.pop(), all_origins, files
+    )
 
 
 @dataclass
-class JoinTotals:
+class _JoinTotals:
     """What became of the rows on both sides of one join."""
 
     path: str
     first_key: str  # The table's.
-    spelling_advice: str
-    table_row_matched: np.ndarray  # A mask of the table's rows.
+    is_table_row_matched: np.ndarray
     matched: int = 0
     unmatched: int = 0
-    unmatched_key: str | None = None  # The first of ours.
+    unmatched_key: str = ""  # The input's first.
+    comma_advice: str = ""  # Set if decimal commas kept some row from its match.
 
-    @classmethod
-    def of(cls, table: JoinedTable) -> "JoinTotals":
-        none_yet = np.zeros(table.rows, bool)
-        return cls(table.path, table.first_key, table.spelling_advice, none_yet)
-
-    def add(self, matches: Matches) -> None:
-        self.table_row_matched[matches.table_rows] = True
-        self.matched += len(matches.table_rows)
-        self.unmatched += len(matches.unmatched_keys)
-        if self.unmatched_key is None and len(matches.unmatched_keys):
-            self.unmatched_key = quoted(matches.unmatched_keys[0].as_py())
-
-    def merge(self, later: "JoinTotals") -> None:
-        self.table_row_matched |= later.table_row_matched
+    def merge(self, later: "_JoinTotals") -> None:
+        self.is_table_row_matched |= later.is_table_row_matched
         self.matched += later.matched
         self.unmatched += later.unmatched
         self.unmatched_key = self.unmatched_key or later.unmatched_key
+        self.comma_advice = self.comma_advice or later.comma_advice
 
 
-class _Tables:
-    """The tables of the latest job in this process. Its tasks share them."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._run = ""
-        self._tables: dict[str, JoinedTable] = {}
-
-    def of(self, job: Job) -> dict[str, JoinedTable]:
-        with self._lock:
-            if self._run != job.run:
-                self._tables = {
-                    name: JoinedTable(job.row, name, source, job.options.join[name])
-                    for name, source in job.schema.sources.items()
-                    if name in job.options.join
-                }
-                self._run = job.run
-            return self._tables
+def _time_advice(name: str) -> str:
+    return (
+        "If the two sides spell a time differently, make the input's key a timestamp "
+        f"field with its `format`, and put the table's `format` in `sources.{name}`"
+    )
 
 
-_TABLES = _Tables()
+class _JoinedTable:
+    """What the fields take from one joined table, with an index of its keys."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        row, path, key = job.row, job.options.join[name], job.row.join_keys[name]
+        self.name, self._path = name, saved_label(path) or path
+        self._csv, self._key_names = row.csv_of(name), ", ".join(key)
+        key_fields = [field_for(row, part, JOIN_KEY) for part in key]
+        input_key = {part: row.fields[part] for part in key_fields}
+        self._input_key = dataclasses.replace(row, fields=input_key)
+        table_key = table_key_fields(
+            list(input_key.values()), key.values(), name, job.schema.sources[name]
+        )
+        fields = {
+            field_name: dataclasses.replace(field, sources=(None,))
+            for field_name, field in row.fields_of(name).items()
+        }
+        self._required = [
+            field_name
+            for field_name, field in fields.items()
+            if not field.may_be_missing and not field.carry
+        ]
+        spec = RowSpec(fields | table_key, self._csv, {})
+        self._rows = _read_table(spec, path, self._path)
+        self._index = KeyIndex(
+            [self._read_key(part, field) for part, field in table_key.items()],
+            is_field=[part in input_key for part in key],
+        )
+        if not len(self._index.rows):
+            raise DataError(f"No row of the joined table {self._path} has a key.")
+        if len(repeated := self._index.repeated()):
+            first, second = (
+                describe_location(self._rows.locate(at)) for at in repeated
+            )
+            raise DataError(
+                f"The joined table has the key {self._key_of(repeated[0])} twice:\n"
+                f"  {first}\n  {second}\n"
+                "Remove one of the rows, or add what tells them apart to `key`."
+            )
+        self._first_key = self._key_of(self._index.rows.min())
+
+    def _key_of(self, row: int) -> str:
+        return quoted(key_text(self._index.columns, np.array([row]))[0].as_py())
+
+    def _read_key(self, part: str, field: InputField) -> KeyColumn:
+        """One part of the table's key. A time may always be in ISO 8601."""
+
+        def read_as(field: InputField) -> Checked:
+            spec = RowSpec({part: field}, self._csv, {})
+            return check({None: cast(Batch, self._rows)}, spec)
+
+        checked, where = read_as(field), f"beside its `key`, in `sources.{self.name}`"
+        if checked.rejected and field.type.is_time:
+            in_iso = read_as(dataclasses.replace(field, format=None, unit=None))
+            if in_iso.rejected:
+                remedy = f" The table's `format` or `unit` goes {where}."
+                raise _unreadable(checked, remedy)
+            checked = in_iso
+        # A value that is not among the field's classes is one that no row can ask for.
+        if checked.rejected and not field.type.class_names:
+            raise _unreadable(checked, f" The table's `csv` keys go {where}.")
+        return KeyColumn(checked, part, field, self._rows.notation, self._path)
+
+    def join(self, raw: RawRows, report: Report) -> Batch:
+        """The table's row for each of `raw`. The matches are counted in `report`."""
+        checked, main = check(raw.batches, self._input_key), raw.batches[None]
+        path = str(main.locate(0)["file"])
+        key = [
+            KeyColumn(checked, name, field, raw.batches[field.source].notation, path)
+            for name, field in self._input_key.fields.items()
+        ]
+        rows, found = self._index.look_up(key)
+        in_doubt = found & checked.good & self._index.differs_as_string(key, rows)
+        for row in np.flatnonzero(in_doubt)[:1]:
+            raise DataError(
+                f"{describe_location(main.locate(row))}: the key "
+                f"{quoted(key_text(key, np.array([row]))[0].as_py())} is a string, and "
+                f"{self._path} has only {self._key_of(rows[row])}. If they are the same, "
+                "give the key's field the type int64 or float64, or spell them alike. If "
+                "not, give the table a row for each."
+            )
+        unmatched, found = np.flatnonzero(~found & checked.good), found & checked.good
+
+        if _JOIN + self.name not in report.extras:
+            none_yet = np.zeros(self._rows.rows, bool)
+            totals = _JoinTotals(self._path, self._first_key, none_yet)
+            report.extras[_JOIN + self.name] = totals
+        totals = report.extras[_JOIN + self.name]
+        totals.is_table_row_matched[rows[found]] = True
+        totals.matched += int(np.count_nonzero(found))
+        faults = self._no_match(key, unmatched, totals) if len(unmatched) else []
+        return self._rows.joined_to(main, rows, found, faults)
+
+    def _no_match(
+        self, key: list[KeyColumn], rows: np.ndarray, totals: _JoinTotals
+    ) -> list[RowError]:
+        """Counts the rows that have no match. They are bad if a field needs a value."""
+        texts, comma_advice = key_text(key, rows), self._comma_advice(key, rows)
+        totals.unmatched += len(rows)
+        totals.unmatched_key = totals.unmatched_key or quoted(texts[0].as_py())
+        totals.comma_advice = totals.comma_advice or comma_advice
+        if not self._required:
+            return []
+        reason = Reason(
+            f"has no match in {self._path}, whose first key is {self._first_key}",
+            f"{comma_advice or _time_advice(self.name)}. If the table lacks the row, add "
+            f"it, or give {listed(self._required, 3)} a `default`",
+        )
+        columns = np.full(len(rows), self._key_names, object)
+        return [RowError(rows, reason, texts, columns)]
+
+    def _comma_advice(self, key: list[KeyColumn], unmatched: np.ndarray) -> str:
+        """Where to set `csv.decimal`, if that would give one of these rows a match."""
+        sides = {"the schema": key, f"`sources.{self.name}`": self._index.columns}
+        where = [side for side in sides if any(c.has_commas for c in sides[side])]
+        if not where:
+            return ""
+        with_commas = [part.with_decimal_comma() for part in key]
+        _, found = self._index.with_decimal_comma.look_up(with_commas)
+        if not found[unmatched].any():
+            return ""
+        example = key_text(key, unmatched[found[unmatched]])[0].as_py()
+        return (
+            f"{quoted(example)} would match if commas were read as decimal marks. If they "
+            f'are, set `csv.decimal: ","` in {" and in ".join(where)}'
+        )
+
+
+def _tables_of(job: Job) -> list[_JoinedTable]:
+    with _tables_lock:
+        if job.run not in _tables:
+            _tables.clear()
+            names = [name for name in job.schema.sources if name in job.options.join]
+            _tables[job.run] = [_JoinedTable(job, name) for name in names]
+        return _tables[job.run]
 
 
 def join_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
     """Adds each joined table's rows, in the order of the schema's `sources`."""
-    tables = _TABLES.of(task.job)
-    extras = task.report.extras
+    tables = _tables_of(task.job)
     for raw in batches:
-        for name, table in tables.items():
-            matches = table.matches(raw)
-            raw = dataclasses.replace(raw, batches={**raw.batches, name: matches.batch})
-            if _JOIN + name not in extras:
-                extras[_JOIN + name] = JoinTotals.of(table)
-            extras[_JOIN + name].add(matches)
+        for table in tables:
+            joined = table.join(raw, task.report)
+            raw = RawRows({**raw.batches, table.name: joined}, raw.first)
         yield raw
 
 
-def _totals(report: Report) -> dict[str, JoinTotals]:
+def _totals(report: Report) -> dict[str, _JoinTotals]:
     return {
         key.removeprefix(_JOIN): totals
         for key, totals in report.extras.items()
         if key.startswith(_JOIN)
     }
-
-
-def check_joins(job: Job, report: Report) -> None:
-    """Refuses a conversion in which a table matched no row at all."""
-    for name, totals in _totals(report).items():
-        is_allowed = job.schema.sources[name].allow_no_matches
-        if totals.unmatched and not totals.matched and not is_allowed:
-            raise DataError(
-                f"No row has a match in {totals.path}. The input's first key is "
-                f"{totals.unmatched_key}, and the table's is {totals.first_key}. Check "
-                f"that `key` names the right columns. {totals.spelling_advice}. If no "
-                f"row should match, put `allow_no_matches: true` in `sources.{name}`."
-            )
 
 
 def unmatched_rows(report: Report) -> dict[str, int]:
@@ -118,31 +326,38 @@ def join_counts(report: Report) -> dict[str, JoinCounts]:
     return {
         name: JoinCounts(
             matched=totals.matched,
-            table_rows=len(totals.table_row_matched),
-            table_rows_matched=int(np.count_nonzero(totals.table_row_matched)),
+            table_rows=len(totals.is_table_row_matched),
+            table_rows_matched=int(np.count_nonzero(totals.is_table_row_matched)),
         )
         for name, totals in _totals(report).items()
     }
 
 
-def join_warnings(report: Report) -> Iterator[str]:
-    for name, totals in _totals(report).items():
-        if totals.unmatched:
-            yield (
-                f"{counted(totals.unmatched, 'row')} had no match in the joined table "
-                f"{quoted(name)}, and so no values from it. The first has the key "
-                f"{totals.unmatched_key}; the table's first is {totals.first_key}."
-            )
-
-
-def connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[RawRows]]:
+def _connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[RawRows]]:
     return streams.map_batches(join_rows)
 
 
-def review(job: Job, report: Report) -> Iterator[str]:
-    if not job.for_prepare:  # A few rows may well have no match.
-        check_joins(job, report)
-    return join_warnings(report)
+def _review(job: Job, report: Report) -> Iterator[str]:
+    """Warns of rows with no match, and refuses a conversion in which none has one."""
+    for name, totals in _totals(report).items():
+        if not totals.unmatched:
+            continue
+        # The few rows that `prepare` gets may well have no match.
+        may_have_none = job.for_prepare or job.schema.sources[name].allow_no_matches
+        if not totals.matched and not may_have_none:
+            raise DataError(
+                f"No row has a match in {totals.path}. The input's first key is "
+                f"{totals.unmatched_key}, and the table's is {totals.first_key}. Check "
+                "that `key` names the right columns. "
+                f"{totals.comma_advice or _time_advice(name)}. If no row should match, "
+                f"put `allow_no_matches: true` in `sources.{name}`."
+            )
+        warning = (
+            f"{counted(totals.unmatched, 'row')} had no match in the joined table "
+            f"{quoted(name)}, and so no values from it. The first has the key "
+            f"{totals.unmatched_key}; the table's first is {totals.first_key}."
+        )
+        yield f"{warning} {totals.comma_advice}." if totals.comma_advice else warning
 
 
-JOIN = Stage("Join", connect, lambda job: bool(job.options.join), review)
+JOIN = Stage("Join", _connect, lambda job: bool(job.options.join), _review)

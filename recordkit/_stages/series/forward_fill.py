@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from recordkit._base.arrays import as_mask, flat
 from recordkit._base.wording import counted
+from recordkit._engine.report import Reject
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._schema.field import selects_many
@@ -19,7 +20,6 @@ from recordkit._schema.specs import InputField
 from recordkit._stages.series import columns
 from recordkit._stages.series.counts import tally_of
 from recordkit._stages.series.runs import Context, run_starts, series_starts
-from recordkit._stages.validate.rejects import Reject
 from recordkit._stages.validate.stage import reject_rows
 from recordkit._stages.validate.values import NO_VALUE
 
@@ -68,7 +68,7 @@ def _column_name(name: str, field: InputField, channel: int) -> str:
 
 def _reason(field: InputField) -> str:
     if not field.carry:
-        return NO_VALUE
+        return str(NO_VALUE)
     return (
         f"is missing, and its run has none to carry from the "
         f"{counted(field.carry, 'row')} before. Raise `carry`, or give the field a "

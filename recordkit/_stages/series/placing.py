@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from recordkit._base.arrays import flat
 from recordkit._base.errors import DataError
-from recordkit._engine.report import check_split_count
+from recordkit._engine.report import Reject, check_split_count
 from recordkit._engine.task import Task
 from recordkit._job.job import BY, ORDER, Job, clock_fields, field_for
 from recordkit._job.keys import (
@@ -30,8 +30,7 @@ from recordkit._stages.series import columns
 from recordkit._stages.series.counts import SeriesTally, tally_of
 from recordkit._stages.series.holes import around_unplaced
 from recordkit._stages.series.ordering import sort_times
-from recordkit._stages.validate.rejects import Reject, describe_reject
-from recordkit._stages.validate.stage import CheckedRows
+from recordkit._stages.validate.stage import CheckedRows, describe_reject
 
 
 def _file_column(batch: Batch) -> pa.Array:

@@ -1,6 +1,6 @@
 """FindCuts: the values of --split-by that come nearest to the fractions of --split.
 
-The good rows are counted by value, and an exchange sorts those counts. Each bucket
+The good rows are counted by value, and those counts are sorted into buckets. Each bucket
 proposes its best value for each cut, so no step holds all values. The conversion then
 goes on as if the best ones had been given as --split-from.
 """
@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import changes
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter, distributed_sort
@@ -21,9 +20,10 @@ from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._job.order_key import cut_as_text, order_keys_of
+from recordkit._stages.split.stage import summed_by, task_for_counting
 from recordkit._stages.validate.stage import check_batches
 
-_POSITION = ("whole", "fraction", "is_time")
+_VALUE = ("whole", "fraction", "is_time")  # The parts of `OrderKeys`.
 _DECIMALS = 3  # Of a distance in rows, so that rounding errors break no tie.
 
 
@@ -37,38 +37,29 @@ class BucketRows:
 
 
 @dataclass(frozen=True, order=True)
-class Candidate:
-    """A value at which `split` might start, so many rows off its fraction."""
+class CutCandidate:
+    """A value at which `split` might start, and by how many rows it misses the fraction."""
 
     split: str
     rows_off: float
-    position: tuple[int, int, bool]
+    value: tuple[int, int, bool]
 
 
-def _summed(counts: pa.RecordBatch) -> pa.RecordBatch:
-    """Adds up the `rows` of neighbours that have the same position."""
-    parts = [counts[name].to_numpy(zero_copy_only=False) for name in _POSITION]
-    starts = np.flatnonzero(changes(*parts))
-    rows = np.add.reduceat(counts["rows"].to_numpy(), starts)
-    return counts.select(_POSITION).take(starts).append_column("rows", pa.array(rows))
-
-
-def count_values(task: Task, stream: Stream) -> Iterator[Chunk]:
-    job, trial = task.job, task.trial()
-    name, field = job.split_field, job.row.fields[job.split_field]
-    if not job.options.budget and not job.options.join:
-        # Any bad row fails the job later, so the other fields need not be read.
-        trial.row = dataclasses.replace(job.row, fields={name: field})
-    sorter = Sorter(task, key=_POSITION[:2])
+def count_values(task: Task, stream: Stream[RawRows]) -> Iterator[Chunk]:
+    """Counts the good rows that have each value of --split-by."""
+    name = task.job.split_field
+    trial, sorter = task_for_counting(task, [name]), Sorter(task, key=_VALUE[:2])
     for batch in check_batches(trial, stream.batches(trial)):
         if batch.checked.good.any():
-            found = order_keys_of(batch.checked.columns[name], field)
-            columns = [found.whole, found.fraction, found.is_time]
-            counts = pa.record_batch(
-                [*columns, np.ones_like(found.whole)], [*_POSITION, "rows"]
-            )
-            order = np.lexsort((found.fraction, found.whole))
-            yield from sorter.add(_summed(counts.take(order)))
+            keys = order_keys_of(batch.checked.columns[name], task.row.fields[name])
+            columns = [
+                keys.whole,
+                keys.fraction,
+                keys.is_time,
+                np.ones_like(keys.whole),
+            ]
+            counts = pa.record_batch(columns, [*_VALUE, "rows"])
+            yield from sorter.add(summed_by(counts, _VALUE))
     yield from sorter.flush()
 
 
@@ -81,7 +72,8 @@ def total_rows(task: Task, bucket: Bucket) -> Iterator[BucketRows]:
 
 def propose_cuts(
     task: Task, bucket: Bucket, totals: list[BucketRows]
-) -> Iterator[Candidate]:
+) -> Iterator[CutCandidate]:
+    """For each split but the first, the best of the bucket's values to start it."""
     options = task.job.options
     all_rows = sum(total.rows for total in totals)
     if 0 < sum(total.times for total in totals) < all_rows:
@@ -90,7 +82,7 @@ def propose_cuts(
             "--split-by cannot put them in order. Make it a field, to have the odd ones "
             "named as bad rows."
         )
-    counts = _summed(bucket.rows())
+    counts = summed_by(bucket.rows(), _VALUE)
     rows = counts["rows"].to_numpy()
     earlier = sum(total.rows for total in totals if total.index < bucket.index)
     rows_before = earlier + np.cumsum(rows) - rows
@@ -99,25 +91,25 @@ def propose_cuts(
         # A cut at the least value of all would leave the first split empty.
         rows_off = np.where(rows_before, np.abs(rows_before - share * all_rows), np.inf)
         best = int(rows_off.round(_DECIMALS).argmin())
-        position = tuple(counts[name][best].as_py() for name in _POSITION)
-        yield Candidate(split, float(rows_off[best].round(_DECIMALS)), position)
+        value = tuple(counts[name][best].as_py() for name in _VALUE)
+        yield CutCandidate(split, float(rows_off[best].round(_DECIMALS)), value)
 
 
-def choose_cuts(task: Task, candidates: list[Candidate]) -> Iterator[dict[str, str]]:
+def choose_cuts(task: Task, candidates: list[CutCandidate]) -> Iterator[dict[str, str]]:
     job = task.job
     best = [
         min(candidate for candidate in candidates if candidate.split == split)
         for split in list(job.options.fractions)[1:]
     ]
-    positions = {cut.position for cut in best if np.isfinite(cut.rows_off)}
-    if len(positions) < len(best):
+    values = {cut.value for cut in best if np.isfinite(cut.rows_off)}
+    if len(values) < len(best):
         raise DataError(
             f"So many rows share a value of {quoted(job.options.split_by)} that one of "
             "the splits would be empty. Ask for fewer splits or larger fractions, or "
             "name the values with --split-from."
         )
     field = job.row.fields[job.split_field]
-    task.report.cuts = {cut.split: cut_as_text(*cut.position, field) for cut in best}
+    task.report.cuts = {cut.split: cut_as_text(*cut.value, field) for cut in best}
     yield task.report.cuts
 
 
@@ -130,13 +122,13 @@ def _with_cuts(
 
 
 def pass_cuts_on(
-    task: Task, stream: Stream, found: list[dict[str, str]]
-) -> Iterator[Stream]:
+    task: Task, stream: Stream[RawRows], found: list[dict[str, str]]
+) -> Iterator[Stream[RawRows]]:
     """None are found if every row is bad, which the stages after this one will tell."""
     yield stream.then(_with_cuts, found[0]) if found else stream
 
 
-def connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[RawRows]]:
+def _connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[RawRows]]:
     chunks = streams.flat_map(count_values, heavy=True)
     buckets = distributed_sort(chunks, whole_keys=True)
     totals = buckets.flat_map(total_rows, heavy=True)
@@ -144,4 +136,4 @@ def connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[Raw
     return streams.flat_map(pass_cuts_on, candidates.group_all().flat_map(choose_cuts))
 
 
-FIND_CUTS = Stage("FindCuts", connect, lambda job: job.options.must_find_cuts)
+FIND_CUTS = Stage("FindCuts", _connect, lambda job: job.options.must_find_cuts)

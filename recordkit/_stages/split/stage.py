@@ -1,37 +1,37 @@
 """Split: decides each row's split, and gathers each split's statistics."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base.arrays import changes
 from recordkit._base.errors import DataError
+from recordkit._base.wording import listed, quoted
+from recordkit._dataset.info import Split
 from recordkit._dataset.statistics.accumulator import StatisticsAccumulator
+from recordkit._engine.distributed_sort import sorted_rows
 from recordkit._engine.report import check_split_count
-from recordkit._engine.streams import Rows
+from recordkit._engine.stage import Elements, Stage
+from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
-from recordkit._job.keys import SPLIT, as_positions, hash_keys, hash_numbers, hash_texts
+from recordkit._job.keys import SPLIT as FOR_SPLITS
+from recordkit._job.keys import as_positions, hash_keys, hash_numbers, hash_texts
 from recordkit._job.options import SPLIT_NAME
-from recordkit._job.order_key import NO_SPLIT_NAME, splits_from
-from recordkit._stages.origins import unit_keys
+from recordkit._job.order_key import NO_SPLIT_NAME, splits_from, time_as_text
+from recordkit._job.time_range import spans_rise, timestamp_spans
+from recordkit._stages.origins import group_or_series_hashes
 from recordkit._stages.series.columns import RECORD_GROUP, RECORD_SERIES
 from recordkit._stages.series.counts import count_split_series
 from recordkit._stages.series.runs import is_cut_in_time
-from recordkit._stages.validate.rejects import describe_reject
+from recordkit._stages.validate.stage import describe_reject
 
-
-@dataclass(frozen=True)
-class Choice:
-    """The splits of a batch: each row's index in `names`, or one index for all."""
-
-    names: list[str]
-    indices: np.ndarray
-
-
-Rule = Callable[[Task, Rows], Choice]
+# The names of some splits, and each row's index in them, or one index for all rows.
+Assignment = tuple[list[str], np.ndarray]
+_ALL_IN_THE_FIRST = np.zeros(1, np.int64)
 
 
 def as_text(job: Job, rows: Rows, name: str) -> pa.Array:
@@ -45,128 +45,126 @@ def as_text(job: Job, rows: Rows, name: str) -> pa.Array:
 
 def split_keys(job: Job, rows: Rows) -> np.ndarray:
     """The hash of each row's group, else its series, else its id, else its number."""
-    options = job.options
+    options, seed, name = job.options, job.options.split_seed, job.options.group_by
     if job.has_series:
-        groups = rows.columns[RECORD_GROUP].to_numpy()
-        return hash_numbers(groups, options.split_seed, SPLIT)
-    name = options.group_by
+        return hash_numbers(rows.columns[RECORD_GROUP].to_numpy(), seed, FOR_SPLITS)
     if name is None and (job.grouping.group_by or job.grouping.has_series):
-        return _keys_of_origins(job, rows)
+        # These are another dataset's records, whose origins say which belong together.
+        hashes, is_known = group_or_series_hashes(rows.origins, job.grouping)
+        keys = np.where(is_known, hashes, rows.numbers.astype(np.uint64))
+        return hash_numbers(keys, seed, FOR_SPLITS)
     if name is not None and not options.groups_as_written:
-        return hash_keys(rows.columns[name], job.row.fields[name], options.split_seed)
-    name = name or job.record.id
-    if name is None:
-        numbers = rows.numbers + options.rows_before
-        return hash_numbers(numbers, options.split_seed, SPLIT)
-    return hash_texts(as_text(job, rows, name), options.split_seed)
+        return hash_keys(rows.columns[name], job.row.fields[name], seed)
+    if name := name or job.record.id:
+        return hash_texts(as_text(job, rows, name), seed)
+    return hash_numbers(rows.numbers + options.rows_before, seed, FOR_SPLITS)
 
 
-def _keys_of_origins(job: Job, rows: Rows) -> np.ndarray:
-    """For another dataset's records: the hash of the group or series that they had."""
-    keys, is_known = unit_keys(rows.origins, job.grouping)
-    return hash_numbers(
-        np.where(is_known, keys, rows.numbers.astype(np.uint64)),
-        job.options.split_seed,
-        SPLIT,
-    )
-
-
-def at_positions(job: Job, positions: np.ndarray) -> Choice:
-    """The splits that positions from 0 to 1 fall in, with the fractions laid end to end."""
-    return Choice(list(job.options.fractions), job.options.splits_at(positions))
-
-
-def _only_split(task: Task, rows: Rows) -> Choice:
-    return Choice(list(task.job.options.fractions), np.zeros(1, np.int64))
-
-
-def _in_order(task: Task, rows: Rows) -> Choice:
-    return at_positions(task.job, (rows.numbers + 0.5) / task.input_rows)
-
-
-def _by_hash(task: Task, rows: Rows) -> Choice:
-    return at_positions(task.job, as_positions(split_keys(task.job, rows)))
-
-
-def _by_name(task: Task, rows: Rows) -> Choice:
-    column = str(task.job.options.split_by)
-    texts = as_text(task.job, rows, column).view(pa.binary()).dictionary_encode()
+def _assign_by_name(job: Job, rows: Rows, column: str) -> Assignment:
+    texts = as_text(job, rows, column).view(pa.binary()).dictionary_encode()
     indices = texts.indices.to_numpy()
     names = [name.decode(errors="replace") for name in texts.dictionary.to_pylist()]
     for index, name in enumerate(names):
         if not SPLIT_NAME.fullmatch(name):
             assert rows.locate is not None
-            place = rows.locate(int(rows.numbers[indices == index][0]))
-            fault = {**place, "column": column, "value": name, "reason": NO_SPLIT_NAME}
+            where = rows.locate(int(rows.numbers[indices == index][0]))
+            fault = {**where, "column": column, "value": name, "reason": NO_SPLIT_NAME}
             raise DataError(describe_reject(fault))
     check_split_count(len(names))
-    return Choice(names, indices)
+    return names, indices
 
 
-def _from_values(task: Task, rows: Rows) -> Choice:
-    job, name = task.job, task.job.split_field
-    indices = splits_from(job.options, rows.columns[name], job.row.fields[name])
-    return Choice(list(job.options.split_names), indices)
-
-
-def _as_cut(task: Task, rows: Rows) -> Choice:
-    """Where series are cut in time, CutSeries has had to decide already."""
-    return Choice([rows.split], np.zeros(1, np.int64))
-
-
-def _rule_of(job: Job) -> Rule:
-    if job.has_series and is_cut_in_time(job):
-        return _as_cut
-    if job.options.split_from:
-        return _from_values
-    if job.options.split_by:
-        return _by_name
-    if len(job.options.fractions) == 1:
-        return _only_split
-    if job.options.split_mode == "ordered":
-        return _in_order
-    return _by_hash
+def _assign_by_options(task: Task, rows: Rows) -> Assignment:
+    job, options = task.job, task.job.options
+    if job.has_series and is_cut_in_time(job):  # CutSeries has had to decide already.
+        return [rows.split], _ALL_IN_THE_FIRST
+    if options.split_from:
+        column, field = rows.columns[job.split_field], job.row.fields[job.split_field]
+        return list(options.split_names), splits_from(options, column, field)
+    if options.split_by:
+        return _assign_by_name(job, rows, options.split_by)
+    names = list(options.fractions)
+    if len(names) == 1:
+        return names, _ALL_IN_THE_FIRST
+    if options.split_mode == "ordered":
+        return names, options.splits_at((rows.numbers + 0.5) / task.input_rows)
+    return names, options.splits_at(as_positions(split_keys(job, rows)))
 
 
 def split_rows(
-    task: Task, batches: Iterable[Rows], rule: Rule | None = None
+    task: Task,
+    batches: Iterable[Rows],
+    assign: Callable[[Task, Rows], Assignment] = _assign_by_options,
 ) -> Iterator[Rows]:
-    """Parts each batch by split, and drops the columns that records do not store.
-
-    The rule follows from the options, but for stratified splits, which bring their own.
-    """
-    job = task.job
-    rule = rule or _rule_of(job)
+    """Divides each batch by split, and drops the columns that records do not store."""
+    job, statistics = task.job, task.report.statistics
     for rows in batches:
-        choice = rule(task, rows)
-        if job.has_series:
-            _count_series(task, rows, choice)
-        stored = {name: rows.columns[name] for name in job.record.fields}
-        for own in _parted(dataclasses.replace(rows, columns=stored), choice):
-            tally(task, own)
-            yield own
+        names, indices = assign(task, rows)
+        for index, name in enumerate(names):
+            chosen = indices == index
+            if not chosen.any():
+                continue
+            columns = {field: rows.columns[field] for field in job.record.fields}
+            part = dataclasses.replace(rows, columns=columns, split=name)
+            if not chosen.all():
+                part = part.take(np.flatnonzero(chosen))
+            if job.has_series:
+                series = rows.columns[RECORD_SERIES].to_numpy()
+                chosen = np.broadcast_to(chosen, series.shape)
+                count_split_series(task.report, name, series[chosen])
+            if name not in statistics:
+                statistics[name] = StatisticsAccumulator(job.record)
+                check_split_count(len(statistics))
+            statistics[name].add(part.columns)
+            yield part
 
 
-def _count_series(task: Task, rows: Rows, choice: Choice) -> None:
-    series = rows.columns[RECORD_SERIES].to_numpy()
-    for index, name in enumerate(choice.names):
-        chosen = np.broadcast_to(choice.indices == index, series.shape)
-        count_split_series(task.report, name, series[chosen])
+def check_timestamps_rise(job: Job, splits: Mapping[str, Split]) -> None:
+    """Refuses `ordered` splits of plain rows that no timestamp shows to be in order."""
+    options = job.options
+    if options.split_mode != "ordered" or options.positional or job.has_series:
+        return
+    spans = timestamp_spans(job.record, list(splits.values()))
+    if not spans or any(map(spans_rise, spans.values())):
+        return
+    name, by_split = next(iter(spans.items()))
+    neighbours = itertools.pairwise(zip(splits, by_split, strict=True))
+    for (earlier, (_, end)), (later, (start, _)) in neighbours:
+        if end > start:
+            raise DataError(
+                "--split-mode ordered cuts by position, but the rows are not in the order "
+                f"of {listed(spans)}: {quoted(earlier)} would reach to {time_as_text(end)}, "
+                f"and {quoted(later)} start at {time_as_text(start)}. Nothing was written. "
+                f"To cut at those fractions in time, give --split-by {quoted(name)} in "
+                "place of --split-mode. To cut by position all the same, give --split-mode "
+                "positional."
+            )
 
 
-def _parted(rows: Rows, choice: Choice) -> Iterator[Rows]:
-    for index, name in enumerate(choice.names):
-        chosen = choice.indices == index
-        if chosen.all():
-            yield dataclasses.replace(rows, split=name)
-        elif chosen.any():
-            yield dataclasses.replace(rows.take(np.flatnonzero(chosen)), split=name)
+def summed_by(counts: pa.RecordBatch, key: tuple[str, ...]) -> pa.RecordBatch:
+    """Each distinct key once, in order, with the sum of its column `rows`."""
+    counts = sorted_rows([counts.select([*key, "rows"])], key)
+    parts = [counts[name].to_numpy(zero_copy_only=False) for name in key]
+    starts = np.flatnonzero(changes(*parts))
+    rows = np.add.reduceat(counts["rows"].to_numpy(), starts)
+    return counts.select(key).take(starts).append_column("rows", pa.array(rows))
 
 
-def tally(task: Task, rows: Rows) -> None:
-    """Adds rows to the statistics of their split."""
-    tallies = task.report.statistics
-    if rows.split not in tallies:
-        tallies[rows.split] = StatisticsAccumulator(task.job.record)
-        check_split_count(len(tallies))
-    tallies[rows.split].add(rows.columns)
+def task_for_counting(task: Task, names: Collection[str | None]) -> Task:
+    """A task for a first pass over the rows, which needs the fields `names` alone.
+
+    Unless bad rows may be left out, any of them fails the job later, so the other
+    fields need not be read.
+    """
+    job, trial = task.job, task.trial()
+    if not (job.options.budget or job.options.join):
+        fields = {name: spec for name, spec in job.row.fields.items() if name in names}
+        trial.row = dataclasses.replace(job.row, fields=fields)
+    return trial
+
+
+def _connect(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
+    return streams.map_batches(split_rows)
+
+
+SPLIT = Stage("Split", _connect, lambda job: job.options.split_mode != "stratified")

@@ -1,12 +1,14 @@
 """Stratified splits, with no step that holds all rows or all groups.
 
-Without --group-by, the rows of one id are a group, or else each row is one. An exchange
-brings each group's counts together by the hash of its key, which gives it its commonest
-label. Within a label, groups are lined up by that hash, and the line is cut at the
-fractions. Each stream is then told the splits of its groups.
+Without --group-by, the rows of one id are a group, or else each row is one.
+
+1. Each stream counts its rows by group and label, and the counts are sorted by group.
+2. A group counts under its commonest label. Each bucket adds up its rows by label.
+3. The groups of a label are lined up by the hash of their key, and that line is cut at
+   the fractions. For this a bucket needs only the sums of the other buckets.
+4. The splits of a stream's groups are grouped with that stream, which is read again.
 """
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -30,60 +32,55 @@ from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._job.keys import hash_texts
-from recordkit._schema.specs import RowSpec
 from recordkit._stages.split.stage import (
-    Choice,
+    Assignment,
     as_text,
-    at_positions,
     split_keys,
     split_rows,
+    summed_by,
+    task_for_counting,
 )
 
-
-@dataclass(frozen=True)
-class _Census:
-    """Numbers of rows, by the hash of a group and of a label, in that order."""
-
-    groups: np.ndarray
-    labels: np.ndarray
-    rows: np.ndarray
+_KEY = ("group", "label")  # Both are hashes.
 
 
 @dataclass(frozen=True)
 class LabelTotals:
-    """How many rows the groups of one bucket have, by the hash of their label."""
+    """How many rows the groups of the bucket `index` have, by the hash of their label."""
 
     index: int
     rows: dict[int, int]
 
 
 @dataclass(frozen=True)
-class Dealt:
+class GroupSplits:
     """The `split` of each `group` that one bucket shares with the stream `index`."""
 
     index: int
     groups: Stored
 
 
-def _added_up(groups: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> _Census:
-    order = np.lexsort((labels, groups))
-    groups, labels = groups[order], labels[order]
-    starts = np.flatnonzero(changes(groups, labels))
-    return _Census(groups[starts], labels[starts], np.add.reduceat(rows[order], starts))
+def count_labels(task: Task, stream: Stream[Rows]) -> Iterator[Chunk]:
+    """Counts the good rows that each group has of each label."""
+    job, label = task.job, str(task.job.record.label)
+    needed = (label, job.options.group_by or job.record.id)
+    trial = task.trial() if job.has_series else task_for_counting(task, needed)
+    sorter = Sorter(task, key=("group",))
+    for rows in stream.batches(trial):
+        labels = hash_texts(as_text(job, rows, label), 0)
+        columns = [split_keys(job, rows), labels, np.ones(len(rows), np.int64)]
+        counts = summed_by(pa.record_batch(columns, [*_KEY, "rows"]), _KEY)
+        index = pa.repeat(pa.scalar(stream.index, pa.int64()), len(counts))
+        yield from sorter.add(counts.append_column("stream", index))
+    yield from sorter.flush()
 
 
-def _whole_groups(counts: pa.RecordBatch) -> _Census:
-    """Each group once, with all its rows under its commonest label."""
-    census = _added_up(
-        *(counts[name].to_numpy() for name in ("group", "label", "rows"))
-    )
-    starts = np.flatnonzero(changes(census.groups))
-    commonest_first = np.lexsort((census.labels, -census.rows, census.groups))
-    return _Census(
-        census.groups[starts],
-        census.labels[commonest_first[starts]],
-        np.add.reduceat(census.rows, starts),
-    )
+def _whole_groups(counts: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct groups in order, each one's commonest label, and all its rows."""
+    groups, labels, rows = (part.to_numpy() for part in summed_by(counts, _KEY).columns)
+    starts = np.flatnonzero(changes(groups))
+    commonest = np.lexsort((labels, -rows, groups))[starts]
+    return groups[starts], labels[commonest], np.add.reduceat(rows, starts)
 
 
 def _check_label_count(labels: int) -> None:
@@ -94,45 +91,18 @@ def _check_label_count(labels: int) -> None:
         )
 
 
-def _needed_for_census(job: Job) -> RowSpec:
-    """With no budget, any bad row fails the job later. So two fields are enough."""
-    if job.options.budget or job.options.join or job.has_series:
-        return job.row
-    names = (job.record.label, job.options.group_by or job.record.id)
-    fields = {name: field for name, field in job.row.fields.items() if name in names}
-    return dataclasses.replace(job.row, fields=fields)
-
-
-def take_census(task: Task, stream: Stream) -> Iterator[Chunk]:
-    """Counts the good rows that each group has of each label."""
-    job, trial = task.job, task.trial()
-    trial.row = _needed_for_census(job)
-    sorter = Sorter(task, key=("group",))
-    for rows in stream.batches(trial):
-        labels = hash_texts(as_text(job, rows, str(job.record.label)), 0)
-        census = _added_up(split_keys(job, rows), labels, np.ones(len(rows), np.int64))
-        columns = {
-            "group": census.groups,
-            "label": census.labels,
-            "rows": census.rows,
-            "stream": np.full(len(census.rows), stream.index),
-        }
-        yield from sorter.add(pa.record_batch(columns))
-    yield from sorter.flush()
-
-
 def total_labels(task: Task, bucket: Bucket) -> Iterator[LabelTotals]:
-    census = _whole_groups(bucket.rows())
-    labels, indices = np.unique(census.labels, return_inverse=True)
-    _check_label_count(len(labels))
-    rows = np.bincount(indices, census.rows).astype(np.int64)
-    yield LabelTotals(
-        bucket.index, dict(zip(labels.tolist(), rows.tolist(), strict=True))
-    )
+    _, labels, rows = _whole_groups(bucket.rows())
+    distinct, indices = np.unique(labels, return_inverse=True)
+    _check_label_count(len(distinct))
+    sums = np.bincount(indices, rows).astype(np.int64).tolist()
+    yield LabelTotals(bucket.index, dict(zip(distinct.tolist(), sums, strict=True)))
 
 
-def _positions(census: _Census, bucket: int, totals: list[LabelTotals]) -> np.ndarray:
-    """Where the middle of each group lies in its label's line, from 0 to 1."""
+def _shares_before(
+    labels: np.ndarray, rows: np.ndarray, bucket: int, totals: list[LabelTotals]
+) -> np.ndarray:
+    """For each group, the share of its label's rows that come before its middle."""
     before: Counter[int] = Counter()
     overall: Counter[int] = Counter()
     for total in totals:
@@ -141,58 +111,57 @@ def _positions(census: _Census, bucket: int, totals: list[LabelTotals]) -> np.nd
             before.update(total.rows)
     _check_label_count(len(overall))
 
-    positions = np.empty(len(census.groups))
-    by_label = np.argsort(census.labels, kind="stable")
-    starts = np.flatnonzero(changes(census.labels[by_label]))
-    for members in np.split(by_label, starts[1:]):
-        label, sizes = int(census.labels[members[0]]), census.rows[members]
+    shares, by_label = np.empty(len(labels)), np.argsort(labels, kind="stable")
+    for members in np.split(by_label, np.flatnonzero(changes(labels[by_label]))[1:]):
+        label, sizes = int(labels[members[0]]), rows[members]
         middles = before[label] + np.cumsum(sizes) - sizes / 2
-        positions[members] = middles / overall[label]
-    return positions
+        shares[members] = middles / overall[label]
+    return shares
 
 
-def deal_groups(
+def assign_groups(
     task: Task, bucket: Bucket, totals: list[LabelTotals]
-) -> Iterator[Dealt]:
+) -> Iterator[GroupSplits]:
     """Decides the splits of a bucket's groups, for each stream that has rows of them."""
     counts = bucket.rows()
-    census = _whole_groups(counts)
-    choice = at_positions(task.job, _positions(census, bucket.index, totals))
-    splits = choice.indices[np.searchsorted(census.groups, counts["group"].to_numpy())]
-    dealt = counts.select(["stream", "group"]).append_column("split", pa.array(splits))
-    dealt = sorted_rows([dealt], key=("stream",))
+    groups, labels, rows = _whole_groups(counts)
+    shares = _shares_before(labels, rows, bucket.index, totals)
+    splits = task.job.options.splits_at(shares).astype(np.int16)
+    splits = splits[np.searchsorted(groups, counts["group"].to_numpy())]
+    table = counts.select(["stream", "group"]).append_column("split", pa.array(splits))
+    table = sorted_rows([table], key=("stream",))
 
-    streams, starts = np.unique(dealt["stream"].to_numpy(), return_index=True)
-    for at, groups in store(task, dealt).cut(starts):
-        yield Dealt(int(streams[at]), groups)
+    streams, starts = np.unique(table["stream"].to_numpy(), return_index=True)
+    for at, part in store(task, table.drop_columns("stream")).cut(starts):
+        yield GroupSplits(int(streams[at]), part)
 
 
-def split_as_dealt(
-    task: Task, batches: Iterable[Rows], dealt: list[Dealt]
+def _split_as_assigned(
+    task: Task, batches: Iterable[Rows], assigned: list[GroupSplits]
 ) -> Iterator[Rows]:
-    """The Split stage for one stream, given all that was dealt to it."""
-    shares = [share.groups.read() for share in dealt]
-    known = sorted_rows(shares, key=("group",)) if shares else None
+    parts = [part.groups.read() for part in assigned]
+    table = sorted_rows(parts, key=("group",)) if parts else None
 
-    def look_up(task: Task, rows: Rows) -> Choice:
-        assert known is not None, "The census saw these rows."
-        at = np.searchsorted(known["group"].to_numpy(), split_keys(task.job, rows))
-        return Choice(list(task.job.options.fractions), known["split"].to_numpy()[at])
+    def look_up(task: Task, rows: Rows) -> Assignment:
+        assert table is not None, "These rows were counted."
+        at = np.searchsorted(table["group"].to_numpy(), split_keys(task.job, rows))
+        return list(task.job.options.fractions), table["split"].to_numpy()[at]
 
     return split_rows(task, batches, look_up)
 
 
-def stratify(task: Task, stream: Stream, dealt: list[Dealt]) -> Iterator[Stream]:
-    yield stream.then(split_as_dealt, dealt)
+def pass_splits_on(
+    task: Task, stream: Stream[Rows], assigned: list[GroupSplits]
+) -> Iterator[Stream[Rows]]:
+    yield stream.then(_split_as_assigned, assigned)
 
 
-def connect(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
-    if job.options.split_mode != "stratified":
-        return streams.map_batches(split_rows)
-    chunks = streams.flat_map(take_census, heavy=True)
-    buckets = distributed_sort(chunks, whole_keys=True)
+def _connect(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
+    counts = streams.flat_map(count_labels, heavy=True)
+    buckets = distributed_sort(counts, whole_keys=True)
     totals = buckets.flat_map(total_labels, heavy=True)
-    return streams.co_group(buckets.flat_map(deal_groups, totals, heavy=True), stratify)
+    assigned = buckets.flat_map(assign_groups, totals, heavy=True)
+    return streams.co_group(assigned, pass_splits_on)
 
 
-SPLIT = Stage("Split", connect)
+STRATIFY = Stage("Split", _connect, lambda job: job.options.split_mode == "stratified")

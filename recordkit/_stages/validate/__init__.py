@@ -1,1 +1,1 @@
-"""Check: raw values become typed columns and rejects."""
+"""Validate: parses raw values as their fields say, and finds the bad rows."""

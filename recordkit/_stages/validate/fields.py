@@ -1,12 +1,9 @@
-"""Turns raw batches into checked columns and rejects.
-
-A wide table has few rows in a batch, so field by field nearly all the time would go to
-the calls and none to the values.
+"""Checks all the fields of a batch, which gives columns of good rows, and rejects.
 
 A checked column is laid out as `FieldSpec` describes.
 """
 
-import re
+import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,152 +11,89 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base import lazy
+from recordkit._base.errors import Reason
+from recordkit._engine.report import Reject
 from recordkit._job.order_key import ZoneExamples
 from recordkit._schema.specs import RowSpec
-from recordkit._schema.types.base import WrongTypeError
 from recordkit._schema.types.floats import LOST_SPREAD, lost_spreads
 from recordkit._sources.batch import Batch, RowError
-from recordkit._stages.validate.rejects import (
-    REJECTS_AT_ONCE,
-    BatchFault,
-    Reject,
-    Rejects,
+from recordkit._stages.validate.shapes import read_column, stack_channels
+from recordkit._stages.validate.values import NO_VALUE, FieldReader, as_texts
+
+REJECTS_AT_ONCE = 4096  # A reject can take a hundred times the bytes of its row.
+_FEWEST_TOGETHER = (
+    16  # Fewer fields have so many rows in a batch that calls cost little.
 )
-from recordkit._stages.validate.shapes import read_column, stacked
-from recordkit._stages.validate.values import NO_VALUE, FieldCheck, Values, read_values
-
-_FEWEST_FIELDS = 16  # Fewer have so many rows in a batch that pooling gains nothing.
-_PROPOSED_KEY = re.compile(r"`[\w.]+: ")
 
 
-class Pool:
-    """Fields of one column each, whose cells are read the same way.
-
-    Attributes:
-        columns: What was read, but for the fields that must be read one by one.
-        checks: Of those fields alone in which something was found.
-    """
-
-    def __init__(self, batch: Batch, names: Sequence[str], row: RowSpec) -> None:
-        self._batch, self._names, self._row = batch, names, row
-        self.columns: dict[str, pa.Array] = {}
-        self.checks: dict[str, FieldCheck] = {}
-
-    def read(self) -> None:
-        raw, rows = self._batch.scalars(self._names), self._batch.rows
-        if raw is None:
-            return
-        first = self._check(0)
-        try:
-            values = read_values(raw, first.field, first.notation, are_cells=True)
-        except WrongTypeError as error:
-            raise first.wrong_type(raw.type, 0, *error.args) from None
-        for at, name in enumerate(self._names):
-            self.columns[name] = values.reading.values.slice(at * rows, rows)
-        self._note_changes(values)
-        self._note_faults(values)
-
-    def _check(self, place: int) -> FieldCheck:
-        name = self._names[place]
-        if name not in self.checks:
-            self.checks[name] = FieldCheck(self._batch, name, self._row.fields[name])
-        return self.checks[name]
-
-    def _by_field(
-        self, positions: np.ndarray
-    ) -> Iterator[tuple[FieldCheck, np.ndarray]]:
-        """Deals rising positions in the pooled array out to the fields that have them."""
-        places, starts = np.unique(positions // self._batch.rows, return_index=True)
-        for place, own in zip(places, np.split(positions, starts)[1:], strict=True):
-            yield self._check(place), own
-
-    def _note_changes(self, values: Values) -> None:
-        rows, raw = self._batch.rows, values.raw
-        for change, positions in values.reading.warnings.items():
-            for check, own in self._by_field(positions):
-                check.warn(change, raw, own[0])
-        if values.reading.unrounded is not None:
-            by_field = values.reading.unrounded.reshape(len(self._names), rows)
-            for place in np.flatnonzero(lost_spreads(by_field.T)).tolist():
-                row = np.isfinite(by_field[place]).argmax()
-                self._check(place).warn(LOST_SPREAD, raw, place * rows + row)
-        for check, own in self._by_field(np.sort(values.clipped)):
-            check.clipped_rows.append(own % rows)
-
-    def _note_faults(self, values: Values) -> None:
-        for positions, reason in values.reading.faults:
-            proposes_keys = _PROPOSED_KEY.search(str(reason))
-            for check, own in self._by_field(positions):
-                check.refuse(own % self._batch.rows, reason, values.raw.take(own), 0)
-                # Keys are proposed from all the bad values that were read at once, and
-                # one field's are no guide to another's.
-                if proposes_keys:
-                    self.columns.pop(check.name, None)
-
-
-def pools(batches: Mapping[str | None, Batch], row: RowSpec) -> Iterator[Pool]:
-    """The groups of fields that are worth reading together."""
-    for alike in row.alike_scalars:
-        batch = batches[row.fields[alike[0]].source]
-        names = [name for name in alike if len(batch.names(name)) == 1]
-        if len(names) >= _FEWEST_FIELDS:
-            yield Pool(batch, names, row)
-
-
-def _rows_with(faults: Sequence[RowError], rows: int) -> np.ndarray:
-    mask = np.zeros(rows, bool)
-    for fault in faults:
-        mask[fault.rows] = True
-    return mask
+def _rejects_of(
+    batch: Batch, fault: RowError, chosen: np.ndarray, remedies: Mapping[int, str]
+) -> Iterator[tuple[int, Reject]]:
+    """The row and the reject for some indices in `fault`. `remedies` replace its remedy."""
+    origins, usual_reason = batch.origins, str(fault.reason)
+    for start in range(0, len(chosen), REJECTS_AT_ONCE):
+        indices = chosen[start : start + REJECTS_AT_ONCE]
+        for index, value in zip(
+            indices.tolist(), as_texts(fault.values.take(indices)), strict=True
+        ):
+            row, reason = int(fault.rows[index]), usual_reason
+            if row in remedies:
+                reason = str(Reason(usual_reason.partition(". ")[0], remedies[row]))
+            column = None if fault.columns is None else fault.columns[index]
+            location = batch.files[origins.files[row]].locate(origins.lines[row])
+            yield row, {**location, "column": column, "value": value, "reason": reason}
 
 
 class Checked:
-    """The good rows of a batch, and what is wrong with the others."""
+    """The good rows of a batch, and what is wrong with the others.
+
+    Attributes:
+        all_columns: By field, the values of all rows. A bad value is null.
+        good: A mask of the good rows.
+        warnings: By field and by the change that was made: a value that was changed.
+        zones: By field, if the schema has no `timezone`: the kinds of times that it has.
+        repeats_after: By field, if it has a local time that occurs twice: the
+            microseconds until each row's time occurs again, or 0.
+        clipped: By field, how many values of the good rows were clipped.
+    """
 
     def __init__(
         self,
         batches: Mapping[str | None, Batch],
         row: RowSpec,
-        checks: Sequence[FieldCheck],
+        readers: Sequence[FieldReader],
         all_columns: dict[str, pa.Array],
     ) -> None:
-        self.all_columns = all_columns  # With the bad rows. A bad value is null.
-        self._row, self._checks = row, checks
-        self._line_faults = {name: batch.faults() for name, batch in batches.items()}
-        self._faults = [
-            BatchFault(batches[name], fault)
-            for name, faults in self._line_faults.items()
-            for fault in faults
-        ] + [BatchFault(c.batch, fault) for c in checks for fault in c.faults]
+        self._batches, self._row, self.all_columns = batches, row, all_columns
+        # Each with its input, and its field unless the whole line is at fault.
+        self._faults: list[tuple[str | None, str | None, RowError]] = [
+            (source, None, fault)
+            for source, batch in batches.items()
+            for fault in batch.faults()
+        ]
+        self._faults += [(r.field.source, r.name, f) for r in readers for f in r.faults]
+        self.good = np.ones(batches[None].rows, bool)
+        for _, _, fault in self._faults:
+            self.good[fault.rows] = False
 
-        # A mask of the batch's rows.
-        self.good = ~_rows_with([f.fault for f in self._faults], batches[None].rows)
-        # By field and change: a value that was changed.
-        self.warnings: dict[tuple[str, str], object] = {
-            (check.name, change): value
-            for check in checks
-            for change, value in check.warnings.items()
-        }
-        # By field, if the schema has no `timezone`: the kinds of times that it has.
-        self.zones: dict[str, ZoneExamples] = {
-            check.name: check.zones for check in checks if check.zones
-        }
-        # By field with one value a row and `ambiguous: earlier`, if it has a local time
-        # that occurs twice: the microseconds until each row's time occurs again, or 0.
-        self.repeats_after: dict[str, np.ndarray] = {
-            check.name: check.repeats_after
-            for check in checks
-            if check.repeats_after is not None
-        }
-        # By field: how many values of the good rows were clipped.
+        self.warnings: dict[tuple[str, str], object] = {}
+        self.zones: dict[str, ZoneExamples] = {}
+        self.repeats_after: dict[str, np.ndarray] = {}
         self.clipped: Counter[str] = Counter()
-        for check in checks:
-            for rows in check.clipped_rows:
-                self.clipped += Counter({check.name: int(self.good[rows].sum())})
+        for reader in readers:
+            for change, value in reader.warnings.items():
+                self.warnings[reader.name, change] = value
+            if reader.zones:
+                self.zones[reader.name] = reader.zones
+            if reader.repeats_after is not None:
+                self.repeats_after[reader.name] = reader.repeats_after
+            for rows in reader.clipped_rows:
+                if count := int(self.good[rows].sum()):
+                    self.clipped[reader.name] += count
 
     @lazy
     def columns(self) -> dict[str, pa.Array]:
-        """Of the good rows."""
+        """By field, the values of the good rows."""
         if not self._faults:
             return self.all_columns
         keep = pa.array(self.good)
@@ -171,50 +105,106 @@ class Checked:
 
     def bad_in(self, name: str) -> np.ndarray:
         """A mask of the rows in which a field, or the line that has it, is at fault."""
-        faults: list[RowError] = []
-        for source in self._row.fields[name].sources:
-            faults += self._line_faults[source]
-        for check in self._checks:
-            if check.name == name:
-                faults += check.faults
-        return _rows_with(faults, len(self.good))
+        is_bad, sources = np.zeros(len(self.good), bool), self._row.fields[name].sources
+        for source, field, fault in self._faults:
+            if field == name or (field is None and source in sources):
+                is_bad[fault.rows] = True
+        return is_bad
 
     def fields_with_missing_values(self) -> list[str]:
         """Those in which a missing value made a bad row."""
-        return [
-            check.name
-            for check in self._checks
-            if any(fault.reason is NO_VALUE for fault in check.faults)
-        ]
+        return [name for _, name, f in self._faults if name and f.reason == NO_VALUE]
 
     def rejects(self) -> Iterator[Reject]:
         """Each bad row's first fault, in the order of the rows."""
-        rejects = Rejects(self._faults, len(self.good))
-        for start in range(0, len(rejects.rows), REJECTS_AT_ONCE):
-            yield from rejects.among(rejects.rows[start : start + REJECTS_AT_ONCE])
+        first_faults, is_waiting = [], ~self.good
+        bad_rows = {source: np.zeros_like(self.good) for source in self._batches}
+        for source, _, fault in self._faults:
+            rows, indices = np.unique(fault.rows, return_index=True)
+            first_faults.append((source, fault, indices[is_waiting[rows]]))
+            bad_rows[source][rows] |= is_waiting[rows]
+            is_waiting[rows] = False
+
+        # A line of units or totals needs skipping, whatever its values lack.
+        remedies: dict[int, str] = {}
+        for source, is_bad in bad_rows.items():
+            if is_bad.any():
+                remedies |= self._batches[source].not_data(np.flatnonzero(is_bad))
+        by_fault = [
+            _rejects_of(self._batches[source], fault, indices, remedies)
+            for source, fault, indices in first_faults
+        ]
+        for _, reject in heapq.merge(*by_fault):
+            yield reject
+
+
+def _read_together(
+    batch: Batch, names: Sequence[str], row: RowSpec, readers: dict[str, FieldReader]
+) -> dict[str, pa.Array]:
+    """Parses fields of one column each as one array, which holds them end to end.
+
+    A wide table has few rows in a batch, so field by field nearly all the time would go
+    to the calls. A field in which something is found gets an entry in `readers`. One
+    with a wrong value is left out, to be read alone: the remedy depends on all the
+    wrong values of an array, and one field's are no guide to another's.
+    """
+    raw, rows = batch.scalars(names), batch.rows
+    if raw is None:
+        return {}
+
+    def by_field(indices: np.ndarray) -> Iterator[tuple[FieldReader, np.ndarray]]:
+        fields, starts = np.unique(indices // rows, return_index=True)
+        for field, part in zip(fields, np.split(indices, starts)[1:], strict=True):
+            name = names[field]
+            if name not in readers:
+                readers[name] = FieldReader(batch, name, row.fields[name])
+            yield readers[name], part
+
+    parsed, clipped = FieldReader(batch, names[0], row.fields[names[0]]).parse(raw, 0)
+    columns = {n: parsed.values.slice(at * rows, rows) for at, n in enumerate(names)}
+    for change, indices in parsed.warnings.items():
+        for reader, part in by_field(indices):
+            reader.warn(change, raw, part[0])
+    if parsed.unrounded is not None:
+        table = parsed.unrounded.reshape(len(names), rows)
+        lost = np.flatnonzero(lost_spreads(table.T))
+        for reader, part in by_field(lost * rows + np.isfinite(table[lost]).argmax(1)):
+            reader.warn(LOST_SPREAD, raw, part[0])
+    for reader, part in by_field(np.sort(clipped)):
+        reader.clipped_rows.append(part % rows)
+    for indices, reason in parsed.faults:
+        for reader, part in by_field(indices):
+            reader.refuse(part % rows, reason, raw.take(part))
+            if reason != NO_VALUE:
+                columns.pop(reader.name, None)
+    return columns
 
 
 def check(batches: Mapping[str | None, Batch], row: RowSpec) -> Checked:
     """Checks the same rows of every input. A row that is bad in one is bad in all."""
-    pooled: dict[str, pa.Array] = {}
-    found: dict[str, FieldCheck] = {}
-    for pool in pools(batches, row):
-        pool.read()
-        pooled |= pool.columns
-        found |= pool.checks
+    read_already: dict[str, pa.Array] = {}
+    with_findings: dict[str, FieldReader] = {}
+    for group in row.alike_scalars:
+        batch = batches[row.fields[group[0]].source]
+        names = [name for name in group if len(batch.names(name)) == 1]
+        if len(names) >= _FEWEST_TOGETHER:
+            read_already |= _read_together(batch, names, row, with_findings)
 
     columns: dict[str, pa.Array] = {}
-    checks: list[FieldCheck] = []
+    readers: list[FieldReader] = []
     for name, field in row.fields.items():
-        if name in pooled:
-            columns[name] = pooled[name]
-            if name in found:
-                checks.append(found[name])
+        if name in read_already:
+            columns[name] = read_already[name]
+            if name in with_findings:
+                readers.append(with_findings[name])
             continue
-        own = [
-            FieldCheck(batches[at], name, field.read_from(at)) for at in field.sources
+        by_source = [
+            FieldReader(batches[source], name, field.read_from(source))
+            for source in field.sources
         ]
-        read = list(map(read_column, own))
-        columns[name] = stacked(field, own, read) if field.is_stacked else read[0]
-        checks += own
-    return Checked(batches, row, checks, columns)
+        is_stacked = field.is_stacked
+        columns[name] = (
+            stack_channels(field, by_source) if is_stacked else read_column(*by_source)
+        )
+        readers += by_source
+    return Checked(batches, row, readers, columns)

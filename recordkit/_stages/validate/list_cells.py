@@ -1,14 +1,14 @@
-"""Takes apart lists in text cells: [1, 2], 1 2, NumPy's printed form, and nestings.
+"""Flattens a column of lists: Arrow's, or text such as [1, 2], 1 2 or [[1 2] [3 4]].
 
-Each cell is reduced to a skeleton such as "[x,x]". A column has few distinct skeletons,
-so only those are parsed in Python.
+Each text cell is reduced to a skeleton such as "[x,x]". A column has few distinct
+skeletons, so only those are parsed in Python.
 
-A list is written either by the program that wrote the file, with the file's marks, or
-by Python, as [1.5, 2.0] whatever the file's marks are. A cell that could be either, to
-different effect, is ambiguous.
+The numbers in a cell were written either as the file's other numbers are, or by Python,
+as in [1.5, 2.0]. A cell that could be either, with different results, is ambiguous.
 """
 
 import array
+import dataclasses
 import json
 import re
 from dataclasses import dataclass
@@ -18,87 +18,181 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import (
+    as_mask,
     binary_array,
     binary_parts,
     byte_lengths,
     changes,
+    is_list,
+    is_text,
+    list_lengths,
     matching,
     offsets_of,
     with_nulls,
 )
+from recordkit._base.errors import Reason
 from recordkit._schema.types.base import NumberFormat
 from recordkit._schema.types.number_text import SPACE, any_mark
 from recordkit._schema.types.text import spelled_by
+from recordkit._sources.arrow import plain
 
-# The lengths of a list and of the lists in it, or why it has none.
-Dims = tuple[int, ...] | str
+# The length of a list and of the lists in it, or why the cell is no such list.
+Dims = tuple[int, ...] | Reason
+_Ambiguities = list[tuple[np.ndarray, Reason]]  # Masks of cells, with what they lack.
 
-NOT_A_LIST = (
+_NOT_A_LIST = Reason(
     "is not a list such as [1, 2] or 1 2, with one kind of separator and inner lists of "
-    "one length. Correct it; if its commas are decimal marks, set `csv.decimal`; if "
-    "its items have spaces in them, give the field a `separator`"
+    "one length",
+    "Correct it; if its commas are decimal marks, set `csv.decimal`; if its items have "
+    "spaces in them, give the field a `separator`",
 )
-_BAR_MAY_SEPARATE = (
-    "is ambiguous: its | may part the items. If it does, give the field "
-    '`separator: "|"`; if not, the `separator` that does'
+_RAGGED = Reason(
+    "has inner lists that are null or differ in length",
+    "Make them equal, or store them flat",
 )
-_MAY_BE_A_REMARK = (
-    "is ambiguous: it may be one item or several. Give the field the `separator` that "
-    'parts its items, such as `separator: "|"` or `separator: " "`'
+_CUT_SHORT = Reason(
+    "was cut short by NumPy when it was saved ('...' stands for lost values)",
+    "Save it again with `.tolist()`, or as Parquet",
 )
-_WORDS_IN_PARENTHESES = r"""^\s*\([^,;'"()]*[A-Za-z]\s+[A-Za-z][^,;'"()]*\)\s*$"""
+_BAR_MAY_SEPARATE = Reason(
+    "is ambiguous: its | may separate the items",
+    'If it does, give the field `separator: "|"`; if not, the `separator` that does',
+    keys={"separator": "|"},
+)
+_MAY_BE_ONE_ITEM = Reason(
+    "is ambiguous: it may be one item or several",
+    'Give the field its `separator`, such as `separator: "|"` or `separator: " "`',
+    keys={"separator": None},
+)
+_COMMA_IS_DECIMAL = Reason(
+    "is ambiguous: in this file a comma is a decimal mark",
+    "Put a space or ';' between the values",
+)
+_POINT_MAY_GROUP = Reason(
+    "is ambiguous: in this file a point may group thousands",
+    'If it does, set `csv.thousands: "."`; if not, put the list in [ ]',
+    keys={"csv.thousands": "."},
+)
+_POINT_IN_BRACKETS = Reason(
+    "is ambiguous: in this file a point groups thousands, but in [ ] it may be a "
+    "decimal mark",
+    "Put ';' between the values, and write them as the file's numbers are",
+)
+_COMMA_MAY_BE_DECIMAL = Reason(
+    "is ambiguous: it has both ';' and ',' between digits",
+    'If the commas are decimal marks, set `csv.decimal: ","`; if not, use one kind of '
+    "separator",
+    keys={"csv.decimal": ","},
+)
+_COMMAS_DIFFER = Reason(
+    "is ambiguous: some of its commas have a space after them and some do not",
+    'If those without are decimal marks, set `csv.decimal: ","`; or else, if they group '
+    'thousands, `csv.thousands: ","`; if neither, use one kind of separator',
+    keys={"csv.decimal": ","},
+)
+
 _DEEPEST = 8
-_MARKS, _SPACES = b"[](){},;", b" \t\n\r\v\f"
+_PUNCTUATION, _SPACES = b"[](){},;", b" \t\n\r\v\f"
 _ONE_SPELLING = bytes.maketrans(b"({)};", b"[[]],")
-# Each byte as a skeleton has it: a mark stays, a space is zero and all else an x.
-_NOT_X = {mark: mark for mark in _MARKS} | dict.fromkeys(_SPACES, 0)
+# Each byte as a skeleton has it: punctuation stays, a space is zero and all else an x.
+_NOT_X = {byte: byte for byte in _PUNCTUATION} | dict.fromkeys(_SPACES, 0)
 _SYMBOLS = bytes(_NOT_X.get(byte, ord("x")) for byte in range(256))
-_FLAT = re.compile(rb"x*|x(,x)*+,?")
-_WORD_OR_MARK = re.compile(
+_FLAT_SKELETON = re.compile(rb"x*|x(,x)*+,?")
+_WORD_OR_PUNCTUATION = re.compile(
     rb"""(b?'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,;\[\](){}]+)|\S""", re.DOTALL
 )
+_WORDS_IN_PARENTHESES = r"""^\s*\([^,;'"()]*[A-Za-z]\s+[A-Za-z][^,;'"()]*\)\s*$"""
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-# How NumPy prints its own scalars. Any other call, such as np.log(10), is no value.
+# How NumPy prints its scalars. Any other call, such as np.log(10), is no value.
 _NUMPY_TYPES = (
     r"(?:u?int|float)\d*|(?:long)?double|(?:str|bytes|bool)_?|datetime64|array"
 )
-_WRAPPER_OR_QUOTED = (
+_NUMPY_CALL_OR_QUOTED = (
     rf"(?s)\b(?:np|numpy)\.(?:{_NUMPY_TYPES})\(((?:{_QUOTED}|[^()])*)\)|({_QUOTED})"
 )
 _ARRAY_CALL = r"(?s)^(?:array|tensor)\((.*\])\s*(?:,[^\]]*)?\)$"
+_LIKE_PYTHON = r"^\s*[\[({][^;]*$"
+# Commas that no number has, however it is written.
+_COMMAS_THAT_SEPARATE = r"\d,(\d\d?|\d{4,}),\d|\.\d*,[+-]?\d*\."
 
 
-@dataclass(frozen=True)
-class SplitCells:
-    items: pa.Array  # Of all cells, one after another.
-    counts: np.ndarray  # Of each cell.
-    skeletons: pa.Array
+@dataclass
+class Lists:
+    """A column of lists, flattened.
+
+    Attributes:
+        values: Those of all rows, one after another.
+        counts: How many values each row has.
+        dims: The distinct ways in which the rows are nested.
+        dims_indices: Each row's index in `dims`.
+        notation: How `values` are written, if they are text.
+    """
+
+    values: pa.Array
+    counts: np.ndarray
+    dims: list[Dims]
+    dims_indices: np.ndarray
+    notation: NumberFormat = dataclasses.field(default_factory=NumberFormat)
+
+    def refuse(self, is_bad: np.ndarray, reason: Reason) -> None:
+        if is_bad.any():
+            self.dims_indices = np.where(is_bad, len(self.dims), self.dims_indices)
+            self.dims.append(reason)
 
 
-def unwrapped(cells: pa.Array) -> pa.Array:
-    """Takes off array(...) and np.float64(...), but never inside quotes."""
-    data, _ = binary_parts(cells)
-    if not (data == ord("(")).any():
-        return cells
-    if matching(cells, r"^(array|tensor)\(").any():
-        cells = pc.replace_substring_regex(cells, _ARRAY_CALL, r"\1")
-    if matching(cells, r"(np|numpy)\.").any():
-        cells = pc.replace_substring_regex(cells, _WRAPPER_OR_QUOTED, r"\1\2")
-    return cells
+def flatten(
+    column: pa.Array, notation: NumberFormat, *, words: bool, has_steps: bool = False
+) -> Lists:
+    """A null row has no values. A column of plain values counts as lists of one.
+
+    In text, `words` may be quoted and do not follow the file's number format. With
+    `has_steps` the shape has several values a step, so that 1,2;3,4 is two steps.
+    """
+    if is_list(column.type):
+        return _from_arrow(column)
+    if not is_text(column.type):
+        present = as_mask(column.is_valid()).astype(np.int64)
+        return Lists(column.drop_null(), present, [(0,), (1,)], present)
+    cells = column.view(pa.binary()).fill_null(b"")
+    if notation.separator:
+        lists = _from_arrow(split_at(cells, notation.separator))
+        return dataclasses.replace(lists, notation=notation)
+
+    cells = _without_numpy_calls(cells)
+    ambiguities = _unclear_separators(cells, words=words)
+    if not words:
+        numbers = _NumberCells(cells, notation, has_steps=has_steps)
+        cells, ambiguities = numbers.cells, ambiguities + numbers.ambiguities
+    has_quotes = words and matching(cells, "['\"]").any()
+    lists = _split_quoted(cells) if has_quotes else _split_bare(cells)
+    # A thousands mark such as the apostrophe is still in the items.
+    if not words and notation.thousands not in (",", "."):
+        lists.notation = NumberFormat(thousands=notation.thousands)
+    for is_ambiguous, reason in reversed(ambiguities):  # The first to fit a row stays.
+        lists.refuse(is_ambiguous, reason)
+    lists.refuse(_is_cut_short(cells, lists), _CUT_SHORT)
+    return lists
 
 
-def unclear_separators(cells: pa.Array, *, words: bool) -> list[tuple[np.ndarray, str]]:
-    """Masks of the cells that only `separator` can settle, each with its reason."""
-    data, _ = binary_parts(cells)
-    unclear = []
-    if (data == ord("|")).any():
-        unquoted = pc.replace_substring_regex(
-            cells, rf"(^|[\s,;\[({{])b?(?:{_QUOTED})", ""
-        )
-        unclear.append((matching(unquoted, r"\|"), _BAR_MAY_SEPARATE))
-    if words and (data == ord("(")).any():
-        unclear.append((matching(cells, _WORDS_IN_PARENTHESES), _MAY_BE_A_REMARK))
-    return unclear
+def _from_arrow(column: pa.Array) -> Lists:
+    rows, counts, values = len(column), list_lengths(column), plain(column.flatten())
+    if not is_list(values.type):
+        lengths, indices = np.unique(counts, return_inverse=True)
+        return Lists(values, counts, [(n,) for n in lengths.tolist()], indices)
+
+    levels, ragged = [counts], np.zeros(rows, bool)
+    while is_list(values.type):
+        lengths, row_of = list_lengths(values), np.repeat(np.arange(rows), counts)
+        level = np.zeros(rows, np.int64)
+        level[row_of] = lengths  # One of each row's lengths. The others must equal it.
+        ragged[row_of[(lengths != level[row_of]) | as_mask(values.is_null())]] = True
+        levels.append(level)
+        counts = np.diff(offsets_of(lengths)[offsets_of(counts)])
+        values = plain(values.flatten())
+    distinct, indices = np.unique(np.stack(levels, axis=1), axis=0, return_inverse=True)
+    lists = Lists(values, counts, list(map(tuple, distinct.tolist())), indices.ravel())
+    lists.refuse(ragged, _RAGGED)
+    return lists
 
 
 def split_at(cells: pa.Array, separator: str) -> pa.Array:
@@ -119,35 +213,75 @@ def split_at(cells: pa.Array, separator: str) -> pa.Array:
     return pa.ListArray.from_arrays(lists.offsets, items, mask=are_empty)
 
 
-def _dims(items: bytes, depth: int) -> Dims:
-    """Of the items between one pair of brackets."""
-    if _FLAT.fullmatch(items):
+def _contains(cells: pa.Array, character: str) -> bool:
+    """A look at the bytes, which spares most columns the slower patterns."""
+    return bool((binary_parts(cells)[0] == ord(character)).any())
+
+
+def _without_numpy_calls(cells: pa.Array) -> pa.Array:
+    """Takes off array(...) and np.float64(...), but never inside quotes."""
+    if not _contains(cells, "("):
+        return cells
+    if matching(cells, r"^(array|tensor)\(").any():
+        cells = pc.replace_substring_regex(cells, _ARRAY_CALL, r"\1")
+    if matching(cells, r"(np|numpy)\.").any():
+        cells = pc.replace_substring_regex(cells, _NUMPY_CALL_OR_QUOTED, r"\1\2")
+    return cells
+
+
+def _unclear_separators(cells: pa.Array, *, words: bool) -> _Ambiguities:
+    """The cells that only the key `separator` can settle."""
+    unclear = []
+    if _contains(cells, "|"):
+        quoted_item = rf"(^|[\s,;\[({{])b?(?:{_QUOTED})"
+        unquoted = pc.replace_substring_regex(cells, quoted_item, "")
+        unclear.append((matching(unquoted, r"\|"), _BAR_MAY_SEPARATE))
+    if words and _contains(cells, "("):
+        unclear.append((matching(cells, _WORDS_IN_PARENTHESES), _MAY_BE_ONE_ITEM))
+    return unclear
+
+
+def _is_cut_short(cells: pa.Array, lists: Lists) -> np.ndarray:
+    """A mask of the cells that have NumPy's ellipsis, unquoted, for an item."""
+    is_cut = np.zeros(len(cells), bool)
+    ellipses = np.flatnonzero(as_mask(pc.equal(lists.values, b"...")))
+    if len(ellipses):
+        is_cut[np.searchsorted(np.cumsum(lists.counts), ellipses, "right")] = True
+        is_cut &= ~matching(cells, r"['\"]\.\.\.['\"]")
+    return is_cut
+
+
+def _dims(items: bytes, depth: int = 0) -> Dims:
+    """For the part of a skeleton that lies between one pair of brackets."""
+    if _FLAT_SKELETON.fullmatch(items):
         return (items.count(b"x"),)
     opened = len(items) - len(items.lstrip(b"["))
     if not 0 < opened <= _DEEPEST - depth:
-        return NOT_A_LIST
+        return _NOT_A_LIST
     first = items[: items.find(b"]" * opened) + opened]
-    are_all_alike = not items.replace(first, b"").strip(b",")
-    if not first.endswith(b"]") or not are_all_alike:
-        return NOT_A_LIST
+    are_all_equal = not items.replace(first, b"").strip(b",")
+    if not first.endswith(b"]") or not are_all_equal:
+        return _NOT_A_LIST
     inner = _dims(first[1:-1], depth + 1)
-    return inner if isinstance(inner, str) else (items.count(first), *inner)
+    return inner if isinstance(inner, Reason) else (items.count(first), *inner)
 
 
-def dims_of(skeleton: bytes) -> Dims:
-    skeleton = skeleton.translate(_ONE_SPELLING)
-    if skeleton.startswith(b"[") and skeleton.endswith(b"]"):
-        skeleton = skeleton[1:-1]
-    return _dims(skeleton, 0)
+def _from_skeletons(items: pa.Array, counts: np.ndarray, skeletons: pa.Array) -> Lists:
+    distinct, dims = skeletons.dictionary_encode(), []
+    for written in distinct.dictionary.to_pylist():
+        skeleton = written.translate(_ONE_SPELLING)
+        has_brackets = skeleton.startswith(b"[") and skeleton.endswith(b"]")
+        dims.append(_dims(skeleton[1:-1] if has_brackets else skeleton))
+    return Lists(items, counts, dims, distinct.indices.to_numpy())
 
 
-def _kept(data: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def _filtered(data: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The same as data[mask], which is slower."""
     return pa.array(data).filter(pa.array(mask)).to_numpy()
 
 
 def _true_before(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """How many of the bytes before each offset the mask has."""
+    """For each offset, how many elements of `mask` before it are true."""
     # Each stretch's count fits in a byte. For wider sums NumPy would copy the mask.
     regular = np.arange(0, len(mask), np.iinfo(np.uint8).max)
     cuts = np.sort(np.concatenate([offsets, regular]), kind="stable")
@@ -156,36 +290,28 @@ def _true_before(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return offsets_of(counts)[np.searchsorted(cuts, offsets)]
 
 
-def _continues_an_item(in_item: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """A mask of the bytes that are in the same item as the byte before."""
-    continues = np.zeros(len(in_item) + 1, bool)
-    np.logical_and(in_item[1:], in_item[:-1], out=continues[1:-1])
-    continues[offsets] = False
-    return continues[:-1]
-
-
-def _skeletons_and_items(
-    data: np.ndarray, offsets: np.ndarray
-) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """The skeletons, the bytes of all items, and a mask of those that continue one."""
+def _split_bare(cells: pa.Array) -> Lists:
+    """Splits cells that have no quotes, at every space, bracket, comma and semicolon."""
+    data, offsets = binary_parts(cells)
     symbols = np.frombuffer(data.tobytes().translate(_SYMBOLS), np.uint8)
     in_item = symbols == ord("x")
-    continues = _continues_an_item(in_item, offsets)
+    # Whether each byte is in the same item as the byte before it.
+    continues = np.zeros(len(data) + 1, bool)
+    np.logical_and(in_item[1:], in_item[:-1], out=continues[1:-1])
+    continues[offsets] = False
+    continues = continues[:-1]
+
     in_skeleton = (symbols != 0) & ~continues
-    skeletons = binary_array(
-        _kept(symbols, in_skeleton), _true_before(in_skeleton, offsets)
+    symbols, offsets = (
+        _filtered(symbols, in_skeleton),
+        _true_before(in_skeleton, offsets),
     )
-    return skeletons, _kept(data, in_item), _kept(continues.view(np.uint8), in_item)
-
-
-def split_bare(cells: pa.Array) -> SplitCells:
-    """Splits cells that have no quotes, at every space and mark."""
-    # A step of its own, so that its masks are freed before the items' offsets are made.
-    skeletons, item_bytes, continues = _skeletons_and_items(*binary_parts(cells))
-    items = binary_array(item_bytes, np.flatnonzero(np.append(continues == 0, True)))
-    symbols, offsets = binary_parts(skeletons)
+    data = _filtered(data, in_item)
+    starts_item = _filtered(continues.view(np.uint8), in_item) == 0
+    del in_item, in_skeleton, continues  # Makes room for the items' offsets.
+    items = binary_array(data, np.flatnonzero(np.append(starts_item, True)))
     counts = np.diff(_true_before(symbols == ord("x"), offsets))
-    return SplitCells(items, counts, skeletons)
+    return _from_skeletons(items, counts, binary_array(symbols, offsets))
 
 
 def _unquoted(word: bytes) -> bytes:
@@ -199,7 +325,7 @@ def _unquoted(word: bytes) -> bytes:
     return spelled_by(word)
 
 
-def split_quoted(cells: pa.Array) -> SplitCells:
+def _split_quoted(cells: pa.Array) -> Lists:
     """Splits cells whose items may be in quotes.
 
     The items go straight into buffers: as Python objects, those of a large cell would
@@ -211,7 +337,7 @@ def split_quoted(cells: pa.Array) -> SplitCells:
         nulls = (b"None", b"null", b"nan") if b"'" in cell or b'"' in cell else ()
         skeleton, before = bytearray(), len(ends)
         try:
-            for match in _WORD_OR_MARK.finditer(cell):
+            for match in _WORD_OR_PUNCTUATION.finditer(cell):
                 word = match[1]
                 skeleton += b"x" if word else match[0]
                 if word:
@@ -223,153 +349,107 @@ def split_quoted(cells: pa.Array) -> SplitCells:
         counts.append(len(ends) - before)
         skeletons.append(bytes(skeleton))
     items = binary_array(bytes(data), np.frombuffer(ends, np.int32))
-    return SplitCells(
+    return _from_skeletons(
         with_nulls(items, np.frombuffer(are_null, bool)),
         np.array(counts, np.int64),
         pa.array(skeletons, pa.binary()),
     )
 
 
-_LIKE_PYTHON = r"^\s*[\[({][^;]*$"
-_COMMA_IS_DECIMAL = (
-    "is ambiguous: in this file a comma is a decimal mark. Put a space or ';' between "
-    "the values"
-)
-_POINT_MAY_GROUP = (
-    "is ambiguous: in this file a point may group thousands. If it does, set "
-    '`csv.thousands: "."`; if not, put the list in [ ]'
-)
-_POINT_IN_BRACKETS = (
-    "is ambiguous: in this file a point groups thousands, but in [ ] it may be a "
-    "decimal mark. Put ';' between the values, and write them as the file's numbers are"
-)
-_MARK_MAY_SEPARATE = (
-    "is ambiguous: {mark!r} may group thousands or part two values. Put ';' between the "
-    "values, and after a single one"
-)
-_COMMA_MAY_BE_DECIMAL = (
-    "is ambiguous: it has both ';' and ',' between digits. If the commas are decimal "
-    'marks, set `csv.decimal: ","`; if not, use one kind of separator'
-)
-_COMMAS_DIFFER = (
-    "is ambiguous: some of its commas have a space after them and some do not. If those "
-    'without are decimal marks, set `csv.decimal: ","`; or else, if they group '
-    'thousands, `csv.thousands: ","`; if neither, use one kind of separator'
-)
-# Commas that no number has, however it is written.
-_COMMAS_THAT_SEPARATE = r"\d,(\d\d?|\d{4,}),\d|\.\d*,[+-]?\d*\."
+class _NumberCells:
+    """Rewrites cells of numbers, so that only separators are left to split them at.
 
+    Attributes:
+        cells: With decimal points, and no point, comma or space that groups thousands.
+        ambiguities: The cells for which that cannot be done.
+    """
 
-class PlainNumbers:
-    """Cells whose numbers have a decimal point, and no mark that also parts values."""
-
-    def __init__(self, cells: pa.Array, given: NumberFormat) -> None:
+    def __init__(self, cells: pa.Array, notation: NumberFormat, *, has_steps: bool):
         self.cells = cells
-        self.ambiguities: list[tuple[np.ndarray, str]] = []  # Masks of cells.
-        # Other marks, such as the apostrophe, can wait until the cells are split.
-        is_settled_here = given.thousands in (",", ".")
-        self.notation = NumberFormat(
-            thousands=None if is_settled_here else given.thousands
-        )
+        self.ambiguities: _Ambiguities = []
+        if notation.strip:
+            self._strip_loose_signs(any_mark(notation.strip))
+        if notation.decimal == ",":
+            self._ungroup_points(notation.thousands)
+        if notation.thousands in (",", " "):
+            self._ungroup_separator(notation.thousands, notation.decimal)
+        if notation.decimal == ",":
+            self._replace_decimal_commas()
+        if not has_steps:
+            self._refuse_mixed_separators()
 
-    def where(self, pattern: str) -> np.ndarray:
+    def _where(self, pattern: str) -> np.ndarray:
         return matching(self.cells, pattern)
 
-    def replace(self, chosen: np.ndarray, changed: pa.Array) -> None:
-        self.cells = pc.if_else(pa.array(chosen), changed, self.cells)
-
-    def groups(self, mark: str) -> tuple[np.ndarray, np.ndarray]:
+    def _may_group(self, mark: str) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the cells in which `mark` may group digits: somewhere, everywhere."""
         escaped = re.escape(mark)
         grouped = rf"(^|[^\d.,])[1-9]\d{{0,2}}(?:{escaped}\d{{3}})+\b"
-        somewhere = self.where(grouped)
+        somewhere = self._where(grouped)
         rest = pc.replace_substring_regex(self.cells.filter(somewhere), grouped, r"\10")
         everywhere = somewhere.copy()
         stray = r"\." if mark == "." else rf"\d{escaped}\d"
         everywhere[somewhere] = ~matching(rest, stray)
         return somewhere, everywhere
 
-    def ungroup(self, chosen: np.ndarray, mark: str) -> None:
+    def _ungroup(self, chosen: np.ndarray, mark: str) -> None:
         if chosen.any():
             between_digits = rf"\b{re.escape(mark)}(\d)"
             bare = pc.replace_substring_regex(self.cells, between_digits, r"\1")
-            self.replace(chosen, bare)
+            self.cells = pc.if_else(pa.array(chosen), bare, self.cells)
 
+    def _strip_loose_signs(self, sign: str) -> None:
+        """The % of [5 %, 6 %] would become an item. Signs that touch a number can wait."""
+        after = rf"(\d){SPACE}+{sign}($|[\s,;\])])"
+        before = rf"(^|[\s,;\[(]){sign} +(-?\d)"
+        for pattern in (after, before):
+            self.cells = pc.replace_substring_regex(self.cells, pattern, r"\1\2")
 
-def _settle_points(numbers: PlainNumbers, thousands: str | None) -> None:
-    """In a file with decimal commas."""
-    _, may_group = numbers.groups(".")
-    like_python = numbers.where(_LIKE_PYTHON)
-    if thousands == ".":
-        numbers.ambiguities.append((may_group & like_python, _POINT_IN_BRACKETS))
-        numbers.ungroup(may_group & ~like_python, ".")
-    else:
-        numbers.ambiguities.append((may_group & ~like_python, _POINT_MAY_GROUP))
+    def _ungroup_points(self, thousands: str | None) -> None:
+        """In a file with decimal commas, 1.234 is a thousand or Python's fraction."""
+        _, may_group = self._may_group(".")
+        like_python = self._where(_LIKE_PYTHON)
+        if thousands == ".":
+            self.ambiguities.append((may_group & like_python, _POINT_IN_BRACKETS))
+            self._ungroup(may_group & ~like_python, ".")
+        else:
+            self.ambiguities.append((may_group & ~like_python, _POINT_MAY_GROUP))
 
+    def _ungroup_separator(self, mark: str, decimal: str) -> None:
+        """A comma or a space groups thousands only if something else separates values."""
+        somewhere, everywhere = self._may_group(mark)
+        if mark == ",":
+            # In 1,234,5 one comma separates values, so all do.
+            doubtful, other_separator = everywhere, r";|\d,?\s+[-+.\d]"
+        else:
+            doubtful, other_separator = somewhere, ";" if decimal == "," else "[;,]"
+        grouped = everywhere & self._where(other_separator)
+        reason = Reason(
+            f"is ambiguous: {mark!r} may group thousands or separate two values",
+            "Put ';' between the values, and after a single one",
+        )
+        self.ambiguities.append((doubtful & ~grouped, reason))
+        self._ungroup(grouped, mark)
 
-def _settle_separator(numbers: PlainNumbers, mark: str, decimal: str) -> None:
-    """A comma or a space groups thousands only if something else parts the values."""
-    somewhere, everywhere = numbers.groups(mark)
-    if mark == ",":
-        # In 1,234,5 one comma parts values, so all do.
-        doubtful, other_separator = everywhere, r";|\d,?\s+[-+.\d]"
-    else:
-        doubtful, other_separator = somewhere, ";" if decimal == "," else "[;,]"
-    grouped = everywhere & numbers.where(other_separator)
-    numbers.ambiguities.append(
-        (doubtful & ~grouped, _MARK_MAY_SEPARATE.format(mark=mark))
-    )
-    numbers.ungroup(grouped, mark)
+    def _replace_decimal_commas(self) -> None:
+        has_no_point, like_python = ~self._where(r"\."), self._where(_LIKE_PYTHON)
+        either = has_no_point & like_python & self._where(r"\d,\d")
+        self.ambiguities.append((either, _COMMA_IS_DECIMAL))
+        points = pc.replace_substring(self.cells, ",", ".")
+        points = pc.replace_substring(points, ". ", ", ")  # That one is a separator.
+        chosen = pa.array(has_no_point & ~like_python)
+        self.cells = pc.if_else(chosen, points, self.cells)
 
+    def _refuse_mixed_separators(self) -> None:
+        """1,5;2,5 is two numbers or four, and so is 1,5, 2,5."""
+        if _contains(self.cells, ";"):
+            self._refuse_commas_beside(";", _COMMA_MAY_BE_DECIMAL)
+        data, _ = binary_parts(self.cells)
+        commas = data[:-1] == ord(",")
+        spaced = np.count_nonzero(commas & (data[1:] == ord(" ")))
+        if 0 < spaced < np.count_nonzero(commas):
+            self._refuse_commas_beside(r"\d, +[-+.\d]", _COMMAS_DIFFER)
 
-def _settle_decimal_commas(numbers: PlainNumbers) -> None:
-    has_no_point = ~numbers.where(r"\.")
-    like_python = numbers.where(_LIKE_PYTHON)
-    either = has_no_point & like_python & numbers.where(r"\d,\d")
-    numbers.ambiguities.append((either, _COMMA_IS_DECIMAL))
-    with_points = pc.replace_substring(numbers.cells, ",", ".")
-    with_points = pc.replace_substring(with_points, ". ", ", ")  # It parts two values.
-    numbers.replace(has_no_point & ~like_python, with_points)
-
-
-def _refuse_mixed_separators(numbers: PlainNumbers) -> None:
-    """1,5;2,5 is two numbers or four, and so is 1,5, 2,5."""
-
-    def refuse_beside(separator: str, reason: str) -> None:
-        mixed = numbers.where(separator) & numbers.where(r"\d,\d")
-        mixed &= ~numbers.where(_COMMAS_THAT_SEPARATE)
-        numbers.ambiguities.append((mixed, reason))
-
-    # A look at the bytes spares most columns the patterns.
-    data, _ = binary_parts(numbers.cells)
-    if (data == ord(";")).any():
-        refuse_beside(";", _COMMA_MAY_BE_DECIMAL)
-    commas = data[:-1] == ord(",")
-    spaced = np.count_nonzero(commas & (data[1:] == ord(" ")))
-    if 0 < spaced < np.count_nonzero(commas):
-        refuse_beside(r"\d, +[-+.\d]", _COMMAS_DIFFER)
-
-
-def _without_loose_signs(cells: pa.Array, signs: tuple[str, ...]) -> pa.Array:
-    """The % of [5 %, 6 %] would become an item. Signs that touch a number can wait."""
-    sign = any_mark(signs)
-    after, before = rf"(\d){SPACE}+{sign}($|[\s,;\])])", rf"(^|[\s,;\[(]){sign} +(-?\d)"
-    cells = pc.replace_substring_regex(cells, after, r"\1\2")
-    return pc.replace_substring_regex(cells, before, r"\1\2")
-
-
-def with_plain_numbers(
-    cells: pa.Array, notation: NumberFormat, *, has_steps: bool
-) -> PlainNumbers:
-    if notation.strip:
-        cells = _without_loose_signs(cells, notation.strip)
-    numbers = PlainNumbers(cells, notation)
-    if notation.decimal == ",":
-        _settle_points(numbers, notation.thousands)
-    if notation.thousands in (",", " "):
-        _settle_separator(numbers, notation.thousands, notation.decimal)
-    if notation.decimal == ",":
-        _settle_decimal_commas(numbers)
-    if not has_steps:
-        _refuse_mixed_separators(numbers)
-    return numbers
+    def _refuse_commas_beside(self, separator: str, reason: Reason) -> None:
+        mixed = self._where(separator) & self._where(r"\d,\d")
+        self.ambiguities.append((mixed & ~self._where(_COMMAS_THAT_SEPARATE), reason))

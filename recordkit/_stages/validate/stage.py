@@ -1,7 +1,8 @@
 """Validate: from raw rows to good ones. The bad ones are counted, and listed as rejects."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,104 +11,51 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import flat
 from recordkit._base.errors import DataError
-from recordkit._base.wording import counted, quoted
+from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset.writer import REJECTS
-from recordkit._engine.report import REJECTS_SHOWN, Report
+from recordkit._engine.report import REJECTS_SHOWN, Reject, Report
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.job import Job
-from recordkit._job.options import Options
-from recordkit._job.order_key import ZonesSeen, check_zones_of_cuts
+from recordkit._job.job import SPLIT_FROM, Job, field_for
+from recordkit._job.options import TimeRange
+from recordkit._job.order_key import (
+    ZonesSeen,
+    check_zones_of_cuts,
+    order_keys_of,
+    read_cut,
+)
+from recordkit._job.time_range import TIME_MAY_NOT_MATTER
 from recordkit._schema import document
-from recordkit._schema.model import SchemaModel
 from recordkit._schema.specs import InputField, role_names
 from recordkit._stages.origins import OriginFinder
-from recordkit._stages.split.time_order import check_time_range
-from recordkit._stages.validate.fields import Checked, check
-from recordkit._stages.validate.rejects import (
-    REJECTS_AT_ONCE,
-    Reject,
-    describe_reject,
-    json_lines,
-)
-
-_MOST_SHOWN = 100
-_LEAST_INT64 = str(-(2**63))
-
-
-def _spare_value(spec: InputField, column: pa.Array) -> str | None:
-    """A default that is no real value, in YAML. The type stays, as --append needs."""
-    kind = spec.type
-    if spec.is_variable and not flat(column).null_count:
-        return "[]"
-    if kind.is_float:
-        return ".nan"
-    if kind.is_time:
-        return "NaT"
-    if kind.is_text:
-        return '""'
-    if kind.is_number:
-        return "-1" if (pc.min(flat(column)).as_py() or 0) >= 0 else _LEAST_INT64
-    return None  # Every class and truth value is a real one.
-
-
-@dataclass
-class DefaultsNeeded:
-    """The fields with missing values, each with the `default` to propose."""
-
-    by_field: dict[str, str] = field(default_factory=dict)
-
-    def add(
-        self, checked: Checked, schema: SchemaModel, specs: Mapping[str, InputField]
-    ) -> None:
-        """A label, an id or a row's place in a series cannot be made up."""
-        kept_real = {*role_names(schema.label), schema.id, schema.weight}
-        if schema.series:
-            kept_real |= {*(schema.series.by or ()), schema.series.order}
-        found = {
-            name: _spare_value(specs[name], checked.all_columns[name])
-            for name in checked.fields_with_missing_values()
-            if name in schema.fields and name not in kept_real
-        }
-        self.merge(DefaultsNeeded({name: text for name, text in found.items() if text}))
-
-    def merge(self, later: "DefaultsNeeded") -> None:
-        """Once a field has had a negative value, -1 will not do."""
-        for name, text in later.by_field.items():
-            if self.by_field.get(name) != _LEAST_INT64:
-                self.by_field[name] = text
-
-    def lines(self, *, all_seen: bool) -> list[str]:
-        if not self.by_field:
-            return []
-        lines = [
-            "To store the rows with missing values, add these keys to their fields. "
-            "Each should be a value that the field never has:"
-        ]
-        for name, text in list(self.by_field.items())[:_MOST_SHOWN]:
-            lines.append(f"  {document.flow(name)}: {{default: {text}}}")
-        if len(self.by_field) > _MOST_SHOWN:
-            lines.append(f"  and so on, for {len(self.by_field) - _MOST_SHOWN:,} more")
-        if not all_seen:
-            lines.append("Later rows may need more; --dry-run looks at them all.")
-        return lines
-
+from recordkit._stages.validate.fields import REJECTS_AT_ONCE, Checked, check
+from recordkit._stages.validate.values import describe_location
 
 CLIPPED = "clipped:"  # With a field's name, a key of the report's counts.
-ZONES, DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
+_ZONES, _DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
+_MOST_DEFAULTS_SHOWN = 100
+_LEAST_INT64 = str(-(2**63))
 
 
 @dataclass(frozen=True)
 class CheckedRows:
-    """A batch with its verdicts, for a stage that cares where the bad rows were."""
+    """A batch with its good and bad rows, for a stage that cares where the bad ones were."""
 
     raw: RawRows
     checked: Checked
 
 
 def check_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[Rows]:
-    return good_rows(task, check_batches(task, batches))
+    """The good rows of each batch, with their origins."""
+    finder = OriginFinder(task.job)
+    for batch in check_batches(task, batches):
+        raw, good = batch.raw, np.flatnonzero(batch.checked.good)
+        origins = finder.origins_of(raw.batches[None], batch.checked.all_columns)
+        if len(good) < len(raw):
+            origins = origins.take(good)
+        if len(good):
+            yield Rows(batch.checked.columns, raw.first + good, origins, raw.locate)
 
 
 def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRows]:
@@ -122,36 +70,49 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
         if checked.zones:
             _check_zones(task, checked)
         if task.job.options.time_range and not task.is_trial:
-            check_time_range(task.job, raw, checked)
+            _check_time_range(task.job, task.job.options.time_range, raw, checked)
         if checked.rejected:
-            needed = report.extras.setdefault(DEFAULTS, DefaultsNeeded())
-            needed.add(checked, task.job.schema, task.row.fields)
+            defaults = report.extras.setdefault(_DEFAULTS, _ProposedDefaults())
+            defaults.merge(_propose_defaults(task, checked))
             reject_rows(task, checked.rejected, checked.rejects())
         yield CheckedRows(raw, checked)
 
 
 def _check_zones(task: Task, checked: Checked) -> None:
-    """The reports of all tasks merge, which compares the files and pieces too."""
+    """Refuses times with and without a zone. Merging reports compares the tasks' too."""
     job = task.job
-    task.report.extras.setdefault(ZONES, ZonesSeen()).merge(ZonesSeen(checked.zones))
+    task.report.extras.setdefault(_ZONES, ZonesSeen()).merge(ZonesSeen(checked.zones))
     if job.options.split_from and job.split_field in checked.zones:
         field = job.row.fields[job.split_field]
         check_zones_of_cuts(job.options, field, checked.zones[job.split_field])
 
 
-def good_rows(task: Task, batches: Iterable[CheckedRows]) -> Iterator[Rows]:
-    finder = OriginFinder(task.job)
-    for batch in batches:
-        raw, good = batch.raw, np.flatnonzero(batch.checked.good)
-        origins = finder.origins_of(raw.batches[None], batch.checked)
-        if len(good) < len(raw):
-            origins = origins.take(good)
-        if len(good):
-            yield Rows(batch.checked.columns, raw.first + good, origins, raw.locate)
+def _check_time_range(
+    job: Job, allowed: TimeRange, raw: RawRows, checked: Checked
+) -> None:
+    """Refuses the first good row that is too early or too late for the split it joins."""
+    name = field_for(job.row, allowed.name, SPLIT_FROM)
+    field = job.row.fields[name]
+    times = order_keys_of(checked.all_columns[name], field)
+    for bound, is_stop in ((allowed.start, False), (allowed.stop, True)):
+        if bound is None:
+            continue
+        outside = checked.good & (times.at_or_after(read_cut(bound, field)) == is_stop)
+        if outside.any():
+            where = describe_location(raw.locate(raw.first + int(outside.argmax())))
+            finding, rule = ("late", "be before") if is_stop else ("early", "start at")
+            raise DataError(
+                f"{where}: {quoted(allowed.name)} is too {finding} for "
+                f"{listed(job.options.split_names) or 'a new split'}. {job.output} is split "
+                f"in time, and those rows must {rule} {bound}, or a model would train on "
+                "the future. Nothing was written. Add each row to the split of its time, "
+                "as --extend with no --split does where --split-by cut the dataset, or "
+                f"convert all the input again with --overwrite. {TIME_MAY_NOT_MATTER}"
+            )
 
 
 def reject_rows(task: Task, count: int, rejects: Iterator[Reject]) -> None:
-    """Holds `count` bad rows against the budget, and writes their rejects."""
+    """Counts bad rows against the limit, and writes their rejects."""
     if task.is_trial:
         return
     report, options = task.report, task.job.options
@@ -162,37 +123,104 @@ def reject_rows(task: Task, count: int, rejects: Iterator[Reject]) -> None:
     if options.dry_run:  # It goes on, to count them all.
         return
     if report.rejected > options.bad_rows_allowed(task.input_rows):
-        raise too_many_bad_rows(options, task.input_rows, report, all_seen=False)
+        raise _too_many_bad_rows(task.job, task.input_rows, report, all_seen=False)
 
-    unwritten = itertools.chain(shown, rejects)
-    while some := list(itertools.islice(unwritten, REJECTS_AT_ONCE)):
-        task.writer.add(REJECTS, memoryview(json_lines(some)), len(some))
+    lines = (f"{json.dumps(reject)}\n" for reject in itertools.chain(shown, rejects))
+    while some := list(itertools.islice(lines, REJECTS_AT_ONCE)):
+        task.writer.add(REJECTS, memoryview("".join(some).encode()), len(some))
 
 
-def too_many_bad_rows(
-    options: Options, rows: int, report: Report, *, all_seen: bool
+def describe_reject(reject: Reject) -> str:
+    """A sentence that says where a bad row is, what was found and what to do."""
+    column = "" if reject["column"] is None else f", column {quoted(reject['column'])}"
+    value = "the value" if reject["value"] in (None, "") else quoted(reject["value"])
+    return f"{describe_location(reject)}{column}: {value} {reject['reason']}."
+
+
+def _too_many_bad_rows(
+    job: Job, rows: int, report: Report, *, all_seen: bool
 ) -> DataError:
     """`rows` counts the whole input, and `all_seen` says whether `report` covers it."""
+    limit = "`max_bad_rows`" if job.for_prepare else "--max-bad-rows"
     found = f"{counted(report.rejected, 'bad row')} among {rows:,}"
     if not all_seen:
         found = f"at least {found}"
-    allowed = options.bad_rows_allowed(rows)
+    allowed = job.options.bad_rows_allowed(rows)
     if 0 < allowed < report.rejected:
-        found += f", over the {allowed:,} that --max-bad-rows allows"
+        found += f", over the {allowed:,} that {limit} allows"
+    lines = [f"Found {found}."]
+    lines += [f"  {describe_reject(reject)}" for reject in report.first_rejects]
 
-    remedy = "Correct the data or the schema"
-    if report.rejected < rows and options.budget:
-        remedy += ", or raise --max-bad-rows"
+    if job.for_prepare:  # The schema is the dataset's, which is too late to change.
+        remedy, example = "Correct the data", '`max_bad_rows=N` (or "P%")'
+    else:
+        lines += report.extras.get(_DEFAULTS, _ProposedDefaults()).lines(all_seen)
+        remedy = "Nothing was written. Correct the data or the schema"
+        example = "--max-bad-rows N (or P%)"
+    if report.rejected < rows and job.options.budget:
+        remedy += f", or raise {limit}"
     elif report.rejected < rows:
-        remedy += ", or leave such rows out with --max-bad-rows N (or P%)"
-
-    examples = [f"  {describe_reject(reject)}" for reject in report.first_rejects]
-    defaults = report.extras.get(DEFAULTS, DefaultsNeeded()).lines(all_seen=all_seen)
-    lines = [f"Found {found}.", *examples, *defaults, f"Nothing was written. {remedy}."]
-    return DataError("\n".join(lines))
+        remedy += f", or leave such rows out with {example}"
+    return DataError("\n".join([*lines, f"{remedy}."]))
 
 
-def connect(
+@dataclass
+class _ProposedDefaults:
+    """The fields with missing values, each with a `default` for it, in YAML."""
+
+    by_field: dict[str, str] = field(default_factory=dict)
+
+    def merge(self, later: "_ProposedDefaults") -> None:
+        """Once a field has had a negative value, -1 will not do."""
+        for name, text in later.by_field.items():
+            if self.by_field.get(name) != _LEAST_INT64:
+                self.by_field[name] = text
+
+    def lines(self, all_seen: bool) -> Iterator[str]:
+        if not self.by_field:
+            return
+        yield (
+            "To store the rows with missing values, add these keys to their fields. "
+            "Each should be a value that the field never has:"
+        )
+        for name, text in list(self.by_field.items())[:_MOST_DEFAULTS_SHOWN]:
+            yield f"  {document.flow(name)}: {{default: {text}}}"
+        if len(self.by_field) > _MOST_DEFAULTS_SHOWN:
+            yield f"  and so on, for {len(self.by_field) - _MOST_DEFAULTS_SHOWN:,} more"
+        if not all_seen:
+            yield "Later rows may need more; --dry-run looks at them all."
+
+
+def _propose_defaults(task: Task, checked: Checked) -> _ProposedDefaults:
+    """A label, an id, a weight or a series' key or order cannot be made up."""
+    schema, proposed = task.job.schema, _ProposedDefaults()
+    must_be_real = {*role_names(schema.label), schema.id, schema.weight}
+    if schema.series:
+        must_be_real |= {*(schema.series.by or ()), schema.series.order}
+    for name in checked.fields_with_missing_values():
+        if name in schema.fields and name not in must_be_real:
+            value = _unused_value(task.row.fields[name], checked.all_columns[name])
+            if value is not None:
+                proposed.by_field[name] = value
+    return proposed
+
+
+def _unused_value(field: InputField, column: pa.Array) -> str | None:
+    """A default that is no real value, in YAML. The type stays, as --append needs."""
+    if field.is_variable and not flat(column).null_count:
+        return "[]"
+    if field.type.is_float:
+        return ".nan"
+    if field.type.is_time:
+        return "NaT"
+    if field.type.is_text:
+        return '""'
+    if field.type.is_number:
+        return "-1" if (pc.min(flat(column)).as_py() or 0) >= 0 else _LEAST_INT64
+    return None  # Every class and truth value is a real one.
+
+
+def _connect(
     job: Job, streams: Elements[Stream[RawRows]]
 ) -> Elements[Stream[Rows]] | Elements[Stream[CheckedRows]]:
     if job.has_series:  # There, bad rows go on, because they end runs.
@@ -200,12 +228,12 @@ def connect(
     return streams.map_batches(check_rows)
 
 
-def review(job: Job, report: Report) -> Iterator[str]:
+def _review(job: Job, report: Report) -> Iterator[str]:
     rows = report.accepted + report.rejected
     if report.rejected > job.options.bad_rows_allowed(rows) or not report.accepted:
-        raise too_many_bad_rows(job.options, rows, report, all_seen=True)
+        raise _too_many_bad_rows(job, rows, report, all_seen=True)
     for (name, change), value in report.changes.items():
         yield f"In the field {quoted(name)}, {change} (for example {quoted(value)})."
 
 
-VALIDATE = Stage("Validate", connect, review=review)
+VALIDATE = Stage("Validate", _connect, review=_review)

@@ -1,15 +1,14 @@
-"""Reads a field's raw values as its type, and holds them to its other keys."""
+"""Parses a field's raw values as its type, and applies its `missing`, `min` and `max`."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, offsets_of, with_nulls
-from recordkit._base.errors import DataError
+from recordkit._base.arrays import as_mask, is_text, offsets_of, with_nulls
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._schema.specs import InputField
 from recordkit._schema.types.base import (
@@ -22,201 +21,218 @@ from recordkit._schema.types.classes import find_missing
 from recordkit._schema.types.floats import LOST_SPREAD, lost_spreads
 from recordkit._schema.types.text import read_literals
 from recordkit._sources.batch import Batch, RowError
-from recordkit._stages.validate.rejects import as_texts
 
-NO_VALUE = "is missing. Fill it in, or give the field a `default`"
+NO_VALUE = Reason("is missing", "Fill it in, or give the field a `default`")
+_ROUNDED_ID = Reason(
+    "is an id that float32 would round, so that two ids could become one",
+    "Give the field the type int64 or string",
+)
+_CHANGE_THE_TYPE = (
+    "Change the field's `type` or `shape`; maps and lists of structs cannot be stored"
+)
 # With fewer rows, one of many columns may have a tiny spread by chance.
 _ROWS_FOR_A_SPREAD = 16
 
 
-def notation_for(field: InputField, marks: NumberFormat) -> NumberFormat:
-    """The marks of a file, with the keys of one of its fields."""
-    return dataclasses.replace(
-        field.notation, decimal=marks.decimal, thousands=marks.thousands
-    )
+def describe_location(location: Mapping[str, object]) -> str:
+    """Such as "in.csv, line 3"."""
+    unit = "line" if "line" in location else "row"
+    return f"{location['file']}, {unit} {location[unit]}"
 
 
-def _shown(bound: pa.Scalar, field: InputField) -> str:
-    exported = field.type.restore(pa.array([bound]))
-    return exported.cast(pa.string())[0].as_py()
+def _time_as_text(value: pa.Scalar) -> str | None:
+    try:
+        return str(value.as_py()) if value.is_valid else None
+    except (OverflowError, ValueError):
+        return f"{value.value} ({value.type})"
 
 
-def _hold_to_range(reading: ParseResult, field: InputField) -> np.ndarray:
-    """Clips or refuses what is out of range. Gives the positions that it clipped."""
-    clipped = [np.zeros(0, np.int64)]
-    for bound, is_outside, finding in (
+def as_texts(values: pa.Array) -> list[str | None]:
+    """Raw values as a message shows them."""
+    if getattr(values.type, "unit", None) == "ns":  # Finer than Python's datetime.
+        values = values.cast(pa.string())
+    if pa.types.is_temporal(values.type):
+        return list(map(_time_as_text, values))
+    if is_text(values.type):
+        cells = values.view(pa.binary()).to_pylist()
+        return [
+            None if c is None else c.decode(errors="backslashreplace") for c in cells
+        ]
+    return [None if value is None else str(value) for value in values.to_pylist()]
+
+
+def _apply_range(parsed: ParseResult, field: InputField) -> np.ndarray:
+    """Clips or refuses what is out of range. Returns the indices that it clipped."""
+    clipped = np.zeros(0, np.int64)
+    for bound, is_outside, side in (
         (field.min, pc.less, "below the field's `min`"),
         (field.max, pc.greater, "above the field's `max`"),
     ):
         if bound is None:
             continue
-        outside = as_mask(is_outside(reading.values, bound))
+        outside = as_mask(is_outside(parsed.values, bound))
         if not outside.any():
             continue
         if field.clip:
-            clipped.append(np.flatnonzero(outside))
-            reading.values = pc.if_else(pa.array(outside), bound, reading.values)
+            clipped = np.append(clipped, np.flatnonzero(outside))
+            parsed.values = pc.if_else(pa.array(outside), bound, parsed.values)
         else:
-            reading.refuse(
-                outside,
-                f"is {finding}, {_shown(bound, field)}. Correct it, or store the bound "
-                "instead with `clip: true`",
-            )
-            reading.values = with_nulls(reading.values, outside)
-    return np.concatenate(clipped)
+            shown = field.type.restore(pa.array([bound])).cast(pa.string())[0]
+            remedy = "Correct it, or store the bound instead with `clip: true`"
+            reason = Reason(f"is {side}, {shown}", remedy, keys={"clip": True})
+            parsed.refuse(outside, reason)
+            parsed.values = with_nulls(parsed.values, outside)
+    return clipped
 
 
-def _refuse_rounded_ids(reading: ParseResult, written: np.ndarray) -> None:
+def _refuse_rounded_ids(parsed: ParseResult, written: np.ndarray) -> None:
     """An id fits float32 if it is stored exactly or, like 0.1, prints as written."""
-    stored = reading.values.to_numpy(zero_copy_only=False)
+    stored = parsed.values.to_numpy(zero_copy_only=False)
     is_rounded = (stored != written) & np.isfinite(stored)
     fractions = np.flatnonzero(is_rounded & (written != np.floor(written)))
-    printed = reading.values.take(fractions).cast(pa.string()).cast(pa.float64())
+    printed = parsed.values.take(fractions).cast(pa.string()).cast(pa.float64())
     is_rounded[fractions] = printed.to_numpy() != written[fractions]
-    reading.refuse(
-        is_rounded,
-        "is an id that float32 would round, so that two ids could become one. Give the "
-        "field the type int64 or string",
-    )
-    reading.values = with_nulls(reading.values, is_rounded)
+    parsed.refuse(is_rounded, _ROUNDED_ID)
+    parsed.values = with_nulls(parsed.values, is_rounded)
 
 
-@dataclass(frozen=True)
-class Values:
-    """Raw values and what was made of them. All positions count in `raw`."""
+class FieldReader:
+    """Reads one field from one batch, and collects what it finds there.
 
-    raw: pa.Array
-    reading: ParseResult
-    clipped: np.ndarray
-
-
-def read_values(
-    raw: pa.Array, field: InputField, notation: NumberFormat, *, are_cells: bool
-) -> Values:
-    """`are_cells` is false for the items of lists. Raises WrongTypeError."""
-    if pa.types.is_nested(raw.type):
-        raise WrongTypeError
-    known = raw
-    try:
-        if field.missing:
-            as_text = field.type.keeps_text
-            tokens = find_missing(raw, field.missing, notation, as_text=as_text)
-            known = with_nulls(raw, tokens)
-        if field.literals and are_cells:
-            known = read_literals(known)
-        reading = field.type.read(known, notation)
-    except pa.ArrowNotImplementedError:
-        raise WrongTypeError from None
-    if field.is_id and reading.unrounded is not None:
-        _refuse_rounded_ids(reading, reading.unrounded)
-    clipped = _hold_to_range(reading, field)
-    if reading.values.null_count and field.needs_a_value:
-        absent = as_mask(reading.values.is_null()) & ~reading.faulty()
-        reading.refuse(absent, field.when_missing or NO_VALUE)
-    return Values(raw, reading, clipped)
-
-
-class FieldCheck:
-    """One field in one batch, and what has been found in it."""
+    Attributes:
+        faults: The bad rows, by reason.
+        warnings: Each way in which values were changed, with one value that was.
+        clipped_rows: The row of each value that was clipped.
+        zones: Each kind of time that the field has, with an example and its location.
+        repeats_after: As in `ParseResult`.
+    """
 
     def __init__(self, batch: Batch, name: str, field: InputField) -> None:
         self.batch, self.name, self.field = batch, name, field
         self.columns: Sequence[str] = batch.names(name)
         self.faults: list[RowError] = []
-        self.warnings: dict[str, str | None] = {}  # A change, and a value that had it.
-        self.clipped_rows: list[np.ndarray] = []  # Once for each clipped value.
-        self.zones: dict[ZoneKind, str] = {}  # As `ZoneExamples`.
-        self.repeats_after: np.ndarray | None = None  # As in `Reading`.
+        self.warnings: dict[str, str | None] = {}
+        self.clipped_rows: list[np.ndarray] = []
+        self.zones: dict[ZoneKind, str] = {}
+        self.repeats_after: np.ndarray | None = None
 
-    @property
-    def notation(self) -> NumberFormat:
-        return notation_for(self.field, self.batch.notation)
+    def notation(self, numbers: NumberFormat | None = None) -> NumberFormat:
+        """The field's keys, with the decimal and thousands marks of the file."""
+        numbers = numbers or self.batch.notation
+        return dataclasses.replace(
+            self.field.notation, decimal=numbers.decimal, thousands=numbers.thousands
+        )
+
+    def parse(
+        self, raw: pa.Array, column: int, item_format: NumberFormat | None = None
+    ) -> tuple[ParseResult, np.ndarray]:
+        """The parsed values, and the indices of the clipped ones. It collects nothing.
+
+        Whole cells are written as the file's numbers are, and the items of lists as
+        `item_format` says. `column` is an index in `columns`, for the message.
+        """
+        field, notation, known = self.field, self.notation(item_format), raw
+        if pa.types.is_nested(raw.type):
+            raise self.wrong_type(raw.type, column)
+        try:
+            if field.missing:
+                as_text = field.type.keeps_text
+                tokens = find_missing(raw, field.missing, notation, as_text=as_text)
+                known = with_nulls(raw, tokens)
+            if field.literals and item_format is None:
+                known = read_literals(known)
+            parsed = field.type.read(known, notation)
+        except pa.ArrowNotImplementedError:
+            raise self.wrong_type(raw.type, column) from None
+        except WrongTypeError as error:
+            raise self.wrong_type(raw.type, column, *error.args) from None
+        if field.is_id and parsed.unrounded is not None:
+            _refuse_rounded_ids(parsed, parsed.unrounded)
+        clipped = _apply_range(parsed, field)
+        if parsed.values.null_count and field.needs_a_value:
+            absent = as_mask(parsed.values.is_null()) & ~parsed.faulty()
+            parsed.refuse(absent, field.when_missing or NO_VALUE)
+        return parsed, clipped
+
+    def read_cells(self, raw: pa.Array, first_column: int, width: int) -> pa.Array:
+        """Reads `width` neighbouring columns, whose values lie row by row."""
+        parsed, clipped = self.parse(raw, first_column)
+        offsets = np.arange(0, len(raw) + 1, width)
+        self._collect(raw, parsed, clipped, offsets, first_column, width)
+        self.repeats_after = parsed.repeats_after
+        self._check_spread(raw, parsed, width)
+        return parsed.values
+
+    def read_items(
+        self, raw: pa.Array, item_format: NumberFormat, column: int, counts: np.ndarray
+    ) -> pa.Array:
+        """Reads the items of one column of lists. `counts` has the number in each row."""
+        parsed, clipped = self.parse(raw, column, item_format)
+        self._collect(raw, parsed, clipped, offsets_of(counts), column, 1)
+        shape = self.field.shape
+        self._check_spread(raw, parsed, (shape[-1] or 1) if len(shape) > 1 else 1)
+        return parsed.values
 
     def refuse(
-        self, rows: np.ndarray, reason: str, values: pa.Array, columns: np.ndarray | int
+        self,
+        rows: np.ndarray,
+        reason: Reason,
+        values: pa.Array,
+        columns: np.ndarray | int = 0,
     ) -> None:
-        """`columns` are places among the field's own."""
+        """Records bad rows, each with its value and its index in `self.columns`."""
         if len(rows):
             names = np.array(self.columns, object)[np.broadcast_to(columns, rows.shape)]
             self.faults.append(RowError(rows, reason, values, names))
 
-    def warn(self, change: str, raw: pa.Array, position: int) -> None:
+    def warn(self, change: str, raw: pa.Array, index: int) -> None:
         if change not in self.warnings:
-            self.warnings[change] = as_texts(raw.slice(position, 1))[0]
+            self.warnings[change] = as_texts(raw.slice(index, 1))[0]
 
-    def read_cells(self, raw: pa.Array, first_column: int, width: int) -> pa.Array:
-        """Reads `width` neighbouring columns, whose values lie row by row."""
-        values = self._read(raw, self.notation, first_column, are_cells=True)
-        self._note(values, np.arange(0, len(raw) + 1, width), first_column, width)
-        self.repeats_after = values.reading.repeats_after
-        self._warn_of_lost_spread(values, 1)
-        if width > 1 and self.batch.rows >= _ROWS_FOR_A_SPREAD:
-            self._warn_of_lost_spread(values, width)
-        return values.reading.values
-
-    def read_items(
-        self, raw: pa.Array, marks: NumberFormat, column: int, counts: np.ndarray
-    ) -> pa.Array:
-        """Reads the items of one column of lists, of which each row has its count."""
-        notation = notation_for(self.field, marks)
-        values = self._read(raw, notation, column, are_cells=False)
-        self._note(values, offsets_of(counts), column, 1)
-        self._warn_of_lost_spread(values, 1)
-        channels = self.field.shape[-1] or 1
-        if len(self.field.shape) > 1 and len(raw) >= _ROWS_FOR_A_SPREAD * channels:
-            self._warn_of_lost_spread(values, channels)
-        return values.reading.values
-
-    def wrong_type(self, kind: pa.DataType, column: int, *remedy: str) -> DataError:
-        usual = (
-            "Change the field's `type` or `shape`; maps and lists of structs cannot be "
-            "stored"
-        )
-        return DataError(
+    def wrong_type(
+        self, kind: pa.DataType, column: int, remedy: str = _CHANGE_THE_TYPE
+    ) -> DataError:
+        finding = (
             f"{self.batch.locate(0)['file']}, column {quoted(self.columns[column])}: "
             f"values of the type {kind} cannot be read as {self.field.type} for the "
-            f"field {quoted(self.name)}. {remedy[0] if remedy else usual}."
+            f"field {quoted(self.name)}"
         )
+        return DataError(Reason(finding, remedy))
 
-    def _read(
-        self, raw: pa.Array, notation: NumberFormat, column: int, *, are_cells: bool
-    ) -> Values:
-        try:
-            return read_values(raw, self.field, notation, are_cells=are_cells)
-        except WrongTypeError as error:
-            raise self.wrong_type(raw.type, column, *error.args) from None
-
-    def _note(
-        self, values: Values, offsets: np.ndarray, first_column: int, width: int
+    def _collect(
+        self,
+        raw: pa.Array,
+        parsed: ParseResult,
+        clipped: np.ndarray,
+        offsets: np.ndarray,
+        first_column: int,
+        width: int,
     ) -> None:
         """Each row's values start at its offset, and come from `width` columns in turn."""
-        for positions, reason in values.reading.faults:
+        for indices, reason in parsed.faults:
             # A row is rejected for its first bad value, and a list may have millions.
-            before = np.searchsorted(positions, offsets)
-            rows = np.flatnonzero(np.diff(before))
-            firsts = positions[before[rows]]
-            columns = first_column + firsts % width
-            self.refuse(rows, reason, values.raw.take(firsts), columns)
-        for change, positions in values.reading.warnings.items():
-            self.warn(change, values.raw, positions[0])
-        for kind, position in values.reading.zones.items():
-            row = int(np.searchsorted(offsets[1:], position, "right"))
-            (_, file), (unit, number) = self.batch.locate(row).items()
-            (value,) = as_texts(values.raw.slice(position, 1))
-            column = self.columns[first_column + position % width]
-            place = f"{file}, {unit} {number}, column {quoted(column)}"
-            self.zones.setdefault(kind, f"{quoted(value)} ({place})")
-        if len(values.clipped):
-            self.clipped_rows.append(
-                np.searchsorted(offsets[1:], values.clipped, "right")
-            )
+            bad_before = np.searchsorted(indices, offsets)
+            rows = np.flatnonzero(np.diff(bad_before))
+            firsts = indices[bad_before[rows]]
+            self.refuse(rows, reason, raw.take(firsts), first_column + firsts % width)
+        for change, indices in parsed.warnings.items():
+            self.warn(change, raw, indices[0])
+        for kind, index in parsed.zones.items():
+            row = int(np.searchsorted(offsets[1:], index, "right"))
+            (value,) = as_texts(raw.slice(index, 1))
+            column = quoted(self.columns[first_column + index % width])
+            where = f"{describe_location(self.batch.locate(row))}, column {column}"
+            self.zones.setdefault(kind, f"{quoted(value)} ({where})")
+        if len(clipped):
+            self.clipped_rows.append(np.searchsorted(offsets[1:], clipped, "right"))
 
-    def _warn_of_lost_spread(self, values: Values, width: int) -> None:
-        """Looks at the values as a table of `width` columns, each by itself."""
-        doubles = values.reading.unrounded
-        if doubles is None:
+    def _check_spread(self, raw: pa.Array, parsed: ParseResult, channels: int) -> None:
+        """Warns if float32 is too coarse for all the values, or for those of a channel."""
+        if parsed.unrounded is None:
             return
-        table = doubles[: len(doubles) // width * width].reshape(-1, width)
-        for column in np.flatnonzero(lost_spreads(table))[:1]:
-            row = np.isfinite(table[:, column]).argmax()
-            self.warn(LOST_SPREAD, values.raw, row * width + column)
+        has_enough_rows = len(raw) >= _ROWS_FOR_A_SPREAD * channels
+        for width in (1, channels) if channels > 1 and has_enough_rows else (1,):
+            table = parsed.unrounded[: len(raw) // width * width].reshape(-1, width)
+            for column in np.flatnonzero(lost_spreads(table))[:1]:
+                row = np.isfinite(table[:, column]).argmax()
+                self.warn(LOST_SPREAD, raw, row * width + column)

@@ -32,7 +32,7 @@ from recordkit._stages.series.counts import (
     series_by_split,
     series_counts,
 )
-from recordkit._stages.split.time_order import check_timestamps_rise
+from recordkit._stages.split.stage import check_timestamps_rise
 from recordkit._stages.validate.stage import CLIPPED
 
 # How often records store each value of a label. Empty if there are too many values.

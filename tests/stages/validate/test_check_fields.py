@@ -14,7 +14,7 @@ from recordkit._schema.model import read_schema
 from recordkit._schema.resolve import row_spec
 from recordkit._sources.inputs import input_of
 from recordkit._sources.tables import table_batch
-from recordkit._stages.validate import fields as pooling
+from recordkit._stages.validate import fields as checking
 from recordkit._stages.validate.fields import check
 
 
@@ -157,14 +157,16 @@ def test_fields_that_are_read_together_come_out_as_they_do_alone(field, monkeypa
         result = checked(table, dict.fromkeys(table, field))
         return result.columns, list(result.rejects()), result.warnings, result.clipped
 
-    reads = []
-    read_values = pooling.read_values
+    parsed, parse = [], checking.FieldReader.parse
     monkeypatch.setattr(
-        pooling, "read_values", lambda *a, **k: reads.append(1) or read_values(*a, **k)
+        checking.FieldReader,
+        "parse",
+        lambda reader, raw, *more: parsed.append(len(raw)) or parse(reader, raw, *more),
     )
     together = outcome()
-    monkeypatch.setattr(pooling, "_FEWEST_FIELDS", 100)
-    assert (together, reads) == (outcome(), [1])
+    assert parsed[0] == cells.size and len(parsed) < len(table)
+    monkeypatch.setattr(checking, "_FEWEST_TOGETHER", 100)
+    assert together == outcome()
 
 
 def test_reject_lines_are_the_rejects_one_a_line():

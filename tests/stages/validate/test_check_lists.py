@@ -10,7 +10,7 @@ from support import converted, refusal
 
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat
-from recordkit._stages.validate.shapes import flatten, misfit
+from recordkit._stages.validate.list_cells import flatten
 
 GERMAN, ENGLISH = NumberFormat(",", "."), NumberFormat(".", ",")
 FRENCH, SWISS = NumberFormat(",", " "), NumberFormat(".", "'")
@@ -21,10 +21,12 @@ def read(cell, notation, kind="float64", has_steps=False):
     lists = flatten(
         pa.array([cell]), notation, words=kind == "string", has_steps=has_steps
     )
-    if reason := misfit(lists.dims[lists.places[0]], (None,), exact=False):
-        return reason
+    dims = lists.dims[lists.dims_indices[0]]
+    if not isinstance(dims, tuple):
+        return str(dims)
+    assert len(dims) == 1
     reading = TYPES[kind].read(lists.values, lists.notation)
-    return reading.faults[0][1] if reading.faults else reading.values.to_pylist()
+    return str(reading.faults[0][1]) if reading.faults else reading.values.to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -137,7 +139,7 @@ def test_cells_with_more_items_than_a_byte_can_count_keep_their_lengths():
     cells = pa.array([",".join(["7"] * length) for length in lengths])
     lists = flatten(cells, NumberFormat(), words=False)
     assert lists.counts.tolist() == lengths
-    assert [lists.dims[place] for place in lists.places] == [(n,) for n in lengths]
+    assert [lists.dims[at] for at in lists.dims_indices] == [(n,) for n in lengths]
 
 
 @pytest.mark.parametrize("item", ["0", "'a'"])
