@@ -168,29 +168,38 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
 
 
 def check_sources(
-    row: RowSpec, zipped: Collection[str], joined: Collection[str]
+    row: RowSpec, zipped: Collection[str], joined: Collection[str], as_keywords: bool
 ) -> None:
     """Raises unless the schema's sources are those that the call gives."""
+
+    def option(name: str, source: str) -> str:
+        if as_keywords:
+            return f"`{name}={{{quoted(source)}: FILE}}`"
+        return f"--{name} {source}=FILE"
+
     wanted = row.other_sources
     for source, name in wanted.items():
-        is_joined = source in row.join_keys
-        flag, given = ("--join", joined) if is_joined else ("--zip", zipped)
+        kind, given = ("join", joined) if source in row.join_keys else ("zip", zipped)
         if source in given:
             continue
         if source in joined:
             raise UsageError(
-                f"--join {source} needs a key to look rows up by. Add "
+                f"{option('join', source)} needs a key to look rows up by. Add "
                 f"`sources: {{{source}: {{key: COLUMN}}}}` to the schema."
             )
         raise UsageError(
-            f"The field {quoted(name)} has a `source`. Give {flag} {source}=FILE."
+            f"The field {quoted(name)} has a `source`. Give {option(kind, source)}."
         )
-    for flag, given in (("--zip", zipped), ("--join", joined)):
+    for kind, given in (("zip", zipped), ("join", joined)):
         for source in given:
             if source not in wanted:
                 raise UsageError(
-                    f"No field takes columns from {flag} {quoted(source)}. Give one "
+                    f"No field takes columns from {option(kind, source)}. Give one "
                     f"`source: {source}`."
+                )
+            if kind == "zip" and source in row.join_keys:
+                raise UsageError(
+                    f"{quoted(source)} has a `key`, so give only {option('join', source)}."
                 )
     _check_join_order(row, zipped, joined)
 
@@ -203,10 +212,6 @@ def _check_join_order(
     for source, key in row.join_keys.items():
         if source not in joined:
             continue
-        if source in zipped:
-            raise UsageError(
-                f"{quoted(source)} has a `key`, so give it as --join only."
-            )
         for name in key:
             field = row.fields[field_for(row, name, JOIN_KEY)]
             if field.shape or not at_hand.issuperset(field.sources):
@@ -272,7 +277,7 @@ class Job:
     run: str = dataclasses.field(default_factory=lambda: secrets.token_hex(8))
 
     def __post_init__(self) -> None:
-        check_sources(self.row, self.zipped, self.options.join)
+        check_sources(self.row, self.zipped, self.options.join, self.for_prepare)
         if self.options.is_cut_at_values:
             read_cuts(self.options, self.row.fields[self.split_field])
         if self.splits_records_again and not self.grouping.is_known:

@@ -87,7 +87,7 @@ class Options(Flags):
     @property
     def budget(self) -> int | Fraction:
         """How many rows may be bad: a count, or a share of all rows."""
-        return _budget(self.max_bad_rows)
+        return read_budget(self.max_bad_rows)
 
     @property
     def splits_by_fractions(self) -> bool:
@@ -275,7 +275,8 @@ def _splits(flags: Flags) -> Splitting:
     )
 
 
-def _budget(value: int | str) -> int | Fraction:
+def read_budget(value: int | str, option: str = "--max-bad-rows") -> int | Fraction:
+    """A number of bad rows, or their share. `option` is what a message calls it."""
     text = str(value).strip()
     if _COUNT.fullmatch(text):
         return int(text)
@@ -283,7 +284,7 @@ def _budget(value: int | str) -> int | Fraction:
     if percent and Fraction(percent[1]) <= 100:
         return Fraction(percent[1]) / 100
     raise UsageError(
-        "--max-bad-rows takes a count such as 10, or a share such as 0.5%, "
+        f"{option} takes a count such as 10, or a share such as 0.5%, "
         f"not {quoted(value)}."
     )
 
@@ -357,7 +358,7 @@ def read_options(schema: SchemaModel, **keywords: Any) -> Options:
         "compression": str(flags.compression).lower(),
     }
     options = Options(**vars(flags) | parsed)
-    _budget(options.max_bad_rows)  # Raises now, not at the first bad row.
+    read_budget(options.max_bad_rows)  # Raises now, not at the first bad row.
     _check_compression(options)
     _check_split_mode(options)
     _check_against_schema(options, schema)

@@ -19,7 +19,7 @@ from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._fs.storage import PathLike
 from recordkit._job.job import Forecast, Job
-from recordkit._job.options import read_options
+from recordkit._job.options import read_budget, read_options
 from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
 from recordkit._loading.training import Preprocess, training_statistics
@@ -246,6 +246,7 @@ class RawRecords:
         reading = self._reading
         narrowed = self._narrowings.to(wanted)
         schema, unused = narrowed.schema, narrowed.unused_sources
+        read_budget(max_bad_rows, "`max_bad_rows`")  # Else the error names the flag.
         options = read_options(
             schema,
             join=_paths_for(reading.join, unused),

@@ -1,5 +1,6 @@
 """`prepare` gives what `load` would yield, had the rows been converted."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -164,14 +165,18 @@ def test_a_bad_value_gets_the_error_of_convert(table):
         (pd.DataFrame([ROW])[:0], {}, "`rows` is empty"),
         (ROW | {"price": [1, 2]}, {}, "A dict is one row, but its 'price' is a list"),
         ([[1, 2]], {}, "`rows` is a dict, .* not a list"),
+        ([ROW, ROW | {"w1": "x"}], {}, "leave such rows out with `max_bad_rows=N`"),
+        ([ROW, *[ROW | {"w1": "x"}] * 2], {"max_bad_rows": 1}, "raise `max_bad_rows`"),
+        (ROW, {"max_bad_rows": "few"}, "a count such as 10"),
         (ROW, {"keep": "last"}, "needs a schema with `series`"),
-        (ROW, {"zip": {"more": "x.csv"}}, "No field takes columns from --zip 'more'"),
+        (ROW, {"zip": {"more": "x.csv"}}, "No field takes columns from `zip={'more'"),
         (ROW, {"features": "cty"}, "no field.*'city'"),
     ],
 )
 def test_what_cannot_be_prepared_is_explained(table, rows, keywords, message):
-    with pytest.raises(recordkit.RecordkitError, match=message):
+    with pytest.raises(recordkit.RecordkitError, match=message) as raised:
         table.prepare(rows, **keywords)
+    assert not re.search(r"--\w|writ", str(raised.value))
 
 
 def test_it_needs_only_the_manifest_and_neither_beam_nor_tensorflow(table):
@@ -215,7 +220,7 @@ def test_joined_and_zipped_files_are_needed_only_for_features():
         found = dataset.prepare(given, zip=zipped, join=join)
         assert (found["area"].tolist(), found["rain"].tolist()) == ([80, 70], [1, 2])
     assert dataset.prepare({"shop_number": 7}, features="area", join=join) == [70]
-    with pytest.raises(recordkit.UsageError, match="Give --join shops=FILE"):
+    with pytest.raises(recordkit.UsageError, match=r"Give `join=\{'shops': FILE"):
         dataset.prepare(rows, zip=weather)
 
 
