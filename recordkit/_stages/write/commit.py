@@ -1,4 +1,4 @@
-"""Commit: judges the reports, assembles the shards, and publishes the manifest."""
+"""Commit: reviews the reports, assembles the shards, and publishes the manifest."""
 
 import dataclasses
 import functools

@@ -138,8 +138,8 @@ def _label_advice(
     """`found` has the label's statistics in each split."""
     field = job.record.fields[name]
     by_split = {
-        split: _stored_counts(field, found[split], tally.labels[name])
-        for split, tally in report.statistics.items()
+        split: _stored_counts(field, found[split], statistics.labels[name])
+        for split, statistics in report.statistics.items()
     }
     if all(by_split.values()):
         values = sorted(set().union(*by_split.values()))
@@ -157,33 +157,39 @@ def _label_advice(
         )
 
 
-def advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[str]:
+def _advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[str]:
     """About the splits that the records make."""
     noun = "records" if job.has_series else "rows"
-    for split, tally in report.statistics.items():
-        if job.options.shards and tally.rows < job.options.shards:
+    for split, statistics in report.statistics.items():
+        if job.options.shards and statistics.rows < job.options.shards:
             yield (
-                f"The split {quoted(split)} has only {tally.rows:,} {noun}, so it gets "
+                f"The split {quoted(split)} has only {statistics.rows:,} {noun}, so it gets "
                 "that many shards."
             )
     if not splits:  # The rows only lengthen the tails of some series.
         return
     for name in next(iter(report.statistics.values())).labels:
-        found = {split: own.statistics[name] for split, own in splits.items()}
+        found = {split: splits[split].statistics[name] for split in splits}
         yield from _label_advice(job, report, name, found)
 
 
-def _check_rows(job: Job, report: Report, rows_read: int) -> None:
-    checked = report.accepted + report.rejected
-    if checked != rows_read:
-        raise DataError(
-            f"Of {rows_read:,} rows, {checked:,} came back from the workers."
-        )
+def _check_none_is_lost(job: Job, report: Report, rows_read: int) -> None:
+    """A runner must return the result of every task, and each only once."""
+    counts = {"rows": (rows_read, report.accepted + report.rejected)}
+    if not job.options.dry_run:
+        for split, statistics in report.statistics.items():
+            written = sum(block.rows for block in report.blocks.get(split, ()))
+            counts[f"records for {quoted(split)}"] = (statistics.rows, written)
+    for what, (expected, found) in counts.items():
+        if found != expected:
+            raise DataError(
+                f"Of {expected:,} {what}, {found:,} came back from the workers."
+            )
 
 
 def _check_label_is_hidden(job: Job, report: Report) -> None:
     """Only the header tells which columns a range or a pattern has."""
-    bound = _columns(job, report)
+    bound = _bound_columns(job, report)
     for feature, label in features_that_may_show_a_label(job.schema):
         for column in bound.get(feature, (feature,)):
             if column in bound.get(label, (label,)):
@@ -191,22 +197,8 @@ def _check_label_is_hidden(job: Job, report: Report) -> None:
                 raise SchemaError(f"The field {quoted(feature)}: {reason}.")
 
 
-def _check_records(job: Job, report: Report) -> None:
-    if job.has_series:
-        _check_label_is_hidden(job, report)
-    if job.options.dry_run:
-        return
-    for split, tally in report.statistics.items():
-        written = sum(block.rows for block in report.blocks.get(split, ()))
-        if written != tally.rows:
-            raise DataError(
-                f"Of {tally.rows:,} records for {quoted(split)}, {written:,} came back "
-                "from the workers."
-            )
-
-
-def _records(report: Report) -> int:
-    return sum(tally.rows for tally in report.statistics.values())
+def _record_count(report: Report) -> int:
+    return sum(statistics.rows for statistics in report.statistics.values())
 
 
 def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
@@ -219,7 +211,7 @@ def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
         remedy = "Give it a larger fraction, or shorten `series.window`"
     elif job.grouping.has_series and not job.has_series:
         remedy = (
-            "The input's series are dealt out whole: try another --split-seed or, to cut "
+            "The input's series each stay in one split: try another --split-seed or, to cut "
             "them in time, convert the rows that its records were made from"
         )
     elif not job.has_series:
@@ -231,10 +223,10 @@ def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
         remedy = "Give it a larger fraction, or shorten `series.window`"
     else:
         remedy = (
-            "Series are dealt out whole: use more of them, try another --split-seed, "
+            "Each series stays in one split: use more of them, try another --split-seed, "
             "or cut each in time with --split-mode ordered"
         )
-    total = counted(_records(report), "record" if job.has_series else "row")
+    total = counted(_record_count(report), "record" if job.has_series else "row")
     return DataError(
         f"The split {quoted(split)} came out empty, from {total}. {remedy}."
     )
@@ -279,7 +271,7 @@ def _check_spreads(job: Job, report: Report, splits: dict[str, Split]) -> None:
             )
 
 
-def _columns(job: Job, report: Report) -> Binding:
+def _bound_columns(job: Job, report: Report) -> Binding:
     """The columns of each field that does not just take its namesake."""
     bound: Binding = {}
     for input in report.inputs:
@@ -296,29 +288,25 @@ def _clipped(job: Job, report: Report) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-def _warnings(job: Job, report: Report, splits: dict[str, Split]) -> Iterator[str]:
-    yield from report.warnings
-    yield from advice(job, report, splits)
-
-
 def describe_dataset(job: Job, report: Report) -> Manifest:
     """The dataset that a whole conversion's report describes, but for its files."""
     assert report.input is not None
-    _check_rows(job, report, report.input.rows)
-    _check_records(job, report)
+    _check_none_is_lost(job, report, report.input.rows)
+    if job.has_series:
+        _check_label_is_hidden(job, report)
     splits = _splits(job, report)
     check_timestamps_rise(job, splits)
     schema = schema_to_store(job, report.input.units)
     options = job.options.cut_at(report.cuts) if report.cuts else job.options
     _check_spreads(job, report, splits)
-    warnings = list(_warnings(job, report, splits))
+    warnings = [*report.warnings, *_advice(job, report, splits)]
     if job.options.mode == "extend":
         old = check_output(job, report.files)
         warnings += extension_warnings(old, job.options) if old else []
     conversion = Conversion(
         splits=tuple(splits),
         rows_read=report.input.rows,
-        rows_written=_records(report),
+        rows_written=_record_count(report),
         rows_rejected=report.rejected,
         blank_rows=report.input.blank_rows,
         rejects=None,
@@ -326,7 +314,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         warnings=tuple(warnings),
         splitting=options.splitting,
         inputs=input_files(report.files) if job.inputs else (),
-        columns=_columns(job, report),
+        columns=_bound_columns(job, report),
         series=series_counts(report) if job.has_series else None,
         clipped=_clipped(job, report),
         repeated_headers=report.input.repeated_headers,
