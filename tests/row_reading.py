@@ -1,11 +1,11 @@
 """Reads and checks rows as `convert` does, but with no pipeline: in 10 ms, not 400."""
 
+import re
 from dataclasses import dataclass
 
 from support import write
 
 import recordkit
-from recordkit._infer.draft import doubts_of
 from recordkit._schema.resolve import row_spec
 from recordkit._sources.inputs import input_of
 from recordkit._sources.planning import InputSummary, plan_pieces, read_piece
@@ -72,10 +72,15 @@ class Inferred:
 
     @property
     def doubts(self):
-        return "\n".join(doubts_of(self.schema))
+        return doubts_of(self.schema)
 
 
 def inferred(content, name="in.csv", **keywords):
     """What `infer` makes of a file's content, and the columns under that schema."""
     schema = recordkit.infer(write(name, content), **keywords)
     return Inferred(schema, read(name, schema).columns)
+
+
+def doubts_of(schema):
+    """What the comments of an inferred schema ask the user to check."""
+    return "\n".join(re.findall("(?m)^# Check: (.*)", schema.to_yaml()))

@@ -100,4 +100,5 @@ def infer(
         schema = recordkit.infer("schemas/signals.csv", label="label", id="id")
         recordkit.convert("schemas/signals.csv", schema, "data/signals")
     """
-    return as_schema(infer_schema(inputs, label=label, id=id, csv=csv, window=window))
+    schema, _ = infer_schema(inputs, label=label, id=id, csv=csv, window=window)
+    return as_schema(schema)

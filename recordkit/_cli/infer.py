@@ -65,11 +65,10 @@ def _setting(pair: str) -> tuple[str, object]:
 
 def _infer(arguments: argparse.Namespace) -> int:
     """Print a commented schema for tables, logs or TFRecord files."""
-    from recordkit._infer.draft import doubts_of
     from recordkit._infer.infer import infer_schema
 
     try:
-        schema = infer_schema(
+        schema, doubts = infer_schema(
             arguments.inputs,
             label=arguments.label,
             id=arguments.id,
@@ -78,7 +77,7 @@ def _infer(arguments: argparse.Namespace) -> int:
             quiet=False,
         )
     except DataError as error:
-        if "`csv." not in str(error):
+        if not any(key.startswith("csv.") for key in error.reason.keys):
             raise
         raise DataError(f"{error} Give `infer` a key as --csv KEY=VALUE.") from None
     if arguments.json:
@@ -87,7 +86,6 @@ def _infer(arguments: argparse.Namespace) -> int:
         # A schema file is UTF-8 in any locale.
         sys.stdout.buffer.write(schema.to_yaml().encode())
     sys.stdout.flush()
-    doubts = doubts_of(schema)
     if more := doubts[_MOST_DOUBTS:]:
         doubts[_MOST_DOUBTS:] = [
             f"The schema's comments have {len(more):,} more to check."

@@ -1,7 +1,7 @@
 """Guesses one column's field, by trying the readers that `convert` will use."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -9,17 +9,16 @@ import pyarrow.compute as pc
 
 from recordkit._base import limits
 from recordkit._base.arrays import as_mask, is_list, is_text, matching
-from recordkit._infer.draft import Guess
 from recordkit._infer.text import as_text, guess_from_text, guess_packed_dates
 from recordkit._infer.values import (
-    Chunk,
     Column,
+    RawChunk,
+    RawColumn,
     TooManyDigitsError,
     UnstorableError,
-    Values,
+    evenly,
     guess_typed_numbers,
 )
-from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import MISSING, NumberFormat
 from recordkit._stages.validate.list_cells import Dims, flatten, split_at
 
@@ -27,11 +26,22 @@ _SEPARATORS = ("|", ";")
 _MOST_CLASSES = 1000
 _LEAST_SHARE = 0.05  # Of the cells that must have the separator.
 _FIRST_LOOK = 1000
+_LIST = "|".join(
+    [
+        r"(?s)^(array\()?\[.*\]",
+        r"^([+-]?(0|[1-9]\d*)\s+){2,}[+-]?\d+$",  # Two integers may be a date or a code.
+        r"^([+-]?\d*\.\d+(e[+-]?\d+)?[\s;]+)+[+-]?[\d.]+(e[+-]?\d+)?$",
+    ]
+)
+_QUOTE = "['\"]"
+_WORDS = r"['\"]|(?i)[b-df-mo-z]{2}"  # Letters that nan, 1e5 and the like do not have.
+_NUMPY_CALL = r"^array\(|np\."
+_TRIED_FIRST = 64
 
 
-def _classes(column: Column, separator: str) -> list[str] | None:
+def _tags(column: Column, separator: str) -> list[str] | None:
     cells = column.values.drop_null()
-    some = cells.take(np.arange(0, len(cells), max(len(cells) // _FIRST_LOOK, 1)))
+    some = evenly(cells, _FIRST_LOOK)
     if pc.match_substring(some, separator).true_count <= _LEAST_SHARE * len(some):
         return None
     distinct = cells.unique()
@@ -45,12 +55,12 @@ def _classes(column: Column, separator: str) -> list[str] | None:
     return None if "" in names else names
 
 
-def as_tags(column: Column) -> Column:
+def _as_tags(column: Column) -> Column:
     """A column of text as a list of classes if it is one, or else as it is."""
     if not column.is_words or column.notes:
         return column
     for separator in _SEPARATORS:
-        if classes := _classes(column, separator):
+        if classes := _tags(column, separator):
             keys = {"shape": [None], "classes": classes, "separator": separator}
             column.keys |= keys | {"multi_hot": True}
             column.notes.append("each cell lists classes")
@@ -58,23 +68,7 @@ def as_tags(column: Column) -> Column:
     return column
 
 
-_LIST = "|".join(
-    [
-        r"(?s)^(array\()?\[.*\]",
-        r"^([+-]?(0|[1-9]\d*)\s+){2,}[+-]?\d+$",  # Two integers may be a date or a code.
-        r"^([+-]?\d*\.\d+(e[+-]?\d+)?[\s;]+)+[+-]?[\d.]+(e[+-]?\d+)?$",
-    ]
-)
-_QUOTE = "['\"]"
-_WORDS = r"['\"]|(?i)[b-df-mo-z]{2}"  # Letters that nan, 1e5 and the like do not have.
-_NUMPY_CALL = r"^array\(|np\."
-_TRIED_FIRST = 64
-_SENTINELS = (-99, -200, -999, -9999, -99999)  # What loggers write for no value.
-# The floats that may stand in for whole numbers, each with the largest that it keeps.
-_EXACT_UP_TO = {"float32": 2**24, "float64": 2**53}
-
-
-def _typed_scalars(values: Values, whole_first: bool) -> Column:
+def _typed_scalars(values: RawColumn, whole_first: bool) -> Column:
     types = values.types
     if any(map(is_text, types)):
         read = values.read("bytes") if pa.binary() in types else None
@@ -86,7 +80,7 @@ def _typed_scalars(values: Values, whole_first: bool) -> Column:
     return guess_typed_numbers(values, whole_first=whole_first) or as_text(values)
 
 
-def _scalars(values: Values, *, whole_first: bool = False) -> Column:
+def _scalars(values: RawColumn, *, whole_first: bool = False) -> Column:
     for kind in values.types:
         if pa.types.is_nested(kind):
             what = "maps" if pa.types.is_map(kind) else "lists of structs"
@@ -116,19 +110,19 @@ def _shape(found: Iterable[Dims]) -> list[int | None]:
     return shape
 
 
-def _lists(values: Values, *, in_text: bool) -> Column:
+def _lists(values: RawColumn, *, in_text: bool) -> Column:
     has_words = values.any_match(_WORDS) and not values.any_match(_NUMPY_CALL)
     chunks, lengths, absent = [], [], 0
     for array, notation in values.without(MISSING).chunks:
         lists = flatten(array, notation, words=has_words)
-        chunks.append(Chunk(lists.values, NumberFormat()))
+        chunks.append(RawChunk(lists.values, NumberFormat()))
         used = np.unique(lists.dims_indices[as_mask(array.is_valid())])
         lengths += [lists.dims[at] for at in used]
         absent += array.null_count
     shape = _shape(lengths)
-    items = Values(chunks, untyped=values.untyped and not values.any_match(_QUOTE))
+    items = RawColumn(chunks, untyped=values.untyped and not values.any_match(_QUOTE))
     column = _scalars(items)
-    if in_text and column.type is TYPES["bytes"]:
+    if in_text and column.type.is_binary:
         column = as_text(items)
     if in_text and not len(column.values):
         column.keys["type"] = "float32"
@@ -137,7 +131,7 @@ def _lists(values: Values, *, in_text: bool) -> Column:
     return column
 
 
-def _are_lists_in_text(values: Values) -> bool:
+def _are_lists_in_text(values: RawColumn) -> bool:
     def all_fit(texts: Iterable[pa.Array]) -> bool:
         pattern = f"{MISSING}|{_LIST}"
         return all(matching(text.drop_null(), pattern).all() for text in texts)
@@ -152,7 +146,7 @@ def _are_lists_in_text(values: Values) -> bool:
 
 
 def guess_column(
-    values: Values, *, is_id: bool = False, is_label: bool = False
+    values: RawColumn, *, is_id: bool = False, is_label: bool = False
 ) -> Column:
     """Raises UnstorableError, or DataError for text that is not UTF-8."""
     types = [chunk.array.type for chunk in values.chunks]
@@ -164,53 +158,8 @@ def guess_column(
         column = _scalars(values, whole_first=is_label)
         if column.is_whole and not is_label:
             return guess_packed_dates(column) or column
-        return as_tags(column)
+        return _as_tags(column)
     try:
         return _lists(values, in_text=True)
     except UnstorableError as error:
         return as_text(values, f"lists, kept as text: {error}")
-
-
-def _keys_for_whole_numbers(columns: Sequence[Column]) -> dict[str, object]:
-    """An integer has no NaN, so a float takes its place if one keeps every value."""
-    ends = [
-        end or 0 for own in columns for end in pc.min_max(own.values).as_py().values()
-    ]
-    for kind, largest in _EXACT_UP_TO.items():
-        if max(map(abs, ends)) <= largest:
-            return {"type": kind, "default": ".nan"}
-    return {"default": max(min(*ends, 0) - 1, -(2**63))}
-
-
-def _keys_for_missing(columns: Sequence[Column], field: Guess) -> dict[str, object]:
-    """A `default`, with a type that keeps it apart from the real values."""
-    kind = TYPES[field.keys["type"]]
-    is_variable = None in field.keys.get("shape", ())
-    lacks_only_lists = not any(column.values.null_count for column in columns)
-    if is_variable and (lacks_only_lists or "classes" in field.keys):
-        return {"default": []}
-    if all(column.is_whole for column in columns):
-        return _keys_for_whole_numbers(columns)
-    if kind.is_float:
-        return {"default": ".nan"}
-    if kind.is_time:
-        return {"default": "NaT"}
-    if kind.is_text:
-        return {"default": "?" if "missing" in field.keys else ""}
-    return {"type": "int64", "classes": [False, True, "unknown"], "default": "unknown"}
-
-
-def give_default(columns: Sequence[Column], into: Guess) -> None:
-    """Gives a field with missing values a default that no real value equals."""
-    missing = sum(column.missing for column in columns)
-    lows = [pc.min(own.values).as_py() for own in columns if own.is_number]
-    low = min((value for value in lows if value is not None), default=0)
-    if missing:
-        into.keys |= _keys_for_missing(columns, into)
-        into.notes.append(f"{missing:,} missing")
-    recurs = (pc.equal(own.values, low).true_count > 1 for own in columns)
-    if low in _SENTINELS and any(recurs):
-        token = int(low)
-        into.doubts.append(
-            f"if {token} means no value, add `missing: [{token}]` and a `default`"
-        )

@@ -14,7 +14,7 @@ from recordkit._schema.model import SchemaModel, parse_schema
 
 LABEL_NAME = re.compile(r"(?i)(label|target|class|y)")
 NO_DEFAULT = "has missing values, and gets no default"
-_DOUBT = "Check: "
+CHECK = "Check: "
 _FIRST_KEYS = ("type", "shape", "columns", "format", "classes", "missing", "default")
 _MOST_REASONS = 10
 
@@ -33,7 +33,12 @@ def find_role(names: Sequence[str], role: str, name: str | None) -> str | None:
     try:
         return None if name is None else names[Header(names).index(str(name))]
     except ColumnError as error:
-        raise UsageError(f"--{role}: {str(error).partition(' Set `')[0]}") from None
+        raise UsageError(f"--{role}: {error.reason.finding}.") from None
+
+
+def find_labels(names: Sequence[str], given: Sequence[str]) -> list[str]:
+    found = (find_role(names, "label", name) for name in given)
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def as_role(names: Sequence[str]) -> str | list[str]:
@@ -46,7 +51,7 @@ def _in_order(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: keys[key] for key in order if key in keys}
 
 
-def written(fields: Mapping[str, Guess], rest: Mapping[str, Any]) -> str:
+def as_yaml(fields: Mapping[str, Guess], rest: Mapping[str, Any]) -> str:
     """A schema as YAML. `rest` are its other keys, of which the empty ones go."""
     plain = {key: rest[key] for key in ("series",) if rest.get(key)}
     plain["fields"] = {name: _in_order(guess.keys) for name, guess in fields.items()}
@@ -59,14 +64,14 @@ def _as_comments(lines: Sequence[str]) -> str:
     return "".join(f"# {printable(line)}\n" for line in lines)
 
 
-def to_check(fields: Mapping[str, Guess], doubts: Sequence[str]) -> list[str]:
+def all_doubts(fields: Mapping[str, Guess], doubts: Sequence[str]) -> list[str]:
     """A line for each of the `doubts`, and for each of the fields'."""
     of_fields = [
         f"{name!r}: {doubt}."
         for name, guess in fields.items()
         for doubt in guess.doubts
     ]
-    return [_DOUBT + doubt for doubt in (*doubts, *of_fields)]
+    return [*doubts, *of_fields]
 
 
 def finish(
@@ -82,16 +87,10 @@ def finish(
     if not fields:
         nothing = "The input has no column that recordkit can store."
         raise DataError(" ".join([nothing, *skipped[:_MOST_REASONS]]))
-    comments = [*heading, *skipped, *to_check(fields, doubts)]
-    text = _as_comments(comments) + written(fields, rest)
+    comments = [*heading, *skipped, *(CHECK + doubt for doubt in doubts)]
+    text = _as_comments(comments) + as_yaml(fields, rest)
     if closing:
         text += "\n" + _as_comments(closing)
     schema = parse_schema(text.encode(), "The inferred schema")
     schema._text = text
     return schema
-
-
-def doubts_of(schema: SchemaModel) -> list[str]:
-    """What the comments of an inferred schema ask the user to check."""
-    lines, mark = schema.to_yaml().split("\n"), f"# {_DOUBT}"
-    return [line.removeprefix(mark) for line in lines if line.startswith(mark)]

@@ -1,36 +1,250 @@
-"""`infer`: tells rows from records, and writes a schema for either."""
+"""`infer`: tells rows from records, and drafts a schema for the rows of any source.
 
+Each column's type is guessed alone (`columns`). Then come the label and the id (`roles`),
+and whether the rows are a log (`logs`). Last, the columns become the fields of rows
+(`fields`) or of windows (`windows`).
+"""
+
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from recordkit._base.errors import UsageError
-from recordkit._base.wording import quoted
+from recordkit._base.errors import DataError, UsageError
+from recordkit._base.wording import counted, listed, quoted
+from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
+from recordkit._infer import roles
+from recordkit._infer.columns import guess_column
+from recordkit._infer.csv_keys import propose_number_format
+from recordkit._infer.draft import (
+    CHECK,
+    NO_DEFAULT,
+    Guess,
+    all_doubts,
+    as_role,
+    as_yaml,
+    find_labels,
+    find_role,
+    finish,
+)
+from recordkit._infer.fields import row_fields
+from recordkit._infer.logs import Log, LogFinder, with_clocks
 from recordkit._infer.records import infer_if_records
-from recordkit._infer.sample import combine, read_sample
-from recordkit._infer.tables import infer_tables
+from recordkit._infer.sample import TableSample, combine, read_sample
+from recordkit._infer.series_keys import series_section
+from recordkit._infer.values import Column, UnstorableError
+from recordkit._infer.windows import usual_window, window_fields
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.series import RECORD_ROWS
 from recordkit._sources.sampling import sample_table
 from recordkit._sources.scanning import list_inputs
 from recordkit._sources.tables import is_table
 
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
+_SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|valid(?:ation)?|val|dev|test)(?![a-z])")
 _TABLE = "The table"
 
 
-def _checked_csv(csv: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The keys that were given, as a schema would hold them."""
-    section = read_schema({"fields": {"any": "string"}, "csv": dict(csv or {})}).csv
-    return section.model_dump(exclude_unset=True)
+def _guessed_label(name: str, why: str) -> str:
+    return (
+        f"The label is a guess, from {why}. If {quoted(name)} is not what you "
+        "predict, infer again with --label NAME."
+    )
 
 
-def _check_window(window: object) -> None:
-    is_valid = type(window) is int and 1 <= window <= RECORD_ROWS
-    if window is not None and not is_valid:
-        raise UsageError(
-            f"--window takes a number of rows from 1 to {RECORD_ROWS:,}; found "
-            f"{quoted(window)}."
+@dataclass
+class _Draft:
+    """What is known about an input so far."""
+
+    sample: TableSample
+    labels: list[str]
+    id: str | None
+    columns: dict[str, Column] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def guess(self, name: str) -> None:
+        """Guesses a column's field, or leaves the column out."""
+        values, is_label = self.sample.columns[name], name in self.labels
+        is_named_id = values.untyped and bool(roles.ID_NAME.fullmatch(name))
+        is_id = name == self.id or (is_named_id and not is_label)
+        has_role = is_label or name == self.id
+        try:
+            column = guess_column(values, is_id=is_id, is_label=is_label)
+        except UnstorableError as error:
+            if has_role:
+                message = f"The column {quoted(name)} cannot be stored: {error}."
+                raise DataError(message) from None
+            self.sample.left_out[name] = str(error)
+            return
+        except DataError as error:
+            where = f"{self.sample.paths[0]}, column {quoted(name)}"
+            finding = f"{where}: {error.reason.finding}"
+            raise DataError(replace(error.reason, finding=finding)) from None
+        if _INDEX_NAME.fullmatch(name) and column.is_whole and not has_role:
+            self.sample.left_out[name] = "it is the index that pandas writes"
+        else:
+            self.columns[name] = column
+
+    def log_finder(self) -> LogFinder:
+        csv = self.sample.csv or {}
+        has_names = csv.get("header") is not False or "names" in csv
+        columns = with_clocks(
+            self.columns, self.sample.columns, {*self.labels, self.id}
         )
+        return LogFinder(columns, self.sample.file_rows, self.labels, has_names)
+
+    def guess_label(self, log: Log | None) -> None:
+        taken = {self.id, *self.sample.left_out}
+        in_log = {*log.by, log.order} if log else set()
+        found = roles.guess_label(self.sample, taken)
+        if found and found[0] in in_log:
+            found = None
+        if found is None and log and log.label:
+            found = log.label, "its few values, which change rarely"
+        if found is None:
+            self.notes.append(
+                "No label was named: add `label: NAME`, or infer with --label NAME."
+            )
+            return
+        name, why = found
+        self.labels = [name]
+        self.guess(name)
+        self.sample.doubts.append(_guessed_label(name, why))
+
+    def finish_roles(self) -> None:
+        """Gives labels their classes. Neither they nor the id get a default."""
+        for name in self.labels:
+            column = self.columns[name]
+            if name in self.sample.class_names and column.is_whole:
+                roles.name_classes(column, self.sample.class_names[name])
+            elif classes := roles.classes_of(column):
+                column.keys["classes"] = classes
+        for name in filter(None, [*self.labels, self.id]):
+            column = self.columns[name]
+            if roles.has_gaps(column) if "classes" in column.keys else column.missing:
+                column.doubts.append(
+                    f"{NO_DEFAULT}: fill them in, or convert with --max-bad-rows"
+                )
+
+    def other_keys(self, features: Sequence[str]) -> dict[str, Any]:
+        """What the schema has beside `fields` and `series`."""
+        roles = {"features": as_role(features), "label": as_role(self.labels)}
+        return {**roles, "id": self.id, "csv": self.sample.csv}
+
+    def in_windows(
+        self, log: Log, columns: Mapping[str, Column], window: int
+    ) -> tuple[dict[str, Guess], dict[str, Any], list[str]]:
+        """The fields, the other keys and what to check. `columns` are the LogFinder's."""
+        with_role = filter(None, [*self.labels, self.id])
+        columns = {**columns, **{name: self.columns[name] for name in with_role}}
+        is_time = log.order is not None and columns[log.order].type.is_time
+        series = series_section(log, window, is_time=is_time)
+        fields, features = window_fields(log, columns, self.labels, self.id, window)
+        return (
+            fields,
+            {"series": series.keys, **self.other_keys(features)},
+            series.doubts,
+        )
+
+    def offer_windows(self, log: Log, columns: Mapping[str, Column]) -> list[str]:
+        """A whole schema, as comments, for the user who wants windows of the log."""
+        window = usual_window(log)
+        fields, rest, doubts = self.in_windows(log, columns, window)
+        self.sample.doubts.append(
+            f"This looks like a log, with {log}. Each row will be a record; for windows, "
+            "infer again with --window N, or see the schema's end."
+        )
+        return [
+            f"For windows of {window} rows, use these lines in place of all those above:",
+            *(f"# {CHECK}{doubt}" for doubt in all_doubts(fields, doubts)),
+            *as_yaml(fields, rest).removesuffix("\n").split("\n"),
+        ]
+
+
+def _heading(sample: TableSample) -> list[str]:
+    extent = "all" if sample.whole else "a sample of"
+    rows = counted(sample.rows + sample.bad_rows, "row")
+    files = counted(len(sample.paths), "file")
+    first = f"Inferred from {extent} {rows} of {files}. Types are guesses."
+    return [first, *(f"{text}." for text in sorted(sample.descriptions))]
+
+
+def _files_by_split(sample: TableSample) -> dict[str, str]:
+    """For each word such as train or test in the files' names, the first such file."""
+    return {
+        found[1].lower(): storage.name_of(path)
+        for path in reversed(sample.paths)
+        if (found := _SPLIT_WORD.search(storage.name_of(path)))
+    }
+
+
+def _doubts_about_files(sample: TableSample) -> list[str]:
+    doubts = []
+    if sample.bad_rows:
+        doubts.append(
+            f"{counted(sample.bad_rows, 'row')} cannot be converted. `convert "
+            "--dry-run` says why, and --max-bad-rows leaves them out."
+        )
+    by_split = _files_by_split(sample)
+    if len(by_split) > 1:
+        doubts.append(
+            f"The files {listed(sorted(by_split.values()))} seem to be different "
+            "splits, which one `convert` would mix. Convert each on its own, with "
+            "--append --split NAME."
+        )
+    return doubts
+
+
+def _choose_labels(sample: TableSample, given: Sequence[str]) -> list[str]:
+    """The columns that --label names. Without it, the one that only test files lack."""
+    labels = find_labels([*sample.columns, *sample.in_some_files], given)
+    has_test_files = "test" in _files_by_split(sample)
+    if not labels and has_test_files and len(sample.in_some_files) == 1:
+        labels = list(sample.in_some_files)
+        sample.doubts.append(_guessed_label(labels[0], "the files that lack it"))
+    for name in labels:
+        sample.take_as_label(name)
+    return labels
+
+
+def _infer_table(
+    sample: TableSample, labels: Sequence[str], id: str | None, window: int | None
+) -> tuple[SchemaModel, list[str]]:
+    """With `window`, the rows are taken as a log and cut into windows of that many."""
+    labels = _choose_labels(sample, labels)
+    if sample.csv is not None:
+        propose_number_format(sample.columns, sample.csv, sample.doubts)
+    names = list(sample.columns)
+    draft = _Draft(sample, labels, find_role(names, "id", id))
+    for name in names:
+        draft.guess(name)
+    finder = draft.log_finder()
+    log = finder.find()
+    if window:
+        log = log or finder.assume()
+        why = "" if log.order else "No column seems to be a time. "
+        sample.doubts.append(
+            f"{why}The log is taken as {log}. If that is wrong, change `series.by` "
+            "and `series.order`."
+        )
+    if not draft.labels:
+        draft.guess_label(log)
+    if draft.id is None and (guessed := roles.guess_id(draft.columns, draft.labels)):
+        draft.id = guessed
+        draft.notes.append("The id is a guess, from its name.")
+    draft.finish_roles()
+
+    closing = draft.offer_windows(log, finder.columns) if log and not window else []
+    if log and window:
+        fields, rest, doubts = draft.in_windows(log, finder.columns, window)
+        sample.doubts += doubts
+    else:
+        fields, features = row_fields(draft.columns, {*draft.labels, draft.id})
+        rest = draft.other_keys(features)
+    doubts = all_doubts(fields, [*sample.doubts, *_doubts_about_files(sample)])
+    heading = [*_heading(sample), *draft.notes]
+    return finish(fields, rest, heading, sample.left_out, doubts, closing), doubts
 
 
 def infer_schema(
@@ -41,18 +255,23 @@ def infer_schema(
     csv: Mapping[str, Any] | None = None,
     window: int | None = None,
     quiet: bool = True,
-) -> SchemaModel:
-    """The work of `recordkit.infer`. Unless `quiet`, a long read shows its progress."""
-    _check_window(window)
-    given = _checked_csv(csv)
+) -> tuple[SchemaModel, list[str]]:
+    """The work of `recordkit.infer`: the schema, and what its comments ask to check."""
+    if window is not None and not (type(window) is int and 1 <= window <= RECORD_ROWS):
+        raise UsageError(
+            f"--window takes a number of rows from 1 to {RECORD_ROWS:,}; found "
+            f"{quoted(window)}."
+        )
+    checked = read_schema({"fields": {"any": "string"}, "csv": dict(csv or {})})
+    given = checked.csv.model_dump(exclude_unset=True)
     labels = [str(label)] if isinstance(label, str | int) else list(label or ())
     if is_table(inputs):
         sample = combine([_TABLE], {_TABLE: sample_table(inputs, _TABLE)})
-        return infer_tables(sample, labels, id, window)
+        return _infer_table(sample, labels, id, window)
     paths = as_paths(inputs)
     if window is None and (schema := infer_if_records(paths, labels, id, quiet=quiet)):
-        return schema
+        return schema, []
     found = list_inputs(paths, by_number=window is not None)
     sample = read_sample(found.files, given)
     sample.doubts += found.warnings
-    return infer_tables(sample, labels, id, window)
+    return _infer_table(sample, labels, id, window)

@@ -1,26 +1,34 @@
-"""Recognises a long log: a key that repeats, a time that runs on, a label that stays."""
+"""Recognises a long log: a key that repeats, a time that runs on, a label that stays.
 
-import copy
+The time need not be one clean column of timestamps (`with_clocks`). If it were missed,
+the rows of a file that is saved newest first would be cut backwards.
+"""
+
 import itertools
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base import lazy
-from recordkit._base.arrays import as_mask
-from recordkit._base.wording import listed, quoted
-from recordkit._infer.columns import give_default
-from recordkit._infer.draft import Guess, as_role
-from recordkit._infer.roles import FEW, ID_NAME
-from recordkit._infer.signals import free_name, join, numbered_runs, selector_of
-from recordkit._infer.values import Column
-from recordkit._schema.columns import Header
+from recordkit._base.arrays import as_mask, is_text, with_nulls
+from recordkit._base.wording import counted, listed, quoted
+from recordkit._infer.fields import FEW, free_name
+from recordkit._infer.roles import ID_NAME
+from recordkit._infer.text import dates_in_format, likely_formats
+from recordkit._infer.values import Column, RawColumn, evenly
+from recordkit._schema.types import TYPES
+from recordkit._schema.types.base import NumberFormat
+from recordkit._schema.types.strptime import DAY, TIMES, has_layout
 
+_MOSTLY = 0.8  # The share of a column's values that must be times.
+_FIRST_LOOK = 200
+_PLAIN_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
+_HOUR_NAME = re.compile(r"(?i)hour|hr")
 _TIME_NAME = re.compile(
     r"(?i)t|ts|.*(time|stamp|date).*|(.*[^a-z])?(cycle|step|frame|tick|epoch|sample"
     r"|sec(ond)?s?|ms|millis|micros|nanos)([^a-z].*)?"
@@ -37,6 +45,125 @@ _SHORTEST_SERIES = 5  # On average.
 _RARELY = 0.02  # The share of steps in which time may fall, or a label change.
 _WITHOUT_A_TIME = 0.2  # The share of rows whose timestamp may be missing.
 _STRETCHES, _STRETCH_ROWS = 32, 4096  # The rows that are looked at.
+
+
+def _read(text: pa.Array, pattern: str | None) -> pa.Array:
+    """Null where a value does not fit."""
+    return TYPES["timestamp"].read(text, NumberFormat(format=pattern)).values
+
+
+def _middle(text: pa.Array) -> str:
+    """A value that is far from the odd ones at the ends of a file."""
+    known = text.drop_null()
+    return known[len(known) // 2].as_py().decode(errors="replace") if len(known) else ""
+
+
+def _span(times: pa.Array) -> int:
+    """How far the time travels from row to row. A wrong format makes it jump about."""
+    return int(np.abs(np.diff(times.drop_null().to_numpy() // DAY)).sum())
+
+
+def _mostly_times(column: Column) -> Column | None:
+    """Text as timestamps, though a few cells are none or its format is ambiguous."""
+    text = column.values
+    if not column.is_words or not column.is_scalar or not len(text):
+        return None
+    some = evenly(text, _FIRST_LOOK)
+    samples = [_middle(part) for part in (some, some[: len(some) // 2])]
+    patterns = dict.fromkeys(p for sample in samples for p in likely_formats(sample))
+    readings = {
+        pattern: _read(text, pattern)
+        for pattern in patterns
+        if _read(some, pattern).null_count <= (1 - _MOSTLY) * len(some)
+    }
+    if not readings:
+        return None
+    best = min(readings, key=lambda p: (readings[p].null_count, _span(readings[p])))
+    are_odd = as_mask(readings[best].is_null())
+    times = dates_in_format(RawColumn.of(with_nulls(text, are_odd)), best)
+    if times is None:
+        return None
+    if sum(each.null_count == times.missing for each in readings.values()) > 1 and best:
+        times.doubts.append(f"day and month may be the other way round than {best!r}")
+    if len(odd := text.filter(are_odd).drop_null()):
+        times.doubts.append(
+            f"{counted(len(odd), 'value')} like {quoted(odd[0].as_py().decode(), 30)} "
+            "cannot be read as a time. Correct such rows, or leave them out with "
+            "--max-bad-rows"
+        )
+    return times
+
+
+def _as_text(values: RawColumn) -> pa.Array:
+    """As `convert` spells the parts of a timestamp that is spread over columns."""
+    arrays = [chunk.array for chunk in values.chunks]
+    texts = [
+        array if is_text(array.type) else array.cast(pa.string()) for array in arrays
+    ]
+    return pa.concat_arrays([text.view(pa.binary()) for text in texts])
+
+
+def _formats_of_day_time(name: str, column: Column) -> list[str]:
+    if not column.is_scalar:
+        return []
+    if column.is_whole and _HOUR_NAME.fullmatch(name):
+        return [" %H"]
+    if not column.is_words:
+        return []
+    sample = _middle(column.values)
+    return [pattern for pattern in TIMES[1:] if has_layout(sample, pattern.strip())]
+
+
+def _is_a_date(column: Column) -> bool:
+    if not column.type.is_time or not column.is_scalar:
+        return False
+    return not (column.values.drop_null().to_numpy() % DAY).any()
+
+
+def _date_with_time(
+    columns: Mapping[str, Column], written: Mapping[str, RawColumn], date: str
+) -> Column | None:
+    """One timestamp from a column of dates and the first that has a time of day."""
+    keys = columns[date].keys
+    date_formats = [keys["format"]] if "format" in keys else _PLAIN_DATES
+    for name, column in columns.items():
+        for time_format in _formats_of_day_time(name, column):
+            parts = _as_text(written[date]), _as_text(written[name])
+            text = pc.binary_join_element_wise(*parts, b" ")
+            for pattern in (start + time_format for start in date_formats):
+                are_odd = as_mask(_read(text, pattern).is_null())
+                if are_odd.mean() > 1 - _MOSTLY:
+                    continue
+                times = dates_in_format(
+                    RawColumn.of(with_nulls(text, are_odd)), pattern
+                )
+                if times:
+                    times.keys["columns"] = [date, name]
+                    times.doubts = columns[date].doubts
+                    return times
+    return None
+
+
+def with_clocks(
+    columns: Mapping[str, Column],
+    written: Mapping[str, RawColumn],
+    taken: set[str | None],
+) -> dict[str, Column]:
+    """The columns as a log has them. Those that are `taken` have a role, and stay.
+
+    Text that is mostly times becomes a timestamp, and so do a date and a time of day
+    together. An hour that is a number also stays, as a reading.
+    """
+    free = {name: column for name, column in columns.items() if name not in taken}
+    free = {name: _mostly_times(column) or column for name, column in free.items()}
+    found = {**columns, **free}
+    date = next((name for name, column in free.items() if _is_a_date(column)), None)
+    joined = None if date is None else _date_with_time(free, written, date)
+    if joined is None:
+        return found
+    parts = {name for name in joined.keys["columns"] if not found[name].is_number}
+    others = {name: column for name, column in found.items() if name not in parts}
+    return {free_name("timestamp", columns): joined, **others}
 
 
 def _missing_allowed(column: Column) -> float:
@@ -68,16 +195,18 @@ class Log:
 
 @dataclass(frozen=True)
 class LogFinder:
+    """Tries out columns as a log's time and key."""
+
     columns: Mapping[str, Column]
     file_rows: Sequence[int]
     labels: Collection[str]
     has_names: bool  # Whether the columns' names mean anything.
-    uses_all_rows: bool = False  # Stretches of them will do to try out columns.
 
     @lazy
     def _rows(self) -> np.ndarray:
+        """The rows on which columns are tried out. Stretches of a long log will do."""
         total = sum(self.file_rows)
-        if self.uses_all_rows or total <= _STRETCHES * _STRETCH_ROWS:
+        if total <= _STRETCHES * _STRETCH_ROWS:
             return np.arange(total)
         starts = np.linspace(0, total - _STRETCH_ROWS, _STRETCHES, dtype=int)
         return (starts[:, None] + np.arange(_STRETCH_ROWS)).ravel()
@@ -92,22 +221,22 @@ class LogFinder:
             if column.missing <= _missing_allowed(column)
         }
 
-    def _codes(self, name: str) -> np.ndarray:
-        values = self.columns[name].values.take(self._rows)
+    def _codes(self, name: str, rows: np.ndarray) -> np.ndarray:
+        values = self.columns[name].values.take(rows)
         return values.dictionary_encode().indices.to_numpy().astype(np.int64)
 
-    def _series(self, by: Sequence[str]) -> np.ndarray:
+    def _series(self, by: Sequence[str], rows: np.ndarray) -> np.ndarray:
         """A number for each row's series."""
         if not by:
-            return np.searchsorted(np.cumsum(self.file_rows), self._rows, "right")
-        series = np.zeros(len(self._rows), np.int64)
+            return np.searchsorted(np.cumsum(self.file_rows), rows, "right")
+        series = np.zeros(len(rows), np.int64)
         for name in by:
-            series = series * len(self._rows) + self._codes(name)
+            series = series * len(rows) + self._codes(name, rows)
         return series
 
     def _steps(self, values: np.ndarray, by: Sequence[str]) -> np.ndarray:
         """The differences between neighbouring `values` of one series."""
-        series = self._series(by)
+        series = self._series(by, self._rows)
         order = np.argsort(series, kind="stable")
         return np.diff(values[order])[np.diff(series[order]) == 0]
 
@@ -158,7 +287,11 @@ class LogFinder:
         ]
         names.sort(key=self._is_named_like_a_key, reverse=True)
         most = len(self._rows) / _SHORTEST_SERIES
-        repeating = (name for name in names if 1 < self._codes(name).max() + 1 <= most)
+        repeating = (
+            name
+            for name in names
+            if 1 < self._codes(name, self._rows).max() + 1 <= most
+        )
         return list(itertools.islice(repeating, _MOST_CANDIDATES))
 
     def _key_for(self, order: str) -> tuple[str, ...] | None:
@@ -180,14 +313,14 @@ class LogFinder:
         steady = []
         for name in self._repeating:
             if name not in log.by and self.columns[name].is_words:
-                codes = self._codes(name)
+                codes = self._codes(name, self._rows)
                 changes = (self._steps(codes, log.by) != 0).mean()
                 if codes.max() < FEW and 0 < changes <= _RARELY:
                     steady.append(name)
         return steady[0] if len(steady) == 1 else None
 
     def _described(self, by: tuple[str, ...], order: str | None) -> Log:
-        series = replace(self, uses_all_rows=True)._series(by)
+        series = self._series(by, np.arange(sum(self.file_rows)))
         lengths = np.unique(series, return_counts=True)[1]
         log = Log(by, order, usual_rows=int(np.median(lengths)))
         if order is None:
@@ -219,88 +352,3 @@ class LogFinder:
         keys = [name for name in self._repeating if self._is_named_like_a_key(name)]
         order = next((name for name in self._orders if name not in keys), None)
         return self._described(tuple(keys[:1]), order)
-
-
-_USUAL_WINDOW = 128
-_REGULAR = 0.99  # The share of a running number's steps that are 1.
-
-
-def usual_window(log: Log) -> int:
-    """A power of two that fits several times into most series."""
-    return min(2 ** int(math.log2(max(log.usual_rows // 4, 2))), _USUAL_WINDOW)
-
-
-def _channels(
-    columns: Mapping[str, Column], names: list[str], window: int
-) -> Guess | None:
-    """One field for the columns of numbers, if one type holds them all."""
-    guess = join([columns[name] for name in names]) if len(names) > 1 else None
-    if guess:
-        is_a_run = numbered_runs({name: columns[name] for name in names}) == [names]
-        selector = selector_of(names, Header(list(columns))) if is_a_run else names
-        guess.keys |= {"shape": [window, len(names)], "columns": selector}
-    return guess
-
-
-def _own_field(column: Column, **keys: object) -> Column:
-    field = copy.copy(column)
-    field.keys = column.keys | keys
-    field.notes, field.doubts = list(column.notes), list(column.doubts)
-    return field
-
-
-def _other_field(column: Column, window: int) -> Column:
-    """Numbers give a value for each row, and anything else the last row's."""
-    shape = column.keys.get("shape", [])
-    if None in shape or not (column.is_number or column.type.is_discrete):
-        field = _own_field(column, take="last")
-    else:
-        field = _own_field(column, shape=[window, *shape])
-    give_default([column], field)
-    return field
-
-
-def _counts_rows(column: Column) -> bool:
-    """Whether a column is a logger's running number, which is no reading."""
-    if not column.is_whole or not column.is_scalar or column.missing:
-        return False
-    steps = np.diff(column.values.to_numpy())
-    return len(steps) > 0 and bool((steps == 1).mean() >= _REGULAR)
-
-
-def windowed(
-    log: Log,
-    columns: Mapping[str, Column],
-    labels: Sequence[str],
-    id: str | None,
-    window: int,
-) -> tuple[dict[str, Guess], dict[str, Any]]:
-    """The fields, and the keys that give them their roles."""
-    roles = {*log.by, log.order, id, *labels}
-    numbers = [
-        name
-        for name, column in columns.items()
-        if name not in roles and column.is_number and column.is_scalar
-    ]
-    if readings := [name for name in numbers if not _counts_rows(columns[name])]:
-        roles |= set(numbers) - set(readings)
-        numbers = readings
-    fields: dict[str, Guess] = {}
-    if channels := _channels(columns, numbers, window):
-        fields[free_name("signal", columns)] = channels
-    for name, column in columns.items():
-        if name in log.by:
-            fields[name] = _own_field(column)
-        elif name in labels and "classes" in column.keys:
-            fields[name] = _own_field(column, take="commonest")
-        elif name in roles:
-            fields[name] = _own_field(column, take="last")
-        elif not (channels and name in numbers):
-            fields[name] = _other_field(column, window)
-    features = [name for name, own in fields.items() if name not in roles]
-    in_windows = [name for name in features if "take" not in fields[name].keys]
-    return fields, {
-        "features": as_role(in_windows or features),
-        "label": as_role(labels),
-        "id": id,
-    }

@@ -27,6 +27,7 @@ from recordkit._infer.draft import (
     NO_DEFAULT,
     Guess,
     as_role,
+    find_labels,
     find_role,
     finish,
 )
@@ -40,6 +41,8 @@ from recordkit._tfrecord.files import Block, RecordFile, map_ahead
 _MOST_CLASSES = 1000
 _LIST_TYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "string"}
 _LEAST_INT64 = -(2**63)
+_SAMPLE_BYTES, _SAMPLE_FILES = 64 << 20, 256
+_MOST_KEYS = 20_000
 
 
 def _two_of(numbers: np.ndarray) -> set[int]:
@@ -54,7 +57,7 @@ def _tensor_type(dtype: np.dtype) -> str:
 
 
 @dataclass
-class SeenKey:
+class _SeenKey:
     """What has been seen under one key."""
 
     present: int = 0  # Records in which it has a value.
@@ -71,7 +74,7 @@ class SeenKey:
     tensor_ends: set[tuple[int, ...]] = field(default_factory=set)  # and the others.
 
     @classmethod
-    def of(cls, feature: Feature, records: int) -> "SeenKey":
+    def of(cls, feature: Feature, records: int) -> "_SeenKey":
         counts = feature.counts
         key = cls(
             present=int(np.count_nonzero(feature.counts_by_record(records))),
@@ -94,7 +97,7 @@ class SeenKey:
             self.tensor_starts = {shape[:1] for shape in tensors.shapes}
             self.tensor_ends = {shape[1:] for shape in tensors.shapes}
 
-    def merge(self, other: "SeenKey") -> None:
+    def merge(self, other: "_SeenKey") -> None:
         self.present += other.present
         self.kinds |= other.kinds
         self.declared |= other.declared
@@ -137,7 +140,7 @@ class SeenKey:
         return {"type": kind, "shape": shape}
 
 
-def _type_and_shape(key: SeenKey) -> Guess:
+def _type_and_shape(key: _SeenKey) -> Guess:
     if tensors := key.as_tensors():
         return Guess(tensors, ["stored with tf.io.serialize_tensor"])
     kind = min(key.kinds or key.declared or {"bytes_list"})
@@ -153,7 +156,7 @@ def _type_and_shape(key: SeenKey) -> Guess:
     return guess
 
 
-def _spare_value(key: SeenKey, guess: Guess) -> object:
+def _spare_value(key: _SeenKey, guess: Guess) -> object:
     """A default that, where the type has room, no real value equals."""
     below_all = key.low - 1 if key.low > _LEAST_INT64 else 0
     spare = {"float32": ".nan", "float64": ".nan", "int64": below_all, "bool": False}
@@ -161,7 +164,7 @@ def _spare_value(key: SeenKey, guess: Guess) -> object:
 
 
 def _add_classes(
-    guess: Guess, key: SeenKey, role: str | None, names: list[str] | None
+    guess: Guess, key: _SeenKey, role: str | None, names: list[str] | None
 ) -> None:
     """`names` are what a TFDS folder lists for the key's integers."""
     if key.kinds != {"int64_list"}:
@@ -176,8 +179,8 @@ def _add_classes(
         guess.keys["classes"] = list(range(key.high + 1))
 
 
-def guess_field(
-    key: SeenKey, rows: int, role: str | None, names: list[str] | None
+def _guess_field(
+    key: _SeenKey, rows: int, role: str | None, names: list[str] | None
 ) -> Guess:
     guess = _type_and_shape(key)
     shape = guess.keys["shape"]
@@ -194,12 +197,7 @@ def guess_field(
     return guess
 
 
-_SAMPLE_BYTES, _SAMPLE_FILES = 64 << 20, 256
-_MOST_KEYS = 20_000
-Labels = str | Sequence[str] | None
-
-
-class _Sample:
+class _SampledBlocks:
     """The first blocks of files that are spread over the set, or all blocks of all."""
 
     def __init__(self, files: Sequence[RecordFile], everything: bool) -> None:
@@ -218,21 +216,21 @@ class _Sample:
                 yield block
 
 
-def _keys_of(block: Block) -> tuple[Block, dict[str, SeenKey]]:
+def _keys_of(block: Block) -> tuple[Block, dict[str, _SeenKey]]:
     features = block.features()
-    return block, {name: SeenKey.of(own, len(block)) for name, own in features.items()}
+    return block, {name: _SeenKey.of(features[name], len(block)) for name in features}
 
 
 def _read_keys(
-    sample: _Sample, progress: Callable[[Block], None]
-) -> tuple[dict[str, SeenKey], int]:
+    sample: _SampledBlocks, progress: Callable[[Block], None]
+) -> tuple[dict[str, _SeenKey], int]:
     """What the sample has under each key, and how many records it has."""
-    keys: dict[str, SeenKey] = {}
+    keys: dict[str, _SeenKey] = {}
     rows = 0
     for block, found in map_ahead(_keys_of, sample):
         rows += len(block)
         for name, key in found.items():
-            keys.setdefault(name, SeenKey()).merge(key)
+            keys.setdefault(name, _SeenKey()).merge(key)
         if len(keys) > _MOST_KEYS:
             raise DataError(
                 f"{block.path}: the records have more than the limit of "
@@ -243,11 +241,6 @@ def _read_keys(
         absent = "tf.train.Example features" if rows else "records"
         raise DataError(f"{sample.files[0].path} holds no {absent}.")
     return keys, rows
-
-
-def _find_labels(names: Sequence[str], label: Labels) -> list[str]:
-    given = [label] if isinstance(label, str) else label or []
-    return [found for name in given if (found := find_role(names, "label", name))]
 
 
 def _cannot_read_all(path: str, left_out: Mapping[str, str]) -> DataError:
@@ -263,7 +256,7 @@ def _cannot_read_all(path: str, left_out: Mapping[str, str]) -> DataError:
 
 def infer_records(
     files: Sequence[RecordFile],
-    label: Labels = None,
+    labels: Sequence[str] = (),
     id: str | None = None,
     *,
     everything: bool = False,
@@ -275,7 +268,7 @@ def infer_records(
     A key that no field can hold is left out with a comment. `all_keys` refuses it
     instead, for a schema that the user will not see.
     """
-    sample = _Sample(files, everything)
+    sample = _SampledBlocks(files, everything)
     with reading(sample.files, quiet) as progress:
         keys, rows = _read_keys(sample, progress)
     extent = "all" if sample.is_whole else "a sample of"
@@ -286,7 +279,7 @@ def infer_records(
     if left_out and all_keys:
         raise _cannot_read_all(files[0].path, left_out)
     names = sorted(keys.keys() - left_out.keys() - {""})
-    labels, id = _find_labels(names, label), find_role(names, "id", id)
+    labels, id = find_labels(names, labels), find_role(names, "id", id)
     named_like_labels = [
         name
         for name in names
@@ -298,7 +291,7 @@ def infer_records(
     roles = {id: "id"} | dict.fromkeys(labels, "label")
     tfds = tfds_folder(files[0].path.rpartition("/")[0])
     fields = {
-        name: guess_field(
+        name: _guess_field(
             keys[name], rows, roles.get(name), tfds.class_names(name) if tfds else None
         )
         for name in names
@@ -316,11 +309,13 @@ def schema_of_selection(selection: Selection) -> SchemaModel:
     return read_schema(plain)
 
 
-def _schema_of_dataset(dataset: Manifest, label: Labels, id: str | None) -> SchemaModel:
+def _schema_of_dataset(
+    dataset: Manifest, labels: Sequence[str], id: str | None
+) -> SchemaModel:
     schema = stored_schema(dataset.schema).to_dict()
     names = list(schema["fields"])
-    if label:
-        schema["label"] = as_role(_find_labels(names, label))
+    if labels:
+        schema["label"] = as_role(find_labels(names, labels))
     if id is not None:
         schema["id"] = find_role(names, "id", id)
     return read_schema(schema)
@@ -328,7 +323,7 @@ def _schema_of_dataset(dataset: Manifest, label: Labels, id: str | None) -> Sche
 
 def infer_if_records(
     paths: Sequence[str],
-    label: Labels = None,
+    labels: Sequence[str] = (),
     id: str | None = None,
     *,
     everything: bool = False,
@@ -339,7 +334,7 @@ def infer_if_records(
     With `everything`, it covers all records and all their keys.
     """
     if dataset := dataset_at(paths):
-        return _schema_of_dataset(dataset, label, id)
+        return _schema_of_dataset(dataset, labels, id)
     if tfds_at(paths):
         files = foreign_files(paths, "all")
     else:
@@ -349,5 +344,5 @@ def infer_if_records(
             return None
         files = [record_file(entry) for entry in entries]
     return infer_records(
-        files, label, id, everything=everything, all_keys=everything, quiet=quiet
+        files, labels, id, everything=everything, all_keys=everything, quiet=quiet
     )

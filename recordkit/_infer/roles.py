@@ -1,4 +1,4 @@
-"""Guesses the label, its classes, the id, and which fields are no features."""
+"""Guesses the label, its classes, and the id."""
 
 import re
 from collections import defaultdict
@@ -9,17 +9,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from recordkit._base import limits
-from recordkit._base.arrays import byte_lengths, matching
+from recordkit._base.arrays import matching
 from recordkit._base.errors import DataError
 from recordkit._infer.columns import guess_column
 from recordkit._infer.draft import LABEL_NAME
-from recordkit._infer.sample import Sample
-from recordkit._infer.signals import SHORTEST_RUN
+from recordkit._infer.fields import FEW, SHORTEST_RUN
+from recordkit._infer.sample import TableSample
 from recordkit._infer.values import Column, UnstorableError
 
 ID_NAME = re.compile(r"(?i:(.*[^a-z])?(id|uuid|guid))|.*[a-z](Id|ID)")
-FEW = 20  # So few distinct integers are classes, whatever they are.
-_ENOUGH_TO_COUNT = 100_000
 _UNLABELLED = -1  # Hugging Face's value for a row without a class.
 
 
@@ -34,7 +32,7 @@ def _integer_classes(column: Column, values: list[int]) -> list[int] | None:
 def _text_classes(values: list[bytes]) -> list[str | list[str]]:
     """Words that differ only in letter case are one class. Single letters are not.
 
-    Spaces around a word need no spelling of their own: `convert` passes over them.
+    Spaces around a word need no spelling: `convert` passes over them.
     """
     spellings = defaultdict(list)
     stripped = {value.strip().decode() for value in values}
@@ -82,7 +80,7 @@ def name_classes(column: Column, names: Sequence[str]) -> None:
         )
 
 
-def _as_label(sample: Sample, name: str) -> Column | None:
+def _as_label(sample: TableSample, name: str) -> Column | None:
     try:
         column = guess_column(sample.columns[name], is_label=True)
     except (UnstorableError, DataError):
@@ -90,7 +88,7 @@ def _as_label(sample: Sample, name: str) -> Column | None:
     return column if column.is_scalar and not has_gaps(column) else None
 
 
-def _has_few_values(sample: Sample, name: str) -> bool:
+def _has_few_values(sample: TableSample, name: str) -> bool:
     column = _as_label(sample, name)
     classes = (classes_of(column) or ()) if column else ()
     if column is None or not 1 < len(classes) <= sample.rows // 2:
@@ -102,7 +100,7 @@ def _has_few_values(sample: Sample, name: str) -> bool:
 
 
 def guess_label(
-    sample: Sample, taken: Collection[str | None]
+    sample: TableSample, taken: Collection[str | None]
 ) -> tuple[str, str] | None:
     """A column that is not `taken`, and what about it suggests the label."""
     names = list(sample.columns)
@@ -130,14 +128,3 @@ def guess_id(columns: Mapping[str, Column], labels: Sequence[str]) -> str | None
         if name.lower() == "id" and name not in labels and is_complete:
             return name
     return None
-
-
-def is_nearly_unique(column: Column) -> bool:
-    """Whether text is names, tickets or the like, from which a model learns nothing."""
-    if not column.is_words or not column.is_scalar:
-        return False
-    step = max(len(column.values) // _ENOUGH_TO_COUNT, 1)
-    values = column.values.take(np.arange(0, len(column.values), step)).drop_null()
-    values = values.filter(byte_lengths(values) > 0)
-    distinct = len(values.unique())
-    return distinct > FEW and 2 * distinct > len(values)

@@ -12,64 +12,11 @@ from recordkit._base.arrays import as_mask, byte_lengths, matching
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._fs.storage import Entry
-from recordkit._infer.values import Chunk, Values
+from recordkit._infer.csv_keys import agreed_keys
+from recordkit._infer.values import RawChunk, RawColumn
 from recordkit._schema.columns import ColumnError, Header, folded
-from recordkit._schema.sections import Csv
 from recordkit._sources.batch import Batch
 from recordkit._sources.sampling import FileSample, sample_file
-
-_SKIPS = ("skip_rows", "skip_after_header", "skip_footer")
-_FOUND_IN_EACH_FILE = ("separator", "decimal")
-
-
-def _differ(key: str, paths: Mapping[Any, str]) -> str:
-    (one, path), (other, other_path) = list(paths.items())[:2]
-    if key == "header":
-        with_header, without = path, other_path
-        if one is False:
-            with_header, without = other_path, path
-        return f"{with_header} seems to have a header, and {without} none."
-    return f"{path} needs `csv.{key}` to be {one!r}, and {other_path} {other!r}."
-
-
-def _least_skip(key: str, paths: Mapping[Any, str], doubts: list[str]) -> int | None:
-    """No file may lose a row. The other files' lines are then bad rows."""
-    counts = {count or 0: path for count, path in paths.items()}
-    if len(counts) > 1:
-        doubts.append(
-            f"{_differ(key, counts)} The schema skips the fewest lines, so the others "
-            "will be bad rows: leave them out with --max-bad-rows."
-        )
-    return min(counts) or None
-
-
-def agreed_keys(
-    files: Mapping[str, Mapping[str, Any]], doubts: list[str]
-) -> dict[str, Any]:
-    """The keys that serve all `files`, each of which has every key of the section.
-
-    Raises DataError if there are none, and adds to `doubts` if they serve badly.
-    """
-    agreed: dict[str, Any] = {}
-    for key, declared in Csv.model_fields.items():
-        paths = {keys[key]: path for path, keys in reversed(list(files.items()))}
-        stated = {value: p for value, p in paths.items() if value != declared.default}
-        if len(paths) == 1:
-            agreed |= dict.fromkeys([key] if stated else [], next(iter(paths)))
-        elif key in _SKIPS:
-            if least := _least_skip(key, paths, doubts):
-                agreed[key] = least
-        elif key in _FOUND_IN_EACH_FILE:
-            continue
-        elif len(stated) == 1 and False not in stated and key != "names":
-            agreed[key] = next(iter(stated))  # A mark that only some files need.
-        else:
-            raise DataError(
-                f"{_differ(key, paths)} One schema cannot read both: infer and convert "
-                f"them apart or, if a guess is wrong, set `csv.{key}`."
-            )
-    return agreed
-
 
 _SAMPLE_BYTES = 96 << 20
 _SAMPLE_FILES = 512
@@ -79,15 +26,15 @@ _MOST_FILES_IN_DOUBT = 3
 
 
 @dataclass
-class Sample:
+class TableSample:
     """The rows that can be converted, in the columns that every file has."""
 
     paths: Sequence[str]  # Of all the input's files, or what a table is called.
     whole: bool
-    columns: dict[str, Values] = field(default_factory=dict)
+    columns: dict[str, RawColumn] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # Columns, and why.
     # Of the columns left out: those that only some files have, as test files lack a label.
-    in_some_files: dict[str, Values] = field(default_factory=dict)
+    in_some_files: dict[str, RawColumn] = field(default_factory=dict)
     file_rows: list[int] = field(default_factory=list)  # How many are each file's.
     bad_rows: int = 0
     descriptions: set[str] = field(default_factory=set)
@@ -106,16 +53,16 @@ class Sample:
             del self.left_out[name]
             self.doubts.append(
                 f"Some files lack the label {quoted(name)}. Convert those on their "
-                "own, with --append --split NAME --no-label."
+                "of_file, with --append --split NAME --no-label."
             )
 
 
-def _places(
+def _column_indices(
     files: Sequence[FileSample], left_out: dict[str, str]
 ) -> list[dict[str, int]]:
-    """For each file, the places of its columns, under the names that came first."""
+    """For each file, the indices of its columns, under the names that came first."""
     headers = [Header(file.names) for file in files]
-    places: list[dict[str, int]] = [{} for _ in files]
+    indices: list[dict[str, int]] = [{} for _ in files]
     if files[0].names[:1] == ("",):
         left_out[""] = "it has no name, like the index that pandas writes"
     in_first = set(map(folded, files[0].names))
@@ -129,10 +76,10 @@ def _places(
             continue
         if None in found:
             left_out[name] = "not every file has it"
-        for of_file, place in zip(places, found, strict=True):
-            if place is not None:
-                of_file[name] = place
-    return places
+        for of_file, index in zip(indices, found, strict=True):
+            if index is not None:
+                of_file[name] = index
+    return indices
 
 
 def _is_junk(name: str, arrays: Iterable[pa.Array]) -> bool:
@@ -148,18 +95,18 @@ def _good_rows(batch: Batch, arrays: Iterable[pa.Array], has_junk: bool) -> np.n
     for fault in batch.faults():
         good[fault.rows] = False
     if has_junk:  # A row of nothing but junk says nothing about the other columns.
-        filled = [(byte_lengths(own) > 0) & as_mask(own.is_valid()) for own in arrays]
+        filled = [(byte_lengths(a) > 0) & as_mask(a.is_valid()) for a in arrays]
         good &= np.any(filled, axis=0)
     return good
 
 
-def _gather(files: Sequence[FileSample], into: Sample) -> None:
-    places = _places(files, into.left_out)
-    shared = [name for name in places[0] if name not in into.left_out]
+def _gather(files: Sequence[FileSample], into: TableSample) -> None:
+    indices = _column_indices(files, into.left_out)
+    shared = [name for name in indices[0] if name not in into.left_out]
 
     def arrays_of(name: str) -> Iterator[pa.Array]:
-        for file, own in zip(files, places, strict=True):
-            yield from (batch.column(own[name]) for batch in file.batches)
+        for file, of_file in zip(files, indices, strict=True):
+            yield from (batch.column(of_file[name]) for batch in file.batches)
 
     junk = [name for name in shared if _is_junk(name, arrays_of(name))]
     if len(junk) == len(shared):
@@ -167,36 +114,36 @@ def _gather(files: Sequence[FileSample], into: Sample) -> None:
     into.left_out |= dict.fromkeys(
         junk, "neither its name nor its values have a letter or digit"
     )
-    chunks: dict[str, list[Chunk]] = {
-        name: [] for of_file in places for name in of_file if name not in junk
+    chunks: dict[str, list[RawChunk]] = {
+        name: [] for of_file in indices for name in of_file if name not in junk
     }
-    for file, own in zip(files, places, strict=True):
+    for file, of_file in zip(files, indices, strict=True):
         into.file_rows.append(0)
         for batch in file.batches:
             arrays = {
-                name: batch.column(at) for name, at in own.items() if name in chunks
+                name: batch.column(at) for name, at in of_file.items() if name in chunks
             }
             good = _good_rows(batch, arrays.values(), bool(junk))
             count = int(np.count_nonzero(good))
             for name, array in arrays.items():
                 kept = array if count == batch.rows else array.filter(good)
-                chunks[name].append(Chunk(kept, batch.notation))
+                chunks[name].append(RawChunk(kept, batch.notation))
             into.file_rows[-1] += count
             into.bad_rows += batch.rows - count
     any_untyped = any(file.untyped for file in files)
     for name in list(chunks):
         untyped = any_untyped or all(name in file.added for file in files)
         columns = into.in_some_files if name in into.left_out else into.columns
-        columns[name] = Values(chunks.pop(name), untyped).joined()
+        columns[name] = RawColumn(chunks.pop(name), untyped).joined()
 
 
-def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> Sample:
+def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> TableSample:
     """One sample from those of `files`, which may be only some of `paths`."""
     with_rows = {path: file for path, file in files.items() if file.batches}
     if not with_rows:
         state = "has no data rows" if files else "is empty"
         raise DataError(f"{paths[0]} {state}. There is nothing to infer from.")
-    sample = Sample(paths, whole=all(file.whole for file in files.values()))
+    sample = TableSample(paths, whole=all(file.whole for file in files.values()))
     if keys := {path: file.csv for path, file in with_rows.items() if file.csv}:
         sample.csv = agreed_keys(keys, sample.doubts)
     in_doubt = [(path, file) for path, file in with_rows.items() if file.doubts]
@@ -215,7 +162,7 @@ def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> Sample:
     return sample
 
 
-def read_sample(files: Sequence[Entry], csv: Mapping[str, Any]) -> Sample:
+def read_sample(files: Sequence[Entry], csv: Mapping[str, Any]) -> TableSample:
     """`csv` holds the keys of that section that the user gave."""
     chosen = files
     if sum(file.size for file in files) > _SAMPLE_BYTES:
@@ -224,8 +171,8 @@ def read_sample(files: Sequence[Entry], csv: Mapping[str, Any]) -> Sample:
     found = {}
     for file in chosen:
         budget = max(_SAMPLE_BYTES * file.size // total, _LEAST_BYTES_A_FILE)
-        if own := sample_file(file, csv, budget):
-            found[file.path] = own
+        if sampled := sample_file(file, csv, budget):
+            found[file.path] = sampled
     sample = combine([file.path for file in files], found)
     sample.whole &= len(chosen) == len(files)
     return sample

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, byte_lengths, is_text, matching, with_nulls
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import counted, quoted
-from recordkit._infer.values import Column, Values, guess_numbers
+from recordkit._infer.values import Column, RawColumn, guess_numbers
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import MISSING
 from recordkit._schema.types.number_text import (
@@ -23,6 +23,21 @@ from recordkit._schema.types.text import NOT_UTF8, invalid_utf8
 
 _NEEDS_NO_FORMAT = re.compile(r"\d{4}([-/.]\d|-W\d|[- ]?Q\d)")
 _YEARS_AHEAD = 10  # A two-digit year that would lie further ahead is in the past.
+# Ways to say "no value" that a schema has to list under `missing`.
+_TOKENS = "|".join(
+    [
+        r"\?+|-+|\.|none|nil|missing|<NA>|NaT|\\N|[+-]?inf(inity)?",
+        *map(re.escape, SPREADSHEET_ERRORS),
+    ]
+)
+_TOKEN = f"(?i)^({_TOKENS})$"
+GAP = f"{MISSING}|^({_TOKENS})$"
+_CODE = r"^[+-]?0\d+$|^\+\d{7,}$"  # Such as a postcode or a telephone number.
+_TRUE_OR_FALSE = "(?i)^(true|false)$"
+_TOTAL = r"(?i)^(grand |sub-?)?totals?:?$"
+_FIRST_LOOK = 1000
+_SET_ENCODING = "Set `csv.encoding` to the file's encoding (such as cp1252 or latin-1)"
+_LONGEST_NUMBER = 400  # The largest float64, written out with thousands separators.
 
 
 def _century_start(moments: pa.Array) -> int:
@@ -38,9 +53,9 @@ def _century_start(moments: pa.Array) -> int:
     return int(last_year + gaps.max() // 2 - 99)
 
 
-def dates_in_format(values: Values, pattern: str | None) -> Column | None:
+def dates_in_format(values: RawColumn, pattern: str | None) -> Column | None:
     """The values as timestamps, if the pattern reads them all. None is no `format`."""
-    read = values.written(format=pattern).read("timestamp")
+    read = values.with_notation(format=pattern).read("timestamp")
     if read is None or (read.was_changed and pattern is None):
         return None
     column = Column.of("timestamp", read.array)
@@ -48,7 +63,9 @@ def dates_in_format(values: Values, pattern: str | None) -> Column | None:
         column.keys["format"] = pattern
     if "y" in directives(pattern or ""):
         start = column.keys["century_start"] = _century_start(read.array)
-        again = values.written(format=pattern, century_start=start).read("timestamp")
+        again = values.with_notation(format=pattern, century_start=start).read(
+            "timestamp"
+        )
         if again is None:  # 29 February 2000 has no twin in 1900.
             return None
         column.values = again.array
@@ -69,7 +86,7 @@ def likely_formats(text: str) -> list[str | None]:
     return [*([None] if _NEEDS_NO_FORMAT.match(text) else []), *formats_fitting(text)]
 
 
-def guess_dates(known: Values) -> Column | None:
+def guess_dates(known: RawColumn) -> Column | None:
     """For text. Dates whose day and month cannot be told apart stay text."""
     if not all(map(is_text, known.types)):
         return None
@@ -97,45 +114,27 @@ def guess_packed_dates(numbers: Column) -> Column | None:
         return None
     if not "19" <= low[:2] <= high[:2] <= "20":
         return None
-    column = dates_in_format(Values.of(numbers.values), PACKED_FORMATS[len(low)])
+    column = dates_in_format(RawColumn.of(numbers.values), PACKED_FORMATS[len(low)])
     if column:
         column.keys = numbers.keys | column.keys
         column.notes.append("its digits spell dates")
     return column
 
 
-# Ways to say "no value" that a schema has to list under `missing`.
-_TOKENS = "|".join(
-    [
-        r"\?+|-+|\.|none|nil|missing|<NA>|NaT|\\N|[+-]?inf(inity)?",
-        *map(re.escape, SPREADSHEET_ERRORS),
-    ]
-)
-_TOKEN = f"(?i)^({_TOKENS})$"
-GAP = f"{MISSING}|^({_TOKENS})$"
-_CODE = r"^[+-]?0\d+$|^\+\d{7,}$"  # Such as a postcode or a telephone number.
-_TRUE_OR_FALSE = "(?i)^(true|false)$"
-_TOTAL = r"(?i)^(grand |sub-?)?totals?:?$"
-_FIRST_LOOK = 1000
-_LONGEST_NUMBER = 400  # The largest float64, written out with marks.
-
-
-def as_text(values: Values, *notes: str) -> Column:
+def as_text(values: RawColumn, *notes: str) -> Column:
     """The column as strings. Raises DataError if one is not UTF-8."""
     read = values.read("string")
     if read is None:
         bad = next(
             t.filter(mask) for t in values.texts if (mask := invalid_utf8(t)).any()
         )
-        raise DataError(
-            f"{quoted(bad[0].as_py())} {NOT_UTF8.finding}. Set `csv.encoding` to the "
-            "file's encoding (such as cp1252 or latin-1)"
-        )
+        finding = f"{quoted(bad[0].as_py())} {NOT_UTF8.finding}"
+        raise DataError(Reason(finding, _SET_ENCODING, keys={"csv.encoding": None}))
     return Column.of("string", read.array, *notes)
 
 
-def keys_for_numbers(values: Values) -> NumberKeys | None:
-    """The marks and signs under which text is all numbers or gaps, if that is clear."""
+def keys_for_numbers(values: RawColumn) -> NumberKeys | None:
+    """The number format and signs under which text is all numbers or gaps, if that is clear."""
     if not all(map(is_text, values.types)):
         return None
     if any(byte_lengths(t).max(initial=0) > _LONGEST_NUMBER for t in values.texts):
@@ -146,12 +145,14 @@ def keys_for_numbers(values: Values) -> NumberKeys | None:
     return number_keys(pa.concat_arrays(known.texts), values.chunks[0].notation)
 
 
-def _signed_numbers(known: Values, whole_first: bool) -> Column | None:
-    """Numbers with signs such as $ or %. Their marks are the whole file's business."""
+def _signed_numbers(known: RawColumn, whole_first: bool) -> Column | None:
+    """Numbers with signs such as $ or %. Their number format is set for the whole file."""
     keys = keys_for_numbers(known)
     if not keys or not keys.strip:
         return None
-    column = guess_numbers(known.written(strip=keys.strip), whole_first=whole_first)
+    column = guess_numbers(
+        known.with_notation(strip=keys.strip), whole_first=whole_first
+    )
     if column:
         column.keys["strip"] = list(keys.strip)
         if len(keys.strip) > 1:
@@ -161,7 +162,7 @@ def _signed_numbers(known: Values, whole_first: bool) -> Column | None:
     return column
 
 
-def _truth_values(known: Values) -> Column | None:
+def _truth_values(known: RawColumn) -> Column | None:
     read = known.read("bool")
     if not read or not known.any_match(_TRUE_OR_FALSE):
         return None
@@ -171,7 +172,7 @@ def _truth_values(known: Values) -> Column | None:
     return Column.of("bool", read.array)
 
 
-def _stray_values(known: Values) -> list[str]:
+def _stray_values(known: RawColumn) -> list[str]:
     """Says why a column that is mostly numbers is text."""
     count, example = 0, b""
     for array, notation in known.chunks:
@@ -187,7 +188,7 @@ def _stray_values(known: Values) -> list[str]:
     ]
 
 
-def _words(values: Values, doubts: list[str]) -> Column:
+def _words(values: RawColumn, doubts: list[str]) -> Column:
     column = as_text(values)
     column.doubts += doubts
     unknown = as_mask(pc.equal(column.values, b"?"))
@@ -204,7 +205,7 @@ def _words(values: Values, doubts: list[str]) -> Column:
     return column
 
 
-def _guess(values: Values, whole_first: bool) -> Column:
+def _guess(values: RawColumn, whole_first: bool) -> Column:
     if values.any_match(_CODE):
         return as_text(values, "kept as text, for its leading zeros or signs")
     column = guess_numbers(values, whole_first=whole_first)
@@ -226,7 +227,7 @@ def _guess(values: Values, whole_first: bool) -> Column:
     return column
 
 
-def guess_from_text(values: Values, *, whole_first: bool) -> Column:
+def guess_from_text(values: RawColumn, *, whole_first: bool) -> Column:
     """A field for text that may stand for another type."""
     if len(values) > 2 * _FIRST_LOOK:
         # Words among some of the values settle it for all.

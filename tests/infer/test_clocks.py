@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from row_reading import doubts_of
 from support import convert, stored, write
 
 import recordkit
-from recordkit._infer.draft import doubts_of
 
 
 def log(times, header="time,v\n", newest_first=False):
@@ -18,7 +18,7 @@ def log(times, header="time,v\n", newest_first=False):
 
 def draft(path):
     schema = recordkit.infer(path, window=4)
-    return schema.to_dict(), "\n".join(doubts_of(schema))
+    return schema.to_dict(), doubts_of(schema)
 
 
 def starts(schema, field="v", **options):

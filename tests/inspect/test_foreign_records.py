@@ -23,7 +23,10 @@ def test_feature_lists_become_fields_of_any_length():
         "words": (None,),
     }
     assert "Left out 'ragged': its steps differ in length" in schema.to_yaml()
-    assert stored("in")["pairs"] == [[[1, 2], [3, 4]], []]
+    with pytest.raises(recordkit.DataError, match="Give --schema"):
+        recordkit.to_pandas("in")
+    pairs = recordkit.to_pandas("in", schema=schema)["pairs"]
+    assert [cell.tolist() for cell in pairs] == [[[1, 2], [3, 4]], []]
 
 
 def test_tensors_get_their_type_and_shape_where_they_have_one():
@@ -95,7 +98,7 @@ def test_an_empty_training_split_fails_the_check(cli, call):
 
 
 @pytest.mark.parametrize("call", ["inspect", "inspect --head 1"])
-def test_a_file_with_no_records_is_inspected_as_in_the_first_release(cli, call):
+def test_a_file_with_no_records_is_inspected(cli, call):
     write("schema.yaml", "fields: {x: float32}")
     path = write_records("in.tfrecord", [])
     status, out, _ = cli(*call.split(), path, "--schema", "schema.yaml")
