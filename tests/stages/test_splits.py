@@ -338,3 +338,18 @@ def test_stratified_keeps_the_rows_of_an_id_together(small_pieces):
     write("in.csv", "n,y\n" + "".join(lines))
     convert("in.csv", LABELLED | {"id": "n"}, split=THREE, split_mode="stratified")
     assert [len(set(ids)) for ids in splits().values()] == [14, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0, 3, 7, 8, 9, 10, 11, 15, 16, 17]),
+        ({"group_by": "group"}, [0, 2, 3, 5, 7, 10, 12, 13, 15, 17]),
+    ],
+)
+def test_stratified_splits_are_pinned(options, expected):
+    source = labelled(("ppq" * 7)[:20], [n % 10 for n in range(20)])
+    schema = {"fields": {"n": "int64", "y": {"type": "int64", "classes": ["p", "q"]}}}
+    schema["label"] = "y"
+    convert(source, schema, split=HALVES, split_mode="stratified", **options)
+    assert splits()["a"] == expected

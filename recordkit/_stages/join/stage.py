@@ -240,7 +240,7 @@ class _JoinedTable:
                 f"{describe_location(main.locate(row))}: the key "
                 f"{quoted(key_text(key, np.array([row]))[0].as_py())} is a string, and "
                 f"{self._path} has only {self._key_of(rows[row])}. If they are the same, "
-                "give the key's field the type int64 or float64, or spell them alike. If "
+                "give the key's field the type int64 or float64, or spell them the same. If "
                 "not, give the table a row for each."
             )
         unmatched, found = np.flatnonzero(~found & checked.good), found & checked.good

@@ -117,7 +117,7 @@ _COMMAS_THAT_SEPARATE = r"\d,(\d\d?|\d{4,}),\d|\.\d*,[+-]?\d*\."
 
 
 @dataclass
-class Lists:
+class FlatLists:
     """A column of lists, flattened.
 
     Attributes:
@@ -142,7 +142,7 @@ class Lists:
 
 def flatten(
     column: pa.Array, notation: NumberFormat, *, words: bool, has_steps: bool = False
-) -> Lists:
+) -> FlatLists:
     """A null row has no values. A column of plain values counts as lists of one.
 
     In text, `words` may be quoted and do not follow the file's number format. With
@@ -152,7 +152,7 @@ def flatten(
         return _from_arrow(column)
     if not is_text(column.type):
         present = as_mask(column.is_valid()).astype(np.int64)
-        return Lists(column.drop_null(), present, [(0,), (1,)], present)
+        return FlatLists(column.drop_null(), present, [(0,), (1,)], present)
     cells = column.view(pa.binary()).fill_null(b"")
     if notation.separator:
         lists = _from_arrow(split_at(cells, notation.separator))
@@ -174,11 +174,11 @@ def flatten(
     return lists
 
 
-def _from_arrow(column: pa.Array) -> Lists:
+def _from_arrow(column: pa.Array) -> FlatLists:
     rows, counts, values = len(column), list_lengths(column), plain(column.flatten())
     if not is_list(values.type):
         lengths, indices = np.unique(counts, return_inverse=True)
-        return Lists(values, counts, [(n,) for n in lengths.tolist()], indices)
+        return FlatLists(values, counts, [(n,) for n in lengths.tolist()], indices)
 
     levels, ragged = [counts], np.zeros(rows, bool)
     while is_list(values.type):
@@ -190,7 +190,9 @@ def _from_arrow(column: pa.Array) -> Lists:
         counts = np.diff(offsets_of(lengths)[offsets_of(counts)])
         values = plain(values.flatten())
     distinct, indices = np.unique(np.stack(levels, axis=1), axis=0, return_inverse=True)
-    lists = Lists(values, counts, list(map(tuple, distinct.tolist())), indices.ravel())
+    lists = FlatLists(
+        values, counts, list(map(tuple, distinct.tolist())), indices.ravel()
+    )
     lists.refuse(ragged, _RAGGED)
     return lists
 
@@ -241,7 +243,7 @@ def _unclear_separators(cells: pa.Array, *, words: bool) -> _Ambiguities:
     return unclear
 
 
-def _is_cut_short(cells: pa.Array, lists: Lists) -> np.ndarray:
+def _is_cut_short(cells: pa.Array, lists: FlatLists) -> np.ndarray:
     """A mask of the cells that have NumPy's ellipsis, unquoted, for an item."""
     is_cut = np.zeros(len(cells), bool)
     ellipses = np.flatnonzero(as_mask(pc.equal(lists.values, b"...")))
@@ -266,13 +268,15 @@ def _dims(items: bytes, depth: int = 0) -> Dims:
     return inner if isinstance(inner, Reason) else (items.count(first), *inner)
 
 
-def _from_skeletons(items: pa.Array, counts: np.ndarray, skeletons: pa.Array) -> Lists:
+def _from_skeletons(
+    items: pa.Array, counts: np.ndarray, skeletons: pa.Array
+) -> FlatLists:
     distinct, dims = skeletons.dictionary_encode(), []
     for written in distinct.dictionary.to_pylist():
         skeleton = written.translate(_ONE_SPELLING)
         has_brackets = skeleton.startswith(b"[") and skeleton.endswith(b"]")
         dims.append(_dims(skeleton[1:-1] if has_brackets else skeleton))
-    return Lists(items, counts, dims, distinct.indices.to_numpy())
+    return FlatLists(items, counts, dims, distinct.indices.to_numpy())
 
 
 def _filtered(data: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -290,7 +294,7 @@ def _true_before(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return offsets_of(counts)[np.searchsorted(cuts, offsets)]
 
 
-def _split_bare(cells: pa.Array) -> Lists:
+def _split_bare(cells: pa.Array) -> FlatLists:
     """Splits cells that have no quotes, at every space, bracket, comma and semicolon."""
     data, offsets = binary_parts(cells)
     symbols = np.frombuffer(data.tobytes().translate(_SYMBOLS), np.uint8)
@@ -325,7 +329,7 @@ def _unquoted(word: bytes) -> bytes:
     return spelled_by(word)
 
 
-def _split_quoted(cells: pa.Array) -> Lists:
+def _split_quoted(cells: pa.Array) -> FlatLists:
     """Splits cells whose items may be in quotes.
 
     The items go straight into buffers: as Python objects, those of a large cell would
