@@ -119,8 +119,6 @@ class Header:
             raise _AbsentError("there is no column", name, self._matchable)
         return at
 
-    place = index
-
     def is_pattern(self, selector: str) -> bool:
         return ("*" in selector or "?" in selector) and self.find(selector) is None
 

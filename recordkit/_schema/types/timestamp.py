@@ -134,7 +134,7 @@ def _set_micros(
 
 
 def _read_excel_days(values: pa.Array, notation: NumberFormat) -> ParseResult:
-    result = Float64().read(values, notation)
+    result = Float64().read(values, dataclasses.replace(notation, unit=None))
     days = result.values.to_numpy(zero_copy_only=False)
     result.refuse(days < _EXCEL_MARCH_1900, _BEFORE_EXCEL)
     whole = np.floor(days)
@@ -175,7 +175,7 @@ def _read_whole(
 def _read_counts(values: pa.Array, notation: NumberFormat) -> ParseResult:
     """Numbers that count the notation's unit, since 1970 or as a spreadsheet does."""
     if notation.unit == "excel":
-        return _read_excel_days(values, dataclasses.replace(notation, unit=None))
+        return _read_excel_days(values, notation)
     assert notation.unit is not None
     nanoseconds = NANOSECONDS[notation.unit]
     if nanoseconds > 1000:
