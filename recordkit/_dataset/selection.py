@@ -13,8 +13,7 @@ from recordkit._dataset.schema_evolution import without_label
 from recordkit._dataset.statistics.field_statistics import FieldStatistics, merge_splits
 from recordkit._fs import storage
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.roles import Choice, Roles, choose_roles
-from recordkit._schema.specs import RecordSpec
+from recordkit._schema.specs import Choice, RecordSpec, Roles, choose_roles
 
 SplitChoice = str | Sequence[str] | None
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from recordkit._base import lazy
-from recordkit._base.errors import DataError, UsageError
+from recordkit._base.errors import DataError, Reason, UsageError
 from recordkit._base.wording import quoted
 from recordkit._dataset.commit import Transaction
 from recordkit._dataset.info import Grouping, grouping_for, with_unit
@@ -28,7 +28,7 @@ from recordkit._schema.types import TYPES
 
 BY, ORDER, JOIN_KEY = "series.by", "series.order", "sources.key"
 SPLIT_FROM = "--split-by"
-NO_TIME = "is missing, so the row has no place in time. Fill it in"
+NO_TIME = Reason("is missing, so the row has no place in time", "Fill it in")
 
 
 def field_for(row: RowSpec, name: str, use: str) -> str:

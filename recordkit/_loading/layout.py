@@ -29,7 +29,7 @@ def batch_dtype(field: StoredField) -> str:
 
 def batch_values(ops: Operations, field: StoredField, stored: Any) -> Any:
     """A field's stored values, as a batch has them."""
-    values = stored if field.type.is_text else ops.cast(stored, field.type.tensor)
+    values = field.type.to_tensor(ops, stored)
     if field.is_variable and field.type.is_float:
         # -0.0 is for padding alone.
         return ops.where(ops.is_negative_zero(values), -values, values)
@@ -88,7 +88,7 @@ class BatchLayout:
 
         def target(name: str) -> Any:
             """Keras cannot weigh classes by a label of bools."""
-            is_bool = self.fields[name].type.tensor == "bool"
+            is_bool = self.fields[name].type.is_bool
             return ops.cast(arrays[name], "float32") if is_bool else arrays[name]
 
         roles = self.roles

@@ -185,7 +185,7 @@ def _encoding(name: str, field: StoredField, found: FieldStatistics) -> Encoding
         # The schema may have gained classes since these statistics were taken.
         depth = len(found.classes or field.type.class_names)
         return MultiHot(depth) if field.multi_hot else OneHot(depth)
-    if field.type.tensor == "bool":
+    if field.type.is_bool:
         return AsFloat()
     if field.type.has_vocabulary:
         return _text(name, found)

@@ -42,7 +42,7 @@ _Role = Name | NameList | None
 _KeyPairs = Annotated[dict[Name, Name], pydantic.Field(min_length=1)]
 
 
-class Source(Section):
+class SourceSection(Section):
     """How one zipped or joined file is laid out."""
 
     csv: Csv = described("Replaces the schema's csv section for this file.", Csv())
@@ -107,7 +107,7 @@ class SchemaModel(Section):
         "The zone of times that have none, such as Europe/Berlin. Records hold UTC."
     )
     csv: Csv = described("How CSV input is laid out.", Csv())
-    sources: dict[Name, Source] = described(
+    sources: dict[Name, SourceSection] = described(
         "The keys of joined files, and the layout of zipped files that differ.", {}
     )
     path: str | None = described(
@@ -243,7 +243,7 @@ def _keys_at(path: KeyPath) -> list[str]:
         "fields": Field,
         "series": Series,
         "csv": Csv,
-        "sources": Csv if len(path) > 2 else Source,
+        "sources": Csv if len(path) > 2 else SourceSection,
     }
     return list(sections[path[0]].model_fields)
 

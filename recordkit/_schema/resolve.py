@@ -12,7 +12,7 @@ from recordkit._schema.field import (
     sources_of,
     type_of,
 )
-from recordkit._schema.model import SchemaModel, Source, refuse_misreadings
+from recordkit._schema.model import SchemaModel, SourceSection, refuse_misreadings
 from recordkit._schema.sections import PathTemplate
 from recordkit._schema.series import Gap, SeriesSpec, take_of
 from recordkit._schema.specs import InputField, RecordSpec, RowSpec, StoredField
@@ -77,7 +77,7 @@ def series_spec(schema: SchemaModel) -> SeriesSpec | None:
     )
 
 
-def _join_key(source: Source) -> dict[str, str]:
+def _join_key(source: SourceSection) -> dict[str, str]:
     if isinstance(source.key, dict):
         return source.key
     return {name: name for name in source.key or ()}

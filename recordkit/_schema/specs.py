@@ -85,7 +85,7 @@ class InputField(FieldSpec, FormatKeys):
     take: Take | None = None
     over: Over = "window"
     carry: int | None = None  # With it, a missing value stays null and is no fault.
-    when_missing: Reason | str | None = None  # Where a default is no remedy.
+    when_missing: Reason | None = None  # The fault, where a default is no remedy.
     is_id: bool = False  # Then a value that its type would round is a fault.
 
     @property
@@ -103,7 +103,7 @@ class InputField(FieldSpec, FormatKeys):
         return with_keys(NumberFormat, self)
 
     @property
-    def way_of_reading(self) -> tuple[object, ...]:
+    def _parse_settings(self) -> tuple[object, ...]:
         """All that decides what becomes of one cell."""
         tokens = repr(self.missing)  # As numbers, 1 and 1.0 would be equal.
         parsing = self.sources, self.type, self.notation, tokens, self.literals
@@ -168,7 +168,7 @@ class RowSpec:
     join_keys: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
 
     @lazy
-    def alike_scalars(self) -> list[list[str]]:
+    def scalar_groups(self) -> list[list[str]]:
         """The fields without a shape, in groups whose cells are read the same way.
 
         Timestamps are left out, as each field's zones are looked at separately.
@@ -176,7 +176,7 @@ class RowSpec:
         groups: dict[tuple[object, ...], list[str]] = {}
         for name, field in self.fields.items():
             if not field.shape and not field.type.is_time:
-                groups.setdefault(field.way_of_reading, []).append(name)
+                groups.setdefault(field._parse_settings, []).append(name)
         return list(groups.values())
 
     def csv_of(self, source: str | None) -> Csv:

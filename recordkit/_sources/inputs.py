@@ -126,7 +126,7 @@ class ColumnFinder:
         return frozenset(
             place
             for name, field in self._input.fields.items()
-            if field.type.name == "bytes"
+            if field.type.is_binary
             for place in columns.places[name]
         )
 

@@ -76,7 +76,7 @@ class Meaning:
             list_shape=list_shape if holds_lists(field, keys) else None,
             kind=field.type.list_kind,
             is_text=field.type.is_text,
-            is_doubles=field.type.storage == "doubles",
+            is_doubles=field.type.is_packed,
             class_names=field.type.class_names,
             missing=field.missing,
         )

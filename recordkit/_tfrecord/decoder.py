@@ -160,7 +160,7 @@ def _values(
     for other in sorted(feature.values.keys() - {kind}):
         reason = f"{subject} is stored as {other}, not {kind}"
         refuse(feature.holds(other), feature.rows, reason)
-    if field.type.storage == "doubles":
+    if field.type.is_packed:
         return _doubles(subject, feature, feature.values[kind])
     return feature.values[kind], feature.counts
 
@@ -175,7 +175,7 @@ def _checked_values(
         step = step_size(field.shape)
         reason = f"a step of {subject} does not have {counted(step, 'value')}"
         refuse(counts != step, feature.rows, reason)
-    if invalid := field.type.misfits(values):
+    if invalid := field.type.find_invalid(values):
         bad, reason = invalid
         if bad.any():
             refuse(bad, np.repeat(feature.rows, counts), f"{subject} {reason}")

@@ -234,7 +234,7 @@ def _encoded_values(values: pa.Array, field: FieldSpec) -> _Fragment:
     if field.type.is_text:
         return _of_array(_as_members(values) if field.shape else values)
     numbers = values.to_numpy()
-    if field.type.storage == "varints":
+    if not field.type.is_float:
         return _varints(numbers)
     return _of_matrix(numbers.view(np.uint8).reshape(-1, numbers.itemsize))
 
@@ -287,18 +287,19 @@ def _float_entries(names: Sequence[str], kind: str, numbers: np.ndarray) -> _Fra
 def _entries(
     columns: Mapping[str, pa.Array], fields: Mapping[str, FieldSpec]
 ) -> Iterator[_Fragment]:
-    def single_storage(name: str) -> str | None:
-        return None if fields[name].shape else fields[name].type.storage
+    def single_number_type(name: str) -> pa.DataType | None:
+        field = fields[name]
+        return None if field.shape or field.type.is_text else field.type.storage_type
 
-    for storage, neighbours in itertools.groupby(fields, single_storage):
+    for number_type, neighbours in itertools.groupby(fields, single_number_type):
         names = list(neighbours)
-        if storage in (None, "strings") or len(names) < _MANY_NUMBERS:
+        if number_type is None or len(names) < _MANY_NUMBERS:
             for name in names:
                 yield from _entry(name, fields[name], columns[name])
             continue
         values = pa.concat_arrays([fields[n].filled(columns[n]) for n in names])
         numbers = values.to_numpy().reshape(len(names), -1).T  # A row for each record.
-        if storage == "varints":
+        if pa.types.is_integer(number_type):
             yield _integer_entries(names, numbers)
         else:
             yield _float_entries(names, fields[names[0]].type.list_kind, numbers)

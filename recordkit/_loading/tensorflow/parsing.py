@@ -85,24 +85,19 @@ class _TensorLists:
         return tf.tensor_scatter_nd_update(zeros, indexes, ones)
 
 
-def _is_doubles(field: StoredField) -> bool:
-    """Records hold a float64 field as one string of bytes."""
-    return field.type.storage == "doubles"
-
-
 def _default_value(field: StoredField) -> Any:
     """The field's default, as FixedLenFeature takes it."""
     if field.default is None or field.is_variable:
         return None
     values = [field.default.as_py()] * field.size
-    if _is_doubles(field):
+    if field.type.is_packed:
         return np.array(values, "<f8").tobytes()
     return values if field.shape else values[0]
 
 
 def _feature(field: StoredField, default: Any = None) -> Any:
     stored = _STORED[field.type.list_kind]
-    if _is_doubles(field):
+    if field.type.is_packed:
         return tf.io.FixedLenFeature([], stored, default)
     if field.is_variable:
         return tf.io.RaggedFeature(stored)
@@ -151,9 +146,9 @@ class _FieldParser:
     def decoded(self, parsed: Any) -> Any:
         """From what the parser gave for `feature()`."""
         field = self.field
-        if _is_doubles(field) and self._as_lists:
+        if field.type.is_packed and self._as_lists:
             parsed = _lists_of_doubles(parsed)
-        elif _is_doubles(field):
+        elif field.type.is_packed:
             parsed = self._shaped(tf.io.decode_raw(parsed, tf.float64))
         if self._as_lists and not field.is_variable:
             parsed = self._shaped(self._filled(parsed))

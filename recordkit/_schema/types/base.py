@@ -125,7 +125,6 @@ class FieldType(abc.ABC):
     name: str  # As a schema spells it.
     keys: tuple[str, ...] = ()  # The field keys that it takes, and other types may not.
 
-    storage = "varints"
     storage_type = pa.int64()  # What `read` gives, and what is encoded and decoded.
     list_kind = "int64_list"  # The member of tf.train.Feature that has the values.
     is_packed = False  # A record has all its numbers in one bytes value.
@@ -158,9 +157,6 @@ class FieldType(abc.ABC):
     def find_invalid(self, values: pa.Array) -> tuple[np.ndarray, str] | None:
         """A mask of the decoded values that this type never stores, and the reason."""
         return None
-
-    def misfits(self, values: pa.Array) -> tuple[np.ndarray, str] | None:
-        return self.find_invalid(values)
 
     def check_notation(self, notation: NumberFormat) -> None:  # noqa: B027
         """Raises ValueError if the field's keys cannot describe values of this type."""

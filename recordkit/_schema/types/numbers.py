@@ -311,7 +311,6 @@ class Float32(_Float):
     name = tensor = "float32"
     dtype = np.float32
     wider = "float64"
-    storage = "floats"
     storage_type = exported = pa.float32()
     list_kind = "float_list"
 
@@ -320,7 +319,6 @@ class Float64(_Float):
     name = tensor = "float64"
     dtype = np.float64
     wider = "string"
-    storage = "doubles"
     storage_type = exported = pa.float64()
     list_kind = "bytes_list"  # tf.train.Feature has no list of doubles.
     is_packed = True

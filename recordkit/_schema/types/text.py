@@ -63,7 +63,6 @@ def invalid_utf8(text: pa.Array) -> np.ndarray:
 
 
 class _Text(FieldType):
-    storage = "strings"
     storage_type = pa.binary()
     list_kind = "bytes_list"
     tensor = "string"

@@ -19,16 +19,16 @@ from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._job.keys import Keys, combined, key_column, key_texts, keys_of
 from recordkit._job.order_key import ZoneExamples, ZonesSeen
-from recordkit._schema.model import Source
+from recordkit._schema.model import SourceSection
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat
-from recordkit._schema.types.number_text import plain_notation
+from recordkit._schema.types.number_text import DIGITS, plain_notation
 from recordkit._stages.validate.fields import Checked
 
 _ISO_TIME = r"^\s*\d{4}-\d\d-\d\d([T\s]|$)"
 # An exponent needs its sign, because 1e5 may be a name.
-_NUMBER = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]\d\d?)?\s*$"
+_NUMBER = rf"^\s*[+-]?{DIGITS}([eE][+-]\d\d?)?\s*$"
 _NUMBER_WITH_COMMA = r"^\s*[+-]?\d*,\d+\s*$"
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d*|-?(0|[1-9]\d*)\.\d*[1-9])$"
 # Each pattern is replaced in turn, which turns +01.50 into 1.5.
@@ -44,7 +44,10 @@ _TEXT = key_column("")
 
 
 def table_key_fields(
-    input_key: Sequence[InputField], columns: Iterable[str], name: str, source: Source
+    input_key: Sequence[InputField],
+    columns: Iterable[str],
+    name: str,
+    source: SourceSection,
 ) -> dict[str, InputField]:
     """How the table's key is read: as the input's is, so that 007 finds a number 7.
 

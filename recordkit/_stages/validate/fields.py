@@ -15,7 +15,7 @@ from recordkit._base.errors import Reason
 from recordkit._engine.report import Reject
 from recordkit._job.order_key import ZoneExamples
 from recordkit._schema.specs import RowSpec
-from recordkit._schema.types.floats import LOST_SPREAD, lost_spreads
+from recordkit._schema.types.numbers import LOST_SPREAD, lost_spreads
 from recordkit._sources.batch import Batch, RowError
 from recordkit._stages.validate.shapes import read_column, stack_channels
 from recordkit._stages.validate.values import NO_VALUE, FieldReader, as_texts
@@ -184,7 +184,7 @@ def check(batches: Mapping[str | None, Batch], row: RowSpec) -> Checked:
     """Checks the same rows of every input. A row that is bad in one is bad in all."""
     read_already: dict[str, pa.Array] = {}
     with_findings: dict[str, FieldReader] = {}
-    for group in row.alike_scalars:
+    for group in row.scalar_groups:
         batch = batches[row.fields[group[0]].source]
         names = [name for name in group if len(batch.names(name)) == 1]
         if len(names) >= _FEWEST_TOGETHER:

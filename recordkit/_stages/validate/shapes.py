@@ -23,7 +23,7 @@ from recordkit._base.wording import counted
 from recordkit._schema.columns import holds_lists
 from recordkit._schema.specs import InputField
 from recordkit._schema.types.base import MISSING
-from recordkit._schema.types.classes import find_missing
+from recordkit._schema.types.text import find_missing
 from recordkit._stages.validate.list_cells import Dims, flatten
 from recordkit._stages.validate.values import NO_VALUE, FieldReader
 

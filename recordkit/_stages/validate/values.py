@@ -17,9 +17,8 @@ from recordkit._schema.types.base import (
     WrongTypeError,
     ZoneKind,
 )
-from recordkit._schema.types.classes import find_missing
-from recordkit._schema.types.floats import LOST_SPREAD, lost_spreads
-from recordkit._schema.types.text import read_literals
+from recordkit._schema.types.numbers import LOST_SPREAD, lost_spreads
+from recordkit._schema.types.text import find_missing, read_literals
 from recordkit._sources.batch import Batch, RowError
 
 NO_VALUE = Reason("is missing", "Fill it in, or give the field a `default`")
