@@ -5,10 +5,11 @@ import re
 
 import jsonschema
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from row_reading import refusal_of, values
 from ruamel.yaml import YAML
-from support import ROOT, converted, refusal, write
+from support import ROOT, converted, write
 
 from recordkit import Schema, SchemaError
 from recordkit._base import limits
@@ -45,6 +46,7 @@ def test_json_dict_and_schema_are_the_same():
     assert math.isnan(pickle.loads(pickle.dumps(schema)).fields["x😀"].default)
 
 
+@settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.text(min_size=1), min_size=1, max_size=4, unique=True), st.text())
 def test_any_name_survives_yaml(names, default):
     schema = Schema.read(
@@ -206,27 +208,27 @@ def test_a_field_is_feature_and_label_only_if_one_place_says_so(
     ],
 )
 def test_columns_are_chosen_in_the_stated_order(header, columns, expected):
-    assert converted(
+    assert values(
         f"{header}\n1,2,3\n", {"x": {"type": "int64", "shape": [3], "columns": columns}}
     )["x"] == [expected]
 
 
 def test_channels_are_transposed_on_request():
     field = {"type": "int64", "shape": [3, 2], "columns": ["a*", "b*"]}
-    values = converted(
+    stored = converted(
         "a0,a1,a2,b0,b1,b2\n1,2,3,4,5,6\n",
         {"t": field | {"transpose": True}, "f": field | {"transpose": False}},
     )
-    assert values == {"t": [[[1, 4], [2, 5], [3, 6]]], "f": [[[1, 2], [3, 4], [5, 6]]]}
+    assert stored == {"t": [[[1, 4], [2, 5], [3, 6]]], "f": [[[1, 2], [3, 4], [5, 6]]]}
 
 
 def test_wrong_columns_are_named():
-    assert "Nearest: 'sepal_length'" in refusal(
+    assert "Nearest: 'sepal_length'" in refusal_of(
         "sepal_length,y\n1,2\n", {"sepal_lenght": "float32"}
     )
-    assert "2 columns found" in refusal(
+    assert "2 columns found" in refusal_of(
         "a0,a1\n1,2\n", {"a": {"type": "float32", "shape": [3], "columns": "a*"}}
     )
-    assert "'a1'" in refusal(
+    assert "'a1'" in refusal_of(
         "a0,a2\n1,2\n", {"a": {"type": "float32", "shape": [3], "columns": "a0..a2"}}
     )

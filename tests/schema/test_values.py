@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import convert, converted, refusal, rejects, stored, warnings_of, write
+from row_reading import refusal_of
+from support import convert, converted, rejects, stored, warnings_of, write
 
 import recordkit
 from recordkit._schema.types import TYPES
@@ -218,7 +219,7 @@ def test_values_that_fit_are_stored(field, cases):
 @pytest.mark.parametrize(("field", "cases"), REFUSED, ids=str)
 def test_values_that_do_not_fit_are_bad_rows(field, cases):
     for value, word in cases.items():
-        message = refusal(cells([value]), {"x": field}, csv={"decimal": "."})
+        message = refusal_of(cells([value]), {"x": field}, decimal=".")
         assert "in.csv, line 2, column 'x'" in message
         assert word in message
 
