@@ -20,7 +20,6 @@ from recordkit._loading.training import (
     preprocessor_statistics,
     trained_features,
 )
-from recordkit._predict.prepare import Narrowings
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import Choice, choose_roles
 
@@ -262,17 +261,16 @@ class DatasetInfo(Manifest):
         Example:
             >>> model.predict_on_batch(dataset.prepare({"age": 38, "city": "Oslo"}))
         """
-        from recordkit._predict import prepare as stages
+        from recordkit._predict.prepare import FeatureOptions, RawRecords, prepare
         from recordkit._sources.tables import saved_sources
 
         features = trained_features(features, label, preprocess)
-        shaping = stages.Shaping(stack, ragged, preprocess)
+        options = FeatureOptions(features, label, stack, ragged, preprocess)
         with saved_sources(zip) as zipped, saved_sources(join) as joined:
-            reading = stages.RawOptions(zipped, joined, keep, max_bad_rows)
-            return stages.prepare(
-                stages.RawRecords(self, self._narrowings, rows, reading),
-                stages.feature_layout(self, features, label, shaping),
+            records = RawRecords(
+                self, self._projected_schemas, rows, zipped, joined, keep, max_bad_rows
             )
+            return prepare(records, options.layout(self))
 
     def predict(
         self,
@@ -323,29 +321,30 @@ class DatasetInfo(Manifest):
         Example:
             >>> dataset.predict(model, "test").to_csv("predictions.csv", index=False)
         """
-        from recordkit._predict.predict import Request, predict
-        from recordkit._predict.prepare import RawOptions, RawRecords, Shaping
-        from recordkit._predict.table import prediction_table
+        from recordkit._predict.predict import predict
+        from recordkit._predict.prepare import FeatureOptions, RawRecords
         from recordkit._sources.tables import saved_sources
 
-        if rows is None and RawOptions(zip, join, keep, max_bad_rows) != RawOptions():
+        if rows is None and (zip, join, keep, max_bad_rows) != (None, None, None, 0):
             raise UsageError(
                 "`zip`, `join`, `keep` and `max_bad_rows` are for raw `rows`. A split "
                 "has its records already, so leave them out."
             )
         features = trained_features(features, label, preprocess)
-        shaping = Shaping(stack, ragged, preprocess)
-        request = Request(features, label, columns, batch_size, logits, shaping)
+        options = FeatureOptions(features, label, stack, ragged, preprocess)
         with saved_sources(zip) as zipped, saved_sources(join) as joined:
             if rows is not None:
-                reading = RawOptions(zipped, joined, keep, max_bad_rows)
-                rows = RawRecords(self, self._narrowings, rows, reading)
-            predicted = predict(self, model, split, rows, request)
-        return prediction_table(record_spec(self.schema), predicted)
+                schemas = self._projected_schemas
+                rows = RawRecords(
+                    self, schemas, rows, zipped, joined, keep, max_bad_rows
+                )
+            return predict(
+                self, model, split, rows, options, columns, batch_size, logits
+            )
 
     @lazy
-    def _narrowings(self) -> Narrowings:
-        return Narrowings(self.schema)
+    def _projected_schemas(self) -> dict[Any, Any]:
+        return {}
 
     def __repr__(self) -> str:
         from recordkit._inspect.text import overview

@@ -1,6 +1,6 @@
 """Makes of a table's cells what `convert` made of the same cells in a CSV file.
 
-A DataFrame or a dict has often been through a parser of its own, which keeps spaces,
+A DataFrame or a dict has often been through another parser, which keeps spaces,
 reads 01001 as a number, and has NaN for an empty cell as for the word NA. What it lost is
 put back where the dataset's words leave no doubt, and is refused otherwise.
 """

@@ -1,167 +1,39 @@
-"""`predict`: a model's outputs for some records, beside their ids, origins and labels.
+"""`predict`: a model's outputs for some records, beside their ids, origins and labels."""
 
-A row with a bad label must still get its prediction. So the labels are read in a second
-pass, which leaves such rows out, and each record is looked up there by its origin.
-"""
-
+import dataclasses
 import numbers
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, matching
-from recordkit._base.errors import DataError, SchemaError, UsageError, warn
+from recordkit._base.errors import SchemaError, UsageError, warn
 from recordkit._base.wording import counted, listed, quoted, suggestion
 from recordkit._dataset import manifest, origins
 from recordkit._dataset.info import Grouping, Manifest, Splitting, grouping_for
-from recordkit._dataset.origins import has_origins, read_origins
 from recordkit._dataset.selection import SplitChoice, select
 from recordkit._engine.streams import Rows
+from recordkit._inspect.restoring import series_of
 from recordkit._loading.layout import BatchLayout
 from recordkit._loading.plan import plan_reading
-from recordkit._predict.predictions import has_nan, prediction_columns
-from recordkit._predict.prepare import RawRecords, Shaping, concatenated, feature_layout
-from recordkit._predict.running import run_model
+from recordkit._predict.outputs import ModelRunner, prediction_columns
+from recordkit._predict.prepare import FeatureOptions, RawRecords, concatenated
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import (
-    Choice,
-    RecordSpec,
-    StoredField,
-    choose_roles,
-    role_names,
-)
+from recordkit._schema.specs import StoredField, choose_roles, role_names
 from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN
 from recordkit._tfrecord.decoder import restored
 from recordkit._tfrecord.files import map_blocks
 
-_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
-
-
-def series_names(grouping: Grouping) -> tuple[str, ...]:
-    """The columns that tell a record's series, and its place in that series."""
-    if not grouping.has_series:
-        return ()
-    keys = (FILE_COLUMN,) if grouping.by is None else grouping.by
-    return keys if grouping.order is None else (*keys, grouping.order)
-
-
-def _key_values(column: pa.DictionaryArray) -> pa.Array:
-    """Keys are kept as text. Whole numbers come back as pandas would read them."""
-    keys = column.dictionary_decode()
-    are_integers = matching(keys.drop_null().unique(), _INTEGER).all()
-    return keys.cast(pa.int64()) if are_integers else keys
-
-
-def origin_columns(found: pa.RecordBatch, grouping: Grouping) -> dict[str, pa.Array]:
-    """The records' origins, under the names that users know."""
-    columns = {
-        name: _key_values(found[origins.key_column(name)]) for name in grouping.by or ()
-    }
-    if grouping.order is not None:
-        columns[grouping.order] = origins.order_values(found[origins.LAST])
-    return columns | {
-        FILE_COLUMN: found[origins.FILE].dictionary_decode(),
-        ROW_COLUMN: found[origins.ROW],
-    }
-
-
-def _origin_keys(records: Rows) -> pa.Array:
-    """One text for each record. Records of the same rows have the same."""
-    found = records.origins
-    parts = [found[origins.FILE], found[origins.ROW]]
-    if origins.FIRST in found.schema.names:
-        parts += found[origins.FIRST].flatten()
-    return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
-
-
-def _among(keys: pa.Array, batches: Iterable[Rows]) -> list[Rows]:
-    """The records that have one of these origins."""
-    try:
-        return [
-            batch.take(np.flatnonzero(as_mask(pc.is_in(_origin_keys(batch), keys))))
-            for batch in batches
-        ]
-    except DataError:  # The valid rows make no record.
-        return []
-
-
-def true_labels(
-    raw: RawRecords,
-    records: Rows,
-    features: Collection[str],
-    labels: Sequence[str],
-    record: RecordSpec,
-) -> dict[str, pa.Array]:
-    """The labels as users see them, null where one is not valid. Empty if none is."""
-    wanted = _origin_keys(records)
-    batches = _among(wanted, raw.where_valid([*features, *labels]))
-    if raw.has_windows and sum(map(len, batches)) < len(records):
-        # A bad label ends a run, which shifts the windows after it.
-        batches = _among(wanted, raw.every_valid_window(labels))
-    found = sum(map(len, batches))
-    if found < len(records):
-        warn(
-            f"Of {counted(len(records), 'record')}, {len(records) - found:,} had no "
-            f"valid {listed(labels)}, and so the predictions come without the true "
-            "label there."
-        )
-    if not found:
-        return {}
-    labelled = concatenated(batches)
-    indices = pc.index_in(wanted, _origin_keys(labelled))
-    return {
-        name: restored(labelled.columns[name], record.fields[name]).take(indices)
-        for name in labels
-    }
-
-
 # Of stored records that are in memory together, and sorted into batches by their length.
 _CHUNK_BYTES = 64 << 20
 _FILE_AND_ROW = (FILE_COLUMN, ROW_COLUMN)
-
-
-@dataclass(frozen=True)
-class Request:
-    """The keywords of `DatasetInfo.predict`."""
-
-    features: Choice
-    label: Choice
-    columns: str | Sequence[str]
-    batch_size: int
-    logits: bool | None
-    shaping: Shaping
-
-
-@dataclass(frozen=True)
-class TableColumn:
-    """Values as users see them, and their field. Those of an origin have none."""
-
-    values: pa.Array
-    field: StoredField | None = None
-
-
-@dataclass(frozen=True)
-class Predicted:
-    """The columns of a table of predictions, in three groups from left to right."""
-
-    leading: dict[str, TableColumn]  # The id, the series, and what `columns` names.
-    outputs: dict[str, np.ndarray]
-    trailing: dict[str, TableColumn]  # The true labels, and the file and row.
-    has_nan: np.ndarray  # A mask of the records for which the model gave NaN.
-
-
-@dataclass(frozen=True)
-class _Inputs:
-    """The records' features, and what the table may show of the same records."""
-
-    chunks: Iterable[pa.RecordBatch]
-    layout: BatchLayout
-    fields: Mapping[str, pa.Array]
-    origins: Mapping[str, pa.Array]  # Empty for records of format 1 or 2.
+_INT64 = r"^(0|-?[1-9]\d{0,17})$"
+_RECORDS_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -175,23 +47,23 @@ class _Names:
     grouping: Grouping
     leading_fields: tuple[str, ...]  # Those that are asked for, and keys of the series.
 
-    @classmethod
-    def of(cls, dataset: Manifest, grouping: Grouping, request: Request) -> "_Names":
-        record = record_spec(dataset.schema)
-        roles = choose_roles(record, request.features, request.label, None)
-        columns = request.columns
-        asked = (columns,) if isinstance(columns, str) else tuple(columns)
-        known = [*record.fields, *series_names(grouping), *_FILE_AND_ROW]
-        for name in asked:
-            if name not in known:
-                raise SchemaError(
-                    f"`columns` names {quoted(name)}, which is no field. "
-                    f"{suggestion(str(name), list(dict.fromkeys(known)))}"
-                )
-        keys = [name for name in grouping.by or () if _stores_key(dataset, name)]
-        fields = (*keys, *(name for name in asked if name in record.fields))
-        labels, id = role_names(roles.label), role_names(record.id)
-        return cls(roles.features, labels, id, asked, grouping, fields)
+
+@dataclass(frozen=True)
+class _ModelInputs:
+    """The records' features, and what the table may show of the same records."""
+
+    chunks: Iterable[pa.RecordBatch]
+    layout: BatchLayout
+    fields: Mapping[str, pa.Array]  # As users see them.
+    origins: Mapping[str, pa.Array]  # Empty for records of format 1 or 2.
+
+
+def _series_names(grouping: Grouping) -> list[str]:
+    """The columns that tell a record's series, and where in that series it ends."""
+    if not grouping.has_series:
+        return []
+    keys = [FILE_COLUMN] if grouping.by is None else list(grouping.by)
+    return keys if grouping.order is None else [*keys, grouping.order]
 
 
 def _stores_key(dataset: Manifest, name: str) -> bool:
@@ -200,6 +72,43 @@ def _stores_key(dataset: Manifest, name: str) -> bool:
     if field is None or field.shape:
         return False
     return field.over == "window" and field.take != "sum"
+
+
+def _choose_names(
+    dataset: Manifest,
+    grouping: Grouping,
+    options: FeatureOptions,
+    columns: str | Sequence[str],
+) -> _Names:
+    record = record_spec(dataset.schema)
+    roles = choose_roles(record, options.features, options.label, None)
+    asked = (columns,) if isinstance(columns, str) else tuple(columns)
+    known = [*record.fields, *_series_names(grouping), *_FILE_AND_ROW]
+    for name in asked:
+        if name not in known:
+            raise SchemaError(
+                f"`columns` names {quoted(name)}, which is no field. "
+                f"{suggestion(str(name), list(dict.fromkeys(known)))}"
+            )
+    keys = [name for name in grouping.by or () if _stores_key(dataset, name)]
+    fields = (*keys, *(name for name in asked if name in record.fields))
+    labels, id = role_names(roles.label), role_names(record.id)
+    return _Names(roles.features, labels, id, asked, grouping, fields)
+
+
+def _origin_columns(found: pa.RecordBatch, grouping: Grouping) -> dict[str, pa.Array]:
+    """The records' origins, under the names that users know."""
+    columns = {}
+    for name in grouping.by or ():
+        # Keys are kept as text. Whole numbers come back as pandas would read them.
+        keys = found[origins.key_column(name)].dictionary_decode()
+        are_integers = matching(keys.drop_null().unique(), _INT64).all()
+        columns[name] = keys.cast(pa.int64()) if are_integers else keys
+    if grouping.order is not None:
+        columns[grouping.order] = origins.order_values(found[origins.LAST])
+    columns[FILE_COLUMN] = found[origins.FILE].dictionary_decode()
+    columns[ROW_COLUMN] = found[origins.ROW]
+    return columns
 
 
 def _continues(now: Manifest, earlier: Manifest) -> bool:
@@ -211,11 +120,8 @@ def _continues(now: Manifest, earlier: Manifest) -> bool:
 
     fields = record_spec(now.schema).fields
     for name, field in record_spec(earlier.schema).fields.items():
-        classes = field.type.class_names
-        if (
-            name not in fields
-            or fields[name].type.class_names[: len(classes)] != classes
-        ):
+        old = field.type.class_names
+        if name not in fields or fields[name].type.class_names[: len(old)] != old:
             return False
     return checksums(earlier) <= checksums(now)
 
@@ -245,16 +151,10 @@ def _in_chunks(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _stored_inputs(
-    dataset: Manifest, split: SplitChoice, names: _Names, request: Request
-) -> _Inputs:
-    plan = plan_reading(
-        dataset.path,
-        split,
-        features=names.features,
-        label=None,
-        weight=None,
-        **vars(request.shaping),
-    )
+    dataset: Manifest, split: SplitChoice, names: _Names, options: FeatureOptions
+) -> _ModelInputs:
+    options = dataclasses.replace(options, features=names.features, label=None)
+    plan = plan_reading(dataset.path, split, weight=None, **vars(options))
 
     def blocks(fields: Mapping[str, StoredField]) -> Iterator[pa.RecordBatch]:
         return map_blocks(
@@ -268,47 +168,101 @@ def _stored_inputs(
     shown = {name: stored[name] for name in wanted + names.labels if name in stored}
     columns = pa.concat_batches(list(blocks(shown))) if shown else {}
     fields = {name: restored(columns[name], field) for name, field in shown.items()}
-    origins = {}
-    if has_origins(selection):
-        found = pa.concat_batches(list(read_origins(selection)))
-        origins = origin_columns(found, names.grouping)
+    found = {}
+    if origins.has_origins(selection):
+        batches = list(origins.read_origins(selection))
+        found = _origin_columns(pa.concat_batches(batches), names.grouping)
     elif unknown := [name for name in names.asked if name not in dataset.schema.fields]:
         raise UsageError(
             f"{listed(unknown)} cannot be shown: an earlier release wrote records of "
             f"{quoted(selection.name)}, and did not keep where they came from. Give "
             "their input as `rows=`, or convert it again."
         )
-    return _Inputs(_in_chunks(blocks(plan.layout.fields)), plan.layout, fields, origins)
+    chunks = _in_chunks(blocks(plan.layout.fields))
+    return _ModelInputs(chunks, plan.layout, fields, found)
+
+
+def _origin_keys(records: Rows) -> pa.Array:
+    """One text for each record. Records of the same rows have the same."""
+    found = records.origins
+    parts = [found[origins.FILE], found[origins.ROW]]
+    if origins.FIRST in found.schema.names:
+        parts += found[origins.FIRST].flatten()
+    return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), " ")
+
+
+def _true_labels(
+    dataset: Manifest,
+    raw: RawRecords,
+    records: Rows,
+    features: Collection[str],
+    labels: Sequence[str],
+) -> dict[str, pa.Array]:
+    """The labels as users see them, null where one is not valid. Empty if none is.
+
+    A row with a bad label must still get its prediction. So the labels are read in a
+    second pass, which leaves such rows out, and are matched by the records' origins.
+    """
+    wanted = _origin_keys(records)
+
+    def predicted(batch: Rows) -> Rows:
+        return batch.take(
+            np.flatnonzero(as_mask(pc.is_in(_origin_keys(batch), wanted)))
+        )
+
+    batches = raw.read_valid([*features, *labels], predicted)
+    series = dataset.schema.series
+    if series and series.window and sum(map(len, batches)) < len(records):
+        # A bad label ends a run, which shifts the windows after it.
+        batches = raw.read_valid(labels, predicted, every_window=True)
+    found = sum(map(len, batches))
+    if found < len(records):
+        warn(
+            f"Of {counted(len(records), 'record')}, {len(records) - found:,} had no "
+            f"valid {listed(labels)}, and so the predictions come without the true "
+            "label there."
+        )
+    if not found:
+        return {}
+    labelled, fields = concatenated(batches), record_spec(dataset.schema).fields
+    indices = pc.index_in(wanted, _origin_keys(labelled))
+    return {
+        name: restored(labelled.columns[name], fields[name]).take(indices)
+        for name in labels
+    }
 
 
 def _raw_inputs(
-    dataset: Manifest, raw: RawRecords, names: _Names, request: Request
-) -> _Inputs:
-    layout = feature_layout(dataset, names.features, None, request.shaping)
-    record = record_spec(dataset.schema)
+    dataset: Manifest, raw: RawRecords, names: _Names, options: FeatureOptions
+) -> _ModelInputs:
+    layout, stored = options.layout(dataset), record_spec(dataset.schema).fields
     shown = [*filter(raw.has_values, names.id), *names.leading_fields]
     read = [*layout.fields, *shown]
     records = raw.read(read)
     shown += [name for name in names.labels if name in read]
-    fields = {
-        name: restored(records.columns[name], record.fields[name]) for name in shown
-    }
+    fields = {name: restored(records.columns[name], stored[name]) for name in shown}
     labels = [name for name in names.labels if name not in read]
     if labels := list(filter(raw.has_values, labels)):
-        fields |= true_labels(raw, records, read, labels, record)
+        fields |= _true_labels(dataset, raw, records, read, labels)
     features = pa.record_batch({name: records.columns[name] for name in layout.fields})
-    origins = origin_columns(records.origins, names.grouping)
-    return _Inputs([features], layout, fields, origins)
+    found = _origin_columns(records.origins, names.grouping)
+    return _ModelInputs([features], layout, fields, found)
 
 
-def _table_columns(
-    dataset: Manifest, names: _Names, inputs: _Inputs
-) -> tuple[dict[str, TableColumn], dict[str, TableColumn]]:
-    """The columns before the predictions, and those after them."""
+def _as_pandas(values: pa.Array, field: StoredField) -> Any:
+    column = series_of(pa.chunked_array([values]), field)
+    if field.shape:
+        column[as_mask(values.is_null())] = None
+    return column
+
+
+def _columns_beside(
+    dataset: Manifest, names: _Names, inputs: _ModelInputs
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The table's columns before the predictions, and those after them."""
     fields = record_spec(dataset.schema).fields
-    known = {name: TableColumn(values) for name, values in inputs.origins.items()}
-    series = list(series_names(names.grouping))
-    order = names.grouping.order
+    known = {name: values.to_pandas() for name, values in inputs.origins.items()}
+    series, order = _series_names(names.grouping), names.grouping.order
     if order in known and order in inputs.fields:
         # The field keeps its name, though it may have the value of another row.
         field = dataset.schema.fields[order]
@@ -316,7 +270,7 @@ def _table_columns(
             known[f"_{order}"] = known[order]
             series[-1] = f"_{order}"
     for name, values in inputs.fields.items():
-        known[name] = TableColumn(values, fields[name])
+        known[name] = _as_pandas(values, fields[name])
     keys = [name for name in series if name not in names.labels]
     has_id = any(name in inputs.fields for name in names.id)
     leading = [*(names.id if has_id else ()), *keys, *names.asked]
@@ -324,6 +278,22 @@ def _table_columns(
     return (
         {name: known[name] for name in leading if name in known},
         {name: known[name] for name in trailing if name in known},
+    )
+
+
+def _warn_of_nan(records: pd.DataFrame, names: Sequence[str]) -> None:
+    """`names` are the columns that may tell which records these are."""
+    columns = [name for name in dict.fromkeys(names) if name in records]
+    each = [
+        ", ".join(f"{name} {quoted(value)}" for name, value in record.items())
+        for record in records[columns].head(_RECORDS_NAMED).to_dict("records")
+    ]
+    if len(records) > len(each):
+        each.append(f"and {len(records) - len(each):,} more")
+    warn(
+        f"The model gives NaN for {counted(len(records), 'record')}: {'; '.join(each)}. "
+        "Its training has diverged, or a feature holds NaN: `preprocessor()` takes care "
+        "of those."
     )
 
 
@@ -353,21 +323,36 @@ def predict(
     model: Any,
     split: SplitChoice,
     rows: RawRecords | None,
-    request: Request,
-) -> Predicted:
+    options: FeatureOptions,
+    columns: str | Sequence[str],
+    batch_size: int,
+    logits: bool | None,
+) -> pd.DataFrame:
     """Predicts each record of `split`, or each that `rows` make."""
-    _check_call(model, split, rows, request.batch_size)
+    _check_call(model, split, rows, batch_size)
     if rows is None:
         dataset = _as_it_is_now(dataset)
-        names = _Names.of(dataset, dataset.grouping, request)
-        inputs = _stored_inputs(dataset, split, names, request)
+        names = _choose_names(dataset, dataset.grouping, options, columns)
+        inputs = _stored_inputs(dataset, split, names, options)
     else:
-        names = _Names.of(dataset, grouping_for(dataset.schema, Splitting()), request)
-        inputs = _raw_inputs(dataset, rows, names, request)
-    fields = record_spec(dataset.schema).fields
-    labels = {name: fields[name] for name in names.labels}
-    batch_size = int(request.batch_size)
-    batches = list(run_model(model, inputs.chunks, inputs.layout, labels, batch_size))
-    outputs = prediction_columns(dataset, model, names.labels, request.logits, batches)
-    leading, trailing = _table_columns(dataset, names, inputs)
-    return Predicted(leading, outputs, trailing, has_nan(batches))
+        grouping = grouping_for(dataset.schema, Splitting())
+        names = _choose_names(dataset, grouping, options, columns)
+        inputs = _raw_inputs(dataset, rows, names, options)
+
+    runner = ModelRunner(model, inputs.layout, names.labels)
+    batches = list(runner.run(inputs.chunks, int(batch_size)))
+    outputs, has_nan = prediction_columns(dataset, runner, logits, batches)
+
+    leading, trailing = (
+        {f"true_{name}" if name in outputs else name: part[name] for name in part}
+        for part in _columns_beside(dataset, names, inputs)
+    )
+    table = pd.DataFrame(leading | outputs | trailing)
+    if not any(name in inputs.fields for name in names.id):
+        title = "record"
+        while title in table:
+            title = f"_{title}"
+        table.insert(0, title, np.arange(len(table)))
+    if has_nan.any():
+        _warn_of_nan(table[has_nan], [table.columns[0], *leading, *_FILE_AND_ROW])
+    return table

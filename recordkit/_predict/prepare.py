@@ -1,7 +1,10 @@
-"""`prepare`: the stages of a conversion, run in memory on a few raw rows."""
+"""`prepare`: the stages of a conversion, run in memory on a few raw rows.
 
-import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+Raw rows need only the columns of the fields that are asked for. So each call runs the
+plan with a projection of the dataset's schema onto those fields.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +20,6 @@ from recordkit._dataset.selection import select
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
-from recordkit._fs.storage import PathLike
 from recordkit._job.job import Forecast, Job
 from recordkit._job.options import read_budget, read_options
 from recordkit._loading.layout import BatchLayout, choose_layout
@@ -32,45 +34,31 @@ from recordkit._stages.plan import records_in_memory
 from recordkit._stages.series.counts import series_counts
 
 # The keys that say how a record stores the values of many rows.
-_GATHERING_KEYS = ("take", "over", "shape", "pad", "truncate", "multi_hot")
-LABEL_CELLS = "the label's cells"  # The name of the field that `LabelCells` adds.
+_WINDOW_KEYS = ("take", "over", "shape", "pad", "truncate", "multi_hot")
+_LABEL_CELLS = "the label's cells"  # The name of the field that `_label_cells` makes.
+_NO_NUMBER = ("NA", "N/A", "NaN", "nan", "null")  # As they are usually written.
 
 
 @dataclass(frozen=True)
-class LabelCells:
-    """A label's columns, read as text, which shows where it is blank and is never bad."""
+class Projection:
+    """What is to be read from raw rows.
 
-    columns: tuple[str, ...]
-    missing: tuple[Token, ...]
-
-    def as_field(self) -> dict[str, Any]:
-        return {
-            "type": "string",
-            "shape": [len(self.columns)] if len(self.columns) > 1 else [],
-            "columns": list(self.columns),
-            "missing": list(self.missing),
-            "default": "",
-            "take": "last",
-        }
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """What is to be read from raw rows."""
+    Attributes:
+        names: The fields.
+        series_keys: Keys of `series` that replace the schema's.
+        labels: Labels over the horizon, whose blank cells show the rows of the future.
+    """
 
     names: frozenset[str]
-    series_keys: tuple[tuple[str, object], ...] = ()  # In place of the schema's.
-    label_cells: LabelCells | None = None
+    series_keys: tuple[tuple[str, object], ...] = ()
+    labels: tuple[str, ...] = ()
 
 
 def _with_key_fields(schema: SchemaModel, names: Collection[str]) -> set[str]:
     """The fields, and those that their series and joins go by."""
     needed = set(names)
-    if schema.series:
-        needed |= schema.fields.keys() & {
-            *(schema.series.by or ()),
-            schema.series.order,
-        }
+    if series := schema.series:
+        needed |= schema.fields.keys() & {*(series.by or ()), series.order}
     row = row_spec(schema)
     # A key may come from a table that is joined earlier.
     for source, key in reversed(list(row.join_keys.items())):
@@ -79,191 +67,114 @@ def _with_key_fields(schema: SchemaModel, names: Collection[str]) -> set[str]:
     return needed
 
 
-def _schema_for(schema: SchemaModel, wanted: Wanted) -> SchemaModel:
-    needed = _with_key_fields(schema, wanted.names)
-    if schema.series is None:
-        return with_fields(schema, needed)
-    plain = schema.to_dict()
-    plain["series"].update(wanted.series_keys)
+def _columns(dataset: Manifest, *names: str) -> list[str]:
+    """The distinct input columns of some fields."""
+    columns = (column for name in names for column in columns_of(dataset, name) or ())
+    return list(dict.fromkeys(columns))
+
+
+def _label_cells(dataset: Manifest, labels: Sequence[str]) -> dict[str, Any]:
+    """A field of the labels' cells as text, which is null if blank and is never bad."""
+    missing: list[Token] = [""]
+    for name in labels:
+        field = row_spec(dataset.schema).fields[name]
+        missing += field.missing
+        if not field.type.keeps_text and not field.type.class_names:
+            missing += _NO_NUMBER
+    columns = _columns(dataset, *labels)
+    return {
+        "type": "string",
+        "shape": [len(columns)] if len(columns) > 1 else [],
+        "columns": columns,
+        "missing": list(dict.fromkeys(missing)),
+        "default": "",
+        "take": "last",
+    }
+
+
+def _projected_schema(dataset: Manifest, projection: Projection) -> SchemaModel:
+    needed = _with_key_fields(dataset.schema, projection.names)
+    if dataset.schema.series is None:
+        return with_fields(dataset.schema, needed)
+    plain = dataset.schema.to_dict()
+    plain["series"].update(projection.series_keys)
     # A field that is only a key must not ask for a horizon, or refuse a window.
-    for name in needed - wanted.names:
+    for name in needed - projection.names:
         field = plain["fields"][name]
-        kept = {key: field[key] for key in field if key not in _GATHERING_KEYS}
+        kept = {key: field[key] for key in field if key not in _WINDOW_KEYS}
         plain["fields"][name] = kept | {"take": "last"}
-    if wanted.label_cells:
-        plain["fields"][LABEL_CELLS] = wanted.label_cells.as_field()
-    return with_fields(read_schema(plain), {*needed, LABEL_CELLS})
-
-
-@dataclass(frozen=True)
-class Narrowed:
-    schema: SchemaModel
-    unused_sources: set[str]  # Zipped and joined inputs that only other fields read.
-
-
-class Narrowings:
-    """Keeps each one, since checking a schema takes longer than checking a row."""
-
-    def __init__(self, schema: SchemaModel) -> None:
-        self.row = row_spec(schema)
-        self._schema = schema
-        self._known: dict[Wanted, Narrowed] = {}
-
-    def to(self, wanted: Wanted) -> Narrowed:
-        if wanted not in self._known:
-            schema = _schema_for(self._schema, wanted)
-            unused = self.row.other_sources.keys() - row_spec(schema).other_sources
-            self._known[wanted] = Narrowed(schema, unused)
-        return self._known[wanted]
-
-
-_NO_NUMBER = ("NA", "N/A", "NaN", "nan", "null")  # As they are usually written.
-
-
-@dataclass(frozen=True)
-class RawOptions:
-    """The keywords that say how raw rows become records."""
-
-    zip: Mapping[str, PathLike] | None = None
-    join: Mapping[str, PathLike] | None = None
-    keep: str | None = None
-    max_bad_rows: int | str = 0
-
-
-@dataclass(frozen=True)
-class Shaping:
-    """The keywords of `load` that say how features become a batch."""
-
-    stack: bool = False
-    ragged: bool = False
-    preprocess: Preprocess = False
-
-
-def _paths_for(
-    given: Mapping[str, PathLike] | None, unused: set[str]
-) -> dict[str, str]:
-    named = (given or {}).items()
-    return {name: os.fspath(path) for name, path in named if name not in unused}
+    if projection.labels:
+        plain["fields"][_LABEL_CELLS] = _label_cells(dataset, projection.labels)
+    return with_fields(read_schema(plain), {*needed, _LABEL_CELLS})
 
 
 class RawRecords:
-    """The records that some raw rows make, for any choice of a dataset's fields."""
+    """The records that some raw rows make, for any choice of a dataset's fields.
+
+    Args:
+        dataset: The dataset whose records they are to be like.
+        schemas: Keeps the projected schemas from call to call, since checking a schema
+            takes longer than checking a row.
+        rows: As for `DatasetInfo.prepare`, like the rest. Sources are given by path.
+    """
 
     def __init__(
-        self, dataset: Manifest, narrowings: Narrowings, rows: Any, reading: RawOptions
+        self,
+        dataset: Manifest,
+        schemas: dict[Projection, SchemaModel],
+        rows: Any,
+        zipped: Mapping[str, str],
+        joined: Mapping[str, str],
+        keep: str | None,
+        max_bad_rows: int | str,
     ) -> None:
-        if reading.keep is not None and dataset.schema.series is None:
+        if keep is not None and dataset.schema.series is None:
             raise UsageError("`keep` needs a schema with `series`. Leave it out.")
-        if reading.keep not in (None, "all", "last"):
-            raise UsageError(f"`keep` is all or last, not {quoted(reading.keep)}.")
-        self._dataset, self._narrowings, self._reading = dataset, narrowings, reading
+        if keep not in (None, "all", "last"):
+            raise UsageError(f"`keep` is all or last, not {quoted(keep)}.")
+        read_budget(max_bad_rows, "`max_bad_rows`")  # Else the error names the flag.
+        self._dataset, self._schemas = dataset, schemas
+        self._row = row_spec(dataset.schema)
         self._input = RawInput(dataset, rows)
+        self._zipped, self._joined = zipped, joined
+        self._keep, self._max_bad_rows = keep, max_bad_rows
 
     def read(self, names: Collection[str]) -> Rows:
         """All the records, with the checked columns of these fields."""
-        batches, report = self._cut(names, self._reading.max_bad_rows)
-        records = concatenated(batches)
-        for message in _warnings(report, self._dataset.schema):
+        job = self._job(names, self._max_bad_rows, self._forecast(names))
+        batches, report = records_in_memory(job, Stream(0, 0, self._raw_rows))
+        for message in _warnings(job, report):
             warn(message)
-        return records
+        return concatenated(batches)
 
-    def where_valid(self, names: Collection[str]) -> list[Rows]:
-        """The records of these fields, however many rows are bad, and with no warning."""
-        return self._cut(names, "100%", mixed="skip")[0]
+    def read_valid(
+        self,
+        names: Collection[str],
+        select: Callable[[Rows], Rows],
+        *,
+        every_window: bool = False,
+    ) -> list[Rows]:
+        """What `select` keeps of the records, however many rows are bad.
 
-    def every_valid_window(self, names: Collection[str]) -> list[Rows]:
-        """As `where_valid`, but with a window ending at each row."""
-        every_window = (("stride", 1), ("keep", "all"), ("mixed", "skip"))
-        return self._run(Wanted(frozenset(names), every_window), "100%", None)[0]
-
-    @property
-    def has_windows(self) -> bool:
-        series = self._dataset.schema.series
-        return series is not None and series.window is not None
+        With `every_window`, a window ends at each row.
+        """
+        if every_window:
+            job = self._job(names, "100%", None, mixed="skip", stride=1, keep="all")
+        else:
+            job = self._job(names, "100%", self._forecast(names), mixed="skip")
+        try:
+            return records_in_memory(job, Stream(0, 0, self._raw_rows), select)[0]
+        except DataError:  # The valid rows make no record.
+            return []
 
     def has_values(self, name: str) -> bool:
         """Whether the rows have a field's values. What follows a window is unknown."""
-        row = self._narrowings.row
-        field = row.fields.get(name)
+        field = self._row.fields.get(name)
         if field is None or field.over == "horizon":
             return False
-        given = {*(self._reading.zip or ()), *(self._reading.join or ())}
         if field.source is not None:
-            return given.issuperset(field.sources)
-        return self._input.has(name, row)
-
-    def _cut(
-        self, names: Collection[str], max_bad_rows: int | str, **series_keys: str
-    ) -> tuple[list[Rows], Report]:
-        series, keep = self._dataset.schema.series, self._reading.keep
-        if keep is not None:
-            series_keys["keep"] = keep
-        label, forecast = None, None
-        if series and series.horizon:
-            label = self._label_cells()
-            forecast = Forecast(
-                series.horizon,
-                keep,
-                LABEL_CELLS if label else None,
-                self._reading_any(names, label.columns if label else ()),
-            )
-        wanted = Wanted(frozenset(names), tuple(series_keys.items()), label)
-        return self._run(wanted, max_bad_rows, forecast)
-
-    def _label_cells(self) -> LabelCells | None:
-        """The cells of the labels over the horizon, as far as the rows have them."""
-        row = self._narrowings.row
-        columns: list[str] = []
-        missing: list[Token] = []
-        for name in role_names(self._dataset.schema.label):
-            field, names = row.fields.get(name), columns_of(self._dataset, name) or ()
-            if field is None or field.over != "horizon" or field.sources != (None,):
-                continue
-            has_single_values = len(names) == field.size and not field.is_variable
-            if has_single_values and self._input.has(name, row):
-                columns += names
-                missing += ["", *field.missing]
-                if not field.type.keeps_text and not field.type.class_names:
-                    missing += _NO_NUMBER
-        if not columns:
-            return None
-        return LabelCells(tuple(dict.fromkeys(columns)), tuple(dict.fromkeys(missing)))
-
-    def _reading_any(
-        self, names: Collection[str], columns: Collection[str]
-    ) -> tuple[str, ...]:
-        """Those of some fields whose window has values from any of these columns."""
-        return tuple(
-            name
-            for name, field in self._narrowings.row.fields.items()
-            if name in names and field.over == "window" and field.source is None
-            if not set(columns).isdisjoint(columns_of(self._dataset, name) or ())
-        )
-
-    def _run(
-        self, wanted: Wanted, max_bad_rows: int | str, forecast: Forecast | None
-    ) -> tuple[list[Rows], Report]:
-        reading = self._reading
-        narrowed = self._narrowings.to(wanted)
-        schema, unused = narrowed.schema, narrowed.unused_sources
-        read_budget(max_bad_rows, "`max_bad_rows`")  # Else the error names the flag.
-        options = read_options(
-            schema,
-            join=_paths_for(reading.join, unused),
-            max_bad_rows=max_bad_rows,
-            dry_run=True,
-        )
-        zipped = _paths_for(reading.zip, unused)
-        job = Job(
-            Transaction(""),
-            schema,
-            options,
-            self._input.paths,
-            zipped,
-            for_prepare=True,
-            forecast=forecast,
-        )
-        return records_in_memory(job, Stream(0, 0, self._raw_rows))
+            return {*self._zipped, *self._joined}.issuperset(field.sources)
+        return self._input.has(name)
 
     def _raw_rows(self, task: Task) -> Iterator[RawRows]:
         first = 0
@@ -273,6 +184,60 @@ class RawRecords:
             first += len(raw)
         if not first:
             raise DataError("`rows` is empty. Give at least one row.")
+
+    def _future_labels(self) -> tuple[str, ...]:
+        """The labels over the horizon that the rows have, with one value a cell."""
+        return tuple(
+            name
+            for name in role_names(self._dataset.schema.label)
+            if (field := self._row.fields.get(name)) and field.over == "horizon"
+            if field.sources == (None,) and not field.is_variable
+            if len(columns_of(self._dataset, name) or ()) == field.size
+            if self._input.has(name)
+        )
+
+    def _forecast(self, names: Collection[str]) -> Forecast | None:
+        series = self._dataset.schema.series
+        if not series or not series.horizon:
+            return None
+        label_columns = set(_columns(self._dataset, *self._future_labels()))
+        history = tuple(
+            name
+            for name, field in self._row.fields.items()
+            if name in names and field.over == "window" and field.source is None
+            if label_columns.intersection(_columns(self._dataset, name))
+        )
+        label = _LABEL_CELLS if label_columns else None
+        return Forecast(series.horizon, self._keep, label, history)
+
+    def _job(
+        self,
+        names: Collection[str],
+        max_bad_rows: int | str,
+        forecast: Forecast | None,
+        **series_keys: object,
+    ) -> Job:
+        if self._keep is not None:
+            series_keys.setdefault("keep", self._keep)
+        labels = self._future_labels() if forecast else ()
+        projection = Projection(frozenset(names), tuple(series_keys.items()), labels)
+        if projection not in self._schemas:
+            self._schemas[projection] = _projected_schema(self._dataset, projection)
+        schema = self._schemas[projection]
+        unused = self._row.other_sources.keys() - row_spec(schema).other_sources
+        zipped, joined = (
+            {name: path for name, path in paths.items() if name not in unused}
+            for paths in (self._zipped, self._joined)
+        )
+        return Job(
+            Transaction(""),
+            schema,
+            read_options(schema, join=joined, max_bad_rows=max_bad_rows, dry_run=True),
+            self._input.paths,
+            zipped,
+            for_prepare=True,
+            forecast=forecast,
+        )
 
 
 def concatenated(batches: Sequence[Rows]) -> Rows:
@@ -290,10 +255,10 @@ def concatenated(batches: Sequence[Rows]) -> Rows:
     return records if is_sorted else records.take(np.argsort(numbers))
 
 
-def _warnings(report: Report, schema: SchemaModel) -> Iterator[str]:
+def _warnings(job: Job, report: Report) -> Iterator[str]:
     """Those of a conversion, and what only its summary would show."""
     yield from report.warnings
-    counts = series_counts(report) if schema.series else None
+    counts = series_counts(report) if job.has_series else None
     if counts and counts.short_series:
         yield (
             f"Of {counts.series:,} series, {counts.short_series:,} gave no record: too "
@@ -306,24 +271,29 @@ def _warnings(report: Report, schema: SchemaModel) -> Iterator[str]:
         )
 
 
-def feature_layout(
-    dataset: Manifest, features: Choice, label: Choice, shaping: Shaping
-) -> BatchLayout:
-    """The layout of the features that `load` yields for these keywords."""
-    record = record_spec(dataset.schema)
-    chosen = choose_roles(record, features, label, None).features
-    statistics = None
-    if shaping.preprocess:
-        # Any selection names the dataset. A list of all its splits is no single fold.
-        everything = select(dataset, list(dataset.splits))
-        statistics = training_statistics([everything], shaping.preprocess)
-    return choose_layout(
-        record,
-        choose_roles(record, chosen, None, None),
-        stack=shaping.stack,
-        ragged=shaping.ragged,
-        statistics=statistics,
-    )
+@dataclass(frozen=True)
+class FeatureOptions:
+    """The keywords of `load` that say which features a batch has, and in what form."""
+
+    features: Choice
+    label: Choice
+    stack: bool
+    ragged: bool
+    preprocess: Preprocess
+
+    def layout(self, dataset: Manifest) -> BatchLayout:
+        """The layout of the features that `load` yields for these keywords."""
+        record = record_spec(dataset.schema)
+        features = choose_roles(record, self.features, self.label, None).features
+        statistics = None
+        if self.preprocess:
+            # Any selection names the dataset. A list of all its splits is no single fold.
+            everything = select(dataset, list(dataset.splits))
+            statistics = training_statistics([everything], self.preprocess)
+        roles = choose_roles(record, features, None, None)
+        return choose_layout(
+            record, roles, stack=self.stack, ragged=self.ragged, statistics=statistics
+        )
 
 
 def prepare(records: RawRecords, layout: BatchLayout) -> Any:

@@ -35,7 +35,7 @@ def _as_dicts(rows: Any) -> Sequence[Mapping[Any, Any]] | None:
     if isinstance(rows, Mapping):
         return [rows]
     is_list = isinstance(rows, list | tuple)
-    return rows if is_list and all(isinstance(own, Mapping) for own in rows) else None
+    return rows if is_list and all(isinstance(row, Mapping) for row in rows) else None
 
 
 def _is_among(column: str, keys: set[str]) -> bool:
@@ -45,7 +45,7 @@ def _is_among(column: str, keys: set[str]) -> bool:
 
 def _are_paths(rows: Any) -> bool:
     each = rows if isinstance(rows, list | tuple) else [rows]
-    return all(isinstance(own, str | os.PathLike) for own in each)
+    return all(isinstance(path, str | os.PathLike) for path in each)
 
 
 class RawInput:
@@ -91,8 +91,9 @@ class RawInput:
             binding[name] = known or (name,)
         return dataclasses.replace(unbound, binding=binding)
 
-    def has(self, name: str, row: RowSpec) -> bool:
-        """Whether the main input has the columns of one of the fields of `row`."""
+    def has(self, name: str) -> bool:
+        """Whether the main input has the columns of a field."""
+        row = row_spec(self._dataset.schema)
         main = self._input(dataclasses.replace(row, fields={name: row.fields[name]}))
         try:
             if self._table is None:

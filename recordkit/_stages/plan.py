@@ -3,7 +3,7 @@
 To add a stage, write a module that defines a `Stage`, and name it here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from recordkit._dataset.info import Manifest
@@ -47,17 +47,22 @@ def write_dataset(job: Job, start: Elements[Any]) -> Elements[Manifest]:
     return elements.reports().apply(commit_stage(reviews))
 
 
-def _read_stream(task: Task, stream: Stream[Rows]) -> Iterator[Rows]:
-    return stream.batches(task)
+def records_in_memory(
+    job: Job, raw: Stream[RawRows], select: Callable[[Rows], Rows] = lambda rows: rows
+) -> tuple[list[Rows], Report]:
+    """The records that a conversion would make of some rows, and its report.
 
+    Of each batch of records, only what `select` returns is kept.
+    """
 
-def records_in_memory(job: Job, raw: Stream[RawRows]) -> tuple[list[Rows], Report]:
-    """The records that a conversion would make of some rows, and its report."""
+    def read(task: Task, stream: Stream[Rows]) -> Iterator[Rows]:
+        return map(select, stream.batches(task))
+
     stages = _needed(job, *RECORD_STAGES)
     streams: InMemory[Any] = InMemory(job, [raw])
     for stage in stages:
         streams = streams.apply(stage)
-    records, report = streams.flat_map(_read_stream).items, streams.report
+    records, report = streams.flat_map(read).items, streams.report
     for stage in stages:
         if stage.review:
             report.warnings += stage.review(job, report)

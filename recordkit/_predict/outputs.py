@@ -1,28 +1,148 @@
-"""Reads a model's outputs as predictions of labels: classes, tags or values."""
+"""Runs a model on records, and reads its outputs as classes, tags or values."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base.arrays import changes, list_lengths
 from recordkit._base.errors import UsageError
-from recordkit._base.wording import quoted
+from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.statistics.field_statistics import (
     FieldStatistics,
     pooled,
     stored_classes,
 )
-from recordkit._predict.running import BatchOutputs
+from recordkit._loading.layout import BatchLayout
+from recordkit._loading.numpy.arrays import DecodedRecords
+from recordkit._loading.preprocessing import varies_in_length
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField
 
 # How far probabilities may be from summing to 1. Those of bfloat16 have 3 digits.
 _TOLERANCE = 0.02
 _THRESHOLD = 0.5
+_PADDED_STEPS = 64  # For a record that is too short for the model.
+
+
+@dataclass(frozen=True)
+class BatchOutputs:
+    """What the model gave for one batch."""
+
+    records: np.ndarray  # The index of each of its records among all.
+    outputs: dict[str, np.ndarray]
+
+
+def _list_lengths(rows: pa.RecordBatch, layout: BatchLayout) -> list[np.ndarray]:
+    """For each feature of variable length, the steps that each record has."""
+    return [
+        list_lengths(rows[name]) // field.size
+        for name, field in layout.features.items()
+        if varies_in_length(field)
+    ]
+
+
+def _batches(
+    chunk: pa.RecordBatch, layout: BatchLayout, size: int
+) -> Iterator[np.ndarray]:
+    """The indices of each batch's records, whose lists have the same lengths.
+
+    Padding would reach the model, and make a record's output depend on its neighbours.
+    """
+    groups = [np.arange(len(chunk))]
+    if lengths := _list_lengths(chunk, layout):
+        order = np.lexsort(lengths)
+        starts = np.flatnonzero(changes(*(column[order] for column in lengths)))
+        groups = np.split(order, starts[1:])
+    for group in groups:
+        yield from np.split(group, range(size, len(group), size))
+
+
+def _by_name(outputs: Any, model: Any, labels: Sequence[str]) -> dict[str, Any]:
+    """A model's outputs under the names of their labels or, with none, its names."""
+    if isinstance(outputs, Mapping):
+        named = dict(outputs)
+    else:
+        each = outputs if isinstance(outputs, list | tuple) else [outputs]
+        names = list(getattr(model, "output_names", None) or ())
+        if len(names) != len(each) or (labels and set(names) != set(labels)):
+            fits = len(labels) == len(each)
+            names = list(labels) if fits else [str(at) for at in range(len(each))]
+        named = dict(zip(names, each, strict=True))
+    if len(named) == len(labels) == 1:
+        return dict(zip(labels, named.values(), strict=True))
+    if labels and named.keys() != set(labels):
+        raise UsageError(
+            f"The model has {counted(len(named), 'output')} ({listed(named)}), but the "
+            f"label is {listed(labels)}. Name the fields that it predicts with "
+            "`label=`, or give `label=None` for its outputs as they are."
+        )
+    return {name: named[name] for name in labels or named}
+
+
+def _as_array(output: Any, records: int) -> np.ndarray:
+    array = np.asarray(output)
+    if array.shape[:1] != (records,):
+        raise UsageError(
+            f"For {counted(records, 'record')} the model gives the shape "
+            f"{list(array.shape)}. Its first axis must be the batch."
+        )
+    return array
+
+
+@dataclass(frozen=True)
+class ModelRunner:
+    """Calls a model on batches that need no padding."""
+
+    model: Any
+    layout: BatchLayout
+    labels: Sequence[str]
+
+    def run(
+        self, chunks: Iterable[pa.RecordBatch], batch_size: int
+    ) -> Iterator[BatchOutputs]:
+        """The outputs for all records. Within a chunk, they come in any order."""
+        first = 0
+        for chunk in chunks:
+            for indices in _batches(chunk, self.layout, batch_size):
+                yield BatchOutputs(first + indices, self._outputs(chunk.take(indices)))
+            first += len(chunk)
+
+    def _call(self, rows: pa.RecordBatch, min_steps: int = 0) -> dict[str, np.ndarray]:
+        columns = {name: rows[name] for name in self.layout.fields}
+        features = DecodedRecords(columns, self.layout, min_steps).batch(0, len(rows))
+        if self.layout.ragged:
+            from recordkit._loading.tensorflow.layers import with_ragged_tensors
+
+            features = with_ragged_tensors(features, self.layout)
+        call = getattr(self.model, "predict_on_batch", self.model)
+        named = _by_name(call(features), self.model, self.labels)
+        return {name: _as_array(output, len(rows)) for name, output in named.items()}
+
+    def _outputs(self, rows: pa.RecordBatch) -> dict[str, np.ndarray]:
+        """Pads only records that the model fails on, and always to the same length.
+
+        A recurrent layer fails on an empty list, and a convolution on one that is
+        shorter than its kernel. In training, these were padded too.
+        """
+        lengths = [int(column[0]) for column in _list_lengths(rows, self.layout)]
+        try:
+            return self._call(rows)
+        except Exception:  # Each back end has different errors for a wrong shape.
+            if self.layout.ragged or all(length >= _PADDED_STEPS for length in lengths):
+                raise
+        outputs, fields = self._call(rows, _PADDED_STEPS), self.layout.record.fields
+        for name, output in outputs.items():
+            has_steps = (
+                varies_in_length(fields[name]) if self.labels else output.ndim > 2
+            )
+            if has_steps and output.shape[1:2] == (_PADDED_STEPS,):
+                outputs[name] = output[:, : max(lengths)]
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -53,8 +173,8 @@ def _softmax(logits: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Target:
-    """One output of a model, and the label that it stands for."""
+class OutputReader:
+    """Reads one output of a model as the label that it stands for."""
 
     name: str
     field: StoredField
@@ -92,7 +212,7 @@ class Target:
         kind = self.field.type
         if kind.class_names:
             return list(kind.class_names)
-        if kind.tensor == "bool":
+        if kind.is_bool:
             return ["false", "true"]
         counts = stored_classes(self.field, self.seen)
         if not counts or min(counts) < 0:
@@ -180,54 +300,48 @@ def _gives_logits(model: Any, name: str, index: int) -> bool:
     return hasattr(loss, "get_config") and bool(loss.get_config().get("from_logits"))
 
 
-def _target(
+def _reader(
     dataset: Manifest, model: Any, name: str, index: int, logits: bool | None
-) -> Target:
+) -> OutputReader:
     each = (split.statistics for split in dataset.splits.values())
     seen = pooled(statistics[name] for statistics in each if name in statistics)
     if logits is None:
         logits = _gives_logits(model, name, index)
-    return Target(name, record_spec(dataset.schema).fields[name], seen, logits)
+    return OutputReader(name, record_spec(dataset.schema).fields[name], seen, logits)
 
 
-def _record_order(batches: Sequence[BatchOutputs]) -> np.ndarray:
-    """The indices that put the batches' values into the order of the records."""
-    return np.argsort(np.concatenate([batch.records for batch in batches]))
+def _has_nan(output: np.ndarray) -> np.ndarray:
+    """Only NaN differs from itself, and this works for outputs of any dtype."""
+    return np.asarray(
+        np.not_equal(output, output).any(axis=tuple(range(1, output.ndim)))
+    )
 
 
 def prediction_columns(
     dataset: Manifest,
-    model: Any,
-    labels: Sequence[str],
+    runner: ModelRunner,
     logits: bool | None,
     batches: Sequence[BatchOutputs],
-) -> dict[str, np.ndarray]:
-    """With several outputs, each column has its output's name in it."""
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The columns, in the order of the records, and a mask of the records with NaN.
+
+    With several outputs, each column has its output's name in it.
+    """
     names = list(batches[0].outputs)
-    columns = {}
+    order = np.argsort(np.concatenate([batch.records for batch in batches]))
+    columns, has_nan = {}, np.zeros(len(order), bool)
     for index, name in enumerate(names):
         outputs = [batch.outputs[name] for batch in batches]
-        if labels:
-            target = _target(dataset, model, name, index, logits)
-            predictions = list(map(target.read, outputs))
+        has_nan |= np.concatenate(list(map(_has_nan, outputs)))[order]
+        if runner.labels:
+            reader = _reader(dataset, runner.model, name, index, logits)
+            predictions = list(map(reader.read, outputs))
         else:
             predictions = _raw_predictions(outputs)
         suffix = f"_{name}" if len(names) > 1 else ""
-        columns[f"prediction{suffix}"] = [part.values for part in predictions]
+        values = [part.values for part in predictions]
+        columns[f"prediction{suffix}"] = np.concatenate(values)[order]
         for class_name in predictions[0].probabilities:
-            columns[f"probability{suffix}_{class_name}"] = [
-                part.probabilities[class_name] for part in predictions
-            ]
-    order = _record_order(batches)
-    return {title: np.concatenate(parts)[order] for title, parts in columns.items()}
-
-
-def has_nan(batches: Sequence[BatchOutputs]) -> np.ndarray:
-    """A mask of the records that have NaN anywhere in an output."""
-    mask = np.zeros(sum(len(batch.records) for batch in batches), bool)
-    for batch in batches:
-        for output in batch.outputs.values():
-            # Only NaN differs from itself, and this works for outputs of any dtype.
-            is_nan = np.not_equal(output, output)
-            mask[batch.records] |= is_nan.any(axis=tuple(range(1, output.ndim)))
-    return mask
+            values = [part.probabilities[class_name] for part in predictions]
+            columns[f"probability{suffix}_{class_name}"] = np.concatenate(values)[order]
+    return columns, has_nan
