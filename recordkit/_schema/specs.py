@@ -128,15 +128,6 @@ class StoredField(FieldSpec):
     is_row_of_columns: bool = False  # A vector, each of whose values is another column.
     pads_at_start: bool = False  # As a short window is filled. Else `pad` comes last.
 
-    def stored_keys(self) -> dict[str, object]:
-        """All that decides what a stored value means, under the schema's keys."""
-        return {
-            "classes": list(self.type.class_names),
-            "type": self.type.name,
-            "shape": list(self.shape),
-            "multi_hot": self.multi_hot,
-        }
-
     @property
     def batch_padding(self) -> bytes | int | float:
         """What readers fill a list with, up to the longest of its batch.

@@ -18,16 +18,19 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._schema.sections import Csv
 from recordkit._schema.types.base import NumberFormat
+from recordkit._schema.types.number_text import EXPONENT, grouped_digits
 from recordkit._sources.csv.cells import Cells
 from recordkit._sources.csv.sniff.header import HeaderMatch
 
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _UNGROUPED = r"^[+-]?\d{1,3}$"
 _SHOWS_COMMA = (
-    r"^[+-]?(\d*|\d{1,3}([. ]\d{3})+),\d+([eE][+-]?\d+)?$|^[+-]?\d{1,3}(\.\d{3}){2,}$"
+    rf"^[+-]?(\d*|{grouped_digits('[. ]')}),\d+{EXPONENT}$"
+    r"|^[+-]?\d{1,3}(\.\d{3}){2,}$"
 )
 _SHOWS_POINT = (
-    r"^[+-]?(\d*|\d{1,3}([, ]\d{3})+)\.\d+([eE][+-]?\d+)?$|^[+-]?\d{1,3}(,\d{3}){2,}$"
+    rf"^[+-]?(\d*|{grouped_digits('[, ]')})\.\d+{EXPONENT}$"
+    r"|^[+-]?\d{1,3}(,\d{3}){2,}$"
 )
 _EITHER_IN_TEXT = re.compile(
     rb'(?m)(?:^|;)[ "]*([+-]?[1-9]\d{0,2}\.\d{3})[ "]*(?:;|\r?$)'

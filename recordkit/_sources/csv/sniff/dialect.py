@@ -16,8 +16,9 @@ from recordkit._base import limits
 from recordkit._base.arrays import matching
 from recordkit._base.errors import DataError
 from recordkit._schema.sections import WHITESPACE, Csv
+from recordkit._schema.types.number_text import EXPONENT, NUMBER_LIKE, grouped_digits
 from recordkit._sources.csv.lines import Dialect, never_closed, too_long
-from recordkit._sources.csv.sniff.rows import MOST_UNIT_LINES, NUMBER_LIKE, CellKind
+from recordkit._sources.csv.sniff.rows import MOST_UNIT_LINES, CellKind
 from recordkit._sources.csv.sniff.sample import BODY_ROWS, CsvSample, commonest
 from recordkit._sources.csv.sniff.text import (
     HUGE_SAMPLE,
@@ -35,8 +36,8 @@ _ENDS_A_LINE = re.compile(rb";[ \t]*[\r\n]")
 _ENOUGH_ROWS = 3
 _RARE_SEPARATORS = "~^:\x01\x1f"  # The last two are Hive's and ASCII's.
 _CLOCK = r"^[^:]*\d(:\d\d){1,2}([.,]\d+)?[^:]*(:00)?$"
-_PLAIN = r"(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?"
-_GROUPED = r"\d{1,3}((\.\d{3})+,|(,\d{3})+\.)\d+"
+_PLAIN = rf"(\d+([.,]\d*)?|\.\d+){EXPONENT}"
+_GROUPED = rf"({grouped_digits('[.]')},|{grouped_digits(',')}\.)\d+"
 _DATE = r"\d{1,4}[-./]\d\d?[-./]\d{2,4}([ T]\d\d?:[\d:.]+( ?[AP]M|Z|[+-][\d:]+)?)?"
 _NUMBER_OR_DATE = rf"^((\$|€|£)?[+-]?({_PLAIN}|{_GROUPED})( ?(%|€))?|{_DATE})$"
 # Text after a closing quote that a row end or an escape explains, and not the separator.

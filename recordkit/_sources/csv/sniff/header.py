@@ -12,13 +12,14 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import counted
 from recordkit._schema.columns import ColumnError
 from recordkit._schema.sections import Csv
+from recordkit._schema.types.number_text import grouped_digits
 from recordkit._sources.csv.sniff.sample import CsvSample, commonest
 from recordkit._sources.csv.sniff.text import ENCODING_HINT
 
 # Takes column names and gives the indexes of those that hold one number each. Raises
 # ColumnError if they are not the schema's.
 Matcher = Callable[[tuple[str, ...]], np.ndarray]
-_NUMBER_WITH_COMMA = r"^\s*[+-]?(\d[\d.]*,\d+|\d{1,3}(,\d{3})+(\.\d+)?)\s*$"
+_NUMBER_WITH_COMMA = rf"^\s*[+-]?(\d[\d.]*,\d+|{grouped_digits(',')}(\.\d+)?)\s*$"
 _SOME_ROWS = 0.2  # More rows than this with a value in a column are no accident.
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recordkit._base import lazy
+from recordkit._schema.types.number_text import NUMBER_LIKE
 
-NUMBER_LIKE = r"^[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?$"
 MOST_UNIT_LINES = 5
 _NUMBER = re.compile(NUMBER_LIKE, re.ASCII)
 _MISSING = re.compile(

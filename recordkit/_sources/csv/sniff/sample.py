@@ -11,6 +11,7 @@ from recordkit._base import lazy, limits
 from recordkit._base.arrays import matching
 from recordkit._base.errors import DataError
 from recordkit._schema.sections import WHITESPACE, Csv
+from recordkit._schema.types.number_text import NUMBER_LIKE
 from recordkit._sources.csv.cells import Cells, whole_rows
 from recordkit._sources.csv.lines import Dialect, from_first_sure_row
 from recordkit._sources.csv.sniff.classify import (
@@ -18,7 +19,7 @@ from recordkit._sources.csv.sniff.classify import (
     TableStart,
     is_plain_header,
 )
-from recordkit._sources.csv.sniff.rows import NUMBER_LIKE, CellKind, Row, kind_of
+from recordkit._sources.csv.sniff.rows import CellKind, Row, kind_of
 from recordkit._sources.csv.sniff.text import SampleText
 from recordkit._sources.text_file import Text
 
