@@ -186,7 +186,7 @@ def test_with_no_id_each_record_has_its_file_and_row():
             [1, "a.csv", 1],
             [3, "a.csv", 3],
             [4, "b.csv", 1],
-            [6, "b.csv", 2],  # As in the column `_row`, a blank row does not count.
+            [6, "b.csv", 3],  # As in the column `_row`, an empty row counts.
         ]
 
 

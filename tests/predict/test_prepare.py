@@ -151,7 +151,9 @@ def test_a_bad_value_gets_the_error_of_convert(table):
         convert(bad, SCHEMA, dry_run=True)
     with pytest.raises(recordkit.DataError) as preparing:
         table.prepare(bad)
-    assert str(preparing.value) == str(converting.value)
+    *finding, remedy = str(preparing.value).splitlines()
+    assert finding == str(converting.value).splitlines()[:-1]
+    assert "`max_bad_rows=N`" in remedy
     assert table.prepare(bad, max_bad_rows=1)["price"].tolist() == [1.5, 7]
 
 
