@@ -390,7 +390,7 @@ def _copies(
 
 def _may_share(subject: Subject, key: Key, pair: _Pair) -> bool:
     """Whether it is as intended that these splits have the same id, group or series."""
-    is_asked_for = key == Key("group", (subject.group_by,))
+    is_asked_for = key.kind == "group" and key.names[0] == subject.group_by
     if pair[0] == pair[1] or (subject.are_unrelated(*pair) and not is_asked_for):
         return True
     # A series may go on in an added split, since origins show any rows that they share.

@@ -1,5 +1,6 @@
 """`verify`: reads every byte, and names what is damaged, missing or stray."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -237,12 +238,12 @@ def verify(path: Paths, *, quiet: bool = True) -> Verification:
     )
     to_read = [each for each in found if isinstance(each, _FileToVerify)]
     problems = [each for each in found if isinstance(each, Problem)]
-    with reading(
-        [each.file for each in to_read if each.has_records], quiet
-    ) as progress:
-        results = map_files(
-            lambda each, mapper: _verify_file(each, mapper, progress), to_read
-        )
+    shards = [each for each in to_read if each.has_records]
+    others = [each for each in to_read if not each.has_records]
+    with reading([shard.file for shard in shards], quiet) as progress:
+        verify_file = functools.partial(_verify_file, progress=progress)
+        # One after the other, so that a single shard has all cores to itself.
+        results = map_files(verify_file, shards) + map_files(verify_file, others)
     problems += [problem for _, problem in results if problem]
     problems.sort(key=lambda problem: problem.kind == "stray")
     return Verification(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import convert
+from support import ROOT, convert
 
 import recordkit
 
@@ -109,3 +109,13 @@ def test_no_advice_on_a_split_in_time_would_mix_past_and_future(how):
     found = recordkit.check("out").findings
     assert {finding.field for finding in found} == {"id", "v", "y"}
     assert not [finding.message for finding in found if "--" in finding.message]
+
+
+def test_turbofan_test_engines_are_not_taken_for_the_training_ones(corpus):
+    def file(start):
+        return str(next((corpus / "series/turbofan").glob(f"{start}_FD001*")))
+
+    convert(file("train"), ROOT / "schemas/turbofan_train.yaml", shuffle=True)
+    addition = {"join": {"life": file("RUL")}, "append": True, "split": "test"}
+    convert(file("test"), ROOT / "schemas/turbofan_test.yaml", **addition)
+    assert set(findings()) == {"flat_channel"}

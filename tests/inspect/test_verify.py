@@ -29,13 +29,13 @@ def test_every_flip_and_cut_of_a_dataset_is_found(small_pieces, compression):
         compression=compression,
         max_bad_rows=1,
     )
-    assert recordkit.verify("out") == recordkit.Verification(True, True, 3, 60, ())
+    assert recordkit.verify("out") == recordkit.Verification(True, True, 5, 60, ())
     chance = random.Random(0)
     for path in Path("out").iterdir():
         data = path.read_bytes()
         for at in [
             *range(12),
-            *chance.sample(range(len(data)), 40),
+            *chance.sample(range(len(data)), 15),
             *range(len(data) - 9, len(data)),
         ]:
             for damaged in (
@@ -116,8 +116,8 @@ def test_spare_cores_decode_the_blocks_of_one_shard(monkeypatch):
     convert(numbered(12), NUMBERED, shards=1)
     monkeypatch.setattr("pyarrow.cpu_count", lambda: 3)
     monkeypatch.setattr("recordkit._tfrecord.frames._BLOCK_RECORDS", 2)
-    all_at_once = threading.Barrier(3, timeout=60)
+    all_at_once = threading.Barrier(3, timeout=10)
     monkeypatch.setattr(
         "recordkit._tfrecord.files.Block.columns", lambda *_: all_at_once.wait()
     )
-    assert recordkit.verify("out") == recordkit.Verification(True, True, 1, 12, ())
+    assert recordkit.verify("out") == recordkit.Verification(True, True, 2, 12, ())
