@@ -62,7 +62,7 @@ def invalid_utf8(text: pa.Array) -> np.ndarray:
     return invalid
 
 
-class _Text(FieldType):
+class _TextType(FieldType):
     storage_type = pa.binary()
     list_kind = "bytes_list"
     tensor = "string"
@@ -70,7 +70,7 @@ class _Text(FieldType):
     keeps_text = True
 
 
-class String(_Text):
+class String(_TextType):
     name = "string"
     exported = pa.string()
     keys = ("classes", "literals")
@@ -93,7 +93,7 @@ class String(_Text):
         return invalid_utf8(values), "is not UTF-8, so its type should be bytes"
 
 
-class Bytes(_Text):
+class Bytes(_TextType):
     name = "bytes"
     exported = pa.binary()
     keys = ("literals",)
