@@ -140,8 +140,18 @@ def assert_no_leak(inputs, path, kind, together):
             ).any()
 
 
-@pytest.mark.parametrize("first_split", FIRST_SPLITS)
-@pytest.mark.parametrize("kind", ["rows", "ids", "series"])
+KINDS = ["rows", "ids", "series"]
+# The quick tests have each way to split once, and each kind of schema twice.
+QUICK = set(zip(KINDS * 2, FIRST_SPLITS, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "first_split"),
+    [
+        pytest.param(*case, marks=() if case in QUICK else pytest.mark.extended)
+        for case in itertools.product(KINDS, FIRST_SPLITS)
+    ],
+)
 def test_no_sequence_of_conversions_leaks(kind, first_split):
     chance = random.Random(f"{kind} {first_split}")
     inputs, path = Inputs(chance), "0"

@@ -183,6 +183,7 @@ def test_reject_lines_are_the_rejects_one_a_line():
     assert written[2]["column"] == "y"
 
 
+@pytest.mark.extended
 def test_the_rejects_of_a_batch_are_never_all_in_memory():
     schema = {"fields": {"x": "int64"}}
     options = {"max_bad_rows": "100%", "workers": 1, "overwrite": True}
