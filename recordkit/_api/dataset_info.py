@@ -358,7 +358,7 @@ class DatasetInfo(Manifest):
 
 
 def as_dataset_info(dataset: Manifest) -> DatasetInfo:
-    members = {own.name: getattr(dataset, own.name) for own in fields(Manifest)}
+    members = {each.name: getattr(dataset, each.name) for each in fields(Manifest)}
     members["schema"] = as_schema(dataset.schema)
     return DatasetInfo(**members)
 

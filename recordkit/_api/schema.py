@@ -9,6 +9,10 @@ from recordkit._loading.layout import needing_tensorflow
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
 
 class Schema(SchemaModel):
     """What each record stores, the roles of its fields, and how the input is read.
@@ -61,11 +65,6 @@ def as_schema(model: SchemaModel) -> Schema:
     schema = Schema.model_construct(model.model_fields_set, **dict(model))
     schema._text = model._text
     return schema
-
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 
 def infer(

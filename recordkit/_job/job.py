@@ -255,7 +255,7 @@ class Job:
     Attributes:
         transaction: The change of the output folder that it is, or is a part of.
         label: What messages call an input that was a table, not a file.
-        spill: A local folder for exchanges. Without one, the runner carries the rows.
+        spill: A local folder for the distributed sort. Without one, the runner carries the rows.
         launched: A launcher waits for the job's errors.
         input_grouping: Which of the input's records belong together, if it is a dataset.
         for_prepare: It runs in memory, for `prepare` or `predict`, and writes nothing.
@@ -299,7 +299,7 @@ class Job:
             raise UsageError(
                 "The input's records are windows of series, so those on both sides of a "
                 "new cut could share rows. Cut the rows that the records were made from, "
-                "or give fractions alone, to deal each series out whole. If the records "
+                "or give fractions alone, to keep each series whole. If the records "
                 "are independent, give --unrelated."
             )
 
@@ -333,12 +333,12 @@ class Job:
     @property
     def continues_series(self) -> bool:
         """Whether its rows may go on where the series of a dataset end."""
-        is_sequel = self.options.mode == "extend" and not self.options.unrelated
-        return is_sequel and self.has_series and self.series.may_continue
+        is_extension = self.options.mode == "extend" and not self.options.unrelated
+        return is_extension and self.has_series and self.series.may_continue
 
     @property
     def splits_records_again(self) -> bool:
-        """Whether another dataset's records are dealt out to new splits."""
+        """Whether another dataset's records are assigned to new splits."""
         has_one_split = len(self.options.split_names) == 1
         is_input = self.input_grouping is not None and not self.options.unrelated
         return is_input and not has_one_split

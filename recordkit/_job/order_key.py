@@ -1,7 +1,7 @@
 """OrderKeys: the numbers or timestamps that order a series and cut a split in time.
 
 A column that is no field has no declared type. It may hold nanoseconds, which a double
-would round, or fractions, which an integer cannot hold. So a position is a whole part
+would round, or fractions, which an integer cannot hold. So a key is a whole part
 and a fraction. A timestamp's whole part counts microseconds.
 """
 
@@ -77,8 +77,8 @@ def _of_doubles(numbers: np.ndarray) -> OrderKeys:
     return OrderKeys(whole, fraction, np.zeros(len(whole), bool))
 
 
-def _as_array(positions: OrderKeys, absent: np.ndarray) -> pa.Array:
-    parts = [positions.whole, positions.fraction, positions.is_time]
+def _as_array(keys: OrderKeys, absent: np.ndarray) -> pa.Array:
+    parts = [keys.whole, keys.fraction, keys.is_time]
     return pa.StructArray.from_arrays(
         parts, fields=list(_STORAGE_TYPE), mask=pa.array(absent)
     )
@@ -114,14 +114,14 @@ def _read_numbers(values: pa.Array, notation: NumberFormat) -> ParseResult:
         numbers = source.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     else:
         numbers = _as_doubles(source)
-    positions, absent = _of_doubles(numbers), np.isnan(numbers)
+    keys, absent = _of_doubles(numbers), np.isnan(numbers)
     is_large = np.abs(numbers) >= EXACT_IN_DOUBLE
     if is_large.any():
         exact = TYPES["int64"].read(values.filter(is_large), notation).values
-        positions.whole[is_large] = exact.fill_null(0).to_numpy()
+        keys.whole[is_large] = exact.fill_null(0).to_numpy()
         absent[is_large] = as_mask(exact.is_null())
         reading.refuse(is_large & absent, Reason("has too many digits to sort by"))
-    reading.values = _as_array(positions, absent)
+    reading.values = _as_array(keys, absent)
     return reading
 
 
@@ -134,8 +134,8 @@ def _looks_like_times(values: pa.Array, notation: NumberFormat) -> bool:
     return 2 * int(matching(head, NUMBER).sum()) < len(head)
 
 
-class _Position(FieldType):
-    """Reads a column as positions. `is_time` is None if either kind will do."""
+class _OrderKeyType(FieldType):
+    """Reads a column as order keys. `is_time` is None if either kind will do."""
 
     name = "a number or timestamp"
     storage_type = _STORAGE_TYPE
@@ -193,16 +193,16 @@ def _either(reading: ParseResult, other: ParseResult) -> ParseResult:
 def position_column(
     column: str, missing: Sequence[Token], *, is_time: bool | None, asked_by: str
 ) -> InputField:
-    """How positions are read from a column that is no field.
+    """How order keys are read from a column that is no field.
 
     `asked_by` names the option that settles `is_time`.
     """
-    kind = _Position(is_time, asked_by)
+    kind = _OrderKeyType(is_time, asked_by)
     return InputField(type=kind, columns=(column,), missing=tuple(missing))
 
 
 def order_keys_of(column: pa.Array, field: InputField) -> OrderKeys:
-    """The positions in a checked column. What is missing becomes 0."""
+    """The order keys in a checked column. What is missing becomes 0."""
     values = field.filled(column)
     if values.type == _STORAGE_TYPE:
         whole, fraction, is_time = values.flatten()
@@ -216,7 +216,7 @@ def order_keys_of(column: pa.Array, field: InputField) -> OrderKeys:
     return _of_wholes(values, is_time=field.type.is_time)
 
 
-def holds_positions(field: InputField) -> bool:
+def _can_be_cut(field: InputField) -> bool:
     return (
         field.type.storage_type == _STORAGE_TYPE
         or field.type.is_number
@@ -228,7 +228,7 @@ STATE_THE_ZONE = (
     "Add the zone of the times that have none to the schema, as in "
     "`timezone: Europe/Berlin` or `timezone: UTC`."
 )
-# For each kind of time that a field has: the first such value and its place, in words.
+# For each kind of time that a field has: the first such value and where it is, in words.
 ZoneExamples = Mapping[ZoneKind, str]
 
 
@@ -283,7 +283,7 @@ def time_as_text(microseconds: int) -> str:
 
 
 def cut_as_text(whole: int, fraction: int, is_time: bool, field: InputField) -> str:
-    """The shortest text that `read_cut` reads as this position."""
+    """The shortest text that `read_cut` reads as this key."""
     if is_time:
         return time_as_text(whole)
     if not fraction:
@@ -298,7 +298,7 @@ def cut_as_text(whole: int, fraction: int, is_time: bool, field: InputField) -> 
 
 def read_cuts(options: Options, field: InputField) -> list[OrderKeys]:
     """Where each split but the first starts. `field` is that of --split-by."""
-    if not holds_positions(field):
+    if not _can_be_cut(field):
         raise UsageError(
             f"--split-by cuts numbers or timestamps, and {quoted(options.split_by)} "
             "is neither. If it names the splits, leave --split and --split-from out."
@@ -328,8 +328,6 @@ def check_zones_of_cuts(
 
 
 def splits_from(options: Options, column: pa.Array, field: InputField) -> np.ndarray:
-    """Each row's place among `options.split_names`. A value starts its own split."""
-    positions = order_keys_of(column, field)
-    return np.sum(
-        [positions.at_or_after(cut) for cut in read_cuts(options, field)], axis=0
-    )
+    """Each row's index in `options.split_names`. A cut's value is in the later split."""
+    keys = order_keys_of(column, field)
+    return np.sum([keys.at_or_after(cut) for cut in read_cuts(options, field)], axis=0)

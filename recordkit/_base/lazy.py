@@ -1,3 +1,0 @@
-from recordkit._base import lazy
-
-__all__ = ["lazy"]

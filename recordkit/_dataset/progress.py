@@ -1,3 +1,0 @@
-from recordkit._base.progress import reading
-
-__all__ = ["reading"]
