@@ -72,7 +72,7 @@ def prepare(mode):
     if mode == "create":
         return None, {"train": new}
     if not Path("old").exists():
-        convert(numbered(3, "old.csv"), schema_for(mode), "old")
+        convert(write("old.csv", "n,text\n0,a\n1,b\n2,c\n"), schema_for(mode), "old")
     shutil.copytree("old", "out")
     if mode == "extend":
         return old, {"train": old["train"] + new}
@@ -99,9 +99,9 @@ def test_beam_may_repeat_every_bundle_of_an_extension(small_pieces):
 @pytest.mark.parametrize("mode", ["overwrite", "append"])
 def test_beam_may_repeat_every_bundle(small_pieces, mode):
     for output, flags in (("once", []), ("twice", ["--direct_runner_bundle_repeat=1"])):
-        convert(labelled(), LABELLED, output, max_bad_rows=1)
+        convert(write("old.csv", "n,y\n-1,0\n"), LABELLED, output)
         convert(
-            "in.csv", LABELLED, output, **EVERYTHING, **{mode: True}, beam_args=flags
+            labelled(), LABELLED, output, **EVERYTHING, **{mode: True}, beam_args=flags
         )
     assert folder_bytes("once") == folder_bytes("twice")
 
@@ -112,7 +112,7 @@ def test_every_step_may_run_twice_at_the_same_time(small_pieces, monkeypatch, ke
     ran, run = set(), Call.run
 
     def both(call, monitor):
-        ran.add(call.order[:2])
+        ran.add(call.id[:2])
         start = threading.Barrier(2)
 
         def attempt(_):
@@ -179,7 +179,9 @@ def test_kill_9_before_each_storage_operation(mode):
             assert status == -signal.SIGKILL
             assert seen[-1] in (old, new)
             again = (
-                MODES[mode] if seen[-1] == old else {"append": True, "split": "next"}
+                MODES[mode]
+                if seen[-1] == old
+                else {"append": True, "split": "next", "unrelated": True}
             )
             convert("in.csv", schema_for(mode), **again)
             assert is_tidy()
@@ -209,7 +211,8 @@ def test_a_storage_error_at_each_write(monkeypatch, mode):
             assert state() == old
             assert is_tidy() if old else not os.path.exists("out")
         monkeypatch.setattr(storage, "open_output", open_output)
-    assert (moment, state()) == (5, new)
+    assert moment >= 8  # Shards, origins, their work files and the manifest.
+    assert state() == new
 
 
 def test_a_full_disk():
