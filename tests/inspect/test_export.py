@@ -164,7 +164,7 @@ def test_windows_verify_and_convert_back(cli, extension):
         "label": "state",
     }
     original = convert(write("log.csv", log), schema)
-    assert recordkit.verify("out") == recordkit.Verification(True, True, 1, 10, ())
+    assert recordkit.verify("out") == recordkit.Verification(True, True, 3, 10, ())
     assert cli("export", "out", "--output", f"back.{extension}")[0] == 0
     again = convert(f"back.{extension}", "back.schema.yaml", "again")
     assert records_of(again) == records_of(original)

@@ -91,3 +91,13 @@ def test_columns_line_up_after_wide_characters_and_markup_stays_text():
     table = pa.table(dict.fromkeys(names, pa.array([1.5])))
     text = repr(convert(table, {"fields": dict.fromkeys(names, "float32")}))
     assert "  温度       float32" in text and "  [red]x[/]  float32" in text
+
+
+def test_the_page_has_its_charts_and_keeps_text_as_text(cli):
+    nasty_dataset()
+    assert cli("inspect", "out", "--html", "page.html")[0] == 0
+    page = Path("page.html").read_text()
+    assert ("<img" in page, "<i>" in page, "\x1b" in page) == (False, False, False)
+    assert (page.count("<polyline"), page.count("<polygon")) == (2, 8)
+    for text in ("&lt;img src=x onerror", "&lt;i&gt;.parquet", "8 (50.0%)"):
+        assert text in page
