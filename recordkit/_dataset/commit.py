@@ -177,7 +177,7 @@ def _claims(work: str) -> Iterator[str]:
 def _remove_work(output: str, work: str, live: Manifest | None) -> None:
     """Deletes a work folder, and the files that it claims but `live` does not list."""
     for name in set(_claims(work)) - _names_in(live):
-        if manifest.OWN_FILE.fullmatch(name):
+        if manifest.FILE_NAME.fullmatch(name):
             storage.remove(storage.join(output, name))
     storage.remove(work)
 

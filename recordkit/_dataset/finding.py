@@ -185,10 +185,6 @@ def selected_files(selection: Selection) -> list[RecordFile]:
     ]
 
 
-def own_files(dataset: Manifest, split: SplitChoice) -> list[RecordFile]:
-    return selected_files(select(dataset, split))
-
-
 @dataclass(frozen=True)
 class ListedShard:
     dataset: Manifest
@@ -210,7 +206,7 @@ def _shards_by_name(manifest_file: storage.Entry) -> dict[str, ListedShard]:
 def listed_shard(path: str) -> ListedShard | None:
     """What the manifest beside a file says of it, if there is one that lists it."""
     folder, _, name = storage.anchored(path).rpartition("/")
-    if not manifest.OWN_FILE.fullmatch(name):
+    if not manifest.FILE_NAME.fullmatch(name):
         return None
     entry = storage.stat(storage.join(folder, manifest.NAME))
     return _shards_by_name(entry).get(name) if entry else None

@@ -18,7 +18,7 @@ from recordkit._schema.resolve import record_spec
 
 NAME = "manifest.json"
 FORMAT_VERSION = 3  # What is written. Every earlier one is read.
-OWN_FILE = re.compile(
+FILE_NAME = re.compile(
     r"\w+-[0-9a-f]{8}-\d{5}-of-\d{5}\.(tfrecord(\.gz)?|parquet)"
     r"|rejects-[0-9a-f]{8}\.jsonl|tails-[0-9a-f]{8}\.arrows",
     re.ASCII,

@@ -144,7 +144,7 @@ def _looks_like_a_shard(path: str) -> bool:
     name = storage.name_of(path)
     if name.startswith("."):
         return False
-    return ".tfrec" in name or bool(manifest.OWN_FILE.fullmatch(name))
+    return ".tfrec" in name or bool(manifest.FILE_NAME.fullmatch(name))
 
 
 def _list_dataset(folder: str, text: bytes) -> Iterator[_FileToVerify | Problem]:
