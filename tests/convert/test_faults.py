@@ -154,13 +154,8 @@ for line in sys.stdin:
 """
 
 
-@pytest.mark.parametrize(
-    "mode",
-    [
-        mode if mode == "overwrite" else pytest.param(mode, marks=pytest.mark.extended)
-        for mode in MODES
-    ],
-)
+@pytest.mark.extended
+@pytest.mark.parametrize("mode", MODES)
 def test_kill_9_before_each_storage_operation(mode):
     numbered(9), write("schema.json", schema_for(mode))
     seen = []
