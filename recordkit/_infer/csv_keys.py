@@ -9,7 +9,7 @@ from recordkit._base.wording import quoted
 from recordkit._infer.text import GAP, keys_for_numbers
 from recordkit._infer.values import RawColumn
 from recordkit._schema.sections import Csv
-from recordkit._sources.csv.lines import any_of
+from recordkit._sources.csv.cutting import any_of
 
 _SKIPS = ("skip_rows", "skip_after_header", "skip_footer")
 _FOUND_IN_EACH_FILE = ("separator", "decimal")

@@ -37,9 +37,8 @@ from recordkit._infer.values import Column, UnstorableError
 from recordkit._infer.windows import usual_window, window_fields
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.series import RECORD_ROWS
-from recordkit._sources.sampling import sample_table
 from recordkit._sources.scanning import list_inputs
-from recordkit._sources.tables import is_table
+from recordkit._sources.tables import is_table, sample_table
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
 _SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|valid(?:ation)?|val|dev|test)(?![a-z])")

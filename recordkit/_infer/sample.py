@@ -16,7 +16,8 @@ from recordkit._infer.csv_keys import agreed_keys
 from recordkit._infer.values import RawChunk, RawColumn
 from recordkit._schema.columns import ColumnError, Header, folded
 from recordkit._sources.batch import Batch
-from recordkit._sources.sampling import FileSample, sample_file
+from recordkit._sources.protocol import FileSample
+from recordkit._sources.scanning import sample_file
 
 _SAMPLE_BYTES = 96 << 20
 _SAMPLE_FILES = 512
@@ -92,7 +93,7 @@ def _is_junk(name: str, arrays: Iterable[pa.Array]) -> bool:
 
 def _good_rows(batch: Batch, arrays: Iterable[pa.Array], has_junk: bool) -> np.ndarray:
     good = np.ones(batch.rows, bool)
-    for fault in batch.faults():
+    for fault in batch.errors():
         good[fault.rows] = False
     if has_junk:  # A row of nothing but junk says nothing about the other columns.
         filled = [(byte_lengths(a) > 0) & as_mask(a.is_valid()) for a in arrays]
@@ -132,7 +133,9 @@ def _gather(files: Sequence[FileSample], into: TableSample) -> None:
             into.bad_rows += batch.rows - count
     any_untyped = any(file.untyped for file in files)
     for name in list(chunks):
-        untyped = any_untyped or all(name in file.added for file in files)
+        untyped = any_untyped or all(
+            name in file.layout.columns.added for file in files
+        )
         columns = into.in_some_files if name in into.left_out else into.columns
         columns[name] = RawColumn(chunks.pop(name), untyped).joined()
 
@@ -156,7 +159,7 @@ def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> TableSampl
         more = len(in_doubt) - _MOST_FILES_IN_DOUBT
         sample.doubts.append(f"There are such doubts about {more:,} more of the files.")
     for file in with_rows.values():
-        sample.descriptions.add(file.description)
+        sample.descriptions.add(str(file.layout))
         sample.class_names = {**file.class_names, **sample.class_names}
     _gather(list(with_rows.values()), sample)
     return sample

@@ -84,11 +84,11 @@ class CellReader:
 
     def as_converted(self, batch: Batch, fields: Mapping[str, InputField]) -> Batch:
         """A batch of the table, from which these fields are read."""
-        assert isinstance(batch.own, ArrowBatch)
-        cells, csv = dict(batch.own.columns), self._dataset.schema.csv
+        assert isinstance(batch.data, ArrowBatch)
+        cells, csv = dict(batch.data.columns), self._dataset.schema.csv
         for name, field in fields.items():
             trims = not field.type.keeps_text or (self._is_from_csv and csv.trim)
-            indices = batch.columns.places[name]
+            indices = batch.columns.indices[name]
             has_words = field.type.has_vocabulary or field.type.class_names
             has_word_cells = has_words and len(indices) == field.size
             for index in cells.keys() & indices:
@@ -100,8 +100,8 @@ class CellReader:
         notation = NumberFormat()
         if self._is_from_csv:
             notation = NumberFormat(csv.decimal or ".", csv.thousands)
-        read = dataclasses.replace(batch.own, columns=cells, notation=notation)
-        return dataclasses.replace(batch, own=read)
+        read = dataclasses.replace(batch.data, columns=cells, notation=notation)
+        return dataclasses.replace(batch, data=read)
 
     def _words(
         self, cells: pa.Array, column: str, name: str, field: InputField

@@ -1,5 +1,5 @@
 """Input files of every format, cut into pieces and read as batches.
 
-`protocol` says what a format's reader must do, and `registry` lists them. The way from
-paths to rows leads through `files`, `scanning`, `planning` and `reading`.
+`protocol` says what the reader of a format must do. `scanning` lists those readers and
+has them count each file's rows; `planning` cuts the rows into pieces and reads a piece.
 """

@@ -1,4 +1,4 @@
-"""What Spark, pandas and Hugging Face store in Arrow in ways of their own."""
+"""Arrow's extension types, and what Spark, pandas and Hugging Face store in Arrow."""
 
 import json
 from collections.abc import Iterator
@@ -8,18 +8,59 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base import limits
-from recordkit._base.arrays import as_mask, is_list, list_lengths, offsets_of
+from recordkit._base.arrays import (
+    as_mask,
+    binary_array,
+    binary_parts,
+    is_list,
+    list_lengths,
+    offsets_of,
+    with_nulls,
+)
+from recordkit._base.errors import Reason
 from recordkit._sources.batch import RowError
 
-# The members, as VectorUDT and MatrixUDT declare them.
+# The members, as Spark's VectorUDT and MatrixUDT declare them.
 _VECTOR = ["type", "size", "indices", "values"]
 _MATRIX = ["type", "numRows", "numCols", "colPtrs", "rowIndices", "values", "isTransposed"]  # fmt: skip
 _SPARSE = 0  # Of `type`. A dense one has 1, and all its values.
-_BROKEN = (
+_BROKEN = Reason(
     "is a sparse vector whose indices do not fit its size and values, or whose size is "
-    f"over the limit of {limits.FIELD_VALUES:,}. Correct it at its source"
+    f"over the limit of {limits.FIELD_VALUES:,}",
+    "Correct it at its source",
 )
-_SPARSE_MATRIX = "is a sparse matrix. Write it again after Spark's toDense()"
+_SPARSE_MATRIX = Reason("is a sparse matrix", "Write it again after Spark's toDense()")
+_PERIOD = "pandas.period"
+
+
+def is_permuted(kind: pa.DataType) -> bool:
+    is_tensor = isinstance(kind, pa.FixedShapeTensorType)
+    return is_tensor and list(kind.permutation or ()) != sorted(kind.permutation or ())
+
+
+def tensors_as_lists(tensors: pa.Array) -> pa.Array:
+    """Nested lists, for tensors whose axes are stored in another order."""
+    kind, lists = tensors.type, tensors.storage
+    order = np.arange(lists.type.list_size).reshape(kind.shape)
+    order = order.transpose(kind.permutation)
+    values = lists.flatten()  # Without those of the null tensors.
+    starts = np.arange(0, len(values), order.size)
+    values = values.take((starts[:, None] + order.ravel()).ravel())
+    for length in reversed(order.shape[1:]):
+        values = pa.FixedSizeListArray.from_arrays(values, length)
+    counts = as_mask(lists.is_valid()) * order.shape[0]
+    return pa.LargeListArray.from_arrays(
+        offsets_of(counts), values, mask=lists.is_null()
+    )
+
+
+def uuids_as_text(uuids: pa.Array) -> pa.Array:
+    """As 123e4567-e89b-12d3-a456-426614174000, which is how CSV and JSON have them."""
+    data, _ = binary_parts(uuids.storage.cast(pa.binary()).fill_null(bytes(16)))
+    digits = np.frombuffer(data.tobytes().hex().encode(), np.uint8).reshape(-1, 32)
+    text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    texts = binary_array(text.ravel(), np.arange(len(uuids) + 1) * text.shape[1])
+    return with_nulls(texts.view(pa.string()), as_mask(uuids.is_null()))
 
 
 def _has_members(kind: pa.DataType, names: list[str]) -> bool:
@@ -39,7 +80,7 @@ def is_sparse_capable(kind: pa.DataType) -> bool:
     return is_vector(kind) or _has_members(kind, _MATRIX)
 
 
-def positions_member(kind: pa.DataType, member: str) -> str | None:
+def indices_member(kind: pa.DataType, member: str) -> str | None:
     """The member without which `member` cannot be understood, if there is one."""
     if member != "values" or not is_sparse_capable(kind):
         return None
@@ -76,9 +117,9 @@ def _broken(vectors: pa.Array, lengths: np.ndarray) -> np.ndarray:
     counts = list_lengths(indices)
     broken = counts != list_lengths(pc.struct_field(vectors, "values"))
     broken |= lengths != _integers(pc.struct_field(vectors, "size"))
-    owners, positions = _owners(counts), _integers(indices.flatten())
-    broken[owners[(positions < 0) | (positions >= lengths[owners])]] = True
-    does_not_rise = (np.diff(owners) == 0) & (np.diff(positions) <= 0)
+    owners, targets = _owners(counts), _integers(indices.flatten())
+    broken[owners[(targets < 0) | (targets >= lengths[owners])]] = True
+    does_not_rise = (np.diff(owners) == 0) & (np.diff(targets) <= 0)
     broken[owners[1:][does_not_rise]] = True
     return broken & _is_sparse(vectors)
 
@@ -89,13 +130,13 @@ def _written_out(
     values = pc.struct_field(vectors, "values")
     items, counts = values.flatten(), list_lengths(values)
     owners, sparse = _owners(counts), _is_sparse(vectors) & ~broken
-    positions = np.arange(len(items)) - offsets_of(counts)[owners]
+    targets = np.arange(len(items)) - offsets_of(counts)[owners]
     indices = pc.struct_field(vectors, "indices").filter(sparse)
-    positions[sparse[owners]] = _integers(indices.flatten())
+    targets[sparse[owners]] = _integers(indices.flatten())
     # Each dense value is one of the items, or else the zero that is put behind them.
     offsets, kept = offsets_of(lengths), np.flatnonzero(~broken[owners])
     chosen = np.full(offsets[-1], len(items))
-    chosen[offsets[owners[kept]] + positions[kept]] = kept
+    chosen[offsets[owners[kept]] + targets[kept]] = kept
     with_zero = pa.concat_arrays([items, pa.array([0], items.type)])
     absent = as_mask(values.is_null()) & ~sparse
     return pa.LargeListArray.from_arrays(
@@ -112,19 +153,15 @@ def dense(structs: pa.Array, name: str) -> tuple[pa.Array, list[RowError]]:
         bad, reason = _broken(structs, lengths), _BROKEN
         values = _written_out(structs, lengths, bad)
     rows = np.flatnonzero(bad)
-    names = np.full(len(rows), name, object)
-    return values, [RowError(rows, reason, structs.take(rows), names)]
-
-
-_NAME = "pandas.period"
+    return values, [RowError.in_column(name, rows, reason, structs.take(rows))]
 
 
 def _frequency(field: pa.Field) -> str | None:
     """Arrow keeps the type in the field's metadata until pandas has registered it."""
     metadata = field.metadata or {}
-    if getattr(field.type, "extension_name", None) == _NAME:
+    if getattr(field.type, "extension_name", None) == _PERIOD:
         return str(field.type.freq)
-    if metadata.get(b"ARROW:extension:name") == _NAME.encode():
+    if metadata.get(b"ARROW:extension:name") == _PERIOD.encode():
         return str(json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
     return None
 

@@ -1,8 +1,8 @@
 """An input of a conversion, and where its fields' columns lie in each of its files."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from recordkit._base import lazy
@@ -10,7 +10,7 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
-from recordkit._schema.columns import Binding, Header, folded, resolve
+from recordkit._schema.columns import Binding, ColumnError, Header, folded, resolve
 from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.specs import InputField, RowSpec
 
@@ -23,7 +23,7 @@ def is_partition(folder_name: str) -> bool:
     return "=" in folder_name[1:]
 
 
-def folder_columns(path: str) -> dict[str, str | None]:
+def _folder_columns(path: str) -> dict[str, str | None]:
     """What the `name=value` folders in a path say. The deepest of a name counts."""
     columns = {}
     for folder in filter(is_partition, path.split("/")[:-1]):
@@ -32,7 +32,7 @@ def folder_columns(path: str) -> dict[str, str | None]:
     return columns
 
 
-def template_columns(path: str, template: PathTemplate | None) -> dict[str, str]:
+def _template_columns(path: str, template: PathTemplate | None) -> dict[str, str]:
     """What the schema's `path` takes from a file's path."""
     if template is None:
         return {}
@@ -50,21 +50,29 @@ def path_columns(path: str, template: PathTemplate | None) -> dict[str, str | No
     """The columns that have one value in all rows of a file."""
     return {
         FILE_COLUMN: storage.name_of(path),
-        **folder_columns(path),
-        **template_columns(path, template),
+        **_folder_columns(path),
+        **_template_columns(path, template),
     }
+
+
+def _not_among(candidates: Iterable[str], names: Iterable[str]) -> tuple[str, ...]:
+    """Each of `candidates` once, unless `names` has it in some letter case."""
+    distinct = dict.fromkeys(candidates)
+    taken = set(map(folded, names)) if distinct else set()
+    return tuple(name for name in distinct if folded(name) not in taken)
 
 
 @dataclass(frozen=True)
 class Input:
     """The main input, or one that is zipped or joined to it."""
 
-    name: str | None  # None is the main input.
-    fields: Mapping[str, InputField]  # With none, every column is read.
-    csv: Csv
+    name: str | None = None  # None is the main input.
+    # With no fields, every column is read.
+    fields: Mapping[str, InputField] = field(default_factory=dict)
+    csv: Csv = field(default_factory=Csv)
     path: PathTemplate | None = None
     binding: Binding | None = None  # The fields' columns, as the first file has them.
-    label: str | None = None  # What messages call files that stand in for a table.
+    label: str | None = None  # What messages call a table, which has no path.
     column_count: int | None = None  # Of the first file, if columns go by position.
     # What CSV files must have in common with those that a dataset was made from.
     fewest_columns: int = 0
@@ -80,11 +88,11 @@ def input_of(
 
 @dataclass(frozen=True)
 class Columns:
-    """A file's columns. A place counts through `names`, and on through `added`."""
+    """A file's columns. An index counts through `names`, and on through `added`."""
 
-    names: tuple[str, ...]  # The file's own.
+    names: tuple[str, ...]  # Those in the file.
     added: tuple[str, ...]  # Those from its path, and `_file` and `_row`.
-    places: Mapping[str, list[int]]  # Of each field's columns.
+    indices: Mapping[str, list[int]]  # Of each field's columns.
     path: PathTemplate | None = None
 
     @lazy
@@ -93,23 +101,23 @@ class Columns:
 
     @lazy
     def wanted(self) -> list[int]:
-        """The places of the file's own columns that some field reads, in order."""
-        places = {place for own in self.places.values() for place in own}
-        return sorted(place for place in places if place < len(self.names))
+        """The indices of the columns in the file that some field reads, in order."""
+        read = set().union(*self.indices.values())
+        return sorted(index for index in read if index < len(self.names))
 
     @property
     def binding(self) -> Binding:
         return {
-            field: tuple(self.all_names[place] for place in places)
-            for field, places in self.places.items()
+            name: tuple(self.all_names[index] for index in indices)
+            for name, indices in self.indices.items()
         }
 
 
 class ColumnFinder:
-    """Finds an input's fields in its files. Files that are alike get one object."""
+    """Finds an input's fields in its files. Files with equal columns get one object."""
 
     def __init__(self, input: Input) -> None:
-        self._input = input
+        self.input = input
         self._found: dict[object, Columns] = {}
 
     @lazy
@@ -117,36 +125,41 @@ class ColumnFinder:
         """What the fields name as their columns, as `folded` spells it."""
         return {
             folded(selector)
-            for name, field in self._input.fields.items()
-            for selector in field.columns or (name,)
+            for name, spec in self.input.fields.items()
+            for selector in spec.columns or (name,)
         }
-
-    def read_as_bytes(self, columns: Columns) -> frozenset[int]:
-        """The places of the columns that a field of the type `bytes` reads."""
-        return frozenset(
-            place
-            for name, field in self._input.fields.items()
-            if field.type.is_binary
-            for place in columns.places[name]
-        )
 
     def find(
         self,
         file: Entry | None,
         names: Sequence[str],
-        lists: Collection[str] | None = None,
+        lists: frozenset[str] | None = None,
     ) -> Columns:
         """The columns of `file`, which has `names`. None is a table in memory.
 
         `lists` are the columns that can hold a list, if not all can. Raises ColumnError
         if the names do not fit the fields.
         """
-        matchable, by_name_only = self._added_names(None if self._input.label else file)
-        holding_lists = None if lists is None else frozenset(lists)
-        key = tuple(names), matchable, by_name_only, holding_lists
+        key = tuple(names), *self._added_names(file), lists
         if key not in self._found:
             self._found[key] = self._resolve(*key)
         return self._found[key]
+
+    def error(self, file: Entry | None, cause: ColumnError | str) -> DataError:
+        """The error for a file or table that lacks the fields' columns."""
+        return DataError(f"{self.input.label or (file and file.path)}: {cause}.")
+
+    def absent_keys(
+        self, file: Entry, keys: Collection[str], optional: Iterable[str] = ()
+    ) -> tuple[str, ...]:
+        """The columns to add to the `keys` of records, which may leave some out.
+
+        They are those of the input's first file or, in that file, the `optional` ones.
+        """
+        if binding := self.input.binding:
+            optional = [name for names in binding.values() for name in names]
+        from_path = path_columns(file.path, self.input.path)
+        return _not_among(optional, [*keys, *from_path, ROW_COLUMN])
 
     def _added_names(
         self, file: Entry | None
@@ -154,11 +167,11 @@ class ColumnFinder:
         """The added columns that a pattern may match, and those that must be named."""
         matchable: list[str] = []
         by_name_only = [FILE_COLUMN, ROW_COLUMN]
-        if file is not None:
-            from_template = template_columns(file.path, self._input.path)
-            below = folder_columns(file.path.removeprefix(file.above))
+        if file is not None and not self.input.label:
+            from_template = _template_columns(file.path, self.input.path)
+            below = _folder_columns(file.path.removeprefix(file.above))
             matchable = [name for name in below if name not in from_template]
-            by_name_only = [*from_template, *folder_columns(file.path), *by_name_only]
+            by_name_only = [*from_template, *_folder_columns(file.path), *by_name_only]
         asked_for = (name for name in by_name_only if folded(name) in self.asked_for)
         return tuple(matchable), tuple(asked_for)
 
@@ -169,23 +182,12 @@ class ColumnFinder:
         by_name_only: tuple[str, ...],
         lists: Collection[str] | None,
     ) -> Columns:
-        added = _without_taken(matchable, names)
+        added = _not_among(matchable, names)  # A real column wins over an added one.
         matchable_count = len(names) + len(added)
-        added += _without_taken(by_name_only, (*names, *added))
-        input = self._input
-        if input.fields:
+        added += _not_among(by_name_only, (*names, *added))
+        if self.input.fields:
             header = Header((*names, *added), lists, matchable_count)
-            places = resolve(header, input.fields, input.binding)
+            indices = resolve(header, self.input.fields, self.input.binding)
         else:
-            places = {str(place): [place] for place in range(matchable_count)}
-        return Columns(names, added, places, input.path)
-
-
-def _without_taken(candidates: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
-    """A real column wins over an added one of its name."""
-    if not candidates:
-        return ()
-    taken = {folded(name) for name in names}
-    return tuple(
-        name for name in dict.fromkeys(candidates) if folded(name) not in taken
-    )
+            indices = {str(index): [index] for index in range(matchable_count)}
+        return Columns(names, added, indices, self.input.path)

@@ -20,50 +20,60 @@ import pyarrow as pa
 
 from recordkit._base import limits
 from recordkit._base.arrays import is_list, is_text
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._fs.storage import Entry
 from recordkit._schema.columns import ColumnError, Header, folded, holds_lists
 from recordkit._schema.sections import Csv
 from recordkit._sources import text_file
 from recordkit._sources.arrow import ArrowBatch
-from recordkit._sources.batch import BLOCK_BYTES, RowError
-from recordkit._sources.inputs import (
-    ROW_COLUMN,
-    ColumnFinder,
-    Columns,
-    Input,
-    path_columns,
-)
+from recordkit._sources.batch import BLOCK_BYTES, FileName, RowError
+from recordkit._sources.inputs import ColumnFinder, Columns, Input
 from recordkit._sources.protocol import (
-    SAMPLE_PLACES,
+    SAMPLE_PARTS,
+    WHOLE_FILE,
     FileRanges,
+    FileSample,
+    FileSource,
     Range,
-    Sample,
     Scan,
     ScanRequest,
-    Source,
     reading,
 )
 
 # By dotted name. A number is the bytes that spell it, which tells it from a string.
-Row = dict[str, Any]
+JsonRow = dict[str, Any]
 
-# In a Row, stands for a member of a list's objects, which is gathered only if it is read.
+# In a JsonRow, stands for a member of a list's objects, which is gathered only if it is read.
 _IN_LIST = object()
 _DEEPEST = 32
-_NO_OBJECT = "is not a JSON object. Put one whole object on each line"
+_NAME = re.compile(r"(?i)\.(jsonl?|ndjson)(\.(gz|gzip|bz2|zstd?))?$")
+_OBJECT_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
+_DOCUMENT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{\s*[\r\n])")
+_UTF8 = Csv()
+_HEAD_BYTES = 64 << 10
+_KEY_SEARCH_BYTES = 64 << 20  # How far the first file is searched for a field's key.
+_SAMPLE_BYTES = 32 << 20  # Some seconds of parsing.
+_NO_KEYS = (
+    "no line is a JSON object with any key. Save the file as UTF-8, not as UTF-16 or the "
+    "like, with one object on each line"
+)
+_NO_OBJECT = Reason("is not a JSON object", "Put one whole object on each line")
+_NOT_UTF8 = Reason("is not UTF-8", "Save the file as UTF-8")
+_NO_MEMBERS = Reason("is no object, but a field reads a member of it", "Correct it")
 
 
 class _BadLineError(Exception):
-    """The argument is the reason, which reads on from the line."""
+    """The argument is its Reason."""
 
 
-def _object(pairs: list[tuple[str, Any]]) -> Row:
+def _object(pairs: list[tuple[str, Any]]) -> JsonRow:
     members = dict(pairs)
     if len(members) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise _BadLineError(f"has the key {quoted(key)} twice. Keep one of them")
+        raise _BadLineError(
+            Reason(f"has the key {quoted(key)} twice", "Keep one of them")
+        )
     return members
 
 
@@ -88,7 +98,7 @@ def _names_in_items(value: Any, name: str, objects: set[str]) -> Iterator[str]:
             yield from _names_in_items(member, f"{name}.{key}", objects)
 
 
-def _members(row: Row, prefix: str, objects: set[str]) -> Iterator[tuple[str, Any]]:
+def _members(row: JsonRow, prefix: str, objects: set[str]) -> Iterator[tuple[str, Any]]:
     """The values at any depth, each object or list of objects followed by its members."""
     for key, value in row.items():
         name = prefix + key
@@ -123,7 +133,7 @@ def _holds_only_objects(value: Any) -> bool:
     return value is None or isinstance(value, dict)
 
 
-def _row(line: bytes, objects: set[str]) -> Row:
+def _row(line: bytes, objects: set[str]) -> JsonRow:
     """The names of its nested objects, and lists of them, are added to `objects`."""
     try:
         row = _DECODER.decode(line.decode())
@@ -132,7 +142,7 @@ def _row(line: bytes, objects: set[str]) -> Row:
         if line.count(b"{") > 1:
             row = _object(list(_members(row, "", objects)))
     except UnicodeDecodeError:
-        raise _BadLineError("is not UTF-8. Save the file as UTF-8") from None
+        raise _BadLineError(_NOT_UTF8) from None
     except (json.JSONDecodeError, RecursionError):
         raise _BadLineError(_NO_OBJECT) from None
     return row
@@ -158,7 +168,7 @@ def _as_text(value: Any) -> bytes | None:
 
 
 def _column(values: list[Any], *, of_lists: bool) -> pa.Array:
-    """Lists as lists, if all are alike. Anything else as text, which is read as in CSV."""
+    """Lists as lists, if all are of one kind. Anything else as text, which is read as in CSV."""
     with contextlib.suppress(pa.ArrowException, UnicodeError):
         array = pa.array(values, None if of_lists else pa.binary())
         if is_list(array.type):
@@ -168,14 +178,14 @@ def _column(values: list[Any], *, of_lists: bool) -> pa.Array:
     return pa.array(map(_as_text, values), pa.binary())
 
 
-class Lines:
-    """Some lines, parsed. A bad one is an empty row, and has a fault."""
+class _ParsedLines:
+    """Some lines, parsed. A bad one is an empty row, and has an error."""
 
     def __init__(self, text: bytes, first: int, *, keep_blanks: bool = False) -> None:
         self.objects: set[str] = set()
-        self.rows: list[Row] = []
+        self.rows: list[JsonRow] = []
         self.numbers: list[int] = []
-        self._bad: dict[str, dict[int, bytes]] = {}  # By reason, then by row.
+        self._bad: dict[Reason, dict[int, bytes]] = {}  # By reason, then by row.
         if first == 1:
             text = text.removeprefix(codecs.BOM_UTF8)
         for number, line in enumerate(text.splitlines(), first):
@@ -184,7 +194,7 @@ class Lines:
                 try:
                     self.rows.append(_row(line, self.objects))
                 except _BadLineError as error:
-                    self._bad.setdefault(str(error), {})[len(self.rows)] = line
+                    self._bad.setdefault(error.args[0], {})[len(self.rows)] = line
                     self.rows.append({})
         self.keys = dict.fromkeys(itertools.chain.from_iterable(self.rows))
 
@@ -200,7 +210,7 @@ class Lines:
             for row, value in zip(self.rows, values, strict=True)
         ]
 
-    def faults(self) -> list[RowError]:
+    def errors(self) -> list[RowError]:
         return [
             RowError(
                 np.array(list(lines)), reason, pa.array(lines.values(), pa.binary())
@@ -213,45 +223,31 @@ class Lines:
         found = self._values(name)
         rows = np.flatnonzero([not _holds_only_objects(value) for value in found])
         values = _column([found[row] for row in rows], of_lists=False)
-        reason = "is no object, but a field reads a member of it. Correct it"
-        return RowError(rows, reason, values, np.full(len(rows), name, object))
-
-
-_NAME = re.compile(r"(?i)\.(jsonl?|ndjson)(\.(gz|gzip|bz2|zstd?))?$")
-_OBJECT_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
-_DOCUMENT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{\s*[\r\n])")
-_UTF8 = Csv()
-_HEAD_BYTES = 64 << 10
-_KEY_SEARCH_BYTES = 64 << 20  # How far the first file is searched for a field's key.
-_SAMPLE_BYTES = 32 << 20  # Some seconds of parsing.
-_NO_KEYS = "no line is a JSON object with any key"
+        return RowError.in_column(name, rows, _NO_MEMBERS, values)
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _JsonLayout:
     columns: Columns
     parents: tuple[str, ...] = ()  # The objects that wanted columns lie in.
-    lists: frozenset[int] = frozenset()  # The places of the columns that hold lists.
+    lists: frozenset[int] = frozenset()  # The indices of the columns that hold lists.
     patterns: tuple[str, ...] = ()  # The fields' selectors that hold a wildcard.
 
     def __str__(self) -> str:
         return "JSON Lines"
 
-    def batch(
-        self, path: str, text: bytes, first: int, keep_blanks: bool
-    ) -> ArrowBatch:
+    def batch(self, path: str, lines: _ParsedLines) -> ArrowBatch:
         wanted = {self.columns.names[at]: at for at in self.columns.wanted}
-        lines = Lines(text, first, keep_blanks=keep_blanks)
         self._refuse_late_keys(path, lines, wanted)
         columns = {
-            place: lines.column(name, of_lists=place in self.lists)
-            for name, place in wanted.items()
+            index: lines.column(name, of_lists=index in self.lists)
+            for name, index in wanted.items()
         }
-        faults = [*lines.faults(), *map(lines.no_objects, self.parents)]
-        return ArrowBatch(columns, np.array(lines.numbers, np.int64), faults)
+        errors = [*lines.errors(), *map(lines.no_objects, self.parents)]
+        return ArrowBatch(columns, np.array(lines.numbers, np.int64), errors)
 
     def _refuse_late_keys(
-        self, path: str, lines: Lines, wanted: Collection[str]
+        self, path: str, lines: _ParsedLines, wanted: Collection[str]
     ) -> None:
         """Refuses a key that a field would have read, had the first lines had it."""
         spellings = {folded(name): name for name in wanted}
@@ -262,14 +258,14 @@ class _Layout:
                 cause = (
                     f"is {quoted(spellings[folded(key)])} elsewhere. Spell it one way"
                 )
-            elif found := [own for own in self.patterns if _matches(own, key)]:
+            elif found := [p for p in self.patterns if _matches(p, key)]:
                 cause = (
                     f"matches {quoted(found[0])}, but the first lines do not have it. "
                     "List the field's `columns` by name or as a range"
                 )
             else:
                 continue
-            row = next(at for at, own in enumerate(lines.rows) if key in own)
+            row = next(at for at, keys in enumerate(lines.rows) if key in keys)
             line = lines.numbers[row]
             raise DataError(f"{path}, line {line}: the key {quoted(key)} {cause}.")
 
@@ -303,158 +299,142 @@ def _check_is_lines(path: str) -> None:
             f"{path} is JSON, but does not have one object on each line. Save it so, "
             'as pandas does with to_json(orient="records", lines=True).'
         )
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise DataError(f"{path} is UTF-16. Save it as UTF-8.")
 
 
-def _keys_of_other_files(file: Entry, input: Input, keys: Collection[str]) -> list[str]:
-    """A key that the first file has is a missing value wherever it is absent."""
-    known = {*map(folded, [*keys, *path_columns(file.path, input.path), ROW_COLUMN])}
-    bound = dict.fromkeys(itertools.chain(*(input.binding or {}).values()))
-    return [name for name in bound if folded(name) not in known]
-
-
-def _layout(columns: Columns, input: Input, objects: Collection[str]) -> _Layout:
-    wanted = [columns.names[place] for place in columns.wanted]
+def _layout(columns: Columns, input: Input, objects: Collection[str]) -> _JsonLayout:
+    wanted = [columns.names[index] for index in columns.wanted]
     above = {name[: dot.start()] for name in wanted for dot in re.finditer(r"\.", name)}
     lists = frozenset(
-        place
+        index
         for name, field in input.fields.items()
-        if holds_lists(field, len(columns.places[name]))
-        for place in columns.places[name]
+        if holds_lists(field, len(columns.indices[name]))
+        for index in columns.indices[name]
     )
-    selectors = (own for field in input.fields.values() for own in field.columns or ())
+    selectors = (
+        name for field in input.fields.values() for name in field.columns or ()
+    )
     patterns = tuple(filter(Header(columns.names).is_pattern, selectors))
-    return _Layout(columns, tuple(sorted(above & {*objects})), lists, patterns)
+    return _JsonLayout(columns, tuple(sorted(above & {*objects})), lists, patterns)
 
 
-def _find_layout(file: Entry, request: ScanRequest) -> _Layout | None:
+def _find_layout(file: Entry, finder: ColumnFinder) -> _JsonLayout | None:
     """Reads on until the keys fit the fields, since a line need not have them all."""
     _check_is_lines(file.path)
-    size = _HEAD_BYTES if request.input.binding else BLOCK_BYTES // 4
+    size = _HEAD_BYTES if finder.input.binding else BLOCK_BYTES // 4
     keys: dict[str, None] = {}
     objects: set[str] = set()
     failure = None
     for offset, text in _blocks(file.path, range(_KEY_SEARCH_BYTES), size):
-        lines = Lines(text, offset + 1)
+        lines = _ParsedLines(text, offset + 1)
         if not lines.rows:
             continue
         keys |= lines.keys
         objects |= lines.objects
-        asked_for = request.finder.asked_for
+        asked_for = finder.asked_for
         names = [key for key in keys if key not in objects or folded(key) in asked_for]
-        names += _keys_of_other_files(file, request.input, names)
+        names += finder.absent_keys(file, names)
         try:
-            return _layout(request.finder.find(file, names), request.input, objects)
+            return _layout(finder.find(file, names), finder.input, objects)
         except ColumnError as error:
             failure = error if keys else _NO_KEYS
     if failure:
-        raise DataError(f"{file.path}: {failure}.")
+        raise finder.error(file, failure)
     return None
 
 
-@dataclass(frozen=True)
-class _Counted:
-    """The lines of a range. Its `first` is not known yet, and `rows` are not blank."""
-
-    range: Range[_Layout]
-    lines: int
-    up_to_last_row: int
-
-
 def _count(
-    file: Entry, layout: _Layout, offsets: range, request: ScanRequest
-) -> _Counted:
-    start = size = lines = rows = up_to_last_row = 0
+    file: Entry, layout: _JsonLayout, offsets: range, request: ScanRequest
+) -> Range[_JsonLayout]:
+    """The lines that start within `offsets`. The number of the first is not known yet."""
+    start = size = lines = rows = last_row = 0
     for offset, text in _blocks(file.path, offsets, BLOCK_BYTES):
         request.stopped()
         start, size = offset - size, size + len(text)
         texts = (text if offset else text.removeprefix(codecs.BOM_UTF8)).splitlines()
         filled = [at for at, line in enumerate(texts, lines + 1) if line.strip()]
-        up_to_last_row = max(filled, default=up_to_last_row)
+        last_row = max(filled, default=last_row)
         lines, rows = lines + len(texts), rows + len(filled)
-    own = Range(file, layout, start, start + size, 0, rows, size)
-    return _Counted(own, lines, up_to_last_row)
+    span = Range(file, layout, rows, size, range(start, start + size))
+    return replace(span, blank_rows=lines - rows, trailing_blank_rows=lines - last_row)
 
 
 def _sampled_blocks(file: Entry, budget: int) -> tuple[list[tuple[int, bytes]], bool]:
     """Blocks of lines, and whether they are all. A stream gives only its first."""
     if text_file.can_be_cut(file.path, _UTF8) and file.size > budget:
-        length = math.ceil(budget / SAMPLE_PLACES)
-        starts = np.linspace(0, file.size - length, SAMPLE_PLACES).astype(int).tolist()
+        length = math.ceil(budget / SAMPLE_PARTS)
+        starts = np.linspace(0, file.size - length, SAMPLE_PARTS).astype(int).tolist()
         parts = (_blocks(file.path, range(at, at + length), length) for at in starts)
         return list(itertools.chain(*parts)), False
     blocks: list[tuple[int, bytes]] = []
-    for offset, text in _blocks(file.path, range(text_file.NO_LIMIT), BLOCK_BYTES):
+    for offset, text in _blocks(file.path, WHOLE_FILE, BLOCK_BYTES):
         if offset > budget:
             return blocks, False
         blocks.append((offset, text))
     return blocks, True
 
 
-class JsonLinesSource(Source):
+class JsonLinesSource(FileSource):
     unit = "line"
 
     def recognises(self, path: str, head: bytes) -> bool:
         return bool(_NAME.search(path) or _OBJECT_START.match(head))
 
+    def scans_in_sections(self, file: Entry, input: Input) -> bool:
+        return text_file.can_be_cut(file.path, _UTF8)
+
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
-        sections = request.sections
-        if sections and not text_file.can_be_cut(file.path, _UTF8):
-            if not request.has_start:
-                return Scan(None)
-            sections = [range(text_file.NO_LIMIT)]
-        layout = _find_layout(file, request)
+        layout = _find_layout(file, request.finder)
         if layout is None:
             return Scan(None)
-        return Scan(layout, [_count(file, layout, own, request) for own in sections])
+        return Scan(
+            layout, [_count(file, layout, s, request) for s in request.sections]
+        )
 
-    def ranges(self, parts: Sequence[_Counted], *, keep_blanks: bool) -> FileRanges:
-        last = max((at for at, part in enumerate(parts) if part.range.rows), default=0)
+    def ranges(self, parts: Sequence[Range[_JsonLayout]]) -> FileRanges:
         ranges, first = [], 1
-        for at, part in enumerate(parts[: last + 1]):
-            with_blanks = part.lines if at < last else part.up_to_last_row
-            rows = with_blanks if keep_blanks else part.range.rows
-            ranges.append(replace(part.range, first=first, rows=rows))
-            first += part.lines
-        lines = sum(part.lines for part in parts)
-        return FileRanges(ranges, lines - sum(own.rows for own in ranges))
+        for span in parts:
+            ranges.append(replace(span, first=first))
+            first += span.rows + span.blank_rows
+        return FileRanges(ranges)
 
-    def read(
-        self, ranges: Sequence[Range[_Layout]], *, keep_blanks: bool
-    ) -> Iterator[ArrowBatch]:
-        for own in ranges:
-            path, first = own.file.path, own.first
-            offsets = range(own.start, own.start + own.size)
-            with reading(own.file):
-                for _, text in _blocks(path, offsets, BLOCK_BYTES):
-                    batch = own.layout.batch(path, text, first, keep_blanks)
+    def read(self, ranges: Sequence[Range[_JsonLayout]]) -> Iterator[ArrowBatch]:
+        for span in ranges:
+            path, first = span.file.path, span.first
+            with reading(span.file):
+                for _, text in _blocks(path, span.extent, BLOCK_BYTES):
+                    lines = _ParsedLines(text, first, keep_blanks=span.keeps_blanks)
                     first += len(text.splitlines())
-                    if batch.rows:
-                        yield batch
+                    if lines.rows:
+                        yield span.layout.batch(path, lines)
 
     def sample(
         self, file: Entry, csv_keys: Mapping[str, Any], budget: int
-    ) -> Sample | None:
+    ) -> FileSample | None:
         _check_is_lines(file.path)
         blocks, whole = _sampled_blocks(file, min(budget, _SAMPLE_BYTES))
         parsed, objects = [], set[str]()
         for offset, text in blocks:
-            lines = Lines(text, offset + 1)
+            lines = _ParsedLines(text, offset + 1)
             objects |= lines.objects
             keys = (key for key in lines.keys if key not in objects)
             arrays = {key: lines.column(key, of_lists=True) for key in keys}
-            parsed.append((arrays, np.array(lines.numbers), lines.faults()))
+            parsed.append((arrays, np.array(lines.numbers), lines.errors()))
         seen = dict.fromkeys(key for arrays, _, _ in parsed for key in arrays)
         names = [key for key in seen if key not in objects]
-        if not names and any(faults for _, _, faults in parsed):
+        if not names and any(errors for _, _, errors in parsed):
             raise DataError(f"{file.path}: {_NO_KEYS}.")
         if not names:
             return None
         batches = []
-        for arrays, numbers, faults in parsed:
+        for arrays, numbers, errors in parsed:
             absent = pa.nulls(len(numbers), pa.binary())
             columns = {at: arrays.get(name, absent) for at, name in enumerate(names)}
-            batches.append(ArrowBatch(columns, numbers, faults))
-        found = ColumnFinder(Input(None, {}, _UTF8)).find(file, names)
-        return Sample(_Layout(found), batches, whole, untyped=True)
+            batches.append(ArrowBatch(columns, numbers, errors))
+        found = ColumnFinder(Input()).find(file, names)
+        return FileSample(
+            FileName(file.path, self.unit),
+            _JsonLayout(found),
+            batches,
+            whole,
+            untyped=True,
+        )

@@ -4,7 +4,7 @@ import bisect
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from recordkit._base.errors import DataError
@@ -12,8 +12,8 @@ from recordkit._base.wording import counted, listed, quoted
 from recordkit._schema.specs import FieldSpec, RowSpec
 from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, FileRows, RowMap
 from recordkit._sources.protocol import (
+    FileSource,
     Range,
-    Source,
     changed,
     check_unchanged,
     never_stopped,
@@ -27,7 +27,7 @@ from recordkit._sources.scanning import (
     scan_tasks,
 )
 
-_RANGES_A_PIECE = 256
+_RANGES_PER_PIECE = 256
 # A range is meant to fill a piece, but may fall a little short.
 _FULL_ENOUGH = 0.7
 # The second half of a range costs decoding the first again, and a third part would cost
@@ -35,16 +35,18 @@ _FULL_ENOUGH = 0.7
 _DOMINANT_SHARE = 2 / 3
 _FINEST_FIRST = ("ns", "us", "ms", "s")
 
+Batches = dict[str | None, Batch]  # By the name of the input.
+
 
 @dataclass(frozen=True)
 class PlannedRange:
-    source: Source
-    range: Range[Any]
+    source: FileSource
+    span: Range[Any]
     origin: FileRows
 
 
 @dataclass(frozen=True)
-class Share:
+class InputSlice:
     """Where a piece's rows lie in one input: in `ranges`, after `skip` rows."""
 
     skip: int
@@ -58,7 +60,7 @@ class Piece:
     index: int
     first_row: int
     rows: int
-    shares: Mapping[str | None, Share]  # By the name of the input.
+    slices: Mapping[str | None, InputSlice]  # By the name of the input.
 
 
 @dataclass
@@ -68,20 +70,37 @@ class InputSummary:
     rows: int = 0
     blank_rows: int = 0
     repeated_headers: int = 0
+    skipped_data: bool = False  # `csv.skip_footer` left out what looks like data.
     dialects: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)  # Of durations, by field.
     files: dict[int, FileName] = field(default_factory=dict)  # The main input's.
 
 
+class _InputRows:
+    """All rows of one input."""
+
+    def __init__(self, ranges: Sequence[PlannedRange]) -> None:
+        self.ranges = ranges
+        self.spans = [planned.span for planned in ranges]
+        self.size = sum(span.size for span in self.spans)
+        self._starts = [0, *itertools.accumulate(span.rows for span in self.spans)]
+        self.count = self._starts[-1]
+
+    def slice(self, first: int, stop: int) -> InputSlice:
+        low = bisect.bisect(self._starts, first) - 1
+        high = bisect.bisect_left(self._starts, stop)
+        return InputSlice(first - self._starts[low], self.ranges[low:high])
+
+
 def _units(files: Sequence[ScannedFile], label: str | None) -> dict[str, str]:
     """Each field's unit. Refuses counts that are seconds here and nanoseconds there."""
-    places: dict[str, dict[str, str]] = defaultdict(dict)
-    for own in files:
-        for name, units in own.scan.units.items():
+    paths: dict[str, dict[str, str]] = defaultdict(dict)  # By field, then by unit.
+    for scanned in files:
+        for name, units in scanned.scan.units.items():
             for unit in sorted(units):
-                places[name].setdefault(unit, label or own.file.path)
-    for name, by_unit in places.items():
+                paths[name].setdefault(unit, label or scanned.file.path)
+    for name, by_unit in paths.items():
         if len(by_unit) > 1:
             found = " and ".join(f"in {u} in {path}" for u, path in by_unit.items())
             raise DataError(
@@ -89,15 +108,17 @@ def _units(files: Sequence[ScannedFile], label: str | None) -> dict[str, str]:
                 f"the field `unit: {min(by_unit, key=_FINEST_FIRST.index)}`, to store "
                 "them all in that unit."
             )
-    return {name: next(iter(by_unit)) for name, by_unit in places.items()}
+    return {name: next(iter(by_unit)) for name, by_unit in paths.items()}
 
 
-def _check_together(files: Sequence[ScannedFile]) -> None:
-    parts: dict[Source, list[Any]] = defaultdict(list)
-    for own in files:
-        parts[own.source] += own.scan.parts
-    for source, of_source in parts.items():
-        source.check_together(of_source)
+def _keeping_blanks(spans: Sequence[Range[Any]]) -> Iterator[Range[Any]]:
+    """A zipped file's ranges, in which blank rows above the last data count as rows."""
+    last = max((at for at, span in enumerate(spans) if span.rows), default=-1)
+    for at, span in enumerate(spans[: last + 1]):
+        kept = span.blank_rows - (span.trailing_blank_rows if at == last else 0)
+        rows, blank_rows = span.rows + kept, span.blank_rows - kept
+        yield replace(span, rows=rows, blank_rows=blank_rows, keeps_blanks=True)
+    yield from spans[last + 1 :]
 
 
 def _nothing_to_convert(empty: Mapping[str, str]) -> DataError:
@@ -108,83 +129,53 @@ def _nothing_to_convert(empty: Mapping[str, str]) -> DataError:
     )
 
 
-def _ranges_of(
-    results: Sequence[Scanned], summary: InputSummary, *, keep_blanks: bool
-) -> list[PlannedRange]:
+def _rows_of_input(
+    results: Sequence[Scanned], summary: InputSummary, *, is_zipped: bool
+) -> _InputRows:
     """One input's ranges, in order. What else its scans found goes into `summary`."""
     label = results[0].label
-    files = [own for result in results for own in result.files]
+    files = [scanned for result in results for scanned in result.files]
     summary.units |= _units(files, label)
     planned: list[PlannedRange] = []
     empty: dict[str, str] = {}
-    for number, group in itertools.groupby(files, lambda own: own.number):
-        scans = list(group)
-        source, layout = scans[0].source, scans[0].scan.layout
-        name = FileName(label or scans[0].file.path, source.unit)
-        if layout is None:
+    parts_by_source: dict[FileSource, list[list[Any]]] = defaultdict(list)
+    for number, group in itertools.groupby(files, lambda scanned: scanned.number):
+        first, *later = group
+        name = FileName(label or first.file.path, first.source.unit)
+        if first.scan.layout is None:
             empty[name.path] = "is empty"
             continue
-        parts = [part for own in scans for part in own.scan.parts]
-        found = source.ranges(parts, keep_blanks=keep_blanks)
-        summary.blank_rows += found.blank_rows
+        parts = [part for scanned in (first, *later) for part in scanned.scan.parts]
+        parts_by_source[first.source].append(parts)
+        found = first.source.ranges(parts)
         summary.repeated_headers += found.repeated_headers
-        summary.warnings += [*scans[0].scan.warnings, *found.warnings]
-        before = 0
-        for own in found.ranges:
-            if own.rows:
-                origin = FileRows(number, name, before, own.rows)
-                planned.append(PlannedRange(source, own, origin))
-                before += own.rows
-        if before:
-            summary.dialects["table" if label else str(layout)] += 1
+        summary.skipped_data |= first.scan.skipped_data
+        summary.warnings += [*first.scan.warnings, *found.warnings]
+        rows = 0
+        for span in _keeping_blanks(found.ranges) if is_zipped else found.ranges:
+            summary.blank_rows += span.blank_rows
+            if span.rows:
+                origin = FileRows(number, name, rows, span.rows)
+                planned.append(PlannedRange(first.source, span, origin))
+                rows += span.rows
+        if rows:
+            summary.dialects["table" if label else str(first.scan.layout)] += 1
         else:
             empty[name.path] = "has no data rows"
-    _check_together(files)
+    for source, parts_by_file in parts_by_source.items():
+        source.check_together(parts_by_file)
     if not planned:
         raise _nothing_to_convert(empty)
     if empty:
         count = counted(len(empty), "file")
         summary.warnings.append(f"{count} had no data rows: {listed(empty, 3)}.")
-    return planned
+    return _InputRows(planned)
 
 
-def _piece_ends(ranges: Sequence[Range[Any]], size: int) -> Iterator[int]:
-    """The row numbers at which pieces end."""
-    dominant = max(2 * size, _DOMINANT_SHARE * sum(own.size for own in ranges))
-    row = total = count = 0
-    for own in ranges:
-        if own.cheap_to_skip and own.size > dominant:
-            yield row + own.rows // 2
-        row += own.rows
-        total += own.size
-        count += 1
-        if total >= _FULL_ENOUGH * size or count == _RANGES_A_PIECE:
-            yield row
-            total = count = 0
-    if count:
-        yield row
-
-
-class _Rows:
-    """All rows of one input."""
-
-    def __init__(self, planned: Sequence[PlannedRange]) -> None:
-        self.planned = planned
-        self.ranges = [own.range for own in planned]
-        self.size = sum(own.size for own in self.ranges)
-        self._starts = [0, *itertools.accumulate(own.rows for own in self.ranges)]
-        self.count = self._starts[-1]
-
-    def share(self, first: int, stop: int) -> Share:
-        low = bisect.bisect(self._starts, first) - 1
-        high = bisect.bisect_left(self._starts, stop)
-        return Share(first - self._starts[low], self.planned[low:high])
-
-
-def _check_equal_lengths(inputs: Sequence[_Rows]) -> None:
+def _check_equal_lengths(inputs: Sequence[_InputRows]) -> None:
     if len({rows.count for rows in inputs}) > 1:
         counts = "; ".join(
-            f"{rows.planned[0].origin.name.path} has {counted(rows.count, 'row')}"
+            f"{rows.ranges[0].origin.name.path} has {counted(rows.count, 'row')}"
             for rows in inputs
         )
         raise DataError(
@@ -194,90 +185,100 @@ def _check_equal_lengths(inputs: Sequence[_Rows]) -> None:
         )
 
 
-def _cuts(inputs: Sequence[_Rows], size: int) -> list[int]:
-    """Where pieces start and end. The largest input decides."""
+def _cuts(inputs: Sequence[_InputRows], piece_bytes: int) -> list[int]:
+    """The row numbers at which pieces start and end. The largest input decides."""
     largest = max(inputs, key=lambda rows: rows.size)
     # A range of another input may serve several pieces, and each reads it from its
     # start. Larger pieces bound that waste.
-    shared = [own.size for rows in inputs if rows is not largest for own in rows.ranges]
-    return [0, *_piece_ends(largest.ranges, max(size, max(shared, default=0) // 2))]
+    shared = [
+        span.size for rows in inputs if rows is not largest for span in rows.spans
+    ]
+    piece_bytes = max(piece_bytes, max(shared, default=0) // 2)
+    dominant = max(2 * piece_bytes, _DOMINANT_SHARE * largest.size)
+    cuts, row, size, ranges = [0], 0, 0, 0
+    for span in largest.spans:
+        if span.cheap_to_skip and span.size > dominant:
+            cuts.append(row + span.rows // 2)
+        row, size, ranges = row + span.rows, size + span.size, ranges + 1
+        is_full = size >= _FULL_ENOUGH * piece_bytes or ranges == _RANGES_PER_PIECE
+        if is_full or row == largest.count:
+            cuts.append(row)
+            size = ranges = 0
+    return cuts
 
 
 def plan_pieces(scanned: Iterable[Scanned]) -> tuple[list[Piece], InputSummary]:
     """Takes the results of all `scan_tasks`, in any order."""
     results = sorted(scanned, key=lambda result: result.order)
-    zipped = len({result.name for result in results}) > 1
+    is_zipped = len({result.name for result in results}) > 1
     summary = InputSummary()
     inputs = {
-        name: _Rows(_ranges_of(list(own), summary, keep_blanks=zipped))
-        for name, own in itertools.groupby(results, lambda result: result.name)
+        name: _rows_of_input(list(group), summary, is_zipped=is_zipped)
+        for name, group in itertools.groupby(results, lambda result: result.name)
     }
     all_rows = list(inputs.values())
     _check_equal_lengths(all_rows)
     pieces = []
     cuts = _cuts(all_rows, results[0].piece_bytes)
     for index, (first, stop) in enumerate(itertools.pairwise(cuts)):
-        shares = {name: rows.share(first, stop) for name, rows in inputs.items()}
-        pieces.append(Piece(index, first, stop - first, shares))
+        slices = {name: rows.slice(first, stop) for name, rows in inputs.items()}
+        pieces.append(Piece(index, first, stop - first, slices))
     main = all_rows[0]
     summary.rows = main.count
-    summary.files = {own.origin.number: own.origin.name for own in main.planned}
+    summary.files = {each.origin.number: each.origin.name for each in main.ranges}
     summary.warnings = list(dict.fromkeys(summary.warnings))
     return pieces, summary
 
 
-Batches = dict[str | None, Batch]  # By the name of the input.
-
-
 def most_rows(fields: Mapping[str, FieldSpec]) -> int:
-    """Padding, defaults and long names can make records far larger than their input."""
+    """Of a batch. Padding, defaults and names can make records outgrow their input."""
     record = sum(len(name) + 4 * field.size + 8 for name, field in fields.items())
     return max(4 * BLOCK_BYTES // record, 1)
 
 
-def _read_alike(planned: Sequence[PlannedRange], *, zipped: bool) -> Iterator[Batch]:
-    """All rows of ranges that have one layout."""
-    ranges = [own.range for own in planned]
-    row_map = RowMap([own.origin for own in planned])
-    position, expected = 0, sum(own.rows for own in ranges)
-    for own in planned[0].source.read(ranges, keep_blanks=zipped):
-        # A zipped file's last range may end in blank rows, which are not counted.
-        if position + own.rows > expected and not zipped:
-            raise changed(ranges[0].file.path)
-        yield Batch(own, ranges[0].layout.columns, row_map, position)
-        position += own.rows
-    if position < expected:
-        raise changed(ranges[0].file.path)
+def _read_ranges(ranges: Sequence[PlannedRange]) -> Iterator[Batch]:
+    """All their rows. Neighbours that have one layout are read together."""
+    for layout, group in itertools.groupby(ranges, lambda each: each.span.layout):
+        run = list(group)
+        spans, row_map = [r.span for r in run], RowMap([r.origin for r in run])
+        offset, expected = 0, sum(span.rows for span in spans)
+        for data in run[0].source.read(spans):
+            # A zipped file's last range may end in blank rows, which are not counted.
+            if offset + data.rows > expected and not spans[0].keeps_blanks:
+                raise changed(spans[0].file.path)
+            yield Batch(data, layout.columns, row_map, offset)
+            offset += data.rows
+        if offset < expected:
+            raise changed(spans[0].file.path)
 
 
-def _read_share(
-    share: Share, rows: int, stopped: Callable[[], None], *, zipped: bool
+def _read_slice(
+    part: InputSlice, rows: int, stopped: Callable[[], None]
 ) -> Iterator[Batch]:
-    skip = share.skip
-    ends_early = zipped or skip + rows < sum(own.range.rows for own in share.ranges)
-    for _, alike in itertools.groupby(share.ranges, lambda own: own.range.layout):
-        for batch in _read_alike(list(alike), zipped=zipped):
-            start, stop = min(skip, batch.rows), min(skip + rows, batch.rows)
-            if start < stop:
-                yield batch.slice(start, stop)
-            else:
-                stopped()
-            skip -= start
-            rows -= stop - start
-            if ends_early and not rows:  # The rest of the range is another piece's.
-                for own in share.ranges:
-                    check_unchanged(own.range.file)
-                return
+    skip, spans = part.skip, [planned.span for planned in part.ranges]
+    ends_early = spans[0].keeps_blanks or skip + rows < sum(s.rows for s in spans)
+    for batch in _read_ranges(part.ranges):
+        start, stop = min(skip, batch.rows), min(skip + rows, batch.rows)
+        if start < stop:
+            yield batch.slice(start, stop)
+        else:
+            stopped()
+        skip -= start
+        rows -= stop - start
+        if ends_early and not rows:  # The rest of the range is another piece's.
+            for span in spans:
+                check_unchanged(span.file)
+            return
 
 
 def read_piece(
     piece: Piece, row: RowSpec, stopped: Callable[[], None] = never_stopped
 ) -> Iterator[Batches]:
     """`stopped` is called after each batch that is only skipped, and may raise."""
-    zipped, most = len(piece.shares) > 1, most_rows(row.fields)
+    most = most_rows(row.fields)
     streams = {
-        name: _read_share(share, piece.rows, stopped, zipped=zipped)
-        for name, share in piece.shares.items()
+        name: _read_slice(part, piece.rows, stopped)
+        for name, part in piece.slices.items()
     }
     waiting: Batches = {}
     while True:

@@ -3,15 +3,16 @@
 A conversion uses a source in three rounds, each of which may run in another process:
 
 1. `recognises` and `scan`, in parallel: find a file's columns, and count its rows.
-2. `ranges`, in one place: turn the counts into ranges of whole rows.
+2. `ranges`, in one process: turn the counts into ranges of whole rows.
 3. `read`, in parallel: give the rows of some ranges.
 
 So a source has no state, and all that it returns can be pickled. Any call may be made
 twice, and must give the same result. It raises DataError for a file that it cannot
-read, and reports a row that it cannot read as a Fault. The columns that come from a
+read, and reports a row that it cannot read as a RowError. The columns that come from a
 file's path are added for it.
 
-To add a format, subclass Source in a new module, and list it in `registry`.
+To add a format, subclass `FileSource`, or `tables.TableSource` if a file is read whole,
+and list it in `scanning.SOURCES`.
 """
 
 import abc
@@ -23,19 +24,24 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 import pyarrow as pa
 
-from recordkit._base.errors import DataError
+from recordkit._base import lazy
+from recordkit._base.errors import DataError, Reason
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._fs.stores import FetchError
-from recordkit._schema.sections import Csv
-from recordkit._sources.batch import SourceBatch
+from recordkit._sources.batch import Batch, FileName, SourceBatch, batches_of_one_file
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 
-# A sample of a large file is taken at this many places, from end to end.
-SAMPLE_PLACES = 32
+SAMPLE_PARTS = 32  # A sample of a large file has so many parts, from end to end.
+WHOLE_FILE = range(1 << 62)  # The offsets of any file, however large it is unpacked.
+ENCODING_REMEDY = (
+    "Set `csv.encoding` to the file's encoding (such as cp1252, latin-1 or UTF-16)"
+)
+_SECOND = 10**9  # In nanoseconds.
+_Layout = TypeVar("_Layout", covariant=True)
 
 
-class Layout(Protocol):
+class FileLayout(Protocol):
     """How to read a file. Files with equal layouts may share a batch."""
 
     @property
@@ -45,23 +51,21 @@ class Layout(Protocol):
         """The format and its dialect, for the summary."""
 
 
-_Layout = TypeVar("_Layout", covariant=True)
-_Batch = TypeVar("_Batch", bound=SourceBatch)
-
-
 @dataclass(frozen=True)
 class Range(Generic[_Layout]):
     """Consecutive whole rows of one file, which can be read without the others."""
 
     file: Entry
     layout: _Layout
-    start: int  # In the source's own terms: an offset in text, a row group in Parquet.
-    stop: int | None  # None is the end of a stream that cannot be cut.
-    first: int  # The number that messages give to its first line or row.
     rows: int
     size: int  # About how many bytes are decoded.
+    extent: range = WHOLE_FILE  # Offsets in text, row groups in Parquet.
+    first: int = 1  # The number that messages give to its first line or row.
     cheap_to_skip: bool = False  # Whether two workers may share it, by skipping rows.
+    blank_rows: int = 0  # Those in it that are not among `rows`.
+    trailing_blank_rows: int = 0  # Those of them that follow its last row of data.
     empty_rows_before: int = 0  # Rows such as `,,,` above it in the file.
+    keeps_blanks: bool = False  # Zipped rows are paired by number, so blank ones stay.
 
 
 def never_stopped() -> None:
@@ -72,7 +76,6 @@ def never_stopped() -> None:
 class ScanRequest:
     """What a scan is to find out about a file."""
 
-    input: Input
     finder: ColumnFinder
     # The rows to count are those that start in these bytes. Over all requests for a
     # file, the sections cover it once. With none, only the layout is needed.
@@ -80,49 +83,55 @@ class ScanRequest:
     piece_bytes: int = 1  # Ranges of about this size make the best pieces.
     stopped: Callable[[], None] = never_stopped  # To call between blocks. It may raise.
 
-    @property
-    def has_start(self) -> bool:
-        """Whether a file that cannot be cut is to be counted, whole, by this scan."""
-        return bool(self.sections) and self.sections[0].start == 0
-
 
 @dataclass(frozen=True)
 class Scan:
     """What a scan found."""
 
-    layout: Layout | None  # None if the file is empty.
-    parts: Sequence[Any] = ()  # For `Source.ranges`.
+    layout: FileLayout | None  # None if the file is empty.
+    parts: Sequence[Any] = ()  # For `FileSource.ranges`.
     warnings: Sequence[str] = ()
     # For a field whose columns hold counts of a unit, such as durations: those units.
     units: Mapping[str, frozenset[str]] = field(default_factory=dict)
     column_count: int | None = None  # If the columns go by position.
+    skipped_data: bool = False  # `csv.skip_footer` leaves out what looks like data.
 
 
 @dataclass(frozen=True)
 class FileRanges:
-    """All the rows of one file, and a count of the lines that are none."""
+    """All the rows of one file."""
 
     ranges: Sequence[Range[Any]]
-    blank_rows: int = 0
     repeated_headers: int = 0
     warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Rows of a file with all their columns, for `infer`."""
+class FileSample:
+    """Rows of a file or a table with all their columns, for `infer`."""
 
-    layout: Layout
-    batches: Sequence[SourceBatch]
+    name: FileName
+    layout: FileLayout
+    data: Sequence[SourceBatch]
     whole: bool  # Whether these are all the rows.
     untyped: bool = False  # Whether text may stand for numbers, dates and lists.
     csv: Mapping[str, Any] = field(default_factory=dict)  # Keys that a schema needs.
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # By column.
     doubts: Sequence[str] = ()
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns, whose indices `Batch.column` takes."""
+        return self.layout.columns.all_names
+
+    @lazy
+    def batches(self) -> list[Batch]:
+        """The rows, with the columns from the folders below the named input."""
+        return batches_of_one_file(self.name, self.layout.columns, self.data)
+
 
 @dataclass(frozen=True)
-class Source(abc.ABC):
+class FileSource(abc.ABC):
     """The reader of one format. Only the three abstract methods must be written."""
 
     unit: ClassVar[Literal["line", "row"]] = "row"  # What messages count.
@@ -131,32 +140,27 @@ class Source(abc.ABC):
     def recognises(self, path: str, head: bytes) -> bool:
         """Whether a file is of this format, by its name and its first bytes."""
 
+    def scans_in_sections(self, file: Entry, input: Input) -> bool:
+        """Whether scans may share a file. If not, one scan counts all its rows."""
+        return False
+
     @abc.abstractmethod
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
         """Finds the file's layout, with `request.finder`, and counts its rows."""
 
-    def ranges(self, parts: Sequence[Any], *, keep_blanks: bool) -> FileRanges:
-        """A file's ranges, from the parts of all its scans in order.
-
-        With `keep_blanks`, rows are paired by number, so a blank one before the last
-        data row counts as a row. By default, the parts are ranges already.
-        """
+    def ranges(self, parts: Sequence[Any]) -> FileRanges:
+        """A file's ranges, from the parts of its scans. By default, they are the parts."""
         return FileRanges(parts)
 
     @abc.abstractmethod
-    def read(
-        self, ranges: Sequence[Range[Any]], *, keep_blanks: bool
-    ) -> Iterator[SourceBatch]:
+    def read(self, ranges: Sequence[Range[Any]]) -> Iterator[SourceBatch]:
         """Exactly the rows of `ranges`, in order. All have one layout.
 
         A batch holds about BLOCK_BYTES, and may hold rows of several ranges.
         """
 
-    def check_together(self, parts: Sequence[Any]) -> None:
-        """Raises DataError if an input's files contradict each other.
-
-        `parts` are those of all its files in this format.
-        """
+    def check_together(self, files: Sequence[Sequence[Any]]) -> None:
+        """Raises DataError if the parts of an input's files contradict each other."""
         return
 
     def choose_files(self, folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
@@ -165,44 +169,36 @@ class Source(abc.ABC):
 
     def sample(
         self, file: Entry, csv_keys: Mapping[str, Any], budget: int
-    ) -> Sample | None:
+    ) -> FileSample | None:
         """Rows of about `budget` bytes, from end to end, or None if the file is empty.
 
-        `csv_keys` are the keys of the schema's `csv` section that are known so far.
+        `csv_keys` are the keys of the schema's `csv` section that the user gave.
         """
-        input = Input(None, {}, Csv(**csv_keys))
-        scan = self.scan(
-            file, ScanRequest(input, ColumnFinder(input), [range(file.size)])
-        )
+        scan = self.scan(file, ScanRequest(ColumnFinder(Input()), [WHOLE_FILE]))
         if scan.layout is None:
             return None
-        ranges = self.ranges(scan.parts, keep_blanks=False).ranges
-        rows = sum(own.rows for own in ranges)
-        if sum(own.size for own in ranges) <= budget:
-            groups = [ranges] if ranges else []
-        else:
-            step = math.ceil(len(ranges) / SAMPLE_PLACES)
-            groups = [[own] for own in ranges[::step]]
-        batches = [
-            batch
-            for group in groups
-            for batch in first_batches(
-                self.read(group, keep_blanks=False), budget // len(groups)
+        ranges = chosen = self.ranges(scan.parts).ranges
+        if sum(span.size for span in ranges) > budget:
+            chosen = ranges[:: math.ceil(len(ranges) / SAMPLE_PARTS)]
+            each = (
+                first_batches(self.read([s]), budget // len(chosen)) for s in chosen
             )
-        ]
-        return Sample(scan.layout, batches, sum(b.rows for b in batches) == rows)
+            data = [batch for batches in each for batch in batches]
+        else:
+            data = first_batches(self.read(ranges), budget)
+        whole = sum(batch.rows for batch in data) == sum(span.rows for span in ranges)
+        return FileSample(FileName(file.path, self.unit), scan.layout, data, whole)
 
 
-def first_batches(batches: Iterable[_Batch], budget: int) -> Iterator[_Batch]:
+def first_batches(batches: Iterable[SourceBatch], budget: int) -> list[SourceBatch]:
     """Batches until they hold more than `budget` bytes."""
+    taken = []
     for batch in batches:
-        yield batch
+        taken.append(batch)
         budget -= batch.size
         if budget < 0:
-            return
-
-
-_SECOND = 10**9
+            break
+    return taken
 
 
 def changed(path: str) -> DataError:
@@ -212,7 +208,7 @@ def changed(path: str) -> DataError:
     )
 
 
-def check_unchanged(file: storage.Entry) -> None:
+def check_unchanged(file: Entry) -> None:
     """Raises if the file's size or time is no longer the one that was listed."""
     now = storage.stat(file.path)
     if now is None or now.size != file.size:
@@ -224,7 +220,7 @@ def check_unchanged(file: storage.Entry) -> None:
 
 
 @contextlib.contextmanager
-def reading(file: storage.Entry) -> Iterator[None]:
+def reading(file: Entry) -> Iterator[None]:
     """Turns a failure to read `file` into a DataError, and notices if it changed."""
     try:
         yield
@@ -233,11 +229,12 @@ def reading(file: storage.Entry) -> Iterator[None]:
             check_unchanged(file)
         if isinstance(error, DataError):
             raise
-        remedy = "Check that the file is whole and readable"
+        remedy, keys = "Check that the file is whole and readable", {}
         if isinstance(error, UnicodeError):
-            remedy = "Set `csv.encoding` to the file's real encoding"
+            remedy, keys = ENCODING_REMEDY, {"csv.encoding": None}
         elif isinstance(error, FetchError):
             remedy = "Check the network and your permissions, and run the command again"
         cause = str(error).strip().rstrip(".").removeprefix(f"{file.path}: ")
-        raise DataError(f"Cannot read {file.path}: {cause}. {remedy}.") from error
+        finding = f"Cannot read {file.path}: {cause}"
+        raise DataError(Reason(finding, remedy, keys=keys)) from error
     check_unchanged(file)

@@ -22,7 +22,7 @@ from recordkit._base.arrays import (
     offsets_of,
     with_nulls,
 )
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import counted, nearest, quoted, suggestion
 from recordkit._dataset.finding import (
     RECORD_FILE_NAME,
@@ -41,8 +41,8 @@ from recordkit._schema.specs import InputField, StoredField
 from recordkit._schema.types.base import Token, spelled
 from recordkit._sources.arrow import ArrowBatch
 from recordkit._sources.batch import RowError
-from recordkit._sources.inputs import ROW_COLUMN, Columns, Input, path_columns
-from recordkit._sources.protocol import Range, Scan, ScanRequest, Source, reading
+from recordkit._sources.inputs import ColumnFinder, Columns, Input
+from recordkit._sources.protocol import FileSource, Range, Scan, ScanRequest, reading
 from recordkit._tfrecord.decoder import (
     Tensors,
     can_fill,
@@ -54,10 +54,12 @@ from recordkit._tfrecord.features import ABSENT, KIND_TAGS, Feature
 from recordkit._tfrecord.files import Block, RecordFile
 
 _DOUBLE_BYTES = 8
+_PATTERN = re.compile(r"[*?]|\.\.")
+_NUMBER = re.compile(r"[0-9]+")
 
 
 @dataclass(frozen=True)
-class Meaning:
+class _KeyFormat:
     """How the lists under a key are read."""
 
     list_shape: tuple[int | None, ...] | None = (None,)  # None is one value a record.
@@ -68,7 +70,7 @@ class Meaning:
     missing: tuple[Token, ...] = ()
 
     @classmethod
-    def for_field(cls, field: InputField, keys: int) -> "Meaning":
+    def for_field(cls, field: InputField, keys: int) -> "_KeyFormat":
         """For each of the so many keys that fill the field."""
         shape = field.shape[::-1] if field.transpose else field.shape
         list_shape = shape if keys == 1 else shape[1:]
@@ -81,7 +83,7 @@ class Meaning:
             missing=field.missing,
         )
 
-    def agrees_with(self, other: "Meaning") -> bool:
+    def agrees_with(self, other: "_KeyFormat") -> bool:
         """Whether one column can serve both."""
         return (
             (self.list_shape is None) == (other.list_shape is None)
@@ -103,32 +105,30 @@ def _integers_among_floats(feature: Feature) -> Feature:
     return replace(feature, tags=tags, values={"float_list": pa.array(values)})
 
 
-class _Lists:
-    """A feature's lists of one kind, which the steps below reinterpret in turn."""
+class _KeyReader:
+    """Makes a column of a feature's lists, which the steps below reinterpret in turn."""
 
-    def __init__(self, key: str, feature: Feature, meaning: Meaning) -> None:
-        self._key, self._meaning = key, meaning
-        self.faults: list[RowError] = []
-        if meaning.kind == "float_list" or meaning.is_doubles:
+    def __init__(self, key: str, feature: Feature, key_format: _KeyFormat) -> None:
+        self._key, self._format = key, key_format
+        self.errors: list[RowError] = []
+        if key_format.kind == "float_list" or key_format.is_doubles:
             feature = _integers_among_floats(feature)
-        kinds = list(feature.values) or [meaning.kind]
-        self._kind = meaning.kind if meaning.kind in kinds else kinds[0]
+        kinds = list(feature.values) or [key_format.kind]
+        self._kind = key_format.kind if key_format.kind in kinds else kinds[0]
         self._values = feature.values.get(self._kind, pa.array([], pa.binary()))
         for other in feature.values.keys() - {self._kind}:
-            reason = f"is stored as {other}, where other records have {self._kind}"
-            self._refuse(feature.rows[feature.holds(other)], f"{reason}. Correct it")
+            finding = f"is stored as {other}, where other records have {self._kind}"
+            self._refuse(feature.rows[feature.holds(other)], finding, "Correct it")
         self._feature = replace(
             feature,
             counts=feature.counts * (feature.tags == KIND_TAGS[self._kind]),
             values={self._kind: self._values} if feature.values else {},
         )
 
-    def _refuse(self, rows: np.ndarray, reason: str) -> None:
+    def _refuse(self, rows: np.ndarray, finding: str, remedy: str) -> None:
         rows = np.unique(rows)
-        keys = np.full(len(rows), self._key, object)
-        self.faults.append(
-            RowError(rows, reason, pa.nulls(len(rows), pa.string()), keys)
-        )
+        reason, values = Reason(finding, remedy), pa.nulls(len(rows), pa.string())
+        self.errors.append(RowError.in_column(self._key, rows, reason, values))
 
     def _rows_of_values(self) -> np.ndarray:
         return np.repeat(self._feature.rows, self._feature.counts)
@@ -139,11 +139,12 @@ class _Lists:
         self._values = values
 
     def _unpack_tensors(self, tensors: Tensors) -> None:
-        for place, shape in enumerate(tensors.shapes):
-            if not can_fill(shape, self._meaning.list_shape or ()):
+        for index, shape in enumerate(tensors.shapes):
+            if not can_fill(shape, self._format.list_shape or ()):
                 self._refuse(
-                    self._rows_of_values()[tensors.shape_indexes == place],
-                    f"is a tensor of the shape {list(shape)}. Change the field's `shape`",
+                    self._rows_of_values()[tensors.shape_indexes == index],
+                    f"is a tensor of the shape {list(shape)}",
+                    "Change the field's `shape`",
                 )
         numbers = tensors.values
         if numbers.dtype == np.float16:
@@ -155,65 +156,58 @@ class _Lists:
         is_whole = spare_bytes == 0
         self._refuse(
             self._rows_of_values()[~is_whole],
-            "does not hold doubles of 8 bytes. Change the field's `type`",
+            "does not hold doubles of 8 bytes",
+            "Change the field's `type`",
         )
         data, _ = binary_parts(self._values.filter(is_whole))
         self._replace_values(pa.array(data.view("<f8")), counts * is_whole)
 
     def _name_classes(self) -> None:
-        names, indexes = self._meaning.class_names, self._values.to_numpy()
+        names, indexes = self._format.class_names, self._values.to_numpy()
         is_index = (indexes >= 0) & (indexes < len(names))
-        tokens = pa.array(map(spelled, self._meaning.missing), pa.string())
+        tokens = pa.array(map(spelled, self._format.missing), pa.string())
         is_missing = as_mask(pc.is_in(self._values.cast(pa.string()), tokens))
         self._refuse(
             self._rows_of_values()[~is_index & ~is_missing],
-            f"is no index of the field's classes, 0 to {len(names) - 1}. List every "
-            "class in the order of its index, or take `classes` away",
+            f"is no index of the field's classes, 0 to {len(names) - 1}",
+            "List every class in the order of its index, or take `classes` away",
         )
-        places = pa.array(indexes, mask=~is_index | is_missing)
-        self._values = pa.array(names, pa.string()).take(places)
+        known = pa.array(indexes, mask=~is_index | is_missing)
+        self._values = pa.array(names, pa.string()).take(known)
 
-    def interpret(self) -> None:
-        meaning, feature = self._meaning, self._feature
-        tensors = None if meaning.is_text else tensors_in(feature)
+    def _interpret(self) -> None:
+        key_format, feature = self._format, self._feature
+        tensors = None if key_format.is_text else tensors_in(feature)
         if tensors:
             self._unpack_tensors(tensors)
-        elif meaning.is_doubles and self._kind == "bytes_list":
+        elif key_format.is_doubles and self._kind == "bytes_list":
             self._unpack_doubles()
-        if meaning.class_names and pa.types.is_integer(self._values.type):
+        if key_format.class_names and pa.types.is_integer(self._values.type):
             self._name_classes()
         if feature.is_sequence:
-            size = step_size(meaning.list_shape or ())
+            size = step_size(key_format.list_shape or ())
             self._refuse(
                 feature.rows[self._feature.counts != size],
-                f"has a step without {counted(size, 'value')}. Change the field's `shape`",
+                f"has a step without {counted(size, 'value')}",
+                "Change the field's `shape`",
             )
 
     def column(self, records: int) -> pa.Array:
         """A record with no value has null, unless its list may have any length."""
+        self._interpret()
         counts = self._feature.counts_by_record(records)
-        offsets, shape = offsets_of(counts), self._meaning.list_shape
+        offsets, shape = offsets_of(counts), self._format.list_shape
         if shape is not None:
             absent = None if None in shape else pa.array(counts == 0)
             return pa.ListArray.from_arrays(offsets, self._values, mask=absent)
         if (counts == 1).all():
             return self._values
         self._refuse(
-            np.flatnonzero(counts > 1), "is a list of values. Give the field a `shape`"
+            np.flatnonzero(counts > 1),
+            "is a list of values",
+            "Give the field a `shape`",
         )
         return self._values.take(pa.array(offsets[:-1], mask=counts != 1))
-
-
-def input_column(
-    key: str, feature: Feature, meaning: Meaning, records: int
-) -> tuple[pa.Array, list[RowError]]:
-    lists = _Lists(key, feature, meaning)
-    lists.interpret()
-    return lists.column(records), lists.faults
-
-
-_PATTERN = re.compile(r"[*?]|\.\.")
-_NUMBER = re.compile(r"[0-9]+")
 
 
 def _defaults_as_nulls(column: pa.Array, field: StoredField) -> pa.Array:
@@ -242,41 +236,40 @@ class _DatasetLayout:
         found = block.columns(self.fields)
         for name in self.with_holes:
             found[name] = _defaults_as_nulls(found[name], self.fields[name])
-        return [restored(found[name], own) for name, own in self.fields.items()], []
+        return [restored(found[name], self.fields[name]) for name in self.fields], []
 
 
 @dataclass(frozen=True)
 class _ForeignLayout:
     compression: str
     columns: Columns
-    meanings: Mapping[str, Meaning]  # Of the wanted keys.
+    formats: Mapping[str, _KeyFormat]  # Of the wanted keys.
 
     def __str__(self) -> str:
         return "TFRecord"
 
     def decode(self, block: Block) -> tuple[list[pa.Array], list[RowError]]:
-        features = block.features(self.meanings)
-        columns, faults = [], []
-        for key, meaning in self.meanings.items():
-            feature = features.get(key, ABSENT)
-            column, found = input_column(key, feature, meaning, len(block))
-            columns.append(column)
-            faults += found
-        return columns, faults
+        features = block.features(self.formats)
+        columns, errors = [], []
+        for key, key_format in self.formats.items():
+            reader = _KeyReader(key, features.get(key, ABSENT), key_format)
+            columns.append(reader.column(len(block)))
+            errors += reader.errors
+        return columns, errors
 
 
-_Layout = _DatasetLayout | _ForeignLayout
+_RecordLayout = _DatasetLayout | _ForeignLayout
 
 
-def _find_columns(file: Entry, keys: Sequence[str], request: ScanRequest) -> Columns:
+def _find_columns(file: Entry, keys: Sequence[str], finder: ColumnFinder) -> Columns:
     try:
-        return request.finder.find(file, keys)
+        return finder.find(file, keys)
     except ColumnError as error:
-        raise DataError(f"{file.path}: {error}.") from None
+        raise finder.error(file, error) from None
 
 
 def _default_means_missing(field: StoredField, found: FieldStatistics) -> bool:
-    """Whether the statistics show that no row had the default as a value of its own."""
+    """Whether the statistics show that no row had the default as a real value."""
     if not found.missing or field.default is None:
         return False
     default = field.default.as_py()
@@ -294,7 +287,7 @@ def _default_means_missing(field: StoredField, found: FieldStatistics) -> bool:
 def _scan_shard(file: Entry, listed: ListedShard, request: ScanRequest) -> Scan:
     split, shard = listed.dataset.splits[listed.split], listed.shard
     stored = select(listed.dataset, listed.split).record.fields
-    columns = _find_columns(file, list(stored), request)
+    columns = _find_columns(file, list(stored), request.finder)
     wanted = {columns.names[at]: stored[columns.names[at]] for at in columns.wanted}
     with_holes = frozenset(
         name
@@ -303,8 +296,7 @@ def _scan_shard(file: Entry, listed: ListedShard, request: ScanRequest) -> Scan:
     )
     layout = _DatasetLayout(split.compression, columns, wanted, with_holes)
     size = split.uncompressed_bytes * shard.rows // split.rows
-    whole = Range(file, layout, 0, None, 1, shard.rows, size)
-    return Scan(layout, [whole] if request.has_start else [])
+    return Scan(layout, [Range(file, layout, shard.rows, size)])
 
 
 def _in_natural_order(keys: Collection[str]) -> list[str]:
@@ -314,20 +306,13 @@ def _in_natural_order(keys: Collection[str]) -> list[str]:
     )
 
 
-def _keys_to_expect(file: Entry, input: Input, seen: Collection[str]) -> list[str]:
-    """The keys that have not been seen, but that fields ask for and can do without."""
-    known = {folded(name) for name in (*seen, *path_columns(file.path, input.path))}
-    known.add(ROW_COLUMN)
-    expected: list[str] = []
+def _optional_keys(input: Input, seen: Collection[str]) -> Iterator[str]:
+    """The keys that fields ask for by name, and can do without."""
+    known = set(map(folded, seen))
     for name, field in input.fields.items():
         can_be_absent = field.may_be_missing or field.is_variable or field.carry
-        if input.binding:  # Another file has them, so here they are missing values.
-            expected += input.binding[name]
-        elif can_be_absent and folded(name) not in known:
-            expected += [
-                own for own in field.columns or [name] if not _PATTERN.search(own)
-            ]
-    return [key for key in dict.fromkeys(expected) if folded(key) not in known]
+        if can_be_absent and folded(name) not in known:
+            yield from (k for k in field.columns or [name] if not _PATTERN.search(k))
 
 
 def _refuse_misspelt_keys(file: Entry, unseen: Collection[str], found: Columns) -> None:
@@ -342,21 +327,23 @@ def _refuse_misspelt_keys(file: Entry, unseen: Collection[str], found: Columns) 
             )
 
 
-def _meanings(file: Entry, input: Input, columns: Columns) -> dict[str, Meaning]:
-    """Of the wanted keys, in the order of their places."""
-    by_place: dict[int, Meaning] = {}
+def _formats(file: Entry, input: Input, columns: Columns) -> dict[str, _KeyFormat]:
+    """Of the wanted keys, in the order of their indices."""
+    by_index: dict[int, _KeyFormat] = {}
     for name, field in input.fields.items():
-        places = columns.places[name]
-        meaning = Meaning.for_field(field, len(places))
-        for place in places:
-            is_key = place < len(columns.names)
-            if is_key and not by_place.setdefault(place, meaning).agrees_with(meaning):
+        indices = columns.indices[name]
+        key_format = _KeyFormat.for_field(field, len(indices))
+        for index in indices:
+            is_key = index < len(columns.names)
+            if is_key and not by_index.setdefault(index, key_format).agrees_with(
+                key_format
+            ):
                 raise DataError(
                     f"{file.path}: the field {quoted(name)} reads the key "
-                    f"{quoted(columns.names[place])} in another way than an earlier "
+                    f"{quoted(columns.names[index])} in another way than an earlier "
                     "field does. Give both the same `classes`, `shape` and `type`."
                 )
-    return {columns.names[at]: by_place.get(at, Meaning()) for at in columns.wanted}
+    return {columns.names[at]: by_index.get(at, _KeyFormat()) for at in columns.wanted}
 
 
 def _scan_foreign(file: Entry, request: ScanRequest) -> Scan:
@@ -367,11 +354,15 @@ def _scan_foreign(file: Entry, request: ScanRequest) -> Scan:
     if first is None:
         return Scan(None)
     seen = list(first.features())
-    unseen = set(_keys_to_expect(file, request.input, seen))
-    columns = _find_columns(file, _in_natural_order([*seen, *unseen]), request)
-    meanings = _meanings(file, request.input, columns)
-    layout = _ForeignLayout(records.compression, columns, meanings)
-    if not request.has_start:
+    unseen = set(
+        request.finder.absent_keys(
+            file, seen, _optional_keys(request.finder.input, seen)
+        )
+    )
+    columns = _find_columns(file, _in_natural_order([*seen, *unseen]), request.finder)
+    formats = _formats(file, request.finder.input, columns)
+    layout = _ForeignLayout(records.compression, columns, formats)
+    if not request.sections:
         return Scan(layout)
 
     rows, size = len(first), first.nbytes
@@ -386,42 +377,40 @@ def _scan_foreign(file: Entry, request: ScanRequest) -> Scan:
         f"missing. {suggestion(key, seen)}"
         for key in sorted(unseen)
     ]
-    return Scan(layout, [Range(file, layout, 0, None, 1, rows, size)], warnings)
+    return Scan(layout, [Range(file, layout, rows, size)], warnings)
 
 
-class RecordSource(Source):
+class RecordSource(FileSource):
     """A compressed file cannot be entered in the middle, so each file is one range."""
 
     def recognises(self, path: str, head: bytes) -> bool:
         return starts_like_records(head) or bool(RECORD_FILE_NAME.search(path))
 
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
-        if request.sections and not request.has_start:
-            return Scan(None)
         if listed := listed_shard(file.path):
             return _scan_shard(file, listed, request)
         return _scan_foreign(file, request)
 
-    def read(
-        self, ranges: Sequence[Range[_Layout]], *, keep_blanks: bool
-    ) -> Iterator[ArrowBatch]:
-        for own in ranges:
-            layout, entry = own.layout, own.file
-            is_own = isinstance(layout, _DatasetLayout)
+    def read(self, ranges: Sequence[Range[_RecordLayout]]) -> Iterator[ArrowBatch]:
+        for span in ranges:
+            layout, entry = span.layout, span.file
+            is_shard = isinstance(layout, _DatasetLayout)
             file = RecordFile(
-                entry.path, entry.size, layout.compression, own.rows, is_own
+                entry.path, entry.size, layout.compression, span.rows, is_shard
             )
             with reading(entry):
                 for block in file.blocks():
-                    columns, faults = layout.decode(block)
-                    by_place = dict(zip(layout.columns.wanted, columns, strict=True))
+                    columns, errors = layout.decode(block)
+                    by_index = dict(zip(layout.columns.wanted, columns, strict=True))
                     numbers = np.arange(len(block)) + block.first + 1
-                    yield ArrowBatch(by_place, numbers, faults)
+                    yield ArrowBatch(by_index, numbers, errors)
 
     def choose_files(self, folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
         """The shards of every split, if the folder is a dataset or a TFDS folder."""
         by_name = {storage.name_of(entry.path): entry for entry in entries}
         if not any(map(RECORD_FILE_NAME.search, by_name)):
             return None
-        shards = [path for own in input_splits([folder]).values() for path in own.paths]
+        shards = [
+            path for split in input_splits([folder]).values() for path in split.paths
+        ]
         return [by_name[storage.name_of(path)] for path in shards] or None

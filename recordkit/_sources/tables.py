@@ -1,16 +1,18 @@
-"""DataFrames, Arrow tables and dicts as input.
+"""Whole tables as input: DataFrames, Arrow tables, dicts, and files that are read whole.
 
-A conversion saves one as Parquet, so that any worker can read it. `table_batch` reads
-one where it is.
+A conversion saves a table in memory as Parquet, so that any worker can read it.
+`table_batch` reads one where it is.
 """
 
+import abc
 import contextlib
 import math
 import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -20,14 +22,21 @@ import pyarrow.parquet as pq
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
+from recordkit._fs.storage import Entry
 from recordkit._schema.columns import folded
-from recordkit._schema.sections import Csv
-from recordkit._sources.arrow import plain
-from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, FileRows, RowMap
+from recordkit._sources.arrow import ArrowBatch, ArrowLayout, plain
+from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, batches_of_one_file
 from recordkit._sources.extension_types import class_names
 from recordkit._sources.inputs import ColumnFinder, Input
-from recordkit._sources.nested import ArrowLayout
-from recordkit._sources.protocol import SAMPLE_PLACES, Sample
+from recordkit._sources.protocol import (
+    SAMPLE_PARTS,
+    FileSample,
+    FileSource,
+    Range,
+    Scan,
+    ScanRequest,
+    reading,
+)
 
 _SAVED = ".recordkit-table.parquet"  # Ends the name of a saved table, after its label.
 _GROUP_BYTES = 4 << 20
@@ -164,28 +173,60 @@ def _as_record_batch(table: pa.Table) -> pa.RecordBatch:
 
 def table_batch(table: pa.Table, input: Input, label: str) -> Batch:
     """All rows of a table, which messages call `label`, without writing a file."""
-    layout = ArrowLayout.find("table", table.schema, ColumnFinder(input), None, label)
-    (own,) = layout.batches(_as_record_batch(table), 1)
-    row_map = RowMap([FileRows(0, FileName(label), 0, len(table))])
-    return Batch(own, layout.columns, row_map)
+    finder = ColumnFinder(replace(input, label=label))
+    layout = ArrowLayout.find("table", table.schema, finder, None)
+    data = list(layout.batches(_as_record_batch(table), 1))
+    return batches_of_one_file(FileName(label), layout.columns, data)[0]
 
 
-def table_sample(data: Any, label: str, budget: int) -> Sample:
-    table = as_table(data)
-    finder = ColumnFinder(Input(None, {}, Csv()))
-    layout = ArrowLayout.find("table", table.schema, finder, None, label)
+def _sample(table: pa.Table, layout: ArrowLayout, name: str, budget: int) -> FileSample:
     rows = len(table)
     starts, length = [0], rows
-    if table.nbytes > budget and rows > SAMPLE_PLACES:
-        length = max(rows * budget // table.nbytes // SAMPLE_PLACES, 1)
-        starts = np.linspace(0, rows - length, SAMPLE_PLACES).astype(int).tolist()
-    batches = [
-        batch
-        for start in starts
-        for batch in layout.batches(
-            _as_record_batch(table.slice(start, length)), start + 1, 2 * BLOCK_BYTES
-        )
-    ]
-    return Sample(
-        layout, batches, length == rows, class_names=class_names(table.schema)
-    )
+    if table.nbytes > budget and rows > SAMPLE_PARTS:
+        length = max(rows * budget // table.nbytes // SAMPLE_PARTS, 1)
+        starts = np.linspace(0, rows - length, SAMPLE_PARTS).astype(int).tolist()
+    data: list[ArrowBatch] = []
+    for start in starts:
+        part = _as_record_batch(table.slice(start, length))
+        data += layout.batches(part, start + 1, 2 * BLOCK_BYTES)
+    names = class_names(table.schema)
+    return FileSample(FileName(name), layout, data, length == rows, class_names=names)
+
+
+def sample_table(data: Any, label: str, budget: int = 96 << 20) -> FileSample:
+    """About `budget` bytes of a DataFrame or an Arrow table, from end to end."""
+    table, finder = as_table(data), ColumnFinder(Input(label=label))
+    layout = ArrowLayout.find("table", table.schema, finder, None)
+    return _sample(table, layout, label, budget)
+
+
+class TableSource(FileSource):
+    """A format whose files are read whole. It needs `name`, `recognises` and `table`.
+
+    `table` is called to scan a file and again to read it, each time by one worker.
+    """
+
+    name: ClassVar[str]  # Of the format, for the summary.
+
+    @abc.abstractmethod
+    def table(self, file: Entry) -> pa.Table:
+        """All the rows of a file."""
+
+    def scan(self, file: Entry, request: ScanRequest) -> Scan:
+        table, finder = self.table(file), request.finder
+        layout = ArrowLayout.find(self.name, table.schema, finder, file)
+        whole = Range(file, layout, len(table), table.nbytes)
+        return Scan(layout, [whole], units=layout.units(finder.input.fields))
+
+    def read(self, ranges: Sequence[Range[ArrowLayout]]) -> Iterator[ArrowBatch]:
+        for span in ranges:
+            with reading(span.file):
+                data = _as_record_batch(self.table(span.file))
+                yield from span.layout.batches(data, 1, 2 * BLOCK_BYTES)
+
+    def sample(
+        self, file: Entry, csv_keys: Mapping[str, Any], budget: int
+    ) -> FileSample:
+        table = self.table(file)
+        layout = ArrowLayout.find(self.name, table.schema, ColumnFinder(Input()), file)
+        return _sample(table, layout, file.path, budget)

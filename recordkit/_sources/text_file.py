@@ -4,6 +4,7 @@ Offsets count the bytes of that text, after unpacking and decoding.
 """
 
 import math
+import sys
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from recordkit._schema.sections import Csv
 
 Text = bytes | bytearray
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
-NO_LIMIT = 1 << 62
+_READ_BYTES = 4 << 20
 
 
 class LineTooLongError(Exception):
@@ -60,7 +61,7 @@ def whole_lines_stop(text: Text, stop: int) -> int:
 
 
 def whole_lines(
-    stream: pa.NativeFile, size: int, length: int = NO_LIMIT
+    stream: pa.NativeFile, size: int, length: int = sys.maxsize
 ) -> Iterator[bytearray]:
     """The stream's next `length` bytes, in blocks of about `size` that end a line."""
     rest = bytearray()
@@ -117,3 +118,19 @@ def lines_starting_in(
 def last_lines(text: Text, size: int) -> Text:
     """The whole lines that cover the last `size` bytes of `text`."""
     return text[whole_lines_stop(text, max(len(text) - size, 1)) :]
+
+
+def read_tail(path: str, options: Csv, size: int) -> tuple[int, bytes]:
+    """The offset and the text of the whole lines in the file's last `size` bytes."""
+    with open_text(path, options) as stream:
+        if can_be_cut(path, options):
+            offset = max(stream.size() - size, 0)
+            text = stream.read_at(stream.size() - offset, offset)
+        else:
+            offset, text = 0, b""
+            while more := stream.read(_READ_BYTES):
+                offset += max(len(text) + len(more) - size, 0)
+                text = (text + more)[-size:]
+    partial = line_stop(text, 0) if offset else 0
+    ending = b"" if text.endswith((b"\n", b"\r")) else b"\n"
+    return offset + partial, text[partial:] + ending

@@ -111,10 +111,10 @@ def test_the_known_cases(cases):
 # In another process, because what is feared is an abort.
 READ_ALL = """
 import sys, recordkit
-from recordkit._base.listing import list_files
+from recordkit._fs.listing import list_files
 from recordkit._schema.resolve import row_spec
 from recordkit._sources.inputs import input_of
-from recordkit._sources.reading import read_whole
+from recordkit._sources.planning import read_whole
 
 row = row_spec(recordkit.Schema.read(sys.argv[1]))
 for path in sys.argv[2:]:

@@ -1,7 +1,6 @@
 """Opens a CSV file: decides once, from its first rows, how all of it is to be read."""
 
 import codecs
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,20 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, binary_array
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import counted
 from recordkit._fs.storage import Entry
 from recordkit._schema.sections import WHITESPACE, Csv
-from recordkit._schema.types.base import NumberFormat
+from recordkit._schema.types.base import NumberFormat, spelled
 from recordkit._schema.types.number_text import pasted
-from recordkit._sources.csv.lines import Dialect, Lines, any_of
-from recordkit._sources.csv.number_format import Evidence, find_number_format
-from recordkit._sources.csv.sniff.dialect import read_samples, unusual_marks
+from recordkit._sources.csv.cutting import Dialect, Lines, any_of
+from recordkit._sources.csv.number_format import PointEvidence, find_number_format
+from recordkit._sources.csv.sniff.dialect import read_samples, unusual_keys
 from recordkit._sources.csv.sniff.header import HeaderMatch, Matcher, match_header
-from recordkit._sources.csv.sniff.hints import Hint, TableEnds
-from recordkit._sources.csv.sniff.text import read_footer
+from recordkit._sources.csv.sniff.sample import commonest, read_footer
+from recordkit._sources.csv.sniff.table_ends import Hint, TableEnds
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
-from recordkit._sources.text_file import NO_LIMIT, can_be_cut
+from recordkit._sources.protocol import WHOLE_FILE
+from recordkit._sources.text_file import can_be_cut
 
 _SEPARATOR_NAMES = {
     ",": "comma",
@@ -42,7 +42,6 @@ class CsvLayout:
     number_format: NumberFormat
     columns: Columns
     trailing_separators: int  # How many may follow a row's last column.
-    has_header: bool
     preamble_lines: int
     # The header and its units, which recur where files were joined end to end.
     header_lines: tuple[bytes, ...]
@@ -55,9 +54,8 @@ class CsvLayout:
     @property
     def column_count(self) -> int | None:
         """How many cells a row has, if only their positions name the columns."""
-        if self.has_header or self.options.names:
-            return None
-        return self.width + self.trailing_separators
+        by_position = self.options.header is False and not self.options.names
+        return self.width + self.trailing_separators if by_position else None
 
     def repeats_header(self, lines: Lines, rows: np.ndarray) -> np.ndarray:
         """A mask of those of the lines `rows` that are a copy of the header."""
@@ -65,9 +63,9 @@ class CsvLayout:
         if not self.header_lines:
             return found
         copies = [
-            mark + line + end
+            bom + line + end
             for line in self.header_lines
-            for mark in (b"", codecs.BOM_UTF8)
+            for bom in (b"", codecs.BOM_UTF8)
             for end in (b"\n", b"\r\n", b"\r")
         ]
         lengths, sizes = np.diff(lines.edges)[rows], [len(copy) for copy in copies]
@@ -81,13 +79,13 @@ class CsvLayout:
 
     def __str__(self) -> str:
         separator, options = self.dialect.separator, self.options
-        notes = [f"CSV, {_SEPARATOR_NAMES.get(separator, repr(separator))}-separated"]
-        if self.has_header:
-            notes.append(f"header on line {self.preamble_lines + 1}")
-        else:
-            notes.append("no header")
+        has_header = options.header is not False
+        notes = [
+            f"CSV, {_SEPARATOR_NAMES.get(separator, repr(separator))}-separated",
+            f"header on line {self.preamble_lines + 1}" if has_header else "no header",
+        ]
         skipped = {
-            "skipped": 0 if self.has_header else self.preamble_lines,
+            "skipped": 0 if has_header else self.preamble_lines,
             "skipped under it": options.skip_after_header,
             "skipped at the end": options.skip_footer,
         }
@@ -102,27 +100,24 @@ class CsvLayout:
 
 
 @dataclass(frozen=True)
-class OpenFile:
+class OpenCsv:
     """A file whose first rows have been read."""
 
     file: Entry
     layout: CsvLayout
     match: HeaderMatch
     ends: TableEnds
-    evidence: Evidence | None  # Of the first rows, if the meaning of a point needs any.
+    evidence: PointEvidence | None  # Of the first rows, if a point's meaning needs any.
     start: int  # The offset of the data,
     first_line: int  # and the number of its first line.
 
     def data_and_footer(self) -> tuple[range, bytes]:
         """The offsets of the data, and the lines that are skipped below it."""
-        source, options = self.match.sample.source, self.layout.options
-        if source.is_all:
-            stop, footer = source.offset + len(source.text), source.footer
-        elif options.skip_footer:
-            stop, footer = read_footer(self.file.path, options)
-        else:
-            stop = self.file.size if can_be_cut(self.file.path, options) else NO_LIMIT
-            footer = b""
+        path, options = self.file.path, self.layout.options
+        stop = self.file.size if can_be_cut(path, options) else WHOLE_FILE.stop
+        stop, footer = (
+            read_footer(path, options) if options.skip_footer else (stop, b"")
+        )
         return range(self.start, stop), footer
 
 
@@ -138,64 +133,53 @@ def _header_lines(match: HeaderMatch) -> tuple[bytes, ...]:
     """The header and the lines under it, unless a row of data could be the same."""
     if match.header is None:
         return ()
-    rows = match.sample.rows(match.header, match.first_data + 1)
+    rows = match.sample[match.header : match.first_data + 1]
     header, data = rows[0], rows[-1]
-    if len(match.names) == 1 and not data.has_figure:  # A word among words.
+    if len(match.names) == 1 and not data.has_numeric:  # A word among words.
         return ()
     texts = match.sample.texts(slice(match.header, match.first_data)).to_pylist()
     return tuple(
         text
         for text, row in zip(texts, rows, strict=False)
         if row.has_word
-        and (row is header or not row.has_figure or row.kinds != data.kinds)
+        and (row is header or not row.has_numeric or row.kinds != data.kinds)
     )
 
 
-def _find_columns(path: str, input: Input, matcher: Matcher) -> HeaderMatch:
-    options = input.csv
-    samples = read_samples(path, options)
-    if samples[0].width < input.fewest_columns:
-        raise too_few_columns(
-            path, samples[0].width, "the dataset", input.fewest_columns
-        )
+def _find_header(path: str, input: Input, matcher: Matcher) -> HeaderMatch:
+    samples, fewest = read_samples(path, input.csv), input.fewest_columns
+    if samples[0].width < fewest:
+        raise too_few_columns(path, samples[0].width, "the dataset", fewest)
     try:
-        return match_header(samples, options, matcher)
+        return match_header(samples, input.csv, matcher)
     except DataError as error:
-        marks = unusual_marks(path, options.model_dump(exclude_defaults=True))
-        if not marks:
+        unusual = unusual_keys(path, input.csv.model_dump(exclude_defaults=True))
+        if not unusual:
             raise
-        keys = " and ".join(pasted(f"csv.{key}", mark) for key, mark in marks.items())
-        raise DataError(
-            f"{path} seems to need {keys}. As it is read: {error}"
-        ) from None
+        keys = {f"csv.{key}": value for key, value in unusual.items()}
+        settings = " and ".join(pasted(*item) for item in keys.items())
+        finding = f"{path} seems to need {settings}. As it is read: {error.reason}"
+        raise DataError(Reason(finding, keys=keys)) from None
 
 
-def open_file(
-    file: Entry,
-    input: Input,
-    finder: ColumnFinder,
-    matcher: Matcher,
-    missing: Collection[str] = (),
-) -> OpenFile:
-    """Raises EmptyFileError, or DataError if `matcher` takes no line for the header.
-
-    `missing` are the schema's tokens for no value.
-    """
-    match, options = _find_columns(file.path, input, matcher), input.csv
+def open_csv(file: Entry, finder: ColumnFinder, matcher: Matcher) -> OpenCsv:
+    """Raises EmptyFileError, or DataError if `matcher` takes no row for the header."""
+    match, options = _find_header(file.path, finder.input, matcher), finder.input.csv
     sample, header, first_data = match.sample, match.header, match.first_data
-    start, first_line = sample.position(
-        sample.indexes[first_data - 1] + 1 if first_data else 0
-    )
+    start, first_line = sample.location_after(first_data)
     number_format, evidence = find_number_format(match, options)
+    in_header = len(match.names) + match.empty_names
+    cells = max(in_header, commonest(sample.counts[first_data:], in_header))
     layout = CsvLayout(
         options=options,
         dialect=sample.dialect,
         number_format=number_format,
         columns=finder.find(file, match.names),
-        trailing_separators=match.trailing_separators,
-        has_header=header is not None,
-        preamble_lines=(first_line if header is None else sample.line(header)) - 1,
+        trailing_separators=cells - len(match.names),
+        preamble_lines=(first_line if header is None else sample[header].line) - 1,
         header_lines=_header_lines(match),
     )
+    fields = finder.input.fields.values()
+    missing = {spelled(token) for field in fields for token in field.missing}
     ends = TableEnds(sample, header, first_data, layout.width, options, missing)
-    return OpenFile(file, layout, match, ends, evidence, start, first_line)
+    return OpenCsv(file, layout, match, ends, evidence, start, first_line)

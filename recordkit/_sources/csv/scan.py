@@ -4,320 +4,296 @@ A section cannot know whether it starts inside quotes, so it is counted both way
 Going through the sections in order then picks the count that is true.
 """
 
-import itertools
+import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recordkit._base import limits
-from recordkit._base.errors import DataError
-from recordkit._base.wording import listed, quoted
+from recordkit._base.errors import DataError, Reason
+from recordkit._base.wording import counted, listed, quoted
 from recordkit._fs.storage import Entry
 from recordkit._schema.columns import folded
 from recordkit._sources.batch import BLOCK_BYTES
-from recordkit._sources.csv.cells import cut_cells
-from recordkit._sources.csv.layout import CsvLayout, OpenFile, too_few_columns
-from recordkit._sources.csv.lines import Lines, never_closed, too_long
-from recordkit._sources.csv.number_format import Evidence, refuse_ambiguous_points
-from recordkit._sources.csv.sniff.hints import TAIL_BYTES, Hint
-from recordkit._sources.csv.sniff.rows import Row
-from recordkit._sources.protocol import FileRanges, Range
+from recordkit._sources.csv.cutting import (
+    Lines,
+    from_first_sure_row,
+    never_closed,
+    too_long,
+)
+from recordkit._sources.csv.layout import CsvLayout, OpenCsv, too_few_columns
+from recordkit._sources.csv.number_format import PointEvidence, refuse_ambiguous_points
+from recordkit._sources.csv.sniff.classify import Row
+from recordkit._sources.csv.sniff.sample import TAIL_BYTES, CsvRows
+from recordkit._sources.csv.sniff.table_ends import Hint
+from recordkit._sources.protocol import WHOLE_FILE, FileRanges, Range, Scan, ScanRequest
 from recordkit._sources.text_file import LineTooLongError, last_lines, lines_starting_in
 
 # A second table is looked for in so many lines after each of a block's first gaps.
-_TABLE_START_LINES, _GAPS_A_BLOCK = 8, 5
-
-
-class Location(NamedTuple):
-    """Where a line starts. The offset is the file's; lines count from the section's."""
-
-    offset: int
-    line: int
+_TABLE_START_LINES, _GAPS_PER_BLOCK = 8, 5
 
 
 @dataclass
-class Count:
-    """The rows that start in a section, if it starts as `inside` first says."""
+class _Count:
+    """The rows that start in a section. Lines count from 0, the section's first."""
 
-    inside: bool  # Whether the text so far ends inside quotes.
-    first: Location | None = None
-    last: Location | None = None
-    too_long: int | None = None  # The line of a row that is over the limit.
+    in_quotes: bool  # Whether the text so far ends inside quotes.
+    evidence: PointEvidence | None
+    offset: int | None = None  # Of the first row,
+    first_line: int = 0  # its line,
+    last_line: int = 0  # and that of the last row.
     rows: int = 0
-    blanks: int = 0
+    blank_rows: int = 0
+    trailing_blank_rows: int = 0
     empty_rows: int = 0  # The blank ones that have separators.
     repeated_headers: int = 0
-    # What follows the last row of data: where that starts, and its blank rows.
-    after_data: int | None = None
-    blanks_after_data: int = 0
-    evidence: Evidence = field(default_factory=Evidence)
     second_table: int | None = None  # The line on which one starts.
 
-    def add(self, opened: OpenFile, lines: Lines, start: Location) -> None:
-        """Counts a block of lines that begins at `start`."""
-        rows, self.inside = lines.rows(self.inside)
-
-        def locate(line: int) -> Location:
-            return Location(
-                start.offset + int(lines.edges[line]), start.line + int(line)
-            )
-
-        last_row_end = locate(rows[0] if len(rows) else len(lines)).offset
-        if self.last and last_row_end - self.last.offset > limits.ROW_BYTES:
-            self.too_long = self.last.line if self.too_long is None else self.too_long
-        if opened.evidence and not (opened.evidence.decimal or self.evidence.decimal):
-            self._gather_evidence(opened, lines, rows, start.line)
+    def add(self, opened: OpenCsv, lines: Lines, offset: int, line: int) -> None:
+        """Counts a block of lines that starts at `offset`, on `line`."""
+        rows, self.in_quotes = lines.rows(self.in_quotes)
+        first = int(rows[0]) if len(rows) else len(lines)
+        if self.evidence and not self.evidence.decimal:
+            self.evidence.add(opened.match, lines, first, line)
         if not len(rows):
             return
-        self.first = self.first or locate(rows[0])
-        self.last = locate(rows[-1])
+        if self.offset is None:
+            self.offset, self.first_line = (
+                offset + int(lines.edges[first]),
+                line + first,
+            )
+        self.last_line = line + int(rows[-1])
 
-        blank = lines.blank[rows]
-        repeated = opened.layout.repeats_header(lines, rows)
-        is_data = ~(blank | repeated)
-        self.rows += int(np.count_nonzero(is_data))
-        self.blanks += int(np.count_nonzero(blank))
-        self.empty_rows += int(np.count_nonzero(lines.empty_rows[rows]))
-        self.repeated_headers += int(np.count_nonzero(repeated))
+        blank, repeated = lines.blank[rows], opened.layout.repeats_header(lines, rows)
+        data = np.flatnonzero(~(blank | repeated))
+        self.rows += len(data)
+        self.blank_rows += int(blank.sum())
+        self.empty_rows += int(lines.empty_rows[rows].sum())
+        self.repeated_headers += int(repeated.sum())
+        if len(data):
+            self.trailing_blank_rows = int(blank[data[-1] :].sum())
+        else:
+            self.trailing_blank_rows += int(blank.sum())
 
-        if self.second_table is None and blank.any():
-            self._find_second_table(opened, lines, rows, start.line)
-
-        after = 0
-        if is_data.any():
-            after = len(rows) - int(is_data[::-1].argmax())
-            self.after_data, self.blanks_after_data = None, 0
-        if self.after_data is None and after < len(rows):
-            self.after_data = locate(rows[after]).offset
-        self.blanks_after_data += int(np.count_nonzero(blank[after:]))
-
-    def _find_second_table(
-        self, opened: OpenFile, lines: Lines, rows: np.ndarray, first_line: int
-    ) -> None:
-        blank = lines.blank[rows]
         after_gaps = rows[1:][blank[:-1] & ~blank[1:]]
         is_double_spaced = 3 * len(after_gaps) > len(rows)
         if is_double_spaced or opened.layout.options.skip_footer == 0:
             return
-        for line in after_gaps[:_GAPS_A_BLOCK].tolist():
-            stop = lines.edges[min(line + _TABLE_START_LINES, len(lines))]
-            if opened.ends.starts_second_table(lines.text[lines.edges[line] : stop]):
-                self.second_table = first_line + line
-                return
-
-    def _gather_evidence(
-        self, opened: OpenFile, lines: Lines, rows: np.ndarray, first_line: int
-    ) -> None:
-        """A row with quoted line breaks may lie only in part in the block."""
-        if not len(rows):
-            self.evidence.add_part(bytes(lines.text), first_line)
-            return
-        start = int(lines.edges[rows[0]])
-        self.evidence.add_part(bytes(lines.text[:start]), first_line)
-        if start:
-            lines = Lines(lines.text[start:], lines.dialect)
-            first_line += int(rows[0])
-            rows = rows - rows[0]
-        whole, stop = rows, len(lines.text)
-        if self.inside:
-            whole, stop = rows[:-1], int(lines.edges[rows[-1]])
-            self.evidence.add_part(bytes(lines.text[stop:]), int(first_line + rows[-1]))
-        cells = cut_cells(lines, whole, stop)
-        self.evidence.add(
-            cells, opened.match.numeric, opened.match.names, int(first_line)
-        )
+        for gap in after_gaps[:_GAPS_PER_BLOCK].tolist():
+            stop = lines.edges[min(gap + _TABLE_START_LINES, len(lines))]
+            below = CsvRows(lines.text[lines.edges[gap] : stop], lines.dialect)
+            if self.second_table is None and opened.ends.starts_second_table(below):
+                self.second_table = line + gap
 
 
 @dataclass(frozen=True)
-class Section:
+class _FileFacts:
+    """What each scan of a file knows of all of it."""
+
+    file: Entry
+    layout: CsvLayout
+    first_line: int  # Of the data.
+    replaced_header: Sequence[str]  # The names that `csv.names` stands in for.
+    skipped_data: Row | None  # What `csv.skip_footer` leaves out, if it could be data.
+
+
+@dataclass
+class CsvSection:
     """The lines that start in some bytes of a file."""
 
-    stop: int | None  # The offset after the last, if there is any.
-    lines: int
-    counts: tuple[Count, ...]  # If it starts outside quotes, and if inside.
-    unbroken: bool  # It ends at a line that is over the limit.
+    facts: _FileFacts
+    counts: list[_Count]  # If it starts outside quotes, and if inside.
+    lines: int = 0
+    stop: int = 0  # The offset after the last.
+    ends_at_long_line: bool = False  # The next line is over the limit.
+    hints: Sequence[Hint] = ()  # If the data ends here. Their lines count from the end.
 
 
-def scan_section(
-    opened: OpenFile, offsets: range, stopped: Callable[[], None]
-) -> tuple[Section, bytes]:
-    """Counts the lines that start within `offsets`, and gives the last of them too."""
-    is_first = offsets.start == opened.start
-    counts = (Count(False),) if is_first else (Count(False), Count(True))
-    stop, line, tail, unbroken = None, 0, b"", False
+def _scan_section(
+    opened: OpenCsv,
+    facts: _FileFacts,
+    data: range,
+    offsets: range,
+    stopped: Callable[[], None],
+) -> CsvSection:
+    """Counts those lines of the `data` that start within `offsets`."""
+    offsets = range(max(offsets.start, data.start), min(offsets.stop, data.stop))
+    layout, is_first = opened.layout, offsets.start == data.start
+    states = [False] if is_first else [False, True]
+    counts = [_Count(state, copy.deepcopy(opened.evidence)) for state in states]
+    section, tail = CsvSection(facts, counts), b""
     blocks = lines_starting_in(
-        opened.file.path,
-        opened.layout.options,
-        offsets,
-        BLOCK_BYTES,
-        at_a_line=is_first,
+        opened.file.path, layout.options, offsets, BLOCK_BYTES, at_a_line=is_first
     )
     try:
         for offset, text in blocks:
             stopped()
-            lines = Lines(text, opened.layout.dialect)
+            lines = Lines(text, layout.dialect)
             for count in counts:
-                count.add(opened, lines, Location(offset, line))
-            stop, line = offset + len(text), line + len(lines)
+                count.add(opened, lines, offset, section.lines)
+            section.stop, section.lines = offset + len(text), section.lines + len(lines)
             tail = bytes(last_lines(tail + last_lines(text, TAIL_BYTES), TAIL_BYTES))
-            if all(count.too_long is not None for count in counts):
-                break
     except LineTooLongError:
-        unbroken = True
-    return Section(stop, line, counts, unbroken), tail
+        section.ends_at_long_line = True
+    if tail and (section.stop >= data.stop or data.stop == WHOLE_FILE.stop):
+        is_all = section.stop - len(tail) == data.start
+        last = tail if is_all else from_first_sure_row(tail, layout.dialect)
+        rows = CsvRows(last, layout.dialect)
+        section.hints = opened.ends.hints_at_end(rows, is_all=is_all)
+    return section
 
 
-@dataclass(frozen=True)
-class Part:
-    """One section of a file, with what its scan knows of the file."""
-
-    file: Entry
-    layout: CsvLayout
-    first_line: int  # Of the file's data.
-    evidence: Evidence | None  # Of the file's first rows.
-    replaced_header: tuple[str, ...]  # The names that `csv.names` stands in for.
-    skipped_data: Row | None  # What `csv.skip_footer` leaves out, if it could be data.
-    section: Section
-    hints: Sequence[Hint] = ()  # If the data ends here. Their lines count from the end.
-
-
-class _TrueCount(NamedTuple):
-    part: Part
-    found: Count
-    first_line: int
+def _skipped_data(opened: OpenCsv, footer: bytes) -> dict[str, Row]:
+    """For each key that skips what could be a row of data, that row."""
+    ends, dialect = opened.ends, opened.layout.dialect
+    nearest = {"skip_after_header": ends.header_rows[1:][-1:]}
+    if footer:
+        nearest["skip_footer"] = CsvRows(footer, dialect)[:1]
+    if ends.header is None and (above := opened.match.sample.head.last_skipped):
+        rows = CsvRows(above, dialect)  # 0,1,2... is the header that pandas writes.
+        nearest["skip_rows"] = [row for row in rows if row.cells[:2] != ["0", "1"]]
+    return {
+        key: row for key in nearest for row in nearest[key] if ends.could_be_data(row)
+    }
 
 
-def _true_counts(parts: Sequence[Part]) -> Iterator[_TrueCount]:
-    """Each section's count for the state in which the one before it ends."""
-    inside, line = False, parts[0].first_line
-    for part in parts:
-        if part.section.lines or part.section.unbroken:
-            count = part.section.counts[inside]
-            yield _TrueCount(part, count, line)
-            inside, line = count.inside, line + part.section.lines
-
-
-def _check_counts(path: str, counts: Sequence[_TrueCount]) -> None:
-    """Refuses a row over the limit, a quote that is never closed and a second table."""
-    last_offset, last_line, inside = None, 0, False
-    for part, count, first_line in counts:
-        last_row_end = count.first.offset if count.first else part.section.stop
-        row_bytes = 0 if last_offset is None else (last_row_end or 0) - last_offset
-        if row_bytes > limits.ROW_BYTES:
-            raise too_long(path, last_line, quoted=inside)
-        if count.too_long is not None:
-            raise too_long(path, first_line + count.too_long, quoted=True)
-        if part.section.unbroken:
-            raise too_long(path, first_line + part.section.lines, quoted=count.inside)
-        if count.second_table is not None:
-            raise DataError(
-                f"{path}, line {first_line + count.second_table}: a second table starts "
-                "here, and its rows would be mixed with the first one's. Give each table "
-                "a file of its own. If all rows do belong together, set "
-                "`csv.skip_footer: 0`, and leave the titles out with --max-bad-rows."
-            )
-        if count.last:
-            last_offset, last_line = count.last.offset, first_line + count.last.line
-        inside = count.inside
-    if inside:
-        raise never_closed(path, last_line)
-
-
-def _with_footer_hints(last: _TrueCount) -> tuple[CsvLayout, list[str]]:
-    part, end = last.part, last.first_line + last.part.section.lines
-    hints = [replace(hint, line=end + hint.line) for hint in part.hints]
-    warnings = [
-        f"{part.file.path}, line {h.line}: {h.warning}" for h in hints if h.warning
+def scan_sections(opened: OpenCsv, request: ScanRequest) -> Scan:
+    file, match, input = opened.file, opened.match, request.finder.input
+    layout = replace(opened.layout, hints=tuple(opened.ends.hints_at_start()))
+    data, footer = opened.data_and_footer()
+    skipped = _skipped_data(opened, footer)
+    if input.needs_footer and "skip_footer" in skipped:
+        raise DataError(
+            f"{file.path} has a row of data, {quoted(skipped['skip_footer'].text)}, where "
+            "the dataset's input had a footer, so `csv.skip_footer` would lose that row. "
+            f"Add {counted(input.csv.skip_footer or 0, 'line')} such as 'End of data' "
+            "to the end of the file."
+        )
+    is_replaced = match.header is not None and input.csv.names
+    header = match.sample.names(match.header or 0) if is_replaced else []
+    facts = _FileFacts(
+        file, layout, opened.first_line, header, skipped.get("skip_footer")
+    )
+    sections = [
+        _scan_section(opened, facts, data, offsets, request.stopped)
+        for offsets in request.sections
     ]
-    if not hints:
-        return part.layout, warnings
-    return replace(part.layout, hints=(*part.layout.hints, *hints)), warnings
+    warnings = {
+        key: f"{file.path}: `csv.{key}` leaves out {quoted(row.text)}, which looks like "
+        "data. If it is, convert this file with a lower number there."
+        for key, row in skipped.items()
+        if opened.ends.body.numbers_in(row)
+    }
+    skipped_data = "skip_footer" in warnings
+    return Scan(layout, sections, list(warnings.values()), skipped_data=skipped_data)
 
 
-def file_ranges(parts: Sequence[Part], *, keep_blanks: bool) -> FileRanges:
-    """One file's ranges, from its parts in order: one for each that starts a row."""
-    file, counts = parts[0].file, list(_true_counts(parts))
-    if not counts:
-        return FileRanges([])
-    _check_counts(file.path, counts)
-    layout, warnings = _with_footer_hints(counts[-1])
-    blanks = sum(section.found.blanks for section in counts)
-    empty_rows = sum(section.found.empty_rows for section in counts)
+def _true_counts(sections: Sequence[CsvSection]) -> Iterator[tuple[int, _Count]]:
+    """Each section's first line, and its count for the state that it really starts in.
+
+    Raises DataError for a line over the limit, an open quote and a second table.
+    """
+    path, line = sections[0].facts.file.path, sections[0].facts.first_line
+    in_quotes, last_row = False, line
+    for section in sections:
+        count = section.counts[in_quotes]
+        if section.ends_at_long_line:
+            raise too_long(path, line + section.lines, quoted=count.in_quotes)
+        if count.second_table is not None:
+            finding = (
+                f"{path}, line {line + count.second_table}: a second table starts here, "
+                "and its rows would be mixed with the first one's"
+            )
+            remedy = (
+                "Give each table a separate file. If all rows do belong together, set "
+                "`csv.skip_footer: 0`, and leave the titles out with --max-bad-rows"
+            )
+            raise DataError(Reason(finding, remedy, keys={"csv.skip_footer": 0}))
+        if count.offset is not None:
+            last_row = line + count.last_line
+        yield line, count
+        in_quotes, line = count.in_quotes, line + section.lines
+    if in_quotes:
+        raise never_closed(path, last_row)
+
+
+def file_ranges(sections: Sequence[CsvSection]) -> FileRanges:
+    """One file's ranges: one for each section in which a row starts."""
+    facts, counts = sections[0].facts, list(_true_counts(sections))
+    end_line = facts.first_line + sum(section.lines for section in sections)
+    hints = [replace(h, line=end_line + h.line) for s in sections for h in s.hints]
+    layout = facts.layout
+    if hints:
+        layout = replace(layout, hints=(*layout.hints, *hints))
     ranges: list[Range[CsvLayout]] = []
-    stop = counts[-1].part.section.stop or 0
-    for _, count, first_line in reversed(counts):
-        if count.first is None:
-            continue
-        empty_rows -= count.empty_rows
-        kept_blanks = count.blanks if keep_blanks else 0
-        if not ranges:  # What follows the file's last row of data is not read.
-            kept_blanks -= count.blanks_after_data if keep_blanks else 0
-            stop = stop if count.after_data is None else count.after_data
-        start, rows = count.first.offset, count.rows + kept_blanks
-        if rows:
-            line = first_line + count.first.line
-            span = Range(file, layout, start, stop, line, rows, stop - start)
-            ranges.append(replace(span, empty_rows_before=empty_rows))
-        blanks, stop = blanks - kept_blanks, start
-    repeated_headers = sum(section.found.repeated_headers for section in counts)
-    return FileRanges(ranges[::-1], blanks, repeated_headers, warnings)
+    stop = max(section.stop for section in sections)
+    empty_rows = sum(count.empty_rows for _, count in counts)
+    for line, count in reversed(counts):
+        if count.offset is not None:
+            empty_rows -= count.empty_rows
+            span = Range(
+                facts.file,
+                layout,
+                rows=count.rows,
+                size=stop - count.offset,
+                extent=range(count.offset, stop),
+                first=line + count.first_line,
+                blank_rows=count.blank_rows,
+                trailing_blank_rows=count.trailing_blank_rows,
+                empty_rows_before=empty_rows,
+            )
+            ranges.append(span)
+            stop = count.offset
+    path, repeated = facts.file.path, sum(count.repeated_headers for _, count in counts)
+    warnings = [f"{path}, line {h.line}: {h.warning}" for h in hints if h.warning]
+    return FileRanges(ranges[::-1], repeated, warnings)
 
 
-def _check_points(files: Sequence[Sequence[Part]]) -> None:
-    """Weighs the evidence of all files on what a point means."""
-    found = []
-    for parts in files:
-        if parts[0].evidence is not None:
-            evidence = Evidence(parts[0].evidence.decimal)
-            for _, count, first_line in _true_counts(parts):
-                evidence.merge(count.evidence, first_line)
-            found.append((parts[0].file.path, evidence))
-    refuse_ambiguous_points(found)
-
-
-def _check_column_order(files: Sequence[Sequence[Part]]) -> None:
+def _check_column_order(files: Sequence[_FileFacts]) -> None:
     """`csv.names` goes by position, so no file may have its columns in another order."""
-    first = files[0][0]
-    wanted = list(map(folded, first.replaced_header))
-    for other, *_ in files[1:]:
+    wanted = list(map(folded, files[0].replaced_header))
+    for other in files[1:]:
         names = list(map(folded, other.replaced_header))
         if names != wanted and sorted(names) == sorted(wanted):
             raise DataError(
                 f"{other.file.path} has the columns {listed(other.replaced_header)}, in "
-                f"another order than {first.file.path}, and `csv.names` names columns "
+                f"another order than {files[0].file.path}, and `csv.names` names columns "
                 "by their position. Put them in one order, or take `csv.names` out."
             )
 
 
-def _check_column_counts(files: Sequence[Sequence[Part]]) -> None:
+def _check_column_counts(files: Sequence[_FileFacts]) -> None:
     """Without a header, a file that lacks a column would shift all the later ones."""
-    widest = max((part for part, *_ in files), key=lambda part: part.layout.width)
-    for part, *_ in files:
-        count, wanted = part.layout.column_count, widest.layout.width
+    widest = max(files, key=lambda facts: facts.layout.width)
+    for facts in files:
+        count, wanted = facts.layout.column_count, widest.layout.width
         if count is not None and count < wanted:
-            raise too_few_columns(part.file.path, count, widest.file.path, wanted)
+            raise too_few_columns(facts.file.path, count, widest.file.path, wanted)
 
 
-def _check_footers(files: Sequence[Sequence[Part]]) -> None:
+def _check_footers(files: Sequence[_FileFacts]) -> None:
     """Refuses a file that lacks the footer which the others have: it would lose a row."""
-    with_footer = next((part for part, *_ in files if not part.skipped_data), None)
-    for part, *_ in files:
-        if with_footer and part.skipped_data:
+    with_footer = next((facts for facts in files if not facts.skipped_data), None)
+    for facts in files:
+        if with_footer and (row := facts.skipped_data):
             raise DataError(
-                f"{part.file.path} ends in a row of data, {quoted(part.skipped_data.text)}, "
-                f"where {with_footer.file.path} has a footer, so `csv.skip_footer` would "
-                "lose that row. Take the key out, and leave the footers out as bad rows, "
+                f"{facts.file.path} ends in a row of data, {quoted(row.text)}, where "
+                f"{with_footer.file.path} has a footer, so `csv.skip_footer` would lose "
+                "that row. Take the key out, and leave the footers out as bad rows, "
                 "with --max-bad-rows."
             )
 
 
-def check_files(parts: Sequence[Part]) -> None:
+def check_files(files: Sequence[Sequence[CsvSection]]) -> None:
     """Raises DataError if the files of one input contradict each other."""
-    by_file = itertools.groupby(parts, lambda part: part.file.path)
-    if files := [list(group) for _, group in by_file]:
-        _check_column_order(files)
-        _check_column_counts(files)
-        _check_points(files)
-        _check_footers(files)
+    facts = [sections[0].facts for sections in files]
+    _check_column_order(facts)
+    _check_column_counts(facts)
+    evidence = [
+        (sections[0].facts.file.path, line, count.evidence)
+        for sections in files
+        for line, count in _true_counts(sections)
+        if count.evidence
+    ]
+    refuse_ambiguous_points(evidence)
+    _check_footers(facts)

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recordkit._base.arrays import is_list
+from recordkit._base.errors import Reason
+from recordkit._sources.arrow import Leaf, batch_size
 from recordkit._sources.batch import BLOCK_BYTES, RowError
-from recordkit._sources.nested import Leaf, batch_size
 from recordkit._sources.parquet.footer import OpenParquet, chunk_size
 
 # About what a block of narrow CSV rows holds. More only takes memory.
@@ -29,8 +30,8 @@ _HARMLESS_BYTES = 64 << 20
 _CAREFUL_BYTES = 256 << 10
 _YEAR_1 = -62_135_596_800_000_000  # In microseconds.
 _YEAR_10000 = 253_402_300_800_000_000
-_FAR_INT96 = (
-    "is an INT96 timestamp outside the years 1 to 9999. Correct it at its source"
+_FAR_INT96 = Reason(
+    "is an INT96 timestamp outside the years 1 to 9999", "Correct it at its source"
 )
 
 
@@ -102,8 +103,8 @@ def _with_nanoseconds(data: pa.RecordBatch, finer: pa.RecordBatch) -> pa.RecordB
     for name in finer.schema.names:
         extremes = pc.min_max(data.column(name).view(pa.int64())).as_py().values()
         if all(value is not None and abs(value) < 2**63 // 1000 for value in extremes):
-            place = data.schema.get_field_index(name)
-            data = data.set_column(place, name, finer.column(name))
+            index = data.schema.get_field_index(name)
+            data = data.set_column(index, name, finer.column(name))
     return data
 
 
@@ -113,8 +114,7 @@ def far_timestamps(column: pa.Array, name: str) -> list[RowError]:
         return []
     micros = column.view(pa.int64()).fill_null(0).to_numpy()
     rows = np.flatnonzero((micros < _YEAR_1) | (micros >= _YEAR_10000))
-    names = np.full(len(rows), name, object)
-    return [RowError(rows, _FAR_INT96, column.take(rows), names)]
+    return [RowError.in_column(name, rows, _FAR_INT96, column.take(rows))]
 
 
 def _steps(
@@ -157,13 +157,6 @@ def _gathered(steps: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     yield from _joined(waiting)
 
 
-def record_batches(
-    parquet: OpenParquet, groups: range, names: Sequence[str]
-) -> Iterator[pa.RecordBatch]:
-    """The columns `names` of some row groups."""
-    return _gathered(_steps(parquet, groups, names))
-
-
 class ParquetContent:
     """A plain file gives what it stores. For a Delta table's, see `DeltaContent`."""
 
@@ -187,4 +180,4 @@ class ParquetContent:
 
     def read(self, groups: range, leaves: Iterable[Leaf]) -> Iterator[pa.RecordBatch]:
         """The rows of some row groups, with the columns that `leaves` lie in."""
-        return record_batches(self.parquet, groups, self.stored_names(leaves))
+        return _gathered(_steps(self.parquet, groups, self.stored_names(leaves)))

@@ -23,6 +23,14 @@ _LOCAL_BUFFER = 64 << 10
 _REMOTE_BUFFER = 1 << 20
 _LEAST_VALUE_BYTES = 4  # Encoded, a value may take next to nothing.
 
+_HUGE_PAGE = 256 << 20
+_COPIES = 3  # Of a page at once: as stored, unpacked, and as values.
+_MEMORY_LIMIT_FILE = "/sys/fs/cgroup/memory.max"  # Of a container.
+_REMEDY = "Write the file with smaller pages; in pyarrow, with write_batch_size=8"
+
+_UNPACKED_SIZE, _STORED_SIZE = 2, 3  # Members of PageHeader.
+_BOOLEANS, _INTEGERS, _BYTES, _STRUCT = (1, 2), (4, 5, 6), 8, 12  # Thrift's types.
+
 
 class OpenParquet:
     """A file and its footer, of which several readers can be made."""
@@ -57,11 +65,11 @@ class OpenParquet:
         return list(self.file.reader.column_paths)
 
     def stored_columns(self, names: Sequence[str]) -> list[int]:
-        """The places in the footer of the columns that lie at or below `names`."""
+        """The indices in the footer of the columns that lie at or below `names`."""
         wanted = set(names)
         return [
-            place
-            for place, path in enumerate(self.column_paths)
+            index
+            for index, path in enumerate(self.column_paths)
             if any(".".join(path[: depth + 1]) in wanted for depth in range(len(path)))
         ]
 
@@ -116,15 +124,6 @@ def check_footer(parquet: OpenParquet, names: Sequence[str]) -> None:
     except (OSError, pa.ArrowException) as error:
         if not nothing.was_read:
             raise OSError(f"its footer is damaged ({error})") from None
-
-
-_HUGE_PAGE = 256 << 20
-_COPIES = 3  # Of a page at once: as stored, unpacked, and as values.
-_MEMORY_LIMIT_FILE = "/sys/fs/cgroup/memory.max"  # Of a container.
-_REMEDY = "Write the file with smaller pages; in pyarrow, with write_batch_size=8"
-
-_UNPACKED_SIZE, _STORED_SIZE = 2, 3  # Members of PageHeader.
-_BOOLEANS, _INTEGERS, _BYTES, _STRUCT = (1, 2), (4, 5, 6), 8, 12  # Thrift's types.
 
 
 def _byte(stream: io.BufferedReader) -> int:

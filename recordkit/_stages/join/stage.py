@@ -57,7 +57,7 @@ class _TableRows:
     def rows(self) -> int:
         return len(self.columns)
 
-    def faults(self) -> list[RowError]:
+    def errors(self) -> list[RowError]:
         return list(self.unmatched)
 
     def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:
@@ -104,7 +104,7 @@ def _read_table(spec: RowSpec, path: str, shown: str) -> _TableRows:
     files: dict[int, FileName] = {}
     for batches in read_whole([(input_of(spec), list_inputs([path]).files)], spec):
         batch = batches[None]
-        if batch.faults():
+        if batch.errors():
             raise _unreadable(check(batches, dataclasses.replace(spec, fields={})))
         if not parts:
             names = {name: batch.names(name) for name in spec.fields}

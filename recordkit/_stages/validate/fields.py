@@ -38,7 +38,7 @@ def _rejects_of(
         ):
             row, reason = int(fault.rows[index]), usual_reason
             if row in remedies:
-                reason = str(Reason(usual_reason.partition(". ")[0], remedies[row]))
+                reason = str(Reason(fault.reason.finding, remedies[row]))
             column = None if fault.columns is None else fault.columns[index]
             location = batch.files[origins.files[row]].locate(origins.lines[row])
             yield row, {**location, "column": column, "value": value, "reason": reason}
@@ -69,7 +69,7 @@ class Checked:
         self._faults: list[tuple[str | None, str | None, RowError]] = [
             (source, None, fault)
             for source, batch in batches.items()
-            for fault in batch.faults()
+            for fault in batch.errors()
         ]
         self._faults += [(r.field.source, r.name, f) for r in readers for f in r.faults]
         self.good = np.ones(batches[None].rows, bool)

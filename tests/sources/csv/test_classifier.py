@@ -6,8 +6,8 @@ from support import convert, rejects, stored, write
 
 import recordkit
 from recordkit._schema.sections import Csv
-from recordkit._sources.csv.sniff import classify
-from recordkit._sources.csv.sniff.rows import Body, Row
+from recordkit._sources.csv.sniff.classify import Row, find_table_start
+from recordkit._sources.csv.sniff.table_ends import Suspects, TableEnds
 
 
 def test_the_classifier_needs_only_rows_of_cells():
@@ -22,10 +22,10 @@ def test_the_classifier_needs_only_rows_of_cells():
         Row(cells, count=3, filled=3 if cells[-1] else 1, line=line)
         for line, cells in enumerate(sheet, 1)
     ]
-    body = Body(rows[2:], 3, is_complete=True)
-    assert classify.HeaderFinder(rows, 3, Csv()).find() == (1, True, True)
-    assert classify.find_units(body) == {rows[2]: classify.Verdict.SURE}
-    assert classify.find_footer(rows[3:], body) == {rows[-1]: classify.Verdict.SURE}
+    ends = TableEnds(rows, header=1, first_data=2, width=3, options=Csv())
+    assert find_table_start(rows, 3, Csv()) == (1, True, True)
+    assert ends.units() == Suspects("skip_after_header", [rows[2]], sure=1)
+    assert ends.footer(rows[3:], is_all=True) == Suspects("skip_footer", [rows[-1]], 1)
 
 
 @pytest.mark.parametrize("csv", [{}, {"skip_rows": 0}])
@@ -78,6 +78,11 @@ def test_a_line_of_dashes_under_the_header_holds_units():
     assert values(content, fields, skip_after_header=1)["site"] == ["x", "y", "x"]
     assert values(content, fields, skip_after_header=0)["a"][0] == "-"
     assert inferred(content).columns["a"] == [1.5, 2.5, 3.5]
+
+
+def test_units_with_a_line_break_cost_no_row():
+    found = inferred('a,b\n"m/s\n(mean)",kg\n1.5,2\n2.5,3\n3.5,4\n')
+    assert (found.csv, found.columns["b"]) == ({"skip_after_header": 1}, [2, 3, 4])
 
 
 def test_a_first_row_of_missing_values_is_data():

@@ -1,11 +1,9 @@
-"""Tables in folders of Parquet: reads Delta Lake through `deltalake`, and refuses Iceberg and Hudi.
+"""Reads Delta Lake tables through `deltalake`, and refuses Iceberg and Hudi.
 
-The log says which files are current, what their columns are called now, each file's
-partition values and its deleted rows. The files are then read like other Parquet, in
-parallel and in order. The package's own scan is one stream, in no fixed order.
-
-Their folders keep files that are outdated, and only the log tells which. A Delta table
-is read as its log says. The others are refused.
+The folders of all three keep outdated files, and only a log tells which. Delta's says
+which files are current, what their columns are called now, each file's partition values
+and its deleted rows. The files are then read like other Parquet, in parallel and in
+order, whereas the package itself scans them as one stream in no fixed order.
 """
 
 import dataclasses
@@ -25,12 +23,14 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import quoted
 from recordkit._fs import storage, stores
 from recordkit._fs.storage import Entry
+from recordkit._sources.arrow import Leaf
 from recordkit._sources.inputs import is_partition
-from recordkit._sources.nested import Leaf
 from recordkit._sources.parquet.decoding import ParquetContent
 from recordkit._sources.parquet.footer import OpenParquet
 
-EXPORT = "Export the table to plain Parquet files, and convert those"
+_EXPORT = "Export the table to plain Parquet files, and convert those"
+EXTENSIONS = (".parquet", ".pq", ".parq")
+_LISTERS = 16  # In an object store, the time goes into waiting for each request.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _deleted_rows(table: Any) -> dict[str, bytes]:
     return deleted
 
 
-def read_log(root: str) -> dict[str, LogEntry]:
+def _read_log(root: str) -> dict[str, LogEntry]:
     """The current files of the table in the folder `root`, by their paths in it."""
     import deltalake
 
@@ -91,7 +91,7 @@ def read_log(root: str) -> dict[str, LogEntry]:
         cause = " ".join(str(error).split()).rstrip(".")
         raise DataError(
             f"{root} is a Delta Lake table, whose log the deltalake package cannot "
-            f"read: {cause}. {EXPORT}."
+            f"read: {cause}. {_EXPORT}."
         ) from error
     metadata = table.metadata()
     mapping = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
@@ -208,10 +208,6 @@ class DeltaContent(ParquetContent):
                 yield data
 
 
-EXTENSIONS = (".parquet", ".pq", ".parq")
-_LISTERS = 16  # In an object store, the time goes into waiting for each request.
-
-
 def _is_parquet(file: Entry) -> bool:
     return file.path.lower().endswith(EXTENSIONS)
 
@@ -256,7 +252,7 @@ def _is_delta_table(root: str) -> bool:
         return False
     raise DataError(
         f"{root} is {kind} table. Its files may hold old versions of rows, and its log "
-        f"cannot be read. {EXPORT}. If rows were only ever added, copy its Parquet "
+        f"cannot be read. {_EXPORT}. If rows were only ever added, copy its Parquet "
         "files to a folder outside it."
     )
 
@@ -284,7 +280,7 @@ def _with_delta_table(
     root: str, files: Sequence[Entry], named: Collection[str]
 ) -> list[Entry]:
     """`files`, of which those in the table are replaced by its current ones."""
-    log, paths = read_log(root), _paths_in(root, files)
+    log, paths = _read_log(root), _paths_in(root, files)
     is_whole = any(f"{root}/".startswith(f"{storage.absolute(p)}/") for p in named)
     if is_whole and (lost := sorted(log.keys() - paths.values())):
         raise DataError(
