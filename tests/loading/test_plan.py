@@ -82,7 +82,7 @@ def test_preprocessing_goes_by_the_training_rows_of_all_the_datasets():
 
     def mean(split, preprocess):
         plan = plan_reading(["first", "second"], split, preprocess=preprocess)
-        return plan.layout.encodings["x"].mean.item()
+        return plan.layout.encoder.encodings["x"].mean.item()
 
     assert mean("test", True) == mean("train[:1]", True) == 3
     assert mean("train", ["test"]) == 100
@@ -96,26 +96,28 @@ def test_preprocessing_goes_by_the_training_rows_of_all_the_datasets():
             plan_reading("first", **keywords)
 
 
-def test_a_fold_must_name_its_own_training_rows():
+def test_a_fold_must_name_its_training_rows():
     rows = "".join(f"{n},a\n" for n in range(30))
     dataset = convert(write("in.csv", "x,y\n" + rows), LABELLED, folds=3)
     train, validation = dataset.folds()[0]
     plan = plan_reading("out", validation, preprocess=train)
-    own_mean = recordkit.to_pandas("out", train)["x"].mean()
-    assert plan.layout.encodings["x"].mean == pytest.approx(own_mean)
-    with pytest.warns(recordkit.RecordkitWarning, match="preprocess=train") as caught:
+    training_mean = recordkit.to_pandas("out", train)["x"].mean()
+    assert plan.layout.encoder.encodings["x"].mean == pytest.approx(training_mean)
+    with pytest.raises(recordkit.UsageError, match="preprocess=train"):
         plan_reading("out", validation, preprocess=True)
-    assert caught[0].filename == __file__
 
 
 def test_nearly_unique_text_is_named_when_it_is_encoded():
     rows = "".join(f"name {n},{n % 60}\n" for n in range(200))
     schema = {"fields": {"name": "string", "town": "string"}}
     convert(write("in.csv", "name,town\n" + rows), schema)
-    with pytest.warns(recordkit.RecordkitWarning, match="'name' is nearly unique: 200"):
+    with pytest.warns(
+        recordkit.RecordkitWarning, match="'name' is nearly unique: 200"
+    ) as caught:
         plan_reading("out", preprocess=True)
+    assert caught[0].filename == __file__
     plan = plan_reading("out", features="town", preprocess=True)
-    assert plan.layout.encodings["town"].depth == 61
+    assert plan.layout.encoder.encodings["town"].depth == 61
 
 
 def test_without_tensorflow_each_call_says_what_to_install():

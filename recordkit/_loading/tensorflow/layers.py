@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
@@ -39,6 +38,7 @@ from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
 with needing_tensorflow("This Keras helper"):
     import keras
+    import tensorflow as tf
     from keras import ops
 
 _PADDING = -(2.0**127)  # What Masking looks for. No scaled value is likely to be it.
