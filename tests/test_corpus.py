@@ -211,6 +211,33 @@ def plain(column):
     ).to_pylist()
 
 
+def member(value, name):
+    """A member of the structs that lie in lists, at any depth."""
+    if isinstance(value, list):
+        return [member(item, name) for item in value]
+    return None if value is None else value[name]
+
+
+def member_names(kind):
+    while pa.types.is_list(kind):
+        kind = kind.value_type
+    return [field.name for field in kind] if pa.types.is_struct(kind) else []
+
+
+def with_members_as_columns(table):
+    """A struct's members are columns, and a list of structs gives a list for each."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    for name in table.column_names:
+        if len(members := member_names(table[name].type)) > 1:
+            rows, table = table[name].to_pylist(), table.drop_columns(name)
+            for key in members:
+                table = table.append_column(
+                    f"{name}.{key}", pa.array(member(rows, key))
+                )
+    return table
+
+
 @pytest.mark.extended
 def test_parquet_files_give_what_pyarrow_reads(corpus, cli):
     paths = sorted(
@@ -222,8 +249,7 @@ def test_parquet_files_give_what_pyarrow_reads(corpus, cli):
         schema, wanted = inferred(path).schema, pq.read_table(path)
         cli("export", "out", "--output", "back.parquet")
         back, text = pq.read_table("back.parquet"), recordkit.infer(path).to_yaml()
-        while any(pa.types.is_struct(kind) for kind in wanted.schema.types):
-            wanted = wanted.flatten()
+        wanted = with_members_as_columns(wanted)
         unseen = set(wanted.column_names)
         for name, field in schema.fields.items():
             columns = (

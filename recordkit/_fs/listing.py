@@ -1,6 +1,6 @@
 """Turns the files, folders and globs of a call into a list of files.
 
-fsspec's listing would not do: it takes hidden files, and misses a linked folder.
+docs/architecture.md says why no library does this for us.
 """
 
 import fnmatch

@@ -51,6 +51,16 @@ def test_empty_rows_have_a_number_as_in_pandas(small_pieces, separator):
     assert expected[:4] == [2, 3, 6, 8]
 
 
+def test_predict_numbers_rows_as_pandas_does():
+    write("in.csv", "n,a,b,c\n,,,\n1,0,0,0\n\n,,,\n2,0,0,0\n3,0,0,0\n")
+    expected = list(pd.read_csv("in.csv").dropna(how="all").index + 1)
+    dataset = convert("in.csv", {"fields": {"n": "int64"}, "features": "n"})
+    for rows in ({"split": "train"}, {"rows": "in.csv"}):
+        assert (
+            list(dataset.predict(lambda n: n, **rows)["_row"]) == expected == [2, 4, 5]
+        )
+
+
 def test_a_real_column_wins_and_patterns_match_no_added_one():
     fields = {"x": {"type": "int64", "shape": [2], "columns": "*"}}
     fields |= {"_row": "int64", "_file": "string", "unit": "int64"}
