@@ -204,6 +204,7 @@ class Conversion:
         inputs: The files that it read, but for zipped and joined ones.
         columns: The input columns of each field that does not just take its namesake.
         column_count: How many columns the input had, if they went by position.
+        skipped_data: `csv.skip_footer` left out a row that looked like data.
         tails: The file with the last rows of its series, from which --extend goes on.
     """
 
@@ -234,6 +235,7 @@ class Conversion:
     inputs: tuple[InputFile, ...] = ()
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     column_count: int | None = None
+    skipped_data: bool = False
     tails: Shard | None = None
 
 

@@ -66,6 +66,6 @@ def fewest_columns(dataset: Manifest, schema: SchemaModel) -> int:
 
 def needs_footer(dataset: Manifest, schema: SchemaModel) -> bool:
     """Whether `schema` skips the dataset's footer, and that did not look like data."""
-    lines, warnings = dataset.schema.csv.skip_footer, dataset.conversions[0].warnings
-    looked_like_data = any("`csv.skip_footer`" in warning for warning in warnings)
+    lines = dataset.schema.csv.skip_footer
+    looked_like_data = dataset.conversions[0].skipped_data
     return bool(lines) and schema.csv.skip_footer == lines and not looked_like_data

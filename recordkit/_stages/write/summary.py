@@ -322,6 +322,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         joins=join_counts(report),
         unmatched=unmatched_rows(report),
         column_count=report.inputs[0].column_count if report.inputs else None,
+        skipped_data=report.input.skipped_data,
         shuffled=job.options.shuffle,
         refit=job.options.refit,
         unrelated=job.options.unrelated,
