@@ -21,7 +21,7 @@ from recordkit._dataset.info import Manifest
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import InputField, role_names
 from recordkit._schema.types.base import NumberFormat
-from recordkit._schema.types.number_text import NUMBER
+from recordkit._schema.types.number_text import INTEGER, NUMBER
 from recordkit._sources.arrow import ArrowBatch, plain
 from recordkit._sources.batch import Batch
 
@@ -30,7 +30,6 @@ _NAN_IN_PANDAS = (
     *("", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND"),
     *("1.#QNAN", "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null"),
 )
-_INTEGER = r"^(0|-?[1-9]\d*)$"
 
 
 def _is_nan(value: object) -> bool:
@@ -58,7 +57,7 @@ def _respelled(words: Iterable[str], kind: pa.DataType) -> list[str]:
     values = pc.ascii_ltrim(texts, "+").cast(pa.float64())
     if pa.types.is_integer(kind):
         texts = texts.filter(pc.equal(pc.floor(values), values))
-        return list(texts.filter(~matching(texts, _INTEGER)).to_pylist())
+        return list(texts.filter(~matching(texts, INTEGER)).to_pylist())
     spelled = values.cast(kind).cast(pa.string())
     return list(texts.filter(pc.not_equal(spelled, texts)).to_pylist())
 

@@ -40,10 +40,10 @@ def test_it_gives_the_shards_that_convert_gives(elements):
         write("in.parquet", pa.Table.from_pylist(ROWS)), SCHEMA, "twin", **options
     )
     shards, wanted = (
-        [data for n, data in folder_bytes(folder).items() if n != "manifest.json"]
+        [data for n, data in folder_bytes(folder).items() if ".tfrecord" in n]
         for folder in ("out", "twin")
     )
-    assert shards == wanted
+    assert (len(shards), shards) == (4, wanted)
     assert recordkit.info("out").statistics("a")["id"] == twin.statistics("a")["id"]
 
 

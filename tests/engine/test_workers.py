@@ -74,7 +74,7 @@ def test_workers_write_what_one_thread_writes(asked):
     one = convert(*call, "one", workers=1, **options)
     assert not asked
     many = convert(*call, "many", workers=5, **options)
-    assert {"sort_by_hash", "take_census"} <= asked
+    assert {"sort_by_hash", "count_labels"} <= asked
     assert (many.conversions[0].rows_rejected, many.statistics("a")["n"].count) == (
         1,
         one.splits["a"].rows,
