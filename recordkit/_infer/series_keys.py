@@ -6,8 +6,12 @@ from recordkit._base.arrays import changes
 from recordkit._base.wording import quoted
 from recordkit._infer.draft import Guess, as_role
 from recordkit._infer.logs import Log, Times
-from recordkit._stages.series.holes import advised_gap, as_gap, hole_limits
-from recordkit._stages.series.ordering import zipped_series
+from recordkit._stages.series.clocks import (
+    advised_gap,
+    as_gap,
+    hole_limits,
+    zipped_series,
+)
 
 _RARELY = 0.1  # The share of steps in which a clock that restarts may go back.
 _CLOCK_CHANGE = "If these are local times at a clock change, add their `timezone`"

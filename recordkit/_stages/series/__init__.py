@@ -1,20 +1,17 @@
-"""Cuts series of rows into records.
+"""CutSeries: puts the rows of each series in order, and cuts them into windows.
 
-All rows stand in one line: series by series, each in its order. Workers hold
-consecutive segments of that line, which may be cut anywhere.
+Think of all rows as one long table, series after series, each in its order. A series
+may be larger than memory, so that table is cut into *segments*, anywhere, and each task
+has one. A window that crosses a cut belongs to the segment with its last row.
 
-1. `placing` gives each checked row its series and position. With `order`, the exchange
-   sorts by these and each bucket is a segment; without it, the pieces already are.
-   `ordering` has the sort's key, and what `clock` and `duplicates` do after it.
-2. `runs` outlines each segment in a few numbers, and one step stitches the outlines
-   together. That tells each segment where the series and runs at its edges begin and
-   end, and how many earlier rows it needs.
-3. `windows` lays out the records whose last row is in the segment, and `takes` makes
-   their values.
+1. `ordering` adds each row's keys, by which the distributed sort makes the segments.
+2. `runs` summarizes each segment in a few numbers. From all summaries, each segment
+   learns where the series and runs that cross its edges start and stop.
+3. Each segment gets a copy of the rows just before it that it needs: its *halo*.
+4. `clocks` refuses restarts and holes, `windows` lays out the records, and
+   `aggregations` makes their values.
 
-`tails` stores each series' last rows. On --extend, `stored_rows` puts them before the new
-rows in step 1, and `seams` has the rules for where both meet.
-
-`carry` decides which rows are bad, so it has a round of step 2 to itself beforehand.
-`segments` and `records` have the pipeline's steps, and `in_memory` does without them.
+`stage` has these steps. `forward_fill` can make a row bad, which ends its run, so steps
+2 and 3 are done once more for it, beforehand. `tails` keeps the last rows of each
+series for --extend, and `future` handles the rows of a forecast that are still to come.
 """

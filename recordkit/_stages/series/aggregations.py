@@ -1,28 +1,28 @@
-"""Makes a record's value out of its rows' values, for many records at once.
+"""Makes one value out of the values of a range of rows, for many ranges at once.
 
-`start` and `stop` bound each record's rows in `column`. A missing value is null.
-Summaries skip it, and are null themselves if a record has no other.
+`start` and `stop` bound the ranges in `column`. They may overlap, and none is empty.
+`field` describes one row's value. A missing value is null: all but `first` and `last`
+skip it, and give null only for a range that has no other.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, flat, offsets_of
+from recordkit._base.arrays import as_mask, changes, flat, offsets_of
 from recordkit._job.order_key import LARGEST_DOUBLE
 from recordkit._schema.specs import InputField, StoredField
 
 
-class TooLargeError(Exception):
-    """The sum of one record does not fit its type."""
+class SumOverflowError(Exception):
+    """The sum of the range with this index does not fit its type."""
 
-    def __init__(self, record: int) -> None:
-        self.record = record
+    def __init__(self, index: int) -> None:
+        self.index = index
 
 
-def _shaped(values: pa.Array, field: InputField) -> pa.Array:
+def shaped(values: pa.Array, field: InputField) -> pa.Array:
+    """The values of all rows, one after another, as a column."""
     if not field.shape:
         return values
     return pa.FixedSizeListArray.from_arrays(values, field.size)
@@ -34,7 +34,7 @@ def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
 
 
-def take_all(
+def all_values(
     column: pa.Array,
     field: InputField,
     stored: StoredField,
@@ -44,21 +44,18 @@ def take_all(
     pads_left: bool,
     keeps_newest: bool,
 ) -> pa.Array:
-    """Every row's value. The flags say which end gives way to a fixed shape."""
+    """Every row's value. The flags say which end a fixed shape pads, and truncates."""
     values = flat(column)
     firsts, counts = start * field.size, (stop - start) * field.size
     if stored.is_variable:
         chosen = values.take(_ranges(firsts, counts))
         return pa.ListArray.from_arrays(offsets_of(counts), chosen)
-    steps = np.arange(stored.size)
-    is_short = counts < stored.size
-    ends_at_stop = np.where(is_short, pads_left, keeps_newest)
-    indices = (firsts + ends_at_stop * (counts - stored.size))[:, None] + steps
-    if is_short.any():
-        is_outside = (indices < firsts[:, None]) | (
-            indices >= (firsts + counts)[:, None]
-        )
-        indices[is_outside] = len(values)
+    is_short, stops = counts < stored.size, firsts + counts
+    is_right_aligned = np.where(is_short, pads_left, keeps_newest)
+    first_taken = np.where(is_right_aligned, stops - stored.size, firsts)
+    indices = first_taken[:, None] + np.arange(stored.size)
+    if is_short.any():  # What lies outside a range points to the pad, after the values.
+        indices[(indices < firsts[:, None]) | (indices >= stops[:, None])] = len(values)
         values = pa.concat_arrays([values, pa.array([stored.pad], values.type)])
     chosen = pc.take(values, indices.ravel(), boundscheck=False)
     return pa.FixedSizeListArray.from_arrays(chosen, stored.size)
@@ -87,30 +84,35 @@ def _commonest(
     start = (start[:, None] + rows * np.arange(size)).ravel()
     stop = (stop[:, None] + rows * np.arange(size)).ravel()
 
-    edges = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
-    first_streak = np.searchsorted(edges, start, "right") - 1
-    streak_counts = np.searchsorted(edges, stop) - first_streak
+    # List the streaks that each range overlaps, with their rows in that range.
+    bounds = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
+    first_streak = np.searchsorted(bounds, start, "right") - 1
+    streak_counts = np.searchsorted(bounds, stop) - first_streak
     streak = _ranges(first_streak, streak_counts)
-    window = np.repeat(np.arange(len(start)), streak_counts)
-    ends = np.minimum(edges[streak + 1], stop[window])
-    lengths = ends - np.maximum(edges[streak], start[window])
-    lengths[as_mask(encoded.dictionary.is_null())[codes[edges[streak]]]] = 0
+    in_range = np.repeat(np.arange(len(start)), streak_counts)
+    code = codes[bounds[streak]]
+    stops = np.minimum(bounds[streak + 1], stop[in_range])
+    lengths = stops - np.maximum(bounds[streak], start[in_range])
+    lengths[as_mask(encoded.dictionary.is_null())[code]] = 0
 
-    candidates = window * len(encoded.dictionary) + codes[edges[streak]]
-    order = np.argsort(candidates)
-    firsts = np.flatnonzero(np.diff(candidates[order], prepend=-1))
-    totals = np.add.reduceat(lengths[order], firsts)
-    latest = np.maximum.reduceat(ends[order], firsts) - 1
-    scores = totals * len(codes) + latest  # A tie goes to the latest.
-    by_window = np.flatnonzero(np.diff(window[order][firsts], prepend=-1))
-    channel, row = np.divmod(np.maximum.reduceat(scores, by_window) % len(codes), rows)
-    return _shaped(flat(column).take(row * size + channel), field)
+    # Group them by range and value, for each value's count and its latest row.
+    pairs = in_range * len(encoded.dictionary) + code
+    order = np.argsort(pairs)
+    groups = np.flatnonzero(changes(pairs[order]))
+    counts = np.add.reduceat(lengths[order], groups)
+    latest = np.maximum.reduceat(stops[order], groups) - 1
+
+    # The highest count wins, and then the latest row. One number holds both.
+    scores = counts * len(codes) + latest
+    best = np.maximum.reduceat(scores, np.flatnonzero(changes(in_range[order][groups])))
+    channel, row = np.divmod(best % len(codes), rows)
+    return shaped(flat(column).take(row * size + channel), field)
 
 
 def _reduced(
     operation: np.ufunc, values: np.ndarray, start: np.ndarray, stop: np.ndarray
 ) -> np.ndarray:
-    """Each result comes from its own rows alone, so no cut can change a last digit."""
+    """Each result comes from its range's rows alone, so no cut can change a last digit."""
     padded = np.concatenate([values, values[:1]])  # `stop` must be a row too.
     return operation.reduceat(padded, np.stack([start, stop], axis=1).ravel())[::2]
 
@@ -127,75 +129,52 @@ def _sums(
     largest = np.finfo(values.dtype).max if is_float else LARGEST_DOUBLE
     too_large = np.abs(sums) > largest
     if too_large.any():
-        raise TooLargeError(int(too_large.any(axis=1).argmax()))
+        raise SumOverflowError(int(too_large.any(axis=1).argmax()))
     if is_float:
         return sums.astype(values.dtype)
     return _reduced(np.add, values, start, stop)
 
 
-def _count_real(
+def _count_valid(
     values: pa.Array, size: int, start: np.ndarray, stop: np.ndarray
 ) -> np.ndarray:
-    """How many values each record has in each channel, the missing ones aside."""
+    """How many values each range has in each channel, the missing ones aside."""
     if not values.null_count:
         return np.repeat((stop - start)[:, None], size, axis=1)
-    is_real = as_mask(values.is_valid()).reshape(-1, size)
-    return _reduced(np.add, is_real.astype(np.int64), start, stop)
+    is_valid = as_mask(values.is_valid()).reshape(-1, size)
+    return _reduced(np.add, is_valid.astype(np.int64), start, stop)
 
 
 def _arithmetic(
-    column: pa.Array, field: InputField, start: np.ndarray, stop: np.ndarray
+    how: str, column: pa.Array, field: InputField, start: np.ndarray, stop: np.ndarray
 ) -> pa.Array:
     values = flat(column)
-    counts = _count_real(values, field.size, start, stop)
+    counts = _count_valid(values, field.size, start, stop)
 
     def with_missing_as(neutral: float) -> np.ndarray:
         return values.fill_null(neutral).to_numpy().reshape(-1, field.size)
 
-    if field.take == "sum":
+    if how == "sum":
         results = _sums(with_missing_as(0), 1, start, stop)
-    elif field.take == "mean":
+    elif how == "mean":
         results = _sums(with_missing_as(0), np.maximum(counts, 1), start, stop)
-    elif field.take == "min":
+    elif how == "min":
         highest = pc.max(values).as_py() or 0
         results = _reduced(np.minimum, with_missing_as(highest), start, stop)
     else:
         lowest = pc.min(values).as_py() or 0
         results = _reduced(np.maximum, with_missing_as(lowest), start, stop)
-    return _shaped(pa.array(results.ravel(), mask=counts.ravel() == 0), field)
+    return shaped(pa.array(results.ravel(), mask=counts.ravel() == 0), field)
 
 
-def _first(
-    column: pa.Array, field: InputField, start: np.ndarray, stop: np.ndarray
+def aggregate(
+    how: str, column: pa.Array, field: InputField, start: np.ndarray, stop: np.ndarray
 ) -> pa.Array:
-    return column.take(start)
-
-
-def _last(
-    column: pa.Array, field: InputField, start: np.ndarray, stop: np.ndarray
-) -> pa.Array:
-    return column.take(stop - 1)
-
-
-_Summary = Callable[[pa.Array, InputField, np.ndarray, np.ndarray], pa.Array]
-
-# The takes whose result has the shape of one row.
-SUMMARIES: dict[str | None, _Summary] = {
-    "same": _last,  # Windows in which it varies do not get this far.
-    "first": _first,
-    "last": _last,
-    "commonest": _commonest,
-    "min": _arithmetic,
-    "max": _arithmetic,
-    "mean": _arithmetic,
-    "sum": _arithmetic,
-}
-
-
-def take_remaining(remaining: np.ndarray, field: InputField) -> tuple[pa.Array, int]:
-    """The counts within the field's range, and how many were clipped to it."""
-    low = 0 if field.min is None else field.min.as_py()
-    high = None if field.max is None else field.max.as_py()
-    stored = np.clip(remaining, low, high)
-    values = pa.array(stored).cast(field.type.storage_type, safe=False)
-    return values, int(np.count_nonzero(stored != remaining))
+    """The first, last, commonest, min, max, mean or sum of each range, by channel."""
+    if how == "first":
+        return column.take(start)
+    if how == "last":
+        return column.take(stop - 1)
+    if how == "commonest":
+        return _commonest(column, field, start, stop)
+    return _arithmetic(how, column, field, start, stop)

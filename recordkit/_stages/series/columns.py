@@ -1,6 +1,7 @@
-"""The columns that rows have on their way to being cut.
+"""The columns that rows have between Validate and the cutting of records.
 
-Bad rows stay among them, because they end runs.
+Bad rows stay among the good ones, because they end runs. Integers travel in the
+narrowest type that holds them, so read a column with `numbers` or `field_values`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,51 +10,89 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import flat
-from recordkit._engine.spill import downcast, with_values
+from recordkit._engine import spill
+from recordkit._stages.validate.values import describe_location
 
-# The two hashes of the series' key. The second leaves out the file that it is in.
-SERIES, SERIES_AGAIN = "series", "series again"
-UNKNOWN = 0  # In SERIES, for a bad row whose key is unreadable.
-WHOLE, FRACTION = "whole", "fraction"  # The row's position. Only with `order`.
-IS_TIME = "is time"  # Whether that position is a timestamp.
-NUMBER = "number"  # How many rows of the whole input come before it. With `order`.
-# With `order`: whether a row with no readable time stood right before it, or after it.
+# Two hashes that together tell series apart. The second is of `by` alone, even where a
+# series ends with its file, and so decides the split.
+SERIES_HASH, KEY_HASH = "series hash", "key hash"
+SERIES_KEY = (SERIES_HASH, KEY_HASH)
+UNKNOWN = 0  # The SERIES_HASH of a bad row whose `by` is unreadable.
+IS_GOOD = "is good"
+
+# Where the row is in the input. Messages name its line, if its file has lines.
+FILE, ROW, HAS_LINES = "file", "row", "has lines"
+LINE_OFFSET = "line offset"  # Its line less its row, which mostly fits in one byte.
+
+# Only with `order`.
+ORDER, ORDER_FRACTION, ORDER_IS_TIME = "order", "order fraction", "order is time"
+ORDER_KEY = (*SERIES_KEY, ORDER, ORDER_FRACTION)
+INPUT_INDEX = "input index"  # How many rows of the whole input come before it.
+# Whether a row with an unreadable `order` came right before it in time, or right after.
 STARTS_RUN, ENDS_RUN = "starts run", "ends run"
-HAS_OFFSET = "has offset"  # Whether its time was written so. Only for a `gap` in days.
-# Only where the input's order tells a repeated hour apart: see `clock.py`.
-SORT_TIME, REPEATS_AFTER = "sort time", "repeats after"
-GOOD = "good"
-GROUP_TEXT = "group as text"
-GROUP = "group"  # The hash of its --group-by value, if that is given.
-SPLIT = "split"  # The name of the split that --split-by gives it, if that is given.
-FILE, LINE = "file", "line"  # FILE holds "line" or "row", a space and the path.
-ROW = "row"  # Its number in that file.
+HAS_OFFSET = "has offset"  # Whether its time was written with one. For a `gap` in days.
+SORT_TIME, REPEATS_AFTER = "sort time", "repeats after"  # See `clocks.sort_times`.
 
-POSITION = (SERIES, SERIES_AGAIN, WHOLE, FRACTION)
-_FIELD = "field "
-_BEFORE_CARRY = "before carry: "
+GROUP, GROUP_HASH = "group", "group hash"  # Only with --group-by.
+SPLIT = "split"  # Only with --split-by, and in tails.
 
-# Only in tails, and with --extend: whether a row is of a dataset's tail, and to what end.
-STORED = "stored"
+# Only with --extend, and in tails: whether the dataset has the row already, and why.
+TAIL_ROLE = "tail role"
 NEW = 0  # It is a row of the input.
-CONTEXT = (
-    1  # No more windows have it, but later rows are compared with it, or carry it.
-)
-OPEN = 2  # Windows may have it, once more rows have come.
+CONTEXT = 1  # No further window has it. It shows the usual step, or a value to carry.
+OPEN = 2  # A window may have it, once more rows have come.
 CLOSED = 3  # It ends a run that is stored as one record, and so cannot grow.
 
-# Beside their fields, records bring these to the Split stage. No name has a NUL.
-RECORD_SERIES = "\0series"  # The number of the series' first row.
+# Beside their fields, records bring these to the Split stage. No field's name has a NUL.
+RECORD_SERIES = "\0series"  # The index of the series' first row among all rows.
 RECORD_GROUP = "\0group"  # The hash of what must stay in one split.
+
+_FIELD = "field "
+_UNFILLED = "unfilled "
 
 
 def field_column(name: str) -> str:
     return _FIELD + name
 
 
-def key_column(name: str) -> str:
-    """The column with one name of `by` as text."""
-    return f"key {name}"
+def by_column(name: str) -> str:
+    """The column that has one name of `by`, as text."""
+    return f"by {name}"
+
+
+def is_field(column: str) -> bool:
+    return column.startswith((_FIELD, _UNFILLED))
+
+
+def without_fields(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows.select([name for name in rows.schema.names if not is_field(name)])
+
+
+def widened(column: pa.Array) -> pa.Array:
+    """A column with its signed integers, if it has any, as int64."""
+    if pa.types.is_signed_integer(flat(column).type):
+        return spill.with_values(column, pa.int64())
+    return column
+
+
+def downcast(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """For the way to another step."""
+    return pa.record_batch(list(map(spill.downcast, rows.columns)), rows.schema.names)
+
+
+def numbers(rows: pa.RecordBatch, column: str) -> np.ndarray:
+    return widened(rows[column]).to_numpy(zero_copy_only=False)
+
+
+def field_values(rows: pa.RecordBatch, name: str) -> pa.Array:
+    return widened(rows[field_column(name)])
+
+
+def is_stored(rows: pa.RecordBatch) -> np.ndarray:
+    """A mask of the rows that come from a dataset's tails, and not from the input."""
+    if TAIL_ROLE not in rows.schema.names:
+        return np.zeros(len(rows), bool)
+    return np.asarray(numbers(rows, TAIL_ROLE) != NEW)
 
 
 def dictionary(texts: Sequence[str], indices: np.ndarray) -> pa.Array:
@@ -61,74 +100,42 @@ def dictionary(texts: Sequence[str], indices: np.ndarray) -> pa.Array:
     return pa.DictionaryArray.from_arrays(narrow, pa.array(texts, pa.string()))
 
 
-def is_field(column: str) -> bool:
-    return column.startswith((_FIELD, _BEFORE_CARRY))
-
-
-def without_fields(rows: pa.RecordBatch) -> pa.RecordBatch:
-    return rows.select([name for name in rows.schema.names if not is_field(name)])
-
-
-def is_stored(rows: pa.RecordBatch) -> np.ndarray:
-    if STORED not in rows.schema.names:
-        return np.zeros(len(rows), bool)
-    return np.asarray(numbers(rows, STORED) != NEW)
-
-
-def copies_before_carry(
-    rows: pa.RecordBatch, names: Iterable[str]
-) -> dict[str, pa.Array]:
-    return {_BEFORE_CARRY + name: rows[name] for name in names}
-
-
-def before_carry(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """The rows with their `copies_before_carry` put back."""
-    copies = [name for name in rows.schema.names if name.startswith(_BEFORE_CARRY)]
-    restored = {name.removeprefix(_BEFORE_CARRY): rows[name] for name in copies}
-    return with_columns(rows.drop_columns(copies), restored)
-
-
-def numbers(rows: pa.RecordBatch, name: str) -> np.ndarray:
-    return rows[name].to_numpy(zero_copy_only=False)
-
-
 def with_columns(
-    rows: pa.RecordBatch, columns: Mapping[str, pa.Array]
+    rows: pa.RecordBatch, columns: Mapping[str, pa.Array | np.ndarray]
 ) -> pa.RecordBatch:
     old = dict(zip(rows.schema.names, rows.columns, strict=True))
     return pa.record_batch({**old, **columns})
 
 
-def one_batch(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+def concatenated(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """Integers of different widths take the widest."""
+    if len(batches) == 1:
+        return batches[0]
+    tables = [pa.Table.from_batches([batch]) for batch in batches]
+    table = pa.concat_tables(tables, promote_options="permissive")
+    whole_columns = [column.combine_chunks() for column in table.columns]
+    return pa.record_batch(whole_columns, table.column_names)
+
+
+def unfilled_copies(rows: pa.RecordBatch, names: Iterable[str]) -> dict[str, pa.Array]:
+    """Copies of the columns that the forward fill is about to change."""
+    return {_UNFILLED + name: rows[name] for name in names}
+
+
+def before_forward_fill(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """The rows with their `unfilled_copies` put back."""
+    copies = [name for name in rows.schema.names if name.startswith(_UNFILLED)]
+    restored = {name.removeprefix(_UNFILLED): rows[name] for name in copies}
+    return with_columns(rows.drop_columns(copies), restored)
 
 
 def locate(rows: pa.RecordBatch, row: int) -> dict[str, str | int]:
     """The `file`, and the `line` or `row` in it."""
-    unit, _, path = rows[FILE][row].as_py().partition(" ")
-    return {"file": path, unit: rows[LINE][row].as_py()}
-
-
-def as_words(place: Mapping[str, str | int]) -> str:
-    (_, path), (unit, number) = place.items()
-    return f"{path}, {unit} {number}"
+    unit = "line" if rows[HAS_LINES][row].as_py() else "row"
+    number = rows[ROW][row].as_py() + rows[LINE_OFFSET][row].as_py()
+    return {"file": rows[FILE][row].as_py(), unit: number}
 
 
 def where(rows: pa.RecordBatch, row: int) -> str:
-    """A row's place in the input, as a message gives it."""
-    return as_words(locate(rows, row))
-
-
-def packed(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """For the way to another step: with integers as narrow as they fit."""
-    return pa.record_batch(list(map(downcast, rows.columns)), rows.schema.names)
-
-
-def unpacked(rows: pa.RecordBatch) -> pa.RecordBatch:
-    wide = [
-        with_values(column, pa.int64())
-        if pa.types.is_signed_integer(flat(column).type)
-        else column
-        for column in rows.columns
-    ]
-    return pa.record_batch(wide, rows.schema.names)
+    """The same for a message: "log.csv, line 7"."""
+    return describe_location(locate(rows, row))

@@ -1,8 +1,7 @@
-"""Accounts for every row of a series, and says what deserves a look."""
+"""Accounts for every row of a series, and refuses what only all rows together show."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,13 +11,13 @@ from recordkit._base.wording import counted, quoted
 from recordkit._dataset.info import SeriesCounts
 from recordkit._engine.report import Report
 from recordkit._schema.series import SeriesSpec
-from recordkit._stages.series.holes import Holes
-from recordkit._stages.series.runs import rows_needed
+from recordkit._stages.series.clocks import LargestHole, refuses_holes
+from recordkit._stages.series.runs import shortest_run
 
 
 @dataclass
 class DistinctSeries:
-    """Counts the series that records belong to, which come series by series."""
+    """Counts the series that records belong to. The records come series by series."""
 
     count: int = 0
     first: int = -1
@@ -41,63 +40,61 @@ class DistinctSeries:
 
 
 @dataclass
-class SeriesTally:
-    """Running counts. Those in `sums` are named as in `SeriesCounts`."""
+class SeriesReport:
+    """This stage's part of a task's report."""
 
-    sums: Counter[str] = field(default_factory=Counter)
+    sums: Counter[str] = field(default_factory=Counter)  # Named as in `SeriesCounts`.
     longest_run: int = 0
     carried: Counter[str] = field(default_factory=Counter)
     with_window: DistinctSeries = field(default_factory=DistinctSeries)
     by_split: dict[str, DistinctSeries] = field(default_factory=dict)
-    holes: Holes = field(default_factory=Holes)
-    rows_in_no_run: int = 0  # The unplaced rows that could end none.
-    # Where the first position of each kind is, by whether it is a timestamp.
-    first_position: dict[bool, str] = field(default_factory=dict)
+    hole: LargestHole = field(default_factory=LargestHole)
+    # Where the first row is whose `order` is a timestamp, the first where it is a
+    # number, and the first bad row whose run is not known.
+    first_time: str = ""
+    first_number: str = ""
+    first_in_unknown_run: str = ""
 
-    def merge(self, other: "SeriesTally") -> None:
-        self.sums.update(other.sums)
-        self.longest_run = max(self.longest_run, other.longest_run)
-        self.carried.update(other.carried)
-        self.with_window.merge(other.with_window)
-        for split, series in other.by_split.items():
+    def merge(self, later: "SeriesReport") -> None:
+        self.sums.update(later.sums)
+        self.longest_run = max(self.longest_run, later.longest_run)
+        self.carried.update(later.carried)
+        self.with_window.merge(later.with_window)
+        for split, series in later.by_split.items():
             self.by_split.setdefault(split, DistinctSeries()).merge(series)
-        self.holes.merge(other.holes)
-        self.rows_in_no_run += other.rows_in_no_run
-        self.first_position = other.first_position | self.first_position
+        self.hole.merge(later.hole)
+        self.first_time = self.first_time or later.first_time
+        self.first_number = self.first_number or later.first_number
+        self.first_in_unknown_run = (
+            self.first_in_unknown_run or later.first_in_unknown_run
+        )
 
 
-def tally_of(report: Report) -> SeriesTally:
-    tally = report.extras.setdefault("series", SeriesTally())
-    assert isinstance(tally, SeriesTally)
-    return tally
+def series_report(report: Report) -> SeriesReport:
+    found = report.extras.setdefault("series", SeriesReport())
+    assert isinstance(found, SeriesReport)
+    return found
 
 
 def series_counts(report: Report) -> SeriesCounts:
-    tally = tally_of(report)
+    found = series_report(report)
     return dataclasses.replace(
-        SeriesCounts(**tally.sums),  # type: ignore[arg-type]  # All are counts.
-        short_series=tally.sums["series"] - tally.with_window.count,
-        longest_run=tally.longest_run,
-        carried=dict(+tally.carried),
+        SeriesCounts(**found.sums),  # type: ignore[arg-type]  # All are counts.
+        short_series=found.sums["series"] - found.with_window.count,
+        longest_run=found.longest_run,
+        carried=dict(+found.carried),
     )
 
 
 def count_split_series(report: Report, split: str, series: np.ndarray) -> None:
-    by_split = tally_of(report).by_split
+    by_split = series_report(report).by_split
     by_split.setdefault(split, DistinctSeries()).merge(DistinctSeries.of(series))
 
 
 def series_by_split(report: Report) -> dict[str, int]:
     """How many series have a record in each split."""
-    return {split: own.count for split, own in tally_of(report).by_split.items()}
-
-
-def series_warnings(spec: SeriesSpec, report: Report) -> Iterator[str]:
-    if (rows := tally_of(report).rows_in_no_run) and spec.refuses_holes:
-        yield (
-            f"It is not known in which run {counted(rows, 'bad row')} stood, so a "
-            "record may span the hole. Set `series.gap` to end runs at holes."
-        )
+    by_split = series_report(report).by_split
+    return {split: series.count for split, series in by_split.items()}
 
 
 def _why_no_records(spec: SeriesSpec, counts: SeriesCounts) -> str:
@@ -108,7 +105,7 @@ def _why_no_records(spec: SeriesSpec, counts: SeriesCounts) -> str:
         )
     if counts.windows_across_splits:
         return "every horizon lies across two splits. Give the splits more rows"
-    needed = rows_needed(spec)
+    needed = shortest_run(spec)
     if counts.longest_run >= needed:
         return (
             f"`keep: last` needs {counted(needed, 'row')} in one run at the very end "
@@ -132,19 +129,26 @@ def check_series(
 
     With `may_wait`, the rows need make no record yet, as tails keep them for later.
     """
-    first = tally_of(report).first_position
-    if len(first) > 1:
+    found = series_report(report)
+    if found.first_number and found.first_time:
         raise DataError(
-            f"{quoted(spec.order)} has both numbers ({first[False]}) and timestamps "
-            f"({first[True]}), which cannot be sorted together. Make it a field, with "
-            "the `type` that it should have."
+            f"{quoted(spec.order)} has both numbers ({found.first_number}) and "
+            f"timestamps ({found.first_time}), which cannot be sorted together. Make it "
+            "a field, with the `type` that it should have."
         )
-    if (records or may_wait) and (holes := tally_of(report).holes).size:
-        raise holes.refusal(spec.order, is_time=True in first)
     if not records and not may_wait:
         counts = series_counts(report)
         raise DataError(
             f"The rows make no records: {_why_no_records(spec, counts)}. The input has "
             f"{counts.series:,} series in {counted(counts.runs, 'run')}, and the "
             f"longest run has {counted(counts.longest_run, 'row')}."
+        )
+    if found.hole.size:
+        raise found.hole.refusal(spec.order, is_time=bool(found.first_time))
+    if found.first_in_unknown_run and refuses_holes(spec):
+        raise DataError(
+            f"{found.first_in_unknown_run}: it is not known in which run this bad row "
+            "belongs, so a window could span the hole that it leaves. Correct the row, "
+            "or set `series.gap` to the largest step that a window may span. To let "
+            "windows span holes, add `gap: none`."
         )

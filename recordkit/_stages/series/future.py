@@ -1,10 +1,11 @@
 """The rows at a series' end that are still to come, in the input of a forecast.
 
 Such a row has its keys and perhaps what is planned, but not what is to be predicted.
+Only `prepare` has them, and it has all rows in one segment.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +13,21 @@ import pyarrow as pa
 from recordkit._base.arrays import as_mask, byte_lengths, flat, is_text
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed
+from recordkit._engine.report import Report
+from recordkit._engine.streams import Rows
 from recordkit._engine.task import Task
 from recordkit._job.job import Forecast, Job
 from recordkit._schema.specs import InputField, RowSpec
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers
-from recordkit._stages.series.forward_fill import may_wait
-from recordkit._stages.series.runs import series_starts
+from recordkit._stages.series.counts import series_counts
+from recordkit._stages.series.forward_fill import forward_filled, may_lack_future
+from recordkit._stages.series.runs import SegmentRows, rows_to_series_end
+from recordkit._stages.series.windows import Cutter
 
 
 def _may_be_blank(field: InputField) -> InputField:
-    """With any default, Check leaves a missing value null."""
+    """With any default, Validate leaves a missing value null."""
     nothing = pa.scalar(b"" if field.type.is_text else 0, field.type.storage_type)
     missing = field.missing
     if field.type.class_names and not field.type.is_class(""):
@@ -37,32 +42,27 @@ def _window_fields(job: Job) -> dict[str, InputField]:
     keys = {*(job.series.by or ()), job.series.order}
     fields = job.series.fields.items()
     return {
-        name: field for name, field in fields if may_wait(field) and name not in keys
+        name: field
+        for name, field in fields
+        if may_lack_future(field) and name not in keys
     }
 
 
-def open_to_the_future(job: Job) -> RowSpec:
-    """Whether a row may lack a window's values is known only once the rows are sorted."""
-    waiting = {
+def row_with_blank_future(job: Job) -> RowSpec:
+    """Lets any row lack a window's values: only sorting shows which are of the future."""
+    blank = {
         name: _may_be_blank(job.row.fields[name])
         for name, field in _window_fields(job).items()
         if field.default is None
     }
-    return dataclasses.replace(job.row, fields={**job.row.fields, **waiting})
-
-
-def rows_to_series_end(rows: pa.RecordBatch) -> np.ndarray:
-    """For each row, how many its series has from there on: 1 for the last."""
-    starts = series_starts(rows)
-    stops = np.append(np.flatnonzero(starts), len(rows))[np.cumsum(starts)]
-    return stops - np.arange(len(rows))
+    return dataclasses.replace(job.row, fields={**job.row.fields, **blank})
 
 
 def _blank_rows_at_end(
     rows: pa.RecordBatch, names: Sequence[str], last_rows: np.ndarray
 ) -> np.ndarray:
     """For each series, how many rows at its end have no value in any of some fields."""
-    is_blank = numbers(rows, columns.GOOD) & bool(names)
+    is_blank = numbers(rows, columns.IS_GOOD) & bool(names)
     for name in names:
         values = flat(rows[columns.field_column(name)])
         is_empty = as_mask(values.is_null())
@@ -82,7 +82,7 @@ def _longest_hole(job: Job, names: Sequence[str]) -> float:
 
 
 def _series_name(job: Job, rows: pa.RecordBatch, row: int) -> str:
-    keys = [rows[columns.key_column(name)][row].as_py() for name in job.series.by or ()]
+    keys = [rows[columns.by_column(name)][row].as_py() for name in job.series.by or ()]
     return ", ".join(keys) or str(columns.locate(rows, row)["file"])
 
 
@@ -100,8 +100,8 @@ def _refuse_known_horizons(
     goes_on = unlabelled >= forecast.horizon
     is_behind = ~goes_on & goes_on.any()
     if job.series.order is not None:
-        ends = numbers(rows, columns.WHOLE)[last_rows]
-        is_time = numbers(rows, columns.IS_TIME).any()
+        ends = numbers(rows, columns.ORDER)[last_rows]
+        is_time = numbers(rows, columns.ORDER_IS_TIME).any()
         if goes_on.any():
             is_behind &= ends != ends[goes_on].max()
         elif is_time and forecast.label and forecast.keep == "last":
@@ -121,11 +121,11 @@ def _refuse_known_horizons(
     )
 
 
-def without_unneeded_future(
-    task: Task, forecast: Forecast, rows: pa.RecordBatch
+def _without_unneeded_future(
+    job: Job, forecast: Forecast, rows: pa.RecordBatch
 ) -> pa.RecordBatch:
     """Sorted rows, without those of the future that no feature is taken from."""
-    job, to_end = task.job, rows_to_series_end(rows)
+    to_end = rows_to_series_end(rows)
     last_rows = np.flatnonzero(to_end == 1)
     lengths = np.diff(last_rows, prepend=-1)
     measured = [
@@ -144,12 +144,45 @@ def without_unneeded_future(
     else:  # Rows of the past need no label either.
         future = _blank_rows_at_end(rows, measured, last_rows)
         longest_hole = _longest_hole(job, measured)
+    # A few blank rows that `carry` or `default` fills are a hole in the past instead.
     is_hole = (future <= longest_hole) & (future < forecast.horizon)
     unneeded = np.where(is_hole, 0, np.maximum(future - job.series.horizon, 0))
     # A series that is all blank keeps a row, so that it counts as one with no record.
     is_all_future = unneeded == lengths
     unneeded -= is_all_future
-    is_good = numbers(rows, columns.GOOD).copy()
+    is_good = numbers(rows, columns.IS_GOOD).copy()
     is_good[(last_rows - unneeded)[is_all_future]] = False
-    rows = columns.with_columns(rows, {columns.GOOD: pa.array(is_good)})
+    rows = columns.with_columns(rows, {columns.IS_GOOD: is_good})
     return rows.filter(to_end > np.repeat(unneeded, lengths))
+
+
+def filled_for_forecast(
+    task: Task, forecast: Forecast, rows: pa.RecordBatch
+) -> pa.RecordBatch:
+    """The forward fill of all sorted rows, in which the future needs fewer values."""
+    rows = _without_unneeded_future(task.job, forecast, rows)
+    is_future = rows_to_series_end(rows) <= task.job.series.horizon
+    return forward_filled(task, rows, halo=0, is_future=is_future)
+
+
+def with_last_windows(
+    task: Task, segment: SegmentRows, batches: Iterable[Rows]
+) -> Iterator[Rows]:
+    """Adds the window at each series' end, where the stride does not happen to give it."""
+    is_cut = np.zeros(len(segment.rows), bool)  # By the record's number.
+    for records in batches:
+        is_cut[records.numbers] = True
+        yield records
+
+    schema, report = task.job.schema, Report()
+    assert schema.series is not None
+    keep_last = {"series": schema.series.model_copy(update={"keep": "last"})}
+    job = dataclasses.replace(task.job, schema=schema.model_copy(update=keep_last))
+    for records in Cutter(job, segment, report).batches():
+        yield records.take(np.flatnonzero(~is_cut[records.numbers]))
+    too_short = series_counts(task.report).short_series
+    if unfinished := series_counts(report).short_series - too_short:
+        task.report.warnings.append(
+            f"In {unfinished:,} series, no window ends at the last row: too few rows "
+            "follow the last gap or bad row. Their newest window is an earlier one."
+        )

@@ -1,255 +1,257 @@
-"""Puts the rows of each series in order, for a pipeline and in memory alike.
-
-Sorting by time would zip two stretches together wherever the clock steps back: when a
-logger restarts, and in the hour that local time repeats in autumn. Each row keeps its
-number in the input, so that both can be seen once a series' rows have met.
-"""
+"""Puts rows in order: gives each its keys, says how to sort, and drops duplicates."""
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import changes
+from recordkit._base.arrays import changes, flat
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
-from recordkit._engine.distributed_sort import Key, order_of, sorted_rows
+from recordkit._engine.distributed_sort import Key
+from recordkit._engine.report import Reject, check_split_count
 from recordkit._engine.task import Task
-from recordkit._job.job import SPLIT_FROM, Job, clock_fields, field_for
-from recordkit._job.order_key import OrderKeys, read_cuts
-from recordkit._schema.series import MICROSECONDS
-from recordkit._schema.types.zones import local_times
-from recordkit._stages.series import columns
+from recordkit._job.job import BY, ORDER, Job, clock_fields, field_for
+from recordkit._job.keys import (
+    Keys,
+    combined,
+    key_texts,
+    keys_as_text,
+    keys_of,
+    keys_of_texts,
+)
+from recordkit._job.options import SPLIT_NAME
+from recordkit._job.order_key import (
+    LARGEST_DOUBLE,
+    NO_SPLIT_NAME,
+    order_keys_of,
+    splits_from,
+)
+from recordkit._stages.origins import file_column, relative_files
+from recordkit._stages.series import clocks, columns
 from recordkit._stages.series.columns import numbers, where
-from recordkit._stages.series.counts import tally_of
-from recordkit._stages.series.runs import series_starts, steps_back
-from recordkit._stages.series.seams import check_seams
+from recordkit._stages.series.counts import series_report
+from recordkit._stages.series.runs import steps_back
+from recordkit._stages.validate.stage import CheckedRows, describe_reject
 
-_HOUR, _DAY = MICROSECONDS["h"], MICROSECONDS["d"]
-_NEAR_A_CHANGE = 2 * _HOUR  # The repeated hour, and its neighbours in an hourly log.
-_SHUFFLED = 0.4  # Time turns around at 2 in 3 shuffled rows, and hardly ever in a log.
-# Recordings are zipped if so many of so many steps in time change between them: each
-# step if their rates are alike, and fewer if one is up to ten times as fast.
-_ZIPPED = ((3, 3), (8, 40))
+Columns = dict[str, pa.Array | np.ndarray]
 
 
-def _clock_changes(times: np.ndarray, timezone: str) -> np.ndarray:
-    """When the clocks go back, on the days of these times and the days next to them."""
-    days = pa.array(times // _DAY).unique().to_numpy()
-    starts = np.unique(np.concatenate([days - 1, days, days + 1])) * _DAY
-    lengths = local_times(starts + _DAY, timezone) - local_times(starts, timezone)
-    minutes = starts[lengths < _DAY, None] + np.arange(0, _DAY + 1, MICROSECONDS["min"])
-    shown = local_times(minutes.ravel(), timezone).reshape(minutes.shape)
-    return minutes[:, 1:][np.diff(shown) <= 0]
+def _refusal(
+    batch: CheckedRows, row: int, column: str, text: str, reason: str
+) -> DataError:
+    location = batch.raw.batches[None].locate(row)
+    fault: Reject = {**location, "column": column, "value": text, "reason": reason}
+    return DataError(describe_reject(fault))
 
 
-def sort_times(positions: OrderKeys, timezone: str) -> np.ndarray:
-    """The times, with those near a change of the clocks made equal.
+def _origin_columns(batch: CheckedRows) -> Columns:
+    main = batch.raw.batches[None]
+    origins = main.origins
+    return {
+        columns.FILE: file_column(main),
+        columns.ROW: origins.rows,
+        columns.LINE_OFFSET: origins.lines - origins.rows,
+        columns.HAS_LINES: pa.repeat("line" in main.locate(0), main.rows),
+    }
 
-    Such rows then meet in one bucket, and are in input order there.
+
+def _hashes_and_texts(job: Job, batch: CheckedRows, name: str) -> tuple[Keys, pa.Array]:
+    """Each row's key in one field. Only the distinct values are hashed and spelled."""
+    column, field = flat(batch.checked.all_columns[name]), job.row.fields[name]
+    encoded = column.dictionary_encode(null_encoding="encode")
+    hashes = keys_of(encoded.dictionary, field).take(encoded.indices.to_numpy())
+    return hashes, keys_as_text(encoded.dictionary, field).take(encoded.indices)
+
+
+def _file_hashes(job: Job, files: pa.Array) -> Keys:
+    """They do not change when the inputs move, and so neither does any split."""
+    names = relative_files(job, files).dictionary.view(pa.binary())
+    return keys_of_texts(names).take(files.indices.to_numpy())
+
+
+def _series_columns(job: Job, batch: CheckedRows, files: pa.Array) -> Columns:
+    spec, has_key = job.series, np.ones(len(files), bool)
+    texts: Columns = {}
+    parts = []
+    for name in spec.by or ():
+        field = field_for(job.row, name, BY)
+        hashes, texts[columns.by_column(name)] = _hashes_and_texts(job, batch, field)
+        parts.append(hashes)
+        has_key &= ~batch.checked.bad_in(field)
+    if spec.by is None:
+        key = series = _file_hashes(job, files)
+    elif not spec.by:
+        key = series = Keys(*np.zeros((2, len(files)), np.uint64))
+    else:
+        key = series = combined(parts)
+        if spec.order is None:  # Then a series ends with its file.
+            series = combined([key, _file_hashes(job, files)])
+    return {
+        # Odd, so that no readable key is taken for UNKNOWN.
+        columns.SERIES_HASH: np.where(has_key, series.first | 1, columns.UNKNOWN),
+        columns.KEY_HASH: key.second,
+        **texts,
+    }
+
+
+def _order_columns(job: Job, batch: CheckedRows, order: str) -> Columns:
+    name, checked = field_for(job.row, order, ORDER), batch.checked
+    column, field = checked.all_columns[name], job.row.fields[name]
+    keys, count = order_keys_of(column, field), len(column)
+    if (
+        field.type.is_float
+        and (too_large := np.abs(keys.whole) == LARGEST_DOUBLE).any()
+    ):
+        row, reason = int(too_large.argmax()), "is too large to sort by. Scale it down"
+        raise _refusal(batch, row, order, str(flat(column)[row]), reason)
+    found: Columns = {
+        columns.ORDER: keys.whole,
+        columns.ORDER_FRACTION: keys.fraction,
+        columns.ORDER_IS_TIME: keys.is_time,
+        columns.INPUT_INDEX: np.arange(batch.raw.first, batch.raw.first + count),
+        columns.STARTS_RUN: pa.repeat(False, count),
+        columns.ENDS_RUN: pa.repeat(False, count),
+    }
+    timezone, gap = job.schema.timezone, job.series.gap
+    if timezone is None and gap and gap.is_in_days:
+        has_offset = "offset" in checked.zones.get(name, ())
+        found[columns.HAS_OFFSET] = pa.repeat(has_offset, count)
+    elif timezone and clock_fields(job.schema):
+        never = np.zeros(count, np.int64)
+        found[columns.SORT_TIME] = clocks.sort_times(keys, timezone)
+        found[columns.REPEATS_AFTER] = checked.repeats_after.get(name, never)
+    return found
+
+
+def _split_column(job: Job, batch: CheckedRows, split_by: str) -> pa.Array:
+    options, name = job.options, job.split_field
+    column, field = batch.checked.all_columns[name], job.row.fields[name]
+    if options.split_from:
+        indices = splits_from(options, column, field)
+        return columns.dictionary(options.split_names, indices)
+    good = np.flatnonzero(batch.checked.good)
+    texts, good_indices = key_texts(column.take(good), field)
+    names = [text.decode(errors="replace") for text in texts.to_pylist()]
+    for index, text in enumerate(names):
+        if not SPLIT_NAME.fullmatch(text):
+            row = int(good[good_indices == index][0])
+            raise _refusal(batch, row, split_by, text, str(NO_SPLIT_NAME))
+    check_split_count(len(names))
+    indices = np.zeros(len(column), np.int32)  # A bad row's split does not matter.
+    indices[good] = good_indices
+    return columns.dictionary(names or [""], indices)
+
+
+def _series_of_rows(
+    rows: pa.RecordBatch, kept: np.ndarray, lost: np.ndarray
+) -> np.ndarray:
+    """Each row's SERIES_HASH. A broken line has that of its neighbours, if they agree."""
+    series = numbers(rows, columns.SERIES_HASH).copy()
+    broken = lost[series[lost] == columns.UNKNOWN]
+    if len(kept) > 1:
+        after = np.searchsorted(kept, broken).clip(1, len(kept) - 1)
+        earlier, later = series[kept[after - 1]], series[kept[after]]
+        series[broken] = np.where(earlier == later, earlier, columns.UNKNOWN)
+    return series
+
+
+def _is_newest_first(rows: pa.RecordBatch, series: np.ndarray) -> np.ndarray:
+    """For each row, whether time mostly falls among its series' rows in its file."""
+    starts = changes(series, rows[columns.FILE].indices.to_numpy())
+    stretch = np.cumsum(starts) - 1
+    falls = np.bincount(stretch[1:], steps_back(rows) & ~starts[1:], stretch[-1] + 1)
+    return np.asarray(2 * falls > np.bincount(stretch) - 1)[stretch]
+
+
+def _end_runs_at(
+    rows: pa.RecordBatch, kept: np.ndarray, lost: np.ndarray
+) -> tuple[Columns, np.ndarray]:
+    """Ends a run between each lost row's neighbours: its series' kept rows around it.
+
+    Returns the columns that do so, and the lost rows that have a neighbour.
     """
-    times = positions.whole
-    moments = _clock_changes(times[positions.is_time], timezone)
-    if not len(moments):
-        return times
-    next_change = np.searchsorted(moments, times - _NEAR_A_CHANGE)
-    moment = moments[np.minimum(next_change, len(moments) - 1)]
-    return np.where(np.abs(times - moment) <= _NEAR_A_CHANGE, moment, times)
+    series = _series_of_rows(rows, kept, lost)
+    rank = np.argsort(
+        np.argsort(series, kind="stable")
+    )  # By series, then as they came.
+    kept = kept[np.argsort(rank[kept])]
+    newest_first = _is_newest_first(
+        columns.without_fields(rows).take(kept), series[kept]
+    )
+    next_kept = np.searchsorted(rank[kept], rank[lost])
+
+    starts_run, ends_run = np.zeros((2, len(rows)), bool)
+    for nearest, comes_after in ((next_kept - 1, False), (next_kept, True)):
+        exists = (nearest >= 0) & (nearest < len(kept))
+        in_same_series = series[kept[nearest[exists]]] == series[lost[exists]]
+        neighbours = nearest[exists][in_same_series]
+        is_later_in_time = newest_first[neighbours] != comes_after
+        starts_run[kept[neighbours[is_later_in_time]]] = True
+        ends_run[kept[neighbours[~is_later_in_time]]] = True
+    breaks: Columns = {columns.STARTS_RUN: starts_run, columns.ENDS_RUN: ends_run}
+    return breaks, lost[np.isin(series[lost], series[kept])]
 
 
-def _as_rising(times: np.ndarray, repeats_after: np.ndarray) -> np.ndarray | None:
-    """The instants of rows around a repeated hour, if they can be in order of time."""
-    repeated = np.flatnonzero(repeats_after)
-    steps = np.diff(times[repeated])
-    steps_back = np.flatnonzero(steps < 0 if (steps < 0).any() else steps == 0)
-    if len(steps_back) > 1:
-        return None
-    if len(steps_back):
-        first_late = repeated[steps_back[0] + 1]
-    else:  # The hour is there once. It is the second if the log begins in it.
-        begins_here = repeated[0] == 0 and len(repeated) < len(times)
-        first_late = 0 if begins_here else len(times)
-    instants = times + repeats_after * (np.arange(len(times)) >= first_late)
-    return instants if (np.diff(instants) >= 0).all() else None
-
-
-def _instants(times: np.ndarray, repeats_after: np.ndarray) -> np.ndarray | None:
-    """The same for rows that may run forwards or backwards. None if it is unclear."""
-    forwards = _as_rising(times, repeats_after)
-    backwards = _as_rising(times[::-1], repeats_after[::-1])
-    if backwards is None:
-        return forwards
-    agree = forwards is None or (forwards == backwards[::-1]).all()
-    return backwards[::-1] if agree else None
-
-
-def _with_shifted_times(
-    job: Job, rows: pa.RecordBatch, shifts: np.ndarray
+def _sortable_rows(
+    task: Task, rows: pa.RecordBatch, has_order: np.ndarray
 ) -> pa.RecordBatch:
-    """Moves the rows' positions, and all else that was read from the same column."""
-    times, names = numbers(rows, columns.WHOLE) + shifts, clock_fields(job.schema)
-    changed = {columns.WHOLE: pa.array(times)}
-    for name in names & job.series.fields.keys():
-        column = rows[columns.field_column(name)]
-        is_null = column.is_null().to_numpy(zero_copy_only=False)
-        changed[columns.field_column(name)] = pa.array(times, mask=is_null)
-    if job.options.split_from and job.options.split_by in names:
-        field = job.row.fields[field_for(job.row, job.options.split_by, SPLIT_FROM)]
-        cuts = read_cuts(job.options, field)
-        codes = np.sum([times >= cut.whole for cut in cuts], axis=0)
-        changed[columns.SPLIT] = columns.dictionary(job.options.split_names, codes)
-    return columns.with_columns(rows, changed)
-
-
-def with_repeated_hours_apart(
-    job: Job, rows: pa.RecordBatch, *, has_input_order: bool
-) -> pa.RecordBatch:
-    """Gives each local time that occurs twice its instant, and finishes the sort."""
-    times, sorted_by = numbers(rows, columns.WHOLE), numbers(rows, columns.SORT_TIME)
-    repeats_after = numbers(rows, columns.REPEATS_AFTER)
-    if (times == sorted_by).all() and not repeats_after.any():
+    """Leaves out the bad rows whose `by` or `order` is unreadable."""
+    report = series_report(task.report)
+    is_sortable = has_order & (numbers(rows, columns.SERIES_HASH) != columns.UNKNOWN)
+    if is_sortable.all():
         return rows
-    starts = np.flatnonzero(series_starts(rows) | changes(sorted_by))
-    stops = np.append(starts[1:], len(rows))
-    has_repeats = np.logical_or.reduceat(repeats_after > 0, starts)
-    shifts = np.zeros(len(rows), np.int64)
-    for near in map(slice, starts[has_repeats], stops[has_repeats]):
-        instants = _instants(times[near], repeats_after[near])
-        if instants is None or not has_input_order:
-            first = near.start + int(repeats_after[near].argmax())
-            raise DataError(
-                f"The {quoted(job.series.order)} at {where(rows, first)} occurs twice "
-                f"in {job.schema.timezone}, where the clocks go back, and the order of "
-                "the rows around that clock change does not tell which is meant. Put "
-                "the rows, and the files, in the order in which they were recorded, or "
-                "write the times with their offsets."
-            )
-        shifts[near] = instants - times[near]
-    return sorted_rows([_with_shifted_times(job, rows, shifts)], columns.POSITION)
+    report.sums["unplaced_rows"] += int(np.count_nonzero(~is_sortable))
+    # No window spans the first or the last row of the whole input.
+    index = numbers(rows, columns.INPUT_INDEX)
+    in_unknown_run = ~is_sortable & (index > 0) & (index != task.input_rows - 1)
+    if is_sortable.any():
+        kept, lost = np.flatnonzero(is_sortable), np.flatnonzero(~has_order)
+        breaks, in_known_run = _end_runs_at(rows, kept, lost)
+        rows = columns.with_columns(rows, breaks)
+        in_unknown_run[in_known_run] = False
+    if in_unknown_run.any() and not report.first_in_unknown_run:
+        report.first_in_unknown_run = where(rows, int(in_unknown_run.argmax()))
+    return rows.filter(is_sortable)
 
 
-def clock_change_hint(job: Job, rows: pa.RecordBatch, row: int) -> str:
-    """For a message about a time that a series has twice."""
-    if job.schema.timezone is not None or not rows[columns.IS_TIME][row].as_py():
-        return ""
-    return (
-        "If these are local times at a clock change, give the schema their `timezone`, "
-        "such as Europe/Berlin. "
-    )
+def _report_kinds_of_order(task: Task, rows: pa.RecordBatch) -> None:
+    report, is_time = series_report(task.report), numbers(rows, columns.ORDER_IS_TIME)
+    if is_time.any() and not report.first_time:
+        report.first_time = where(rows, int(is_time.argmax()))
+    if not is_time.all() and not report.first_number:
+        report.first_number = where(rows, int(is_time.argmin()))
 
 
-def _zipped_row(switches: np.ndarray) -> int | None:
-    """The first row from which rows in time order keep switching between recordings."""
-    at = np.flatnonzero(switches)
-    for count, steps in _ZIPPED:
-        is_dense = at[count - 1 :] - at[: max(len(at) - count + 1, 0)] < steps
-        if is_dense.any():
-            return int(at[is_dense.argmax()])
-    return None
+def with_keys(task: Task, batch: CheckedRows) -> pa.RecordBatch:
+    """A batch in the columns of `columns.py`, without the rows that cannot be sorted."""
+    job, checked = task.job, batch.checked
+    found = _origin_columns(batch)
+    found |= _series_columns(job, batch, found[columns.FILE])
+    found[columns.IS_GOOD] = checked.good
+    if job.continues_series:
+        found[columns.TAIL_ROLE] = np.full(len(checked.good), columns.NEW, np.uint8)
+    if job.options.group_by:
+        hashes, texts = _hashes_and_texts(job, batch, job.options.group_by)
+        found |= {columns.GROUP_HASH: hashes.second, columns.GROUP: texts}
+    if job.options.split_by:
+        found[columns.SPLIT] = _split_column(job, batch, job.options.split_by)
+    for name, field in job.series.fields.items():
+        if field.take != "remaining":
+            found[columns.field_column(name)] = checked.all_columns[name]
+    if (order := job.series.order) is None:
+        return pa.record_batch(found)
 
-
-def _restart(job: Job, rows: pa.RecordBatch, in_input_order: np.ndarray) -> DataError:
-    """`in_input_order` are the rows of one series."""
-    steps = np.diff(in_input_order)
-    at = int((steps * np.sign(np.median(steps))).argmin())
-    before, after = in_input_order[at : at + 2].tolist()
-    return DataError(
-        f"In one series, {quoted(job.series.order)} jumps back and goes over the same "
-        f"range again:\n  {where(rows, before)}\n  {where(rows, after)}\n"
-        f"Sorting would zip two recordings together. {clock_change_hint(job, rows, after)}"
-        "If the clock restarted, add `restarts: new_run` to `series`. If these are "
-        "different series, name what tells them apart in `series.by`. If the rows do "
-        "belong between each other, add `restarts: sort`; if they are the same rows "
-        "twice, `duplicates: first`."
-    )
-
-
-def zipped_series(starts: np.ndarray, input_numbers: np.ndarray) -> np.ndarray | None:
-    """The rows, in input order, of a series whose stretches sorting has zipped together.
-
-    The rows are sorted, and `starts` marks the first of each series.
-
-    A late row makes time turn around twice in the input, and shuffled rows do so all
-    the time. Two recordings do it twice in all, but take turns many times once sorted.
-    """
-    if (starts[1:] | (np.diff(input_numbers) > 0)).all():
-        return None
-    series = np.cumsum(starts) - 1
-    in_input_order = order_of([pa.array(series), pa.array(input_numbers)])
-    rises = np.diff(in_input_order) > 0
-    is_inner = ~starts[1:-1] & ~starts[2:]
-    turns = in_input_order[1:-1][is_inner & (rises[1:] != rises[:-1])]
-    if len(turns) > _SHUFFLED * is_inner.sum():
-        return None
-    input_ranks = np.empty(len(starts), np.int64)
-    input_ranks[in_input_order] = np.arange(len(starts))
-    switches = ~starts & (np.abs(np.diff(input_ranks, prepend=0)) > 1)
-    switches[turns] = switches[np.minimum(turns + 1, len(starts) - 1)] = False
-    turn_counts = np.bincount(series[turns], minlength=series[-1] + 1)
-    switches &= (np.bincount(series, switches) > turn_counts)[series]
-    row = _zipped_row(switches)
-    return None if row is None else in_input_order[series == series[row]]
-
-
-def refuse_restarts(job: Job, rows: pa.RecordBatch) -> None:
-    zipped = zipped_series(series_starts(rows), numbers(rows, columns.NUMBER))
-    if zipped is not None:
-        raise _restart(job, rows, zipped)
-
-
-def refuse_falling_time(job: Job, rows: pa.RecordBatch) -> None:
-    """With `restarts: new_run`, rows that are not oldest first would each be a run."""
-    is_step = ~series_starts(rows)[1:]
-    falls = np.flatnonzero(is_step & steps_back(rows))
-    if len(falls) > max(_SHUFFLED * is_step.sum(), 2):
-        raise DataError(
-            "`restarts: new_run` needs the rows oldest first, but "
-            f"{quoted(job.series.order)} falls in {len(falls):,} of {is_step.sum():,} "
-            f"steps, first at {where(rows, falls[0] + 1)}. Put the rows in the order in "
-            "which they were recorded or, if the clock never restarts, leave "
-            "`restarts` out."
-        )
-
-
-def _refusal(job: Job, rows: pa.RecordBatch, one: int, other: int) -> DataError:
-    return DataError(
-        f"Two rows of one series have the same {quoted(job.series.order)}:\n"
-        f"  {where(rows, one)}\n  {where(rows, other)}\n"
-        f"{clock_change_hint(job, rows, one)}"
-        "If they belong to different series, name what tells them apart in "
-        "`series.by`. Otherwise set `series.duplicates` to first, last or keep."
-    )
-
-
-def without_duplicates(task: Task, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Leaves one of the good rows that follow each other with the same position."""
-    spec = task.job.series
-    if spec.duplicates == "keep":
-        return rows
-    good = np.flatnonzero(numbers(rows, columns.GOOD))
-    keys = rows.select(columns.POSITION)
-    if len(good) < len(rows):
-        keys = keys.take(good)
-    equals_next = np.ones(max(len(good) - 1, 0), bool)
-    for name in columns.POSITION:
-        values = numbers(keys, name)
-        equals_next &= values[1:] == values[:-1]
-    if not equals_next.any():
-        return rows
-    earlier, later = good[:-1][equals_next], good[1:][equals_next]
-    if spec.duplicates is None:
-        raise _refusal(task.job, rows, int(earlier[0]), int(later[0]))
-    tally_of(task.report).sums["duplicates"] += len(later)
-    is_kept = np.ones(len(rows), bool)
-    is_kept[later if spec.duplicates == "first" else earlier] = False
-    return rows.filter(is_kept)
+    rows = pa.record_batch(found | _order_columns(job, batch, order))
+    rows = _sortable_rows(task, rows, ~checked.bad_in(field_for(job.row, order, ORDER)))
+    _report_kinds_of_order(task, rows)
+    return rows
 
 
 def sort_key(job: Job) -> Key:
-    series = (columns.SERIES, columns.SERIES_AGAIN)
     if job.series.restarts == "new_run":
-        return (*series, columns.NUMBER)
+        return (*columns.SERIES_KEY, columns.INPUT_INDEX)
     if clock_fields(job.schema):
-        return (*series, columns.SORT_TIME, columns.FRACTION)
-    return columns.POSITION
+        return (*columns.SERIES_KEY, columns.SORT_TIME, columns.ORDER_FRACTION)
+    return columns.ORDER_KEY
 
 
 def needs_whole_keys(job: Job) -> bool:
@@ -257,30 +259,37 @@ def needs_whole_keys(job: Job) -> bool:
     return job.series.duplicates != "keep" or bool(clock_fields(job.schema))
 
 
+def without_duplicates(task: Task, rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Leaves one of the good rows that follow each other with equal keys."""
+    job, spec = task.job, task.job.series
+    if spec.duplicates == "keep":
+        return rows
+    is_good = numbers(rows, columns.IS_GOOD)
+    keys = rows.select(columns.ORDER_KEY)
+    if not is_good.all():
+        keys = keys.filter(is_good)
+    equals_next = ~changes(*(numbers(keys, name) for name in columns.ORDER_KEY))[1:]
+    if not equals_next.any():
+        return rows
+    good = np.flatnonzero(is_good)
+    earlier, later = good[:-1][equals_next], good[1:][equals_next]
+    if spec.duplicates is None:
+        raise DataError(
+            f"Two rows of one series have the same {quoted(spec.order)}:\n"
+            f"  {where(rows, earlier[0])}\n  {where(rows, later[0])}\n"
+            f"{clocks.clock_change_hint(job, rows, earlier[0])}"
+            "If they belong to different series, name what tells them apart in "
+            "`series.by`. Otherwise set `series.duplicates` to first, last or keep."
+        )
+    series_report(task.report).sums["duplicates"] += len(later)
+    is_kept = np.ones(len(rows), bool)
+    is_kept[later if spec.duplicates == "first" else earlier] = False
+    return rows.filter(is_kept)
+
+
 def before_sort(task: Task, rows: pa.RecordBatch) -> pa.RecordBatch:
     """All duplicates of a row share a bucket, so a long streak is thinned out early."""
-    may_repeat = columns.REPEATS_AFTER in rows.schema.names
-    if may_repeat and columns.numbers(rows, columns.REPEATS_AFTER).any():
-        return rows
+    has_local_times = columns.REPEATS_AFTER in rows.schema.names
+    if has_local_times and numbers(rows, columns.REPEATS_AFTER).any():
+        return rows  # Equal times may still turn out to be an hour apart.
     return without_duplicates(task, rows)
-
-
-def after_sort(
-    task: Task, rows: pa.RecordBatch, *, has_input_order: bool = True
-) -> pa.RecordBatch:
-    """From rows that are sorted by `sort_key`, those that are cut into windows."""
-    job, spec = task.job, task.job.series
-    if spec.restarts == "new_run":
-        refuse_falling_time(job, rows)
-    if clock_fields(job.schema):
-        rows = with_repeated_hours_apart(
-            job, columns.unpacked(rows), has_input_order=has_input_order
-        )
-    check_seams(job, rows)
-    # Exports that overlap are no restart, if the schema says which rows to keep.
-    drops_duplicates = spec.duplicates in ("first", "last")
-    if drops_duplicates:
-        rows = without_duplicates(task, rows)
-    if spec.restarts is None and has_input_order:
-        refuse_restarts(job, columns.unpacked(columns.without_fields(rows)))
-    return rows if drops_duplicates else without_duplicates(task, rows)

@@ -98,15 +98,15 @@ def cut_everywhere(monkeypatch, size):
     monkeypatch.setattr(
         "recordkit._engine.distributed_sort.bucket_bytes", lambda total: size
     )
-    monkeypatch.setattr("recordkit._stages.series.segments.SEGMENT_BYTES", size)
-    monkeypatch.setattr("recordkit._stages.series.cutting.BLOCK_BYTES", size)
+    monkeypatch.setattr("recordkit._stages.series.stage.SEGMENT_BYTES", size)
+    monkeypatch.setattr("recordkit._stages.series.windows.BLOCK_BYTES", size)
 
 
 @pytest.mark.parametrize(
     "seed",
     [
-        *range(90),
-        *(pytest.param(n, marks=pytest.mark.extended) for n in range(90, 600)),
+        *range(50),
+        *(pytest.param(n, marks=pytest.mark.extended) for n in range(50, 600)),
     ],
 )
 def test_records_are_the_references_wherever_rows_are_cut(seed, monkeypatch):

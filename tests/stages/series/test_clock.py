@@ -50,6 +50,14 @@ def test_a_restart_is_seen_between_files(one, other):
         windows(files, BY_TIME)
 
 
+@pytest.mark.parametrize("bucket_bytes", [60, 150, 400])
+def test_a_restart_is_seen_wherever_rows_are_cut(bucket_bytes, monkeypatch):
+    cut_everywhere(monkeypatch, bucket_bytes)
+    path = log_of([*range(0, 40, 2), *range(31, 70, 2)])
+    with pytest.raises(recordkit.DataError, match=r"line 21\n.*line 22\n"):
+        windows(path, BY_TIME)
+
+
 def test_exports_that_overlap_are_settled_by_duplicates():
     files = [log_of(range(10), "1.csv"), log_of(range(4, 14), "2.csv", first=4)]
     assert "`duplicates: first`" in refusal(files, BY_TIME)
@@ -127,8 +135,8 @@ ZONES = {
 @pytest.mark.parametrize(
     "seed",
     [
-        *range(30),
-        *(pytest.param(n, marks=pytest.mark.extended) for n in range(30, 120)),
+        *range(12),
+        *(pytest.param(n, marks=pytest.mark.extended) for n in range(12, 120)),
     ],
 )
 def test_a_log_in_any_zone_and_direction_gives_the_same_windows(seed, monkeypatch):

@@ -5,6 +5,8 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from series_support import V, log
 from support import convert, folder_bytes, stored, write
@@ -68,7 +70,7 @@ def random_case(chance):
     [0, 1, 5, *(pytest.param(n, marks=pytest.mark.extended) for n in (2, 3, 4, 6, 7))],
 )
 def test_a_log_in_parts_gives_the_windows_of_one_conversion(seed, monkeypatch):
-    if seed % 2:  # Then tails and seams lie across segments.
+    if seed % 2:  # Then tails and the first new rows lie across segments.
         monkeypatch.setattr(
             "recordkit._engine.distributed_sort.bucket_bytes", lambda _: 1500
         )
@@ -184,13 +186,31 @@ def test_after_a_cut_in_time_only_a_horizon_lets_a_window_reach_back():
     assert stored("out", "test")["v"][-1] == [2, 3, 4, 5]
 
 
+@pytest.mark.parametrize(("length", "waiting"), [(500, 116), (512, 0)])
+def test_tails_are_hardly_larger_than_the_values_that_wait(length, waiting):
+    count = 100 * length
+    values = np.random.default_rng(0).random((3, count), np.float32)
+    keys = {"k": np.arange(count) % 100, "t": 10**12 + np.arange(count) // 100 * 20}
+    path = write("in.parquet", pa.table(keys | dict(zip("xyz", values, strict=True))))
+    fields = {"v": {"type": "float32", "shape": [128, 3], "columns": list("xyz")}}
+    (conversion,) = convert(path, schema_of(fields, window=128)).conversions
+    assert conversion.tails.bytes < 100 * (waiting * 12 + 80)
+
+
 def test_tails_are_verified_and_deleted_with_the_rest():
     convert(steps("1.csv", range(3)), schema_of())
     (tails,) = Path("out").glob("tails-*")
-    tails.write_bytes(tails.read_bytes()[::-1])
-    assert not recordkit.verify("out").ok
-    with pytest.raises(recordkit.DataError, match="checksum"):
-        extend(steps("2.csv", [3]))
+    content = tails.read_bytes()
+    damages = {
+        "checksum": content[:-1] + b"x",
+        "damaged": content[::-1],
+        "": content[:5],
+    }
+    for words, damaged in damages.items():
+        tails.write_bytes(damaged)
+        assert not recordkit.verify("out").ok
+        with pytest.raises(recordkit.DataError, match=f"{words}. Copy it again"):
+            extend(steps("2.csv", [3]))
     convert(steps("1.csv", range(3)), schema_of(by=None), overwrite=True)
     assert not list(Path("out").glob("tails-*"))
 

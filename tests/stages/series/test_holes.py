@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from series_support import V, log, refusal, windows
 from support import convert, stored
+from test_against_pandas import cut_everywhere
 from without_beam import cut
 
 import recordkit
-from recordkit._schema.resolve import series_spec
-from recordkit._stages.series.counts import series_warnings
+from recordkit._stages.series.counts import series_report
 
 BY_TIME = {"by": "k", "order": "t"}
 
@@ -112,8 +112,35 @@ def test_a_row_with_no_time_ends_its_run_at_the_edge_of_a_file():
     assert windows(files, BY_TIME, max_bad_rows=1) == [[1, 2], [4, 5]]
 
 
-def test_a_row_of_an_unknown_series_is_warned_of():
-    schema = recordkit.Schema.read({"series": BY_TIME, "fields": V})
-    _, report = cut([log("a,1,1 broken b,1,3")], schema, max_bad_rows=1)
-    (warning,) = series_warnings(series_spec(schema), report)
-    assert "in which run 1 bad row stood" in warning
+@pytest.mark.parametrize("bad_row", ["broken", ",2,2"])
+def test_a_bad_row_whose_run_is_unknown_is_refused_and_both_remedies_work(bad_row):
+    path = log(f"a,1,1 b,1,7 {bad_row} a,3,3 b,2,8")
+    message = refusal(path, BY_TIME, max_bad_rows=1)
+    assert "line 4: it is not known in which run" in message
+    assert "`series.gap`" in message and "`gap: none`" in message
+    for gap, expected in ((1, [[1], [3], [7, 8]]), ("none", [[1, 3], [7, 8]])):
+        schema = {"series": {**BY_TIME, "gap": gap}, "fields": V}
+        convert(path, schema, max_bad_rows=1, overwrite=True)
+        assert sorted(stored()["v"]) == expected
+
+
+def test_a_row_with_no_time_and_no_neighbour_in_its_batch_is_refused(monkeypatch):
+    monkeypatch.setattr("recordkit._sources.planning.most_rows", lambda fields: 2)
+    path = log("a,1,1 b,1,7 a,oops,2 b,2,8 a,3,3")
+    assert "line 4: it is not known" in refusal(path, BY_TIME, max_bad_rows=1)
+
+
+def test_a_last_line_that_was_cut_short_leaves_no_hole():
+    path = log("a,1,1 b,1,7 a,2,2 b,2,8 a")
+    convert(path, {"series": BY_TIME, "fields": V}, max_bad_rows=1)
+    assert sorted(stored()["v"]) == [[1, 2], [7, 8]]
+
+
+@pytest.mark.parametrize("bucket_bytes", [60, 150, 400])
+def test_a_hole_is_seen_wherever_rows_are_cut(bucket_bytes, monkeypatch):
+    cut_everywhere(monkeypatch, bucket_bytes)
+    _, report = cut(
+        [log_of(a=[*range(20), *range(21, 30)])], {"series": BY_TIME, "fields": V}
+    )
+    hole = series_report(report).hole
+    assert (hole.size, hole.usual) == (2, 1) and hole.location.endswith("line 22")

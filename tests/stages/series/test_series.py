@@ -230,7 +230,7 @@ def test_whole_runs_are_padded_truncated_or_refused():
 
 
 def test_a_whole_run_has_a_limit(monkeypatch, small_pieces):
-    monkeypatch.setattr("recordkit._stages.series.cutting.RECORD_ROWS", 100)
+    monkeypatch.setattr("recordkit._stages.series.windows.RECORD_ROWS", 100)
     assert "480 rows is over the limit of 100" in refusal(long_log(), {})
 
 

@@ -18,39 +18,40 @@ from without_beam import cut_batches, dry_job
 import recordkit
 from recordkit._engine.spill import store
 from recordkit._engine.task import Task
-from recordkit._stages.series.segments import PlacedSegment
+from recordkit._stages.series.stage import SegmentWithHalo
 
 
-def test_grouped_input_takes_no_exchange(monkeypatch, small_pieces):
+def test_grouped_input_is_not_sorted(monkeypatch, small_pieces):
     monkeypatch.delattr("recordkit._engine.distributed_sort.Sorter.add")
     assert len(windows(long_log(), {"window": 100})) == 4
 
 
 @pytest.fixture
-def rows_held(monkeypatch):
+def rows_read(monkeypatch):
     """How many rows each task has had in memory to cut, with small buckets."""
-    held, read = [], PlacedSegment.read
+    counts, read = [], SegmentWithHalo.read
 
     def counted_read(segment):
-        held.append(len(read(segment)))
+        counts.append(len(read(segment)))
         return read(segment)
 
-    monkeypatch.setattr(PlacedSegment, "read", counted_read)
+    monkeypatch.setattr(SegmentWithHalo, "read", counted_read)
     monkeypatch.setattr(
         "recordkit._engine.distributed_sort.bucket_bytes", lambda total: 4000
     )
-    return held
+    return counts
 
 
-def test_no_task_holds_a_whole_series(rows_held):
+def test_no_task_holds_a_whole_series(rows_read):
     found = windows(long_log(devices=1, rows=3000), {"order": "t", "window": 50})
     assert found == np.arange(3000).reshape(-1, 50).tolist()
-    assert max(rows_held) < 300
+    assert max(rows_read) < 300
 
 
-def test_a_whole_run_is_gathered_only_where_it_ends(rows_held):
-    assert windows(long_log(devices=1, rows=3000), {"order": "t"}) == [[*range(3000)]]
-    assert len(rows_held) > 10 and sum(rows_held) < 2.1 * 3000
+def test_a_whole_run_is_gathered_only_where_it_ends(rows_read):
+    series = {"order": "t", "gap": 1, "restarts": "sort"}  # No halo to judge these by.
+    assert windows(long_log(devices=1, rows=3000), series) == [[*range(3000)]]
+    assert len(rows_read) > 10 and sum(rows_read) < 2.1 * 3000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It looks at /proc.")
@@ -107,6 +108,6 @@ def test_a_disk_too_small_is_refused_before_records_are_made(monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=400_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     convert(noise(), OVERLAPPING, "fits")  # GZIP finds the overlap.
-    monkeypatch.delattr("recordkit._stages.series.cutting.Cutter.batches")
+    monkeypatch.delattr("recordkit._stages.series.windows.Cutter.batches")
     with pytest.raises(recordkit.DataError, match=r"400\.0 kB free.*`series\.stride`"):
         convert(noise(), OVERLAPPING, compression="none")
