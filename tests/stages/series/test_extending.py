@@ -194,7 +194,8 @@ def test_tails_are_hardly_larger_than_the_values_that_wait(length, waiting):
     path = write("in.parquet", pa.table(keys | dict(zip("xyz", values, strict=True))))
     fields = {"v": {"type": "float32", "shape": [128, 3], "columns": list("xyz")}}
     (conversion,) = convert(path, schema_of(fields, window=128)).conversions
-    assert conversion.tails.bytes < 100 * (waiting * 12 + 80)
+    # A row's values take 12 bytes, and a tail has 20 rows at least.
+    assert conversion.tails.bytes < 100 * (waiting + 10) * 12
 
 
 def test_tails_are_verified_and_deleted_with_the_rest():
