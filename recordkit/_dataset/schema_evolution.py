@@ -41,7 +41,7 @@ def field_difference(
         return FieldDifference("classes", ours, theirs)
     candidates = (
         FieldDifference("type", first.type.name, second.type.name),
-        FieldDifference("shape", list(first.shape), list(second.shape)),
+        FieldDifference("shape", list(first.schema_shape), list(second.schema_shape)),
         FieldDifference("multi_hot", first.multi_hot, second.multi_hot),
     )
     return next((each for each in candidates if each.first != each.second), None)
@@ -99,6 +99,8 @@ def _meaning(
                 keys[f"`century_start` {of_field}"] = field.century_start
             if field.pad is not None and theirs.pad is not None:
                 keys[f"`pad` {of_field}"] = field.pad
+            if type_of(field).image_shape:
+                keys[f"`fit` {of_field}"] = field.fit
             if field.clip and theirs.clip:
                 keys[f"range {of_field}"] = [field.min, field.max]
     series, their_series = series_spec(schema), series_spec(other)

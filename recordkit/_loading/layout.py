@@ -16,11 +16,12 @@ from recordkit._loading.preprocessing import (
     varies_in_length,
 )
 from recordkit._schema.specs import RecordSpec, Role, Roles, StoredField, role_names
+from recordkit._schema.types.image import Image
 
 
 def batch_shape(field: StoredField) -> tuple[int | None, ...]:
     """The shape that one record has in a batch."""
-    return (len(field.type.class_names),) if field.multi_hot else field.shape
+    return (len(field.type.class_names),) if field.multi_hot else field.schema_shape
 
 
 def batch_dtype(field: StoredField) -> str:
@@ -83,6 +84,10 @@ class BatchLayout:
     def batch(self, ops: Operations, decoded: Mapping[str, Any]) -> Any:
         """The batch, from each field's `batch_values` as an array or as `Lists`."""
         arrays = dict(decoded)
+        for name, field in self.fields.items():
+            if isinstance(field.type, Image):  # Only now, as pixels take much memory.
+                assert ops.decode_images is not None
+                arrays[name] = ops.decode_images(field.type, decoded[name])
         for name in self._list_fields:
             arrays[name] = self._as_array(decoded[name], self.fields[name])
 

@@ -21,6 +21,7 @@ from recordkit._dataset.statistics.field_statistics import (
     largest_magnitude,
 )
 from recordkit._schema.specs import StoredField
+from recordkit._schema.types.image import Image
 
 LARGEST = float(np.finfo(np.float32).max)
 _TOLERANCE = 0.01  # Of a standard deviation: what rounding to float32 may cost.
@@ -51,6 +52,11 @@ class Scale:
 @dataclass(frozen=True)
 class AsFloat:
     """The values as they are: bools, or any numbers for `stack=True`."""
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """An image's values, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Hash:
     depth: int
 
 
-Encoding = Scale | AsFloat | MultiHot | OneHot | LookUp | Hash
+Encoding = Scale | AsFloat | Pixels | MultiHot | OneHot | LookUp | Hash
 
 
 def varies_in_length(field: StoredField) -> bool:
@@ -187,6 +193,8 @@ def _encoding(name: str, field: StoredField, found: FieldStatistics) -> Encoding
         return MultiHot(depth) if field.multi_hot else OneHot(depth)
     if field.type.is_bool:
         return AsFloat()
+    if field.type.image_shape:
+        return Pixels()
     if field.type.has_vocabulary:
         return _text(name, found)
     return _scale(field, found)
@@ -209,6 +217,7 @@ class Operations:
     one_hot: Callable[[Any, int], Any]  # An index outside the depth gives all 0.
     look_up: Callable[[Any, LookUp], Any]  # The index of each text.
     hash: Callable[[Any, int], Any]  # Likewise, among so many.
+    decode_images: Callable[[Image, Any], Any] | None = None  # Only readers have it.
 
 
 def scaled(ops: Operations, values: Any, scale: Scale) -> Any:
@@ -228,6 +237,8 @@ def _encoded(ops: Operations, values: Any, encoding: Encoding) -> Any:
             return scaled(ops, values, encoding)
         case AsFloat():
             return ops.cast(values, "float32")
+        case Pixels():
+            return ops.cast(values, "float32") / 255
         case MultiHot(depth):
             return values[:, :depth]
         case OneHot(depth):
@@ -314,7 +325,7 @@ def fitted_encoder(
     """For `preprocess` and `preprocessor()`, by the statistics of the training rows."""
     encodings = {}
     for name, field in features.items():
-        if field.type.is_text and not field.type.has_vocabulary:
+        if field.type.is_binary and not field.type.image_shape:
             raise _no_vector(name, "holds bytes")
         if varies_in_length(field) and len(features) > 1:
             raise _no_vector(name, "has a variable length")
@@ -322,7 +333,8 @@ def fitted_encoder(
             raise _no_vector(name, "is not stored in the split that gives statistics")
         encodings[name] = _encoding(name, field, statistics[name])
     (name, field), *others = features.items()
-    is_signal = bool(field.shape) and isinstance(encodings[name], Scale | AsFloat)
+    is_numbers = isinstance(encodings[name], Scale | AsFloat | Pixels)
+    is_signal = bool(field.schema_shape) and is_numbers
     keeps_shape = not others and (is_signal or varies_in_length(field))
     return FeatureEncoder(features, encodings, keeps_shape)
 

@@ -5,6 +5,7 @@ A new key is declared in `Field`, and under the same name in the class that need
 """
 
 import math
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pyarrow as pa
@@ -30,6 +31,7 @@ from recordkit._schema.types.base import (
     spelled,
     with_keys,
 )
+from recordkit._schema.types.image import Fit
 from recordkit._schema.types.text import Classes
 
 if TYPE_CHECKING:
@@ -46,6 +48,8 @@ Over = Literal["window", "horizon"]
 STORED_KEYS = ("type", "shape", "classes", "default", "multi_hot")
 # The keys whose values are written as the field's input is.
 CONSTANT_KEYS = ("default", "pad", "min", "max")
+# In `file`: a column's name, and perhaps a width to fill with zeros, as in {id:05}.
+FILE_PLACEHOLDER = re.compile(r"\{([^{}]+?)(?::0([0-9]{1,2})d?)?\}")
 # The keys that only some types take.
 _TYPE_KEYS = sorted({key for kind in TYPES.values() for key in kind.keys})
 
@@ -105,6 +109,10 @@ class Field(Section):
     source: Name | NameList | None = described(
         "The zipped or joined input that has the columns, or one for each channel."
     )
+    file: str | None = described(
+        "The file that has the value, such as photos/{id}.jpg. Columns go in braces."
+    )
+    fit: Fit = described("How an image of other proportions gets its shape.", "crop")
     classes: tuple[Value | tuple[Value, ...], ...] | None = described(
         "The allowed values; stored as indexes."
     )
@@ -154,6 +162,7 @@ class Field(Section):
         kind = type_of(self)
         kind.check_notation(with_keys(NumberFormat, self))
         _check_range(self)
+        _check_file(self)
         if self.multi_hot and (not self.classes or len(self.shape) != 1):
             raise ValueError("`multi_hot` needs `classes` and a list's shape, [null]")
         if self.literals and kind.is_number:
@@ -166,7 +175,7 @@ class Field(Section):
 
 
 def type_of(field: Field) -> FieldType:
-    written = TYPES[field.type]
+    written = TYPES[field.type].for_field(field)
     if field.classes is None:
         return written
     return Classes(written, field.classes)
@@ -241,6 +250,33 @@ def _check_channels(field: Field) -> None:
             raise ValueError("`transpose` does not go with a list under `source`")
     if field.transpose and (len(shape) != 2 or None in shape):
         raise ValueError("`transpose` needs a fixed shape of [steps, channels]")
+
+
+def columns_in(pattern: str) -> tuple[str, ...]:
+    """The distinct columns that a field's `file` names."""
+    return tuple(dict.fromkeys(name for name, _ in FILE_PLACEHOLDER.findall(pattern)))
+
+
+def _check_file(field: Field) -> None:
+    kind, pattern = type_of(field), field.file
+    if kind.image_shape and (field.pad is not None or field.truncate):
+        raise ValueError("an image takes `fit: pad` or `fit: crop`, not these keys")
+    if (kind.image_shape or pattern) and isinstance(field.source, tuple):
+        raise ValueError("an image or a `file` comes from one `source`, not a list")
+    if pattern is None:
+        return
+    if not columns_in(pattern) or re.search("[{}]", FILE_PLACEHOLDER.sub("", pattern)):
+        raise ValueError(
+            '`file` must name columns in braces, such as "photos/{id}.jpg"; found '
+            f"{quoted(pattern)}"
+        )
+    if field.columns:
+        raise ValueError("`file` names its columns in braces, so leave `columns` out")
+    is_one_value = kind.is_binary and bool(kind.image_shape or not field.shape)
+    if not is_one_value and not (kind.is_number and field.shape):
+        raise ValueError(
+            "`file` needs the type image, bytes with no shape, or numbers with a shape"
+        )
 
 
 def _check_range(field: Field) -> None:

@@ -7,6 +7,7 @@ from recordkit._schema.field import (
     CONSTANT_KEYS,
     STORED_KEYS,
     Field,
+    columns_in,
     constant_of,
     selects_many,
     sources_of,
@@ -25,6 +26,10 @@ def _constants(field: Field, timezone: str | None, *keys: str) -> dict[str, Any]
     return {key: constant_of(field, key, timezone) for key in keys}
 
 
+def _stored_shape(field: Field) -> tuple[int | None, ...]:
+    return () if type_of(field).image_shape else field.shape
+
+
 def _input_field(schema: SchemaModel, name: str) -> InputField:
     """A field as one row has it."""
     field = schema.fields[name]
@@ -34,6 +39,8 @@ def _input_field(schema: SchemaModel, name: str) -> InputField:
         field,
         **_constants(field, schema.timezone, *CONSTANT_KEYS),
         type=kind,
+        shape=_stored_shape(field),
+        columns=columns_in(field.file) if field.file else field.columns,
         may_be_missing=field.default is not None,
         sources=sources_of(field),
         is_stacked=isinstance(field.source, tuple),
@@ -130,6 +137,7 @@ def _stored_field(field: Field, schema: SchemaModel) -> StoredField:
         field,
         **_constants(field, schema.timezone, "default", "pad"),
         type=type_of(field),
+        shape=_stored_shape(field),
         may_be_missing=field.default is not None,
         channel_names=_channel_names(field),
         is_row_of_columns=_is_row_of_columns(field),

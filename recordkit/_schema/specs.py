@@ -56,6 +56,11 @@ class FieldSpec:
     def is_variable(self) -> bool:
         return None in self.shape
 
+    @property
+    def schema_shape(self) -> tuple[int | None, ...]:
+        """`shape` counts stored values, and an image is one. This has its pixels."""
+        return self.type.image_shape or self.shape
+
     @lazy
     def size(self) -> int:
         """How many values it has or, if its length varies, one step of it."""
@@ -76,6 +81,7 @@ class InputField(FieldSpec, FormatKeys):
     columns: tuple[str, ...] | None = None  # Selectors. None is the field's name.
     sources: tuple[str | None, ...] = (None,)  # None is the main input.
     is_stacked: bool = False  # Each source gives one channel: the shape's last axis.
+    file: str | None = None  # With it, `columns` are those that it names.
     transpose: bool | None = None
     missing: tuple[Token, ...] = ()  # The schema's tokens and the field's.
     literals: bool = False
@@ -166,7 +172,7 @@ class RowSpec:
         """
         groups: dict[tuple[object, ...], list[str]] = {}
         for name, field in self.fields.items():
-            if not field.shape and not field.type.is_time:
+            if not field.shape and not field.type.is_time and not field.file:
                 groups.setdefault(field._parse_settings, []).append(name)
         return list(groups.values())
 
@@ -307,7 +313,7 @@ def choose_roles(
 def _describe_tensor(field: StoredField, is_target: bool) -> str:
     if field.multi_hot:
         return f"float32 (batch, {len(field.type.class_names)})"
-    lengths = "".join(f", {length}" for length in field.shape) or ","
+    lengths = "".join(f", {length}" for length in field.schema_shape) or ","
     is_bool_target = is_target and field.type.is_bool
     return f"{'float32' if is_bool_target else field.type.tensor} (batch{lengths})"
 

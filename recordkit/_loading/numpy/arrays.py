@@ -12,6 +12,7 @@ from recordkit._base.arrays import list_lengths, offsets_of
 from recordkit._loading.layout import BatchLayout, batch_values
 from recordkit._loading.preprocessing import LookUp, Operations
 from recordkit._schema.specs import StoredField
+from recordkit._schema.types.image import Image
 
 
 def _cast(array: np.ndarray, dtype: str) -> np.ndarray:
@@ -52,6 +53,7 @@ _NUMPY = Operations(
     one_hot=_one_hot,
     look_up=_look_up,
     hash=_hash,
+    decode_images=Image.pixels,
 )
 
 

@@ -191,7 +191,7 @@ def _check_back_end(
     for name, encoding in encoder.encodings.items():
         field, found = encoder.fields[name], statistics[name]
         is_scaled = isinstance(encoding, Scale)
-        if field.type.is_text:
+        if field.type.has_vocabulary:
             fault = "cannot take the text"
         elif is_narrow and is_scaled and not _fits_32_bits(field, found):
             fault = "computes in 32 bits, which would lose the values"

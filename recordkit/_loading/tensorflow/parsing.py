@@ -23,6 +23,7 @@ from recordkit._loading.preprocessing import (
     Operations,
 )
 from recordkit._schema.specs import RecordSpec, StoredField
+from recordkit._schema.types.image import Image
 
 _STORED = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
 _VALUE_BYTES = 8  # Stands for one text, whose content is part of its record's size.
@@ -46,6 +47,18 @@ def _is_negative_zero(floats: tf.Tensor) -> tf.Tensor:
     return tf.bitcast(floats, integers) == integers.min
 
 
+def _decode_images(image: Image, stored: tf.Tensor) -> tf.Tensor:
+    """`decode_jpeg` reads PNG too, and with this method gives the pixels that Pillow does."""
+    shape = image.image_shape
+
+    def decode(content: tf.Tensor) -> tf.Tensor:
+        pixels = tf.io.decode_jpeg(content, shape[2], dct_method="INTEGER_ACCURATE")
+        return tf.ensure_shape(pixels, shape)
+
+    signature = tf.TensorSpec(shape, tf.uint8)
+    return tf.map_fn(graph_function(decode), stored, fn_output_signature=signature)
+
+
 _TF_DATA = Operations(
     cast=tf.cast,
     clip=tf.clip_by_value,
@@ -60,6 +73,7 @@ _TF_DATA = Operations(
     one_hot=tf.one_hot,
     look_up=_look_up,
     hash=tf.strings.to_hash_bucket_fast,
+    decode_images=_decode_images,
 )
 
 

@@ -261,6 +261,8 @@ class _Pipeline:
         layout = self._plan.layout
         if self._has_lists:
             return True  # They are padded to the longest of their batch.
+        if any(field.type.image_shape for field in layout.fields.values()):
+            return True  # Pixels take long to copy.
         if layout.encoder or self._plan.batch_size is None:
             return False
         return len(layout.fields) > _MANY_TENSORS

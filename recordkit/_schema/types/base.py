@@ -141,6 +141,11 @@ class FieldType(abc.ABC):
     has_vocabulary = False  # The statistics count its words.
     keeps_text = False  # A cell counts as written: NA is a word, and 1.0 is not 1.
     class_names: tuple[str, ...] = ()
+    image_shape: tuple[int, ...] = ()  # Of the pixels that one stored value encodes.
+
+    def for_field(self, field: Any) -> "FieldType":
+        """The type as one field of a schema has it. Raises ValueError."""
+        return self
 
     @abc.abstractmethod
     def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
