@@ -27,6 +27,7 @@ from recordkit._schema.specs import InputField, RecordSpec, RowSpec
 from recordkit._schema.types import TYPES
 
 BY, ORDER, JOIN_KEY = "series.by", "series.order", "sources.key"
+JOIN_TIME = "sources.time"  # Our side of `time` or `during`, unless it is the `order`.
 SPLIT_FROM = "--split-by"
 NO_TIME = Reason("is missing, so the row has no place in time", "Fill it in")
 
@@ -37,15 +38,23 @@ def field_for(row: RowSpec, name: str, use: str) -> str:
     return hidden if hidden in row.fields else name
 
 
+def our_time_field(row: RowSpec, source: str) -> str:
+    """The field, hidden or not, that a source's `time` or `during` is compared with."""
+    name = row.time_joins[source].ours
+    found = field_for(row, name, JOIN_TIME)
+    return field_for(row, name, ORDER) if found == name else found
+
+
 def _for_series(schema: SchemaModel) -> dict[tuple[str, str], InputField]:
     series = series_spec(schema)
     if series is None:
         return {}
     fields = {(BY, name): key_column(name, schema.missing) for name in series.by or ()}
     if series.order is not None:
-        is_time = series.gap.is_time if series.gap else None
+        span, key = (series.every, "`every`") if series.every else (series.gap, "`gap`")
+        is_time = span.is_time if span else None
         fields[ORDER, series.order] = position_column(
-            series.order, schema.missing, is_time=is_time, asked_by="`gap`"
+            series.order, schema.missing, is_time=is_time, asked_by=key
         )
     return fields
 
@@ -61,6 +70,22 @@ def _for_joins(schema: SchemaModel, row: RowSpec) -> dict[tuple[str, str], Input
         for source, key in row.join_keys.items()
         if source in row.other_sources
         for name in key
+    }
+
+
+def _for_time_joins(
+    schema: SchemaModel, row: RowSpec
+) -> dict[tuple[str, str], InputField]:
+    order = schema.series.order if schema.series else None
+    return {
+        (JOIN_TIME, join.ours): position_column(
+            join.ours,
+            schema.missing,
+            is_time=join.within.is_time if join.within else None,
+            asked_by="`within`",
+        )
+        for source, join in row.time_joins.items()
+        if source in row.other_sources and join.ours != order
     }
 
 
@@ -107,7 +132,7 @@ def _unrounded(
     default = None if field.default is None else field.default.cast(pa.float64())
     return dataclasses.replace(
         field,
-        type=hidden.type if use == ORDER else TYPES["float64"],
+        type=TYPES["float64"] if use == BY else hidden.type,
         columns=field.columns or (name,),
         default=default,
         min=None,
@@ -145,6 +170,7 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     """All that is read from each row."""
     row = row_spec(schema)
     wanted = _for_series(schema) | _for_joins(schema, row) | _for_cuts(schema, options)
+    wanted |= _for_time_joins(schema, row)
     fields = dict(row.fields)
     for name in filter(None, (options.group_by, options.split_by)):
         _check_deciding_field(schema, row, name)
@@ -157,9 +183,10 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
                 field, timezone=schema.timezone
             )
             continue
-        if use in (ORDER, SPLIT_FROM):
+        if use in (ORDER, SPLIT_FROM, JOIN_TIME):
             fields[name] = _required(fields[name])
-        if use in (BY, ORDER) and fields[name].type.storage_type == pa.float32():
+        is_rounded = fields[name].type.storage_type == pa.float32()
+        if use in (BY, ORDER, JOIN_TIME) and is_rounded:
             fields[f"{use}: {name}"] = _unrounded(name, fields[name], use, field)
     for name in clock_fields(schema):
         for read in fields.keys() & {name, f"{ORDER}: {name}", f"{SPLIT_FROM}: {name}"}:
@@ -187,9 +214,10 @@ def check_sources(
                 f"{option('join', source)} needs a key to look rows up by. Add "
                 f"`sources: {{{source}: {{key: COLUMN}}}}` to the schema."
             )
-        raise UsageError(
-            f"The field {quoted(name)} has a `source`. Give {option(kind, source)}."
-        )
+        user = f"The field {quoted(name)} has a `source`"
+        if source == row.events:
+            user = "`series.at` names a source"
+        raise UsageError(f"{user}. Give {option(kind, source)}.")
     for kind, given in (("zip", zipped), ("join", joined)):
         for source in given:
             if source not in wanted:

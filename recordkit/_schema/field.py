@@ -42,6 +42,7 @@ else:
 Take = Literal[
     "all", "same", "first", "last", "commonest", "min", "max", "mean", "sum", "remaining"
 ]  # fmt: skip
+Combine = Literal["mean", "first", "last", "min", "max", "sum", "count"]
 Over = Literal["window", "horizon"]
 
 # The keys that describe a record. All others say how it is made from the input.
@@ -123,10 +124,11 @@ class Field(Section):
     pad: Value | None = described("Fills a short list up to the shape.")
     truncate: StrictBool = described("Cuts a long list down to the shape.", False)
     format: str | None = described(
-        "The strptime pattern of a timestamp that is not ISO 8601."
+        "The strptime pattern of a timestamp that is not ISO 8601, or a duration's parts."
     )
     unit: Unit | None = described(
-        "What a timestamp given as a number counts, or the unit to store durations in."
+        "What a timestamp or duration given as a number counts. For a number: the unit "
+        "to store durations in."
     )
     century_start: Annotated[StrictInt, pydantic.Field(ge=1, le=9900)] | None = (
         described("The first of the hundred years that %y stands for. Default: 1969.")
@@ -148,6 +150,10 @@ class Field(Section):
         "Yields a list of classes as a vector of 0 and 1.", False
     )
     take: Take | None = described("In a series: what is stored of a window's rows.")
+    combine: Combine | None = described(
+        "With `series.every`: what a bin's values become. Default: mean for floats, "
+        "else last."
+    )
     over: Over = described("In a series: the rows that `take` looks at.", "window")
     carry: _Length | None = described(
         "In a series: a missing value takes the last real one, at most so many rows "

@@ -21,7 +21,6 @@ from recordkit._schema.field import (
     Field,
     Name,
     NameList,
-    Names,
     Section,
     Tokens,
     TypeName,
@@ -32,37 +31,20 @@ from recordkit._schema.field import (
     type_of,
 )
 from recordkit._schema.sections import Csv, PathTemplate
-from recordkit._schema.series import Series, check_series, shows_the_label, unused_pad
+from recordkit._schema.series import (
+    Pivot,
+    Series,
+    check_series,
+    shows_the_label,
+    unused_pad,
+)
+from recordkit._schema.sources import SourceSection, check_sources
 from recordkit._schema.specs import RecordSpec, RowSpec, check_role, role_names
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.base import NumberFormat, Unit, with_keys
+from recordkit._schema.types.base import NumberFormat, with_keys
 from recordkit._schema.types.zones import zone_named
 
 _Role = Name | NameList | None
-_KeyPairs = Annotated[dict[Name, Name], pydantic.Field(min_length=1)]
-
-
-class SourceSection(Section):
-    """How one zipped or joined file is laid out."""
-
-    csv: Csv = described("Replaces the schema's csv section for this file.", Csv())
-    key: Names | _KeyPairs | None = described(
-        "What a joined file is looked up by: a name, a list, or {ours: theirs}."
-    )
-    format: str | None = described(
-        "The strptime pattern of the time in a joined file's key."
-    )
-    unit: Unit | None = described("What that time counts, if it is a number.")
-    allow_no_matches: pydantic.StrictBool = described(
-        "Accepts a joined file in which no row of the input has a match.", False
-    )
-
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.key and (self.format or self.unit or self.allow_no_matches):
-            raise ValueError("`format`, `unit` and `allow_no_matches` need a `key`")
-        TYPES["timestamp"].check_notation(with_keys(NumberFormat, self))
-        return self
 
 
 def _long_form(value: object) -> object:
@@ -148,6 +130,7 @@ class SchemaModel(Section):
                     for key in CONSTANT_KEYS:
                         constant_of(field, key, self.timezone)
         check_series(self.series, self.fields)
+        check_sources(self.sources, self.series, self.fields)
         return self
 
     def to_dict(self) -> dict[str, Any]:
@@ -241,7 +224,7 @@ def _keys_at(path: KeyPath) -> list[str]:
         return list(SchemaModel.model_fields)
     sections: dict[object, type[Section]] = {
         "fields": Field,
-        "series": Series,
+        "series": Pivot if len(path) > 1 else Series,
         "csv": Csv,
         "sources": Csv if len(path) > 2 else SourceSection,
     }

@@ -13,11 +13,19 @@ from recordkit._schema.field import (
     sources_of,
     type_of,
 )
-from recordkit._schema.model import SchemaModel, SourceSection, refuse_misreadings
+from recordkit._schema.model import SchemaModel, refuse_misreadings
 from recordkit._schema.sections import PathTemplate
-from recordkit._schema.series import Gap, SeriesSpec, take_of
-from recordkit._schema.specs import InputField, RecordSpec, RowSpec, StoredField
+from recordkit._schema.series import SeriesSpec, take_of
+from recordkit._schema.sources import SourceSection
+from recordkit._schema.specs import (
+    InputField,
+    RecordSpec,
+    RowSpec,
+    StoredField,
+    TimeJoin,
+)
 from recordkit._schema.types.base import with_keys
+from recordkit._schema.types.duration import Span
 
 _STORED_SECTIONS = ("fields", "features", "label", "weight", "id")
 
@@ -48,7 +56,16 @@ def _input_field(schema: SchemaModel, name: str) -> InputField:
         timezone=schema.timezone,
         is_id=name == schema.id,
     )
-    return _in_row_of_series(resolved) if schema.series else resolved
+    series = schema.series
+    if series is None:
+        return resolved
+    if series.at is not None and field.source == series.at:
+        return dataclasses.replace(resolved, take="first")  # An event is one row.
+    if (series.every or series.pivot) and not field.combine:
+        has_mean = kind.is_float and name not in (*(series.by or ()), series.order)
+        has_mean &= take_of(field) == "all" or None not in field.shape
+        resolved = dataclasses.replace(resolved, combine="mean" if has_mean else "last")
+    return _in_row_of_series(resolved)
 
 
 def _in_row_of_series(field: InputField) -> InputField:
@@ -75,7 +92,8 @@ def series_spec(schema: SchemaModel) -> SeriesSpec | None:
     return with_keys(
         SeriesSpec,
         series,
-        gap=Gap.of(series.gap),
+        gap=Span.of(series.gap, "gap"),
+        every=Span.of(series.every, "every"),
         refuses_holes=series.order not in (None, "_row") and series.gap is None,
         stride=series.stride or series.window or 1,
         keeps_last=series.keep == "last",
@@ -88,6 +106,16 @@ def _join_key(source: SourceSection) -> dict[str, str]:
     if isinstance(source.key, dict):
         return source.key
     return {name: name for name in source.key or ()}
+
+
+def _time_join(schema: SchemaModel, source: SourceSection) -> TimeJoin:
+    return with_keys(
+        TimeJoin,
+        source,
+        ours=source.our_time(schema.series),
+        theirs=source.their_times,
+        within=Span.of(source.within, "within"),
+    )
 
 
 def row_spec(schema: SchemaModel) -> RowSpec:
@@ -104,7 +132,15 @@ def row_spec(schema: SchemaModel) -> RowSpec:
             csv=schema.csv,
             source_csv={name: each.csv for name, each in sources},
             path=None if schema.path is None else PathTemplate(schema.path),
-            join_keys={name: _join_key(each) for name, each in sources if each.key},
+            join_keys={
+                name: _join_key(each) for name, each in sources if each.is_joined
+            },
+            time_joins={
+                name: _time_join(schema, each)
+                for name, each in sources
+                if each.their_times
+            },
+            events=schema.series.at if schema.series else None,
         )
     return schema._row
 

@@ -1,9 +1,7 @@
 """The `series` section, with which many rows make one record."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Annotated, Literal, Self
 
 import pydantic
@@ -21,52 +19,22 @@ from recordkit._schema.field import (
     type_of,
 )
 from recordkit._schema.specs import InputField
+from recordkit._schema.types.base import FieldType
+from recordkit._schema.types.duration import Span
 
 # The rows of a record are in memory together, with some 50 bytes each for their keys.
 RECORD_ROWS = 1 << 22
-
-MICROSECONDS = {
-    "d": 86_400_000_000,
-    "h": 3_600_000_000,
-    "min": 60_000_000,
-    "s": 1_000_000,
-    "ms": 1_000,
-    "us": 1,
-}
-_DURATION = re.compile(
-    rf"(\d{{1,18}}(?:\.\d{{1,18}})?) ?({'|'.join(MICROSECONDS)})", re.ASCII
-)
-
-NO_GAP = "none"  # As `gap`: no step ends a run.
 
 Duplicates = Literal["first", "last", "keep"]
 Restarts = Literal["new_run", "sort"]
 _Rows = Annotated[StrictInt, pydantic.Field(ge=1, le=RECORD_ROWS)]
 
 
-@dataclass(frozen=True)
-class Gap:
-    """The largest step within a run. A span of time counts microseconds."""
+class Pivot(Section):
+    """Long form, in which each row has one measurement."""
 
-    size: int | float
-    is_time: bool
-    is_in_days: bool  # Days follow the calendar, so one may have 25 hours.
-
-    @classmethod
-    def of(cls, written: int | float | str | None) -> Self | None:
-        if written is None or written == NO_GAP:
-            return None
-        size = written
-        if isinstance(written, str) and (parts := _DURATION.fullmatch(written)):
-            size = int(Decimal(parts[1]) * MICROSECONDS[parts[2]])
-        if isinstance(size, str) or not 0 < size < 2**63:
-            raise ValueError(
-                "`gap` is a number above 0, a time such as 500ms, 1s, 5min, 1h or 1d, "
-                f"or none; found {quoted(written)}"
-            )
-        is_time = isinstance(written, str)
-        is_whole_days = is_time and size % MICROSECONDS["d"] == 0
-        return cls(size, is_time, is_whole_days and str(written).endswith("d"))
+    names: Name = described("The column that says what was measured.", ...)
+    values: Name = described("The column that has the measurement.", ...)
 
 
 class Series(Section):
@@ -89,6 +57,12 @@ class Series(Section):
         "If the clock steps back and goes on: new_run keeps the stretches apart, and "
         "sort merges them. Default: an error."
     )
+    every: StrictInt | StrictFloat | str | None = described(
+        "Resamples into bins of this size: a number, or 20ms, 1s, 5min, 1h, 1d, 1w, 1mo."
+    )
+    pivot: Pivot | None = described(
+        "Makes each name a column, and the rows of one time or bin one row."
+    )
     window: _Rows | None = described("Rows in a record. Default: the whole run.")
     min_rows: _Rows | None = described(
         "A run too short for a window gives one with this many rows or more, filled "
@@ -96,6 +70,12 @@ class Series(Section):
     )
     stride: Annotated[StrictInt, pydantic.Field(ge=1, le=2**40)] | None = described(
         "Rows from one window's start to the next. Default: `window`."
+    )
+    at: Name | None = described(
+        "A source with `time`. Each of its rows gives one window, in place of `stride`."
+    )
+    before: Annotated[StrictInt, pydantic.Field(ge=0)] = described(
+        "With `at`: how many of a window's rows come before the event.", 0
     )
     horizon: Annotated[StrictInt, pydantic.Field(ge=0, le=RECORD_ROWS)] = described(
         "Rows that must follow the window, for `over: horizon`.", 0
@@ -107,17 +87,35 @@ class Series(Section):
         "skip leaves out records in which a `take: same` field varies.", "error"
     )
 
+    def _check_events(self) -> None:
+        if self.before and self.at is None:
+            raise ValueError("`before` needs `at`")
+        if self.at is not None and (self.stride or self.min_rows or self.keep != "all"):
+            raise ValueError(
+                "with `at`, each event gives one whole window, so leave `stride`, "
+                "`min_rows` and `keep` out"
+            )
+        if self.window and self.before >= self.window + self.horizon:
+            raise ValueError(
+                "`before` must be less than `window`, or the event's row is not in it. "
+                "For windows that end just before the event, add `horizon: 1`"
+            )
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("gap", "duplicates", "restarts"):
+        for key in ("gap", "duplicates", "restarts", "every", "pivot", "at"):
             if getattr(self, key) is not None and self.order is None:
                 raise ValueError(f"`{key}` needs `order`")
-        Gap.of(self.gap)
-        for key in ("stride", "min_rows"):
+        Span.of(self.gap, "gap")
+        Span.of(self.every, "every")
+        self._check_events()
+        for key in ("stride", "min_rows", "at"):
             if getattr(self, key) is not None and self.window is None:
                 raise ValueError(f"`{key}` needs `window`")
         if (self.min_rows or 0) > (self.window or 0):
             raise ValueError("`min_rows` cannot be more than `window`")
+        if self.pivot and self.pivot.names == self.pivot.values:
+            raise ValueError("the `names` and `values` of `pivot` must be two columns")
         if self.order in (self.by or ()):
             raise ValueError(f"{quoted(self.order)} is both in `by` and the `order`")
         return self
@@ -130,7 +128,11 @@ class SeriesSpec:
     by: tuple[str, ...] | None  # None makes each file a series.
     order: str | None
     duplicates: Duplicates | None  # None makes them an error.
-    gap: Gap | None
+    gap: Span | None
+    every: Span | None
+    pivot: Pivot | None
+    at: str | None
+    before: int
     refuses_holes: bool  # Rows have a time, and the schema says nothing of `gap`.
     restarts: Restarts | None  # None makes them an error.
     window: int | None  # None is the whole run.
@@ -205,11 +207,32 @@ def _check_summary(field: Field, take: Take) -> None:
         raise ValueError(f"`take: {take}` does not go with text")
 
 
+def _check_combine(field: Field, series: Series | None) -> None:
+    kind, how = type_of(field), field.combine
+    if series is None or (series.every is None and series.pivot is None):
+        raise ValueError("`combine` needs `every` or `pivot` in the `series` section")
+    if field.take == "remaining":
+        raise ValueError("`take: remaining` reads no column, so leave `combine` out")
+    has_rows_of_any_length = None in field.shape and take_of(field) != "all"
+    if has_rows_of_any_length and how not in ("first", "last"):
+        raise ValueError(f"`combine: {how}` needs a fixed shape for each row")
+    if how == "mean" and not kind.is_float:
+        raise ValueError("`combine: mean` needs the type float32 or float64")
+    if how in ("sum", "count") and not kind.is_number:
+        raise ValueError(f"`combine: {how}` needs a type of numbers with no `classes`")
+    if how in ("min", "max") and kind.is_text:
+        raise ValueError(f"`combine: {how}` does not go with text")
+
+
 def _check_field(field: Field, series: Series | None) -> None:
+    if field.combine:
+        _check_combine(field, series)
     if series is None:
         if field.take or field.carry or field.over != "window":
             raise ValueError("`take`, `over` and `carry` need a `series` section")
         return
+    if series.at is not None and field.source == series.at:
+        return  # It has its event's value, whatever the rows are.
     if field.over == "horizon" and not series.horizon:
         raise ValueError("`over: horizon` needs a `horizon` in the `series` section")
     if (field.carry or 0) > RECORD_ROWS:
@@ -228,28 +251,38 @@ def _check_key(field: Field) -> None:
     row_shape = field.shape[1:] if take_of(field) == "all" else field.shape
     if row_shape not in ((), (1,)) or field.take == "remaining":
         raise ValueError("`series` names it, so it must be one value of each row")
-    if field.carry:
-        raise ValueError("`series` names it, so it cannot have `carry`")
+    for key in ("carry", "combine"):
+        if getattr(field, key):
+            raise ValueError(f"`series` names it, so it cannot have `{key}`")
+
+
+def check_unit(kind: FieldType, span: Span | None, key: str, subject: str) -> None:
+    """A span has a unit if the values that it measures are times, and only then."""
+    if span and span.is_time != kind.counts_microseconds:
+        raise ValueError(
+            f"{subject} is a {kind.name}, so `{key}` needs a unit, such as 1s"
+            if kind.counts_microseconds
+            else f"{subject} is a number, so `{key}` must be one too. If it counts time, "
+            "give it `type: timestamp` and a `unit`"
+        )
+    if span and span.months and kind.is_duration:
+        raise ValueError(f"{subject} is a duration, which has no months")
 
 
 def _check_order(field: Field, series: Series) -> None:
     kind = type_of(field)
-    if not (kind.is_number or kind.is_time):
-        raise ValueError("it is the `order`, so it must be a number or a timestamp")
+    if not (kind.is_number or kind.counts_microseconds):
+        raise ValueError(
+            "it is the `order`, so it must be a number or a timestamp, or a duration"
+        )
     rows = series.horizon if field.over == "horizon" else series.window
     if take_of(field) == "same" and rows != 1 and series.duplicates != "keep":
         raise ValueError(
             "it is the `order`, so it differs from row to row. Say which to store, "
             "with `take: first` or `take: last`"
         )
-    gap = Gap.of(series.gap)
-    if gap and gap.is_time != kind.is_time:
-        raise ValueError(
-            "it is a timestamp, so `gap` needs a unit, such as 1s"
-            if kind.is_time
-            else "it is a number, so `gap` must be one too. If it counts time, give "
-            "it `type: timestamp` and a `unit`"
-        )
+    for key in ("gap", "every"):
+        check_unit(kind, Span.of(getattr(series, key), key), key, "it")
 
 
 def check_series(series: Series | None, fields: Mapping[str, Field]) -> None:

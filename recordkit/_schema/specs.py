@@ -15,7 +15,7 @@ from recordkit._base import lazy
 from recordkit._base.arrays import flat
 from recordkit._base.errors import Reason, SchemaError
 from recordkit._base.wording import quoted, suggestion
-from recordkit._schema.field import Over, Take
+from recordkit._schema.field import Combine, Over, Take
 from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.types.base import (
     FieldType,
@@ -24,6 +24,9 @@ from recordkit._schema.types.base import (
     Token,
     with_keys,
 )
+from recordkit._schema.types.duration import Span
+
+MATCHED = "_matched"  # A column of every joined source: whether our row has a match.
 
 Role = str | tuple[str, ...]  # A name gives a tensor, and several give a dict.
 Choice = (
@@ -89,6 +92,7 @@ class InputField(FieldSpec, FormatKeys):
     max: pa.Scalar | None = None
     clip: bool = False
     take: Take | None = None
+    combine: Combine | None = None  # Only with `every` or `pivot`, and then always.
     over: Over = "window"
     carry: int | None = None  # With it, a missing value stays null and is no fault.
     when_missing: Reason | None = None  # The fault, where a default is no remedy.
@@ -153,6 +157,18 @@ class StoredField(FieldSpec):
         return self.type.is_float or bool(self.type.class_names)
 
 
+@dataclass(frozen=True, kw_only=True)
+class TimeJoin:
+    """How a source with `time` or `during` meets our rows. Its key is in `join_keys`."""
+
+    ours: str  # A field, or else a column.
+    theirs: tuple[str, ...]  # The column of its time, or those of its start and end.
+    within: Span | None
+    direction: str
+    closed: str
+    overlap: str | None
+
+
 @dataclass(frozen=True)
 class RowSpec:
     """What is read from each row of the input."""
@@ -163,6 +179,19 @@ class RowSpec:
     path: PathTemplate | None = None
     # For each joined input: our names, each with the column that it is looked up in.
     join_keys: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
+    # Those of them that are joined by time too, whose keys may be empty.
+    time_joins: Mapping[str, TimeJoin] = dataclasses.field(default_factory=dict)
+    events: str | None = None  # The one that `series.at` names.
+
+    @property
+    def as_of(self) -> dict[str, TimeJoin]:
+        """The sources in use whose latest row is taken. No worker holds them whole."""
+        return {
+            name: join
+            for name, join in self.time_joins.items()
+            if len(join.theirs) == 1 and name != self.events
+            if name in self.other_sources
+        }
 
     @lazy
     def scalar_groups(self) -> list[list[str]]:
@@ -190,7 +219,8 @@ class RowSpec:
     @property
     def other_sources(self) -> dict[str, str]:
         """The zipped and joined inputs that fields use, each with one such field."""
-        return {
+        events = {} if self.events is None else {self.events: "series.at"}
+        return events | {
             source: name
             for name, field in self.fields.items()
             for source in field.sources

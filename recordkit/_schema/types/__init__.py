@@ -1,6 +1,7 @@
 """The field types. To add one, write a subclass of `FieldType` and list it here."""
 
 from recordkit._schema.types.base import FieldType
+from recordkit._schema.types.duration import Duration
 from recordkit._schema.types.image import Image
 from recordkit._schema.types.numbers import Float32, Float64, Int64
 from recordkit._schema.types.text import Bool, Bytes, String
@@ -17,5 +18,6 @@ TYPES: dict[str, FieldType] = {
         Bytes(),
         Image(),
         Timestamp(),
+        Duration(),
     )
 }

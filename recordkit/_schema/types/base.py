@@ -135,6 +135,7 @@ class FieldType(abc.ABC):
     is_float = False
     is_bool = False
     is_time = False
+    is_duration = False
     is_text = False  # Stored as strings of bytes,
     is_binary = False  # which need not be UTF-8.
     is_discrete = False  # As a label, each distinct value is a class.
@@ -146,6 +147,10 @@ class FieldType(abc.ABC):
     def for_field(self, field: Any) -> "FieldType":
         """The type as one field of a schema has it. Raises ValueError."""
         return self
+
+    @property
+    def counts_microseconds(self) -> bool:
+        return self.is_time or self.is_duration
 
     @abc.abstractmethod
     def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:

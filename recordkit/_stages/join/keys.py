@@ -19,7 +19,7 @@ from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._job.keys import Keys, combined, key_column, key_texts, keys_of
 from recordkit._job.order_key import ZoneExamples, ZonesSeen
-from recordkit._schema.model import SourceSection
+from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat

@@ -17,7 +17,8 @@ from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import order_of, sorted_rows
 from recordkit._job.job import SPLIT_FROM, Job, clock_fields, field_for
 from recordkit._job.order_key import OrderKeys, read_cuts
-from recordkit._schema.series import MICROSECONDS, SeriesSpec
+from recordkit._schema.series import SeriesSpec
+from recordkit._schema.types.duration import MICROSECONDS
 from recordkit._schema.types.zones import local_times
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers, where

@@ -14,7 +14,8 @@ from recordkit._base.arrays import changes, offsets_of
 from recordkit._engine.spill import compacted
 from recordkit._job import order_key
 from recordkit._job.job import Job
-from recordkit._schema.series import MICROSECONDS, Gap, SeriesSpec
+from recordkit._schema.series import SeriesSpec
+from recordkit._schema.types.duration import MICROSECONDS, Span
 from recordkit._schema.types.zones import local_times
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers
@@ -71,7 +72,7 @@ def steps_back(rows: pa.RecordBatch) -> np.ndarray:
     return (whole[1:] < whole[:-1]) | (is_level & (fraction[1:] < fraction[:-1]))
 
 
-def _calendar_steps(job: Job, rows: pa.RecordBatch, gap: Gap) -> np.ndarray:
+def _calendar_steps(job: Job, rows: pa.RecordBatch, gap: Span) -> np.ndarray:
     """The steps, less the hour that a day gains when the clocks go back."""
     steps, hour = step_sizes(rows), MICROSECONDS["h"]
     if job.schema.timezone is None:
@@ -84,7 +85,7 @@ def _calendar_steps(job: Job, rows: pa.RecordBatch, gap: Gap) -> np.ndarray:
     return steps
 
 
-def _gaps(job: Job, rows: pa.RecordBatch, gap: Gap) -> np.ndarray:
+def _gaps(job: Job, rows: pa.RecordBatch, gap: Span) -> np.ndarray:
     """A mask of the steps that are larger than `gap`."""
     if gap.is_in_days:
         return _calendar_steps(job, rows, gap) > gap.size

@@ -1,0 +1,170 @@
+"""The `sources` section: how the rows of other inputs meet ours."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import StrictBool, StrictFloat, StrictInt
+
+from recordkit._base.wording import quoted, suggestion
+from recordkit._schema.document import checking
+from recordkit._schema.field import Field, Name, Names, Section, described, sources_of
+from recordkit._schema.sections import Csv
+from recordkit._schema.series import Series, check_unit
+from recordkit._schema.specs import MATCHED
+from recordkit._schema.types import TYPES
+from recordkit._schema.types.base import NumberFormat, Unit, with_keys
+from recordkit._schema.types.duration import Span
+
+_ONE_PAIR = pydantic.Field(min_length=1, max_length=1)
+_KeyPairs = Annotated[dict[Name, Name], pydantic.Field(min_length=1)]
+_Time = Name | Annotated[dict[Name, Name], _ONE_PAIR]
+_During = tuple[Name, Name] | Annotated[dict[Name, tuple[Name, Name]], _ONE_PAIR]
+
+
+class SourceSection(Section):
+    """How one zipped or joined file is laid out, and how its rows are looked up."""
+
+    csv: Csv = described("Replaces the schema's csv section for this file.", Csv())
+    key: Names | _KeyPairs | None = described(
+        "What a joined file is looked up by: a name, a list, or {ours: theirs}."
+    )
+    time: _Time | None = described(
+        "Takes its latest row at or before our time: its column, or {ours: theirs}."
+    )
+    within: StrictInt | StrictFloat | str | None = described(
+        "How far from our time that row may lie: a number, or 300ms, 1s, 5min, 1h, 1d."
+    )
+    direction: Literal["backward", "nearest"] = described(
+        "With nearest, that row may be later than ours.", "backward"
+    )
+    during: _During | None = described(
+        "Takes the row whose interval holds our time: [start, end], or "
+        "{ours: [start, end]}."
+    )
+    closed: Literal["left", "both"] = described(
+        "With both, an interval includes its end.", "left"
+    )
+    overlap: Literal["first", "last"] | None = described(
+        "Which to take, in the file's order, of intervals that overlap. Default: they "
+        "are an error."
+    )
+    format: str | None = described("The strptime pattern of a joined file's times.")
+    unit: Unit | None = described("What those times count, if they are numbers.")
+    allow_no_matches: StrictBool = described(
+        "Accepts a joined file in which no row of the input has a match.", False
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.is_joined and (self.format or self.unit or self.allow_no_matches):
+            raise ValueError(
+                "`format`, `unit` and `allow_no_matches` need a `key`, `time` or `during`"
+            )
+        if self.time and self.during:
+            raise ValueError("a source has `time` or `during`, not both")
+        if not self.time and (self.within is not None or self.direction == "nearest"):
+            raise ValueError("`within` and `direction` need `time`")
+        if not self.during and (self.overlap or self.closed == "both"):
+            raise ValueError("`closed` and `overlap` need `during`")
+        Span.of(self.within, "within")
+        if not (self.time or self.during):  # Else our time says what type they have.
+            TYPES["timestamp"].check_notation(with_keys(NumberFormat, self))
+        return self
+
+    @property
+    def is_joined(self) -> bool:
+        return bool(self.key or self.time or self.during)
+
+    @property
+    def their_times(self) -> tuple[str, ...]:
+        """The column of `time`, or the two of `during`, or none."""
+        written = self.time or self.during or ()
+        columns = next(iter(written.values())) if isinstance(written, dict) else written
+        return (columns,) if isinstance(columns, str) else columns
+
+    def our_time(self, series: Series | None) -> str | None:
+        """The name that `time` or `during` is compared with."""
+        written = self.time or self.during
+        if isinstance(written, dict):
+            return next(iter(written))
+        return series.order if series and written else None
+
+
+def _check_times(
+    source: SourceSection,
+    series: Series | None,
+    fields: Mapping[str, Field],
+    *,
+    has_events: bool,
+) -> None:
+    ours = source.our_time(series)
+    if ours is None:
+        form = "time: {OURS: THEIRS}" if source.time else "during: {OURS: [START, END]}"
+        raise ValueError(f"without `series.order`, name our time too: `{form}`")
+    if series and ours != series.order and (source.time or series.every):
+        raise ValueError(f"in a series, our time is `series.order`, not {quoted(ours)}")
+    is_binned = series is not None and series.every is not None
+    if source.time and source.within is None and not (is_binned or has_events):
+        raise ValueError(
+            "say how old its row may be, with `within`, such as 300ms or 1h. Otherwise a "
+            "source that stops would give its last value for ever"
+        )
+    if has_events and source.direction == "nearest":
+        raise ValueError("`series.at` names it, so leave `direction` out")
+    kind = TYPES["timestamp"]
+    if field := fields.get(ours):
+        kind = TYPES[field.type]
+        if field.classes or not (kind.is_number or kind.counts_microseconds):
+            raise ValueError(f"{quoted(ours)} must be a number, timestamp or duration")
+        check_unit(kind, Span.of(source.within, "within"), "within", quoted(ours))
+        if kind.is_number and (source.format or source.unit):
+            raise ValueError(
+                f"`format` and `unit` need {quoted(ours)} to be a timestamp or duration"
+            )
+    kind.check_notation(with_keys(NumberFormat, source))
+
+
+def _check_field(
+    name: str, field: Field, sources: Mapping[str, SourceSection], series: Series | None
+) -> None:
+    for each in sources_of(field):
+        source = sources.get(each or "", SourceSection())
+        if MATCHED in (field.columns or (name,)) and not source.is_joined:
+            raise ValueError(f"{MATCHED} needs a `source` that is joined")
+        if source.during and field.combine:
+            raise ValueError(
+                "a bin takes the interval that holds its start, so leave `combine` out"
+            )
+        if series is None or each is None or each != series.at:
+            continue
+        is_shaped_by_rows = field.carry or field.combine or field.over == "horizon"
+        is_key = name in (*(series.by or ()), series.order)
+        if is_shaped_by_rows or is_key or each != field.source or field.take == "all":
+            raise ValueError(
+                "it has its event's value alone, so it cannot be a key of `series`, or "
+                "have `carry`, `combine`, `over`, `take: all` or a list of sources"
+            )
+
+
+def check_sources(
+    sources: Mapping[str, SourceSection],
+    series: Series | None,
+    fields: Mapping[str, Field],
+) -> None:
+    """Raises ValueError unless the sources fit the series and the fields."""
+    at = series.at if series else None
+    if at is not None and not (at in sources and sources[at].time):
+        with checking("series", "at"):
+            hint = "" if at in sources else f" {suggestion(at, list(sources))}"
+            raise ValueError(
+                f"`at` must name a source with `time`, as in `sources: {{{at}: {{time: "
+                f"COLUMN}}}}`.{hint}"
+            )
+    for name, source in sources.items():
+        if source.their_times:
+            with checking("sources", name):
+                _check_times(source, series, fields, has_events=name == at)
+    for name, field in fields.items():
+        with checking("fields", name):
+            _check_field(name, field, sources, series)
