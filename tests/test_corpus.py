@@ -200,6 +200,8 @@ def same(found, wanted, default):
         return len(found) == len(wanted) and all(
             same(*pair, default) for pair in zip(found, wanted, strict=True)
         )
+    if isinstance(wanted, bool) and isinstance(found, str):
+        return found == str(wanted).lower()  # With missing values, they are classes.
     return found == (float(wanted) if isinstance(found, float) else wanted)
 
 

@@ -196,7 +196,7 @@ def find_table_start(
     """Where a table of `width` columns starts. What the user has `stated` wins."""
     # Most files plainly have names above numbers, which spares a look at their body.
     top, usual = rows[0], rows[len(rows) // 2]
-    is_names = top.count == usual.count == width and set(top.kinds) == {CellKind.WORD}
+    is_names = top.count == usual.count and set(top.kinds) == {CellKind.WORD}
     is_title = top.is_comment or top.has_spaced_commas or top.is_setting
     is_above_numbers = (
         len(rows) > 2 and usual.has_numeric and rows[1].kinds == usual.kinds
