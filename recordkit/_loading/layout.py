@@ -15,6 +15,7 @@ from recordkit._loading.preprocessing import (
     stacking_encoder,
     varies_in_length,
 )
+from recordkit._loading.scaling import Scaler, fitted_scaler
 from recordkit._schema.specs import RecordSpec, Role, Roles, StoredField, role_names
 from recordkit._schema.types.image import Image
 
@@ -22,10 +23,6 @@ from recordkit._schema.types.image import Image
 def batch_shape(field: StoredField) -> tuple[int | None, ...]:
     """The shape that one record has in a batch."""
     return (len(field.type.class_names),) if field.multi_hot else field.schema_shape
-
-
-def batch_dtype(field: StoredField) -> str:
-    return "float32" if field.multi_hot else field.type.tensor
 
 
 def batch_values(ops: Operations, field: StoredField, stored: Any) -> Any:
@@ -63,14 +60,16 @@ class BatchLayout:
 
     record: RecordSpec
     roles: Roles
+    scaler: Scaler
     ragged: bool = False  # Lists keep their lengths. Else they are padded.
     foreign: bool = False  # The records may not fit the schema, so more is checked.
     encoder: FeatureEncoder | None = None
 
     @functools.cached_property
     def fields(self) -> dict[str, StoredField]:
-        """The fields that have a role. No other needs to be decoded."""
-        return {name: self.record.fields[name] for name in self.roles.names}
+        """The fields that have a role or give a scale. No other needs to be decoded."""
+        names = (*self.roles.names, *self.scaler.sources)
+        return {name: self.record.fields[name] for name in names}
 
     @property
     def features(self) -> dict[str, StoredField]:
@@ -90,6 +89,7 @@ class BatchLayout:
                 arrays[name] = ops.decode_images(field.type, decoded[name])
         for name in self._list_fields:
             arrays[name] = self._as_array(decoded[name], self.fields[name])
+        arrays |= self.scaler.scaled(ops, arrays, role_names(self.roles.features))
 
         def target(name: str) -> Any:
             """Keras cannot weigh classes by a label of bools."""
@@ -126,8 +126,17 @@ def choose_layout(
     ragged: bool = False,
     foreign: bool = False,
     statistics: Mapping[str, FieldStatistics] | None = None,
+    scaler: Scaler | None = None,
 ) -> BatchLayout:
-    """Checks that a call's options suit its fields. `statistics` turn on preprocessing."""
+    """Checks that a call's options suit its fields. `statistics` turn on preprocessing.
+
+    Records with no training split need no `scaler`.
+    """
+    scaler = scaler or fitted_scaler(record, roles.names, dict)
+    if ragged and any(f.is_variable for f in (scaler.fields | scaler.sources).values()):
+        raise UsageError(
+            "`scale` and `scale_by` give padded lists. Leave `ragged` out."
+        )
     features = {name: record.fields[name] for name in role_names(roles.features)}
     if statistics is None:
         encoder = stacking_encoder(features) if stack else None
@@ -137,7 +146,7 @@ def choose_layout(
         raise UsageError("`preprocess` gives padded features. Leave `ragged` out.")
     else:
         encoder = fitted_encoder(features, statistics)
-    return BatchLayout(record, roles, ragged, foreign, encoder)
+    return BatchLayout(record, roles, scaler, ragged, foreign, encoder)
 
 
 class NotInstalledError(UsageError, ModuleNotFoundError):

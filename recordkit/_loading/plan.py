@@ -4,6 +4,7 @@ Every reader follows it, and it imports no framework.
 """
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,8 +20,9 @@ from recordkit._dataset.selection import Selection, SplitChoice, select
 from recordkit._dataset.statistics.field_statistics import largest_magnitude, pooled
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
-from recordkit._loading.layout import BatchLayout, batch_dtype, choose_layout
+from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.preprocessing import is_blurred_by_float32
+from recordkit._loading.scaling import fitted_scaler
 from recordkit._loading.training import (
     Preprocess,
     trained_features,
@@ -222,7 +224,7 @@ def _check_stacking(datasets: Sequence[Manifest], layout: BatchLayout) -> None:
     """
     splits = [split for dataset in datasets for split in dataset.splits.values()]
     for name, field in layout.features.items():
-        if not field.type.is_number or batch_dtype(field) == "float32":
+        if not field.type.is_number or field.batch_dtype == "float32":
             continue
         found = pooled(s.statistics[name] for s in splits if name in s.statistics)
         if not field.type.is_float and largest_magnitude(found) <= _EXACT_IN_FLOAT32:
@@ -306,13 +308,17 @@ def plan_reading(
     else:
         record = record_spec(read_schema(schema))
         roles = choose_roles(record, features, label, weight)
+    statistics = functools.partial(training_statistics, selections, preprocess)
     layout = choose_layout(
         record,
         roles,
         stack=stack,
         ragged=ragged,
         foreign=schema is not None,
-        statistics=training_statistics(selections, preprocess) if preprocess else None,
+        statistics=statistics() if preprocess else None,
+        scaler=fitted_scaler(record, roles.names, statistics)
+        if schema is None
+        else None,
     )
     if stack and schema is None:
         _check_stacking(datasets, layout)

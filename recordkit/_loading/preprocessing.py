@@ -51,7 +51,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class AsFloat:
-    """The values as they are: bools, or any numbers for `stack=True`."""
+    """The values as they are: bools, what readers scale, or any numbers for `stack=True`."""
 
 
 @dataclass(frozen=True)
@@ -161,8 +161,15 @@ def _markers(filler: pa.Scalar | None, parts: Sequence[FieldStatistics]) -> np.n
     return np.where([_stands_for_no_value(value, part) for part in parts], value, means)
 
 
-def _scale(field: StoredField, found: FieldStatistics) -> Scale:
+def scale_of(field: StoredField, found: FieldStatistics) -> Scale:
+    """`found` is of the field itself, or of the one that it names in `scale_by`."""
     parts = scaled_parts(field, found)
+    if field.scale_by is not None:
+        whole = found.unpadded or found
+        parts = [
+            whole.channels[at] if whole.channels else whole
+            for at in field.scale_channels
+        ]
     mean = np.array([part.mean or 0.0 for part in parts], np.float64)
     std = np.array([part.std or 1.0 for part in parts], np.float64)
     padding = _markers(field.pad, parts) if found.unpadded else None
@@ -191,13 +198,13 @@ def _encoding(name: str, field: StoredField, found: FieldStatistics) -> Encoding
         # The schema may have gained classes since these statistics were taken.
         depth = len(found.classes or field.type.class_names)
         return MultiHot(depth) if field.multi_hot else OneHot(depth)
-    if field.type.is_bool:
+    if field.type.is_bool or field.is_scaled:
         return AsFloat()
     if field.type.image_shape:
         return Pixels()
     if field.type.has_vocabulary:
         return _text(name, found)
-    return _scale(field, found)
+    return scale_of(field, found)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,6 +219,7 @@ class Operations:
     isnan: Callable[[Any], Any]
     reshape: Callable[[Any, tuple[int, ...]], Any]
     stack: Callable[..., Any]
+    sum: Callable[[Any, tuple[int, ...]], Any]
     where: Callable[[Any, Any, Any], Any]
     is_negative_zero: Callable[[Any], Any]
     one_hot: Callable[[Any, int], Any]  # An index outside the depth gives all 0.
@@ -220,7 +228,7 @@ class Operations:
     decode_images: Callable[[Image, Any], Any] | None = None  # Only readers have it.
 
 
-def scaled(ops: Operations, values: Any, scale: Scale) -> Any:
+def scaled(ops: Operations, values: Any, scale: Scale, missing: float = 0.0) -> Any:
     """Works in float64, because a timestamp has more digits than float32 can tell apart."""
     doubles = ops.cast(values, "float64")
     result = ops.cast((doubles - scale.mean) / scale.std, "float32")
@@ -228,7 +236,7 @@ def scaled(ops: Operations, values: Any, scale: Scale) -> Any:
     for markers in (scale.missing, scale.padding):
         if markers is not None and (markers != scale.mean).any():
             is_missing = is_missing | ops.equal(doubles, markers)
-    return ops.clip(ops.where(is_missing, 0.0, result), -LARGEST, LARGEST)
+    return ops.where(is_missing, missing, ops.clip(result, -LARGEST, LARGEST))
 
 
 def _encoded(ops: Operations, values: Any, encoding: Encoding) -> Any:
@@ -281,7 +289,7 @@ class FeatureEncoder:
             field, encoding = self.fields[name], self.encodings[name]
             if field.shape or not isinstance(encoding, Scale | AsFloat):
                 return name  # It is a group by itself.
-            return field.type.tensor, type(encoding)
+            return field.batch_dtype, type(encoding)
 
         groups = []
         for _, neighbours in itertools.groupby(self.fields, kind):

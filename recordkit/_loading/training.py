@@ -50,7 +50,7 @@ def _training_rows_for(selection: Selection) -> Selection:
     if {term.name for term in parse_terms(selection.name)} < training.splits.keys():
         raise UsageError(
             f"{quoted(selection.name)} is a part of {quoted(training.name)}, so "
-            "preprocess=True would take statistics from held-out folds too. In every call "
+            "means and words would come from held-out folds too. In every call "
             "of a round, give `preprocess=train`, with `train` as `folds()` gives it. For "
             f"a model that learns from all folds, give `preprocess={training.name!r}`."
         )
@@ -85,7 +85,7 @@ def trained_features(features: Choice, label: Choice, preprocess: Preprocess) ->
 def training_statistics(
     selections: Sequence[Selection], preprocess: Preprocess
 ) -> dict[str, FieldStatistics]:
-    """The statistics that `preprocess` encodes these selections by."""
+    """The statistics that `preprocess` and `scale` encode these selections by."""
     if isinstance(preprocess, Manifest):
         for selection in selections:
             _check_encodable(selection.dataset, preprocess)

@@ -149,6 +149,15 @@ class Field(Section):
     multi_hot: StrictBool = described(
         "Yields a list of classes as a vector of 0 and 1.", False
     )
+    scale: Literal["standard"] | None = described(
+        "Readers yield it scaled by the training split's mean and spread, by channel."
+    )
+    scale_by: Name | None = described(
+        "Readers yield it scaled by that field's mean and spread in the same record."
+    )
+    scale_channels: tuple[Annotated[StrictInt, pydantic.Field(ge=0)], ...] = described(
+        "The channels of `scale_by`, from 0. Default: those from the same columns.", ()
+    )
     take: Take | None = described("In a series: what is stored of a window's rows.")
     combine: Combine | None = described(
         "With `series.every`: what a bin's values become. Default: mean for floats, "

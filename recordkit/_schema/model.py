@@ -30,6 +30,7 @@ from recordkit._schema.field import (
     sources_of,
     type_of,
 )
+from recordkit._schema.scaling import check_scaling
 from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.series import (
     Pivot,
@@ -131,6 +132,7 @@ class SchemaModel(Section):
                         constant_of(field, key, self.timezone)
         check_series(self.series, self.fields)
         check_sources(self.sources, self.series, self.fields)
+        check_scaling(self.fields, only_labels(self))
         return self
 
     def to_dict(self) -> dict[str, Any]:
@@ -174,6 +176,11 @@ class SchemaModel(Section):
 
     def __str__(self) -> str:
         return self.to_yaml()
+
+
+def only_labels(schema: SchemaModel) -> set[str]:
+    """The labels that are no features too, as an autoencoder's is."""
+    return {*role_names(schema.label)} - {*role_names(schema.features)}
 
 
 SchemaLike = SchemaModel | Mapping[str, Any] | storage.PathLike

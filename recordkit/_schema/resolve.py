@@ -13,7 +13,8 @@ from recordkit._schema.field import (
     sources_of,
     type_of,
 )
-from recordkit._schema.model import SchemaModel, refuse_misreadings
+from recordkit._schema.model import SchemaModel, only_labels, refuse_misreadings
+from recordkit._schema.scaling import scale_keys
 from recordkit._schema.sections import PathTemplate
 from recordkit._schema.series import SeriesSpec, take_of
 from recordkit._schema.sources import SourceSection
@@ -165,13 +166,15 @@ def _is_row_of_columns(field: Field) -> bool:
     return has_many or isinstance(field.source, tuple)
 
 
-def _stored_field(field: Field, schema: SchemaModel) -> StoredField:
+def _stored_field(schema: SchemaModel, name: str) -> StoredField:
+    field = schema.fields[name]
     has_short_windows = bool(schema.series and schema.series.min_rows)
     is_window = field.over == "window" and field.take in (None, "all")
     return with_keys(
         StoredField,
         field,
         **_constants(field, schema.timezone, "default", "pad"),
+        **scale_keys(schema.fields, name, only_labels(schema)),
         type=type_of(field),
         shape=_stored_shape(field),
         may_be_missing=field.default is not None,
@@ -184,9 +187,7 @@ def _stored_field(field: Field, schema: SchemaModel) -> StoredField:
 def record_spec(schema: SchemaModel) -> RecordSpec:
     """What each record stores. Worked out once for each schema, which is frozen."""
     if schema._record is None:
-        fields = {
-            name: _stored_field(field, schema) for name, field in schema.fields.items()
-        }
+        fields = {name: _stored_field(schema, name) for name in schema.fields}
         schema._record = with_keys(RecordSpec, schema, fields=fields)
     return schema._record
 
@@ -200,5 +201,6 @@ def stored_schema(schema: SchemaModel) -> SchemaModel:
         is_local = schema.timezone and type_of(field).is_time
         if default is not None and (field.format or field.unit or is_local):
             kept["default"] = default.as_py()  # It may be spelled by one of those keys.
-        plain["fields"][name] = kept
+        scaling = scale_keys(schema.fields, name, only_labels(schema))
+        plain["fields"][name] = kept | scaling
     return SchemaModel.model_validate(plain)

@@ -137,6 +137,17 @@ class StoredField(FieldSpec):
     channel_names: tuple[str, ...] = ()  # Of the last axis, if the schema tells them.
     is_row_of_columns: bool = False  # A vector, each of whose values is another column.
     pads_at_start: bool = False  # As a short window is filled. Else `pad` comes last.
+    scale: str | None = None  # With it, the training split gives mean and spread.
+    scale_by: str | None = None  # The field whose mean and spread it takes.
+    scale_channels: tuple[int, ...] = ()  # Of that field: one, or one for each of ours.
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.scale is not None or self.scale_by is not None
+
+    @property
+    def batch_dtype(self) -> str:
+        return "float32" if self.multi_hot or self.is_scaled else self.type.tensor
 
     @property
     def batch_padding(self) -> bytes | int | float:
@@ -345,7 +356,7 @@ def _describe_tensor(field: StoredField, is_target: bool) -> str:
         return f"float32 (batch, {len(field.type.class_names)})"
     lengths = "".join(f", {length}" for length in field.schema_shape) or ","
     is_bool_target = is_target and field.type.is_bool
-    return f"{'float32' if is_bool_target else field.type.tensor} (batch{lengths})"
+    return f"{'float32' if is_bool_target else field.batch_dtype} (batch{lengths})"
 
 
 def _describe_role(record: RecordSpec, role: Role, is_target: bool) -> str:

@@ -48,6 +48,7 @@ _NUMPY = Operations(
     isnan=np.isnan,
     reshape=np.reshape,
     stack=np.stack,
+    sum=np.sum,
     where=np.where,
     is_negative_zero=lambda values: (values == 0) & np.signbit(values),
     one_hot=_one_hot,

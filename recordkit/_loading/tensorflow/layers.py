@@ -18,7 +18,6 @@ from recordkit._dataset.statistics.field_statistics import (
 )
 from recordkit._loading.layout import (
     BatchLayout,
-    batch_dtype,
     batch_shape,
     needing_tensorflow,
 )
@@ -80,7 +79,7 @@ def _inputs(
         field = record.fields[feature]
         inputs[feature] = keras.Input(
             batch_shape(field) or single_shape,
-            dtype=batch_dtype(field),
+            dtype=field.batch_dtype,
             name=name,
             ragged=ragged and varies_in_length(field),
         )
@@ -116,6 +115,7 @@ _KERAS = Operations(
     isnan=ops.isnan,
     reshape=ops.reshape,
     stack=ops.stack,
+    sum=ops.sum,
     where=ops.where,
     is_negative_zero=lambda v: ops.logical_and(ops.equal(v, 0), ops.signbit(v)),
     one_hot=lambda indexes, depth: ops.one_hot(indexes, depth, dtype="float32"),
@@ -170,7 +170,7 @@ def _scales_in_64_bits() -> bool:
 
 
 def _fits_32_bits(field: StoredField, found: FieldStatistics) -> bool:
-    if np.dtype(field.type.tensor).itemsize <= 4:
+    if np.dtype(field.batch_dtype).itemsize <= 4:
         return True
     limit = LARGEST if field.type.is_float else np.iinfo(np.int32).max
     if field.default is not None and abs(field.default.as_py()) > limit:

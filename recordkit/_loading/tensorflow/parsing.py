@@ -12,7 +12,6 @@ import tensorflow as tf
 from recordkit._base.wording import printable
 from recordkit._loading.layout import (
     BatchLayout,
-    batch_dtype,
     batch_shape,
     batch_values,
 )
@@ -68,6 +67,7 @@ _TF_DATA = Operations(
     isnan=tf.math.is_nan,
     reshape=tf.reshape,
     stack=tf.stack,
+    sum=tf.reduce_sum,
     where=tf.where,
     is_negative_zero=_is_negative_zero,
     one_hot=tf.one_hot,
@@ -255,7 +255,7 @@ class Parser:
             encoding = encoder.encodings.get(name) if encoder else None
             if isinstance(encoding, OneHot | LookUp | Hash):
                 value_bytes = encoding.depth * tf.float32.size
-            elif batch_dtype(field) == "float32":
+            elif field.batch_dtype == "float32":
                 value_bytes = tf.float32.size
             else:
                 value_bytes = _VALUE_BYTES
