@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import joblib
+
 from recordkit._api.dataset_info import DatasetInfo, as_dataset_info
 from recordkit._base.errors import DataError, UsageError, warn
 from recordkit._base.wording import listed
@@ -14,7 +16,6 @@ from recordkit._convert.running import Runner, choose_runner, run_job, writing
 from recordkit._dataset import commit, manifest
 from recordkit._dataset.finding import InputSplit, input_splits
 from recordkit._dataset.info import Conversion, Manifest
-from recordkit._engine.pool import cores
 from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._fs.storage import PathLike
@@ -44,7 +45,9 @@ def _convert(
 ) -> Manifest:
     """Runs one job on paths or on a table, with the call's flags or with changed ones."""
     with (
-        tempfile.TemporaryDirectory(prefix="recordkit-") as scratch,
+        tempfile.TemporaryDirectory(
+            prefix="recordkit-", ignore_cleanup_errors=True
+        ) as scratch,
         saved_sources(call.zipped) as zipped,
         saved_sources(flags.join) as joined,
     ):
@@ -253,7 +256,7 @@ def convert(
     if not folder:
         raise UsageError("--output is empty. Name a folder.")
     if workers is None:
-        workers = cores()
+        workers = joblib.cpu_count()  # It heeds a container's quota.
     call = _Call(
         schema=None if schema is None else read_schema(schema),
         output=storage.absolute(folder),

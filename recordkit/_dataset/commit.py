@@ -11,13 +11,14 @@ the folder's lock from start to end, or its id goes into the names of its files.
 
 import contextlib
 import dataclasses
-import fcntl
 import json
 import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+
+import filelock
 
 from recordkit._base.errors import DataError, RecordkitError
 from recordkit._dataset import manifest
@@ -27,6 +28,7 @@ from recordkit._dataset.selection import check_sizes
 from recordkit._fs import storage
 
 _WORK = re.compile(r"\.recordkit-[0-9a-f]{16}(?P<unlocked>-unlocked)?")
+_LOCK = ".recordkit.lock"
 _CLAIMS = "claims"
 _COMMITTING = "committing"  # In a work folder: the store may still accept the commit.
 _ABANDONED_AFTER = 24 * 3600 * 10**9  # A day, in nanoseconds.
@@ -95,18 +97,22 @@ def locked(output: str, *, wait: bool = False) -> Iterator[None]:
     if storage.is_remote(output):
         yield
         return
-    descriptor = os.open(output, os.O_RDONLY)
+    path = storage.join(output, _LOCK)
+    lock = filelock.FileLock(path, blocking=wait)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise DataError(
-                f"Another conversion is writing to {output}. Wait until it ends, or "
-                "choose another --output."
-            ) from None
+        lock.acquire()
+    except filelock.Timeout:
+        raise DataError(
+            f"Another conversion is writing to {output}. Wait until it ends, or "
+            "choose another --output."
+        ) from None
+    try:
         yield
     finally:
-        os.close(descriptor)
+        # Whoever locks the deleted file tries again. On Windows, filelock deletes it.
+        with contextlib.suppress(OSError):
+            os.remove(path)
+        lock.release()
 
 
 def _with_lock(

@@ -205,8 +205,11 @@ def plan_shards(
             if shards
             else _cuts_at_work_files(split_blocks)
         )
+        # Windows and macOS take `Train` and `train` for one name, so the tokens differ.
+        has_namesake = [name.lower() for name in blocks].count(split.lower()) > 1
+        prefix = _token(blocks, shards, level, salt + split) if has_namesake else token
         for at, (first, stop) in enumerate(itertools.pairwise(cuts)):
-            name = f"{split}-{token}-{at:05}-of-{len(cuts) - 1:05}.{ending}"
+            name = f"{split}-{prefix}-{at:05}-of-{len(cuts) - 1:05}.{ending}"
             low = bisect.bisect(starts, first) - 1
             high = bisect.bisect_left(starts, stop)
             skip = first - starts[low]

@@ -1,8 +1,8 @@
 """The workers to which Beam's embedded runner hands its heavy steps.
 
 They take calls from one queue. One is a thread of the launcher, and for a large input
-the others are processes. A process is sent a pickled `Call` through one pipe. Through
-another it answers with a number of rows after each batch, and at last with the results
+the others are processes. A process is sent a pickled `Call` on its stdin. On
+its stdout it answers with a number of rows after each batch, and at last with the results
 or the error. It ends when either pipe closes, so it cannot outlive its launcher.
 
 No library's pool does what is needed:
@@ -40,7 +40,19 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
 # The rest start when a call needs them: one large file that cannot be cut never does.
 _STARTED_AT_ONCE = 3
-_PIPE_CLOSED = (BrokenPipeError, EOFError, pickle.UnpicklingError)
+_PIPE_CLOSED = (OSError, EOFError, pickle.UnpicklingError)
+_READY = "recordkit worker"  # What Python prints before this line is no answer.
+# Ctrl-C is for the launcher, which ends its workers. Stdout is set aside for the answers
+# before any import can print to it.
+_WORKER_SCRIPT = f"""
+import os, signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+print("{_READY}", flush=True)
+answers = os.dup(1)
+os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+from {__name__} import serve
+serve(answers)
+"""
 _POOLS: dict[str, "Pool"] = {}  # By the `run` of their job.
 
 
@@ -50,7 +62,7 @@ def tune_memory() -> None:
     glibc would give each temporary back to the kernel and fault it in again, which
     takes a tenth of a conversion from CSV.
     """
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    mallopt = getattr(ctypes.pythonapi, "mallopt", None)
     if mallopt is not None:
         mallopt(_TRIM_THRESHOLD, 64 << 20)
         mallopt(_TOP_PAD, 32 << 20)
@@ -74,26 +86,21 @@ class WorkerProcess:
     """The launcher's end of one worker process."""
 
     def __init__(self) -> None:
-        their_calls, our_calls = os.pipe()
-        our_answers, their_answers = os.pipe()
-        self._calls = os.fdopen(our_calls, "wb")
-        self._answers = os.fdopen(our_answers, "rb")
-        script = f"from {__name__} import serve; serve({their_calls}, {their_answers})"
         settings = {
             "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
             "OPENBLAS_NUM_THREADS": "1",  # Each worker has one core.
         }
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", script],
-                stdout=subprocess.DEVNULL,
-                pass_fds=(their_calls, their_answers),
-                env=os.environ | settings,
-                process_group=0,  # Ctrl-C is for the launcher, which ends its workers.
-            )
-        finally:
-            os.close(their_calls)
-            os.close(their_answers)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _WORKER_SCRIPT],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | settings,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._calls, self._answers = self._process.stdin, self._process.stdout
+        for line in self._answers:
+            if _READY.encode() in line:
+                break
 
     def run(self, call: Call, monitor: Monitor) -> list[Any]:
         """The call's results. After any error, the worker must be ended."""
@@ -115,7 +122,7 @@ class WorkerProcess:
         self._process.kill()
         self._process.wait()
         self._answers.close()
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             self._calls.close()
 
 
@@ -142,24 +149,18 @@ def _answer(call: Call, monitor: Monitor) -> list[Any] | Exception:
         return error
 
 
-def serve(calls_fd: int, answers_fd: int) -> None:
+def serve(answers_fd: int) -> None:
     """A worker's whole life."""
     tune_memory()
     # Arrow imports pandas when it first meets NumPy. Now is the time: no call waits yet.
     importlib.import_module("pandas")
     with (
         contextlib.suppress(*_PIPE_CLOSED),
-        os.fdopen(calls_fd, "rb") as calls,
         os.fdopen(answers_fd, "wb") as answers,
     ):
         while True:
-            _send(answers, _answer(pickle.load(calls), _PipeMonitor(answers)))
-
-
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+            call = pickle.load(sys.stdin.buffer)
+            _send(answers, _answer(call, _PipeMonitor(answers)))
 
 
 def pool_of(run: str) -> "Pool | None":

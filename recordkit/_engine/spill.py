@@ -5,6 +5,7 @@ Beam's embedded runner holds every element in memory, so there they wait in a sp
 and the element only refers to them.
 """
 
+import contextlib
 import mmap
 import secrets
 from collections.abc import Iterator
@@ -121,5 +122,7 @@ def list_spill(task: Task, _all_rows_written: object) -> Iterator[str]:
 
 def remove_spill(task: Task, path: str) -> Iterator[None]:
     """Freeing gigabytes takes seconds, so the workers share it."""
-    storage.remove(path)
+    # Windows keeps a file that is still mapped. It goes with the work folder, later.
+    with contextlib.suppress(OSError):
+        storage.remove(path)
     return iter(())

@@ -40,7 +40,7 @@ def as_paths(paths: Paths) -> tuple[str, ...]:
         ) from None
     if not found or not all(found):
         raise UsageError("No input was given. Name a file, a folder or a glob.")
-    return found
+    return tuple(map(storage.with_slashes, found))
 
 
 def _is_hidden(name: str) -> bool:
@@ -275,7 +275,7 @@ def list_files(
     """
     files: dict[str, Entry] = {}
     for path in _in_number_order(paths) if by_number else paths:
-        matches, above = _matches(path)
+        matches, above = _matches(storage.with_slashes(path))
         found: list[tuple[str, Entry]] = []
         for match in matches:
             if match.is_folder:

@@ -1,4 +1,7 @@
-"""The one file layer: local paths, gs:// and s3://, through pyarrow's file systems."""
+"""The one file layer: local paths, gs:// and s3://, through pyarrow's file systems.
+
+Its paths have `/` between folders, on Windows too, so that callers can take them apart.
+"""
 
 import contextlib
 import hashlib
@@ -19,6 +22,7 @@ from recordkit._fs import stores
 PathLike = str | os.PathLike[str]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
 _LOCAL = fs.LocalFileSystem()
+_SEPARATOR = os.sep
 _COPY_BYTES = 16 << 20
 
 
@@ -42,26 +46,31 @@ def is_descriptor(path: str) -> bool:
     return path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
 
 
+def with_slashes(path: str) -> str:
+    """A path with `/` in place of the system's separator."""
+    return path if is_remote(path) else path.replace(_SEPARATOR, "/")
+
+
 def join(folder: str, name: str) -> str:
-    return f"{folder.rstrip('/')}/{name}" if folder else name
+    return f"{with_slashes(folder).rstrip('/')}/{name}" if folder else name
 
 
 def name_of(path: str) -> str:
-    return path.rstrip("/").rpartition("/")[2]
+    return with_slashes(path).rstrip("/").rpartition("/")[2]
 
 
 def anchored(path: str) -> str:
     """A path that means the same in any working folder."""
-    if path.startswith("/") or is_remote(path):
-        return path
-    return os.path.join(os.getcwd(), os.path.expanduser(path))
+    if os.path.isabs(path) or is_remote(path):
+        return with_slashes(path)
+    return with_slashes(os.path.join(os.getcwd(), os.path.expanduser(path)))
 
 
 def absolute(path: str) -> str:
     """The one spelling of a path, with links resolved."""
     if is_remote(path):
         return path.rstrip("/")
-    return os.path.realpath(os.path.expanduser(path))
+    return with_slashes(os.path.realpath(anchored(path)))
 
 
 def _locate(path: str) -> tuple[fs.FileSystem, str]:
@@ -134,7 +143,6 @@ def children(folder: str, *, recursive: bool = False) -> list[Entry]:
     deep = recursive or folder.startswith("gs://")
     with _naming(folder):
         system, inner = _locate(folder or ".")
-        inner = inner.rstrip("/") or "/"
         selector = fs.FileSelector(inner, allow_not_found=True, recursive=deep)
         return _entries(folder, system.get_file_info(selector), recursive)
 
@@ -243,13 +251,14 @@ def replace_if(path: str, data: bytes, expected: str | None, scratch: str) -> bo
     with replacing(path, scratch, durable=durable) as file:
         file.write(data)
     if durable:
-        sync(os.path.dirname(anchored(path)))
+        with contextlib.suppress(PermissionError):  # Windows cannot open a folder.
+            _sync(os.path.dirname(anchored(path)), os.O_RDONLY)
     return True
 
 
 def creating(path: str) -> contextlib.AbstractContextManager[pa.NativeFile]:
     """Like `replacing`, for a file that the user named. Its folder is made."""
-    folder = anchored(path).rpartition("/")[0] or "/"
+    folder = os.path.dirname(anchored(path))
     make_folder(folder)
     return replacing(path, folder)
 
@@ -269,14 +278,18 @@ def duplicate(source: str, path: str, scratch: str) -> None:
     system.move(draft, inner)
 
 
+def _sync(path: str, flags: int) -> None:
+    descriptor = os.open(anchored(path), flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def sync(path: str) -> None:
-    """Waits until a local file or folder is on the disk. A closed object is safe."""
+    """Waits until a local file is on the disk. A closed object in a store is safe."""
     if not is_remote(path):
-        descriptor = os.open(_locate(path)[1], os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        _sync(path, os.O_RDWR)  # Windows syncs only what is open for writing.
 
 
 def make_folder(path: str) -> None:

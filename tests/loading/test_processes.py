@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import convert, numbered, python, write
+from support import ROOT, SIGNALS_CSV, SIGNALS_SCHEMA, convert, numbered, python, write
 
 
 def loopback_addresses(count):
@@ -39,19 +40,34 @@ def side_by_side(script, environments):
     return [json.loads(output.splitlines()[-1]) for output in outputs]
 
 
-def test_two_workers_see_every_row_once_an_epoch_with_no_seed():
-    convert(numbered(203), {"fields": {"n": "int64"}}, shards=3)
+def two_workers():
     cluster = {"worker": loopback_addresses(2)}
     tasks = [
         {"cluster": cluster, "task": {"type": "worker", "index": n}} for n in (0, 1)
     ]
+    return [{"TF_CONFIG": json.dumps(task)} for task in tasks]
+
+
+def test_two_workers_train_one_model_by_the_loop_in_the_docs():
+    convert(SIGNALS_CSV, SIGNALS_SCHEMA, "data/signals")
+    page = (ROOT / "docs/training.md").read_text()
+    (loop,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    report = "print([history[0], history[-1], float(model.get_weights()[0].sum())])"
+    first, second = side_by_side(loop + report, two_workers())
+    assert first == second
+    assert first[1] < first[0] / 2
+
+
+@pytest.mark.extended
+def test_two_workers_see_every_row_once_an_epoch_with_no_seed():
+    convert(numbered(203), {"fields": {"n": "int64"}}, shards=3)
     first, second = side_by_side("""
 import tensorflow as tf, recordkit
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 shares = strategy.experimental_distribute_dataset(recordkit.load("out", batch_size=16, shuffle=True))
 own = lambda batch: strategy.experimental_local_results(batch)[0].numpy().tolist()
 print([[n for batch in shares for n in own(batch)] for epoch in range(2)])
-""", [{"TF_CONFIG": json.dumps(task)} for task in tasks])  # fmt: skip
+""", two_workers())  # fmt: skip
     for ours, theirs in zip(first, second, strict=True):
         assert sorted(ours + theirs) == list(range(203))
     assert sorted(first[0]) != sorted(first[1])

@@ -9,6 +9,7 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -179,7 +180,7 @@ def _page_sizes(file: pa.NativeFile, chunk: pq.ColumnChunkMetaData) -> Iterator[
 
 
 def machine_memory() -> int:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = int(psutil.virtual_memory().total)
     try:
         with open(_MEMORY_LIMIT_FILE) as file:
             return min(memory, int(file.read()))
