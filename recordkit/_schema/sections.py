@@ -1,4 +1,4 @@
-"""The top-level keys that say how files are read: `csv` and `path`."""
+"""The top-level keys that say how files are read: `csv`, `audio` and `path`."""
 
 import codecs
 import re
@@ -39,6 +39,7 @@ class Csv(Section):
     thousands: str | None = described("The mark between groups of three digits.")
     encoding: str = described("The text encoding.", "utf-8")
     trim: StrictBool = described("Whether spaces and tabs around a value go.", True)
+    sheet: Name | None = described("Of an Excel workbook: the sheet to read, by name.")
 
     @pydantic.field_validator("separator", mode="before")
     @classmethod
@@ -100,6 +101,15 @@ class Csv(Section):
     @property
     def _is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+
+class Audio(Section):
+    """What all recordings are made to have in common."""
+
+    rate: Annotated[StrictInt, pydantic.Field(ge=1, le=1_000_000)] | None = described(
+        "Resamples to so many samples a second."
+    )
+    mono: StrictBool = described("Takes the mean of the channels.", False)
 
 
 @dataclass(frozen=True)
