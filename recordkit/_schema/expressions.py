@@ -58,7 +58,9 @@ _SETTINGS = {
     "ieee_floating_point_ops": False,  # Else ln(-1) is NaN, which is greater than 1.
 }
 _ROWS_AT_ONCE = 2048  # As many as DuckDB itself works on.
-_QUOTES = 'Put unusual names in double quotes, as in "1st floor", and text in single ones'
+_QUOTES = (
+    'Put unusual names in double quotes, as in "1st floor", and text in single ones'
+)
 
 _Node = dict[str, Any]  # Of the syntax tree that DuckDB gives.
 _thread = threading.local()
