@@ -44,6 +44,13 @@ def wide(bench: Bench) -> None:
     require_equal("The columns of 1,000 fields and of one", sums)
 
 
+def derive(bench: Bench) -> None:
+    for _ in bench.turns:
+        for form in ("csv", "parquet"):
+            bench.convert("tabular", form)
+            bench.convert("tabular", form, schema="derived")
+
+
 def _require_equal_when_parsed(bench: Bench, schema: str, *folders: Path) -> None:
     digests = bench.script("readers.py", "digest", schema, *folders)
     require_equal("Our records and the peer's", list(digests.values()))

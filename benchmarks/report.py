@@ -122,6 +122,15 @@ def wide(parts: dict[str, Figures]) -> Rows:
     ]
 
 
+def derive(parts: dict[str, Figures]) -> Rows:
+    part = parts["derive"]
+    yield ["Input", "Plain, s", "With expressions, s", "Ratio"]
+    for form, title in (("csv", "CSV"), ("parquet", "Parquet")):
+        plain, derived = f"ours tabular {form}", f"ours derived {form}"
+        ratio = f"{part.ratio(derived, plain):.2f}"
+        yield [title, part.seconds(plain), part.seconds(derived), ratio]
+
+
 def decoding(parts: dict[str, Figures]) -> Rows:
     yield [
         "Workload",
@@ -308,6 +317,7 @@ NEEDED_PARTS = {
     peers: {*TABLES, "log"},
     release: {*TABLES},
     wide: {"wide"},
+    derive: {"derive"},
     decoding: READING,
     load: READING,
     batches: READING,

@@ -17,6 +17,7 @@ PARTS = {
     "tabular": partial(parts.converting, workload="tabular"),
     "log": parts.log,
     "wide": parts.wide,
+    "derive": parts.derive,
     "read-signals": partial(parts.reading, workload="signals"),
     "read-tabular": partial(parts.reading, workload="tabular"),
 }

@@ -66,6 +66,15 @@ SCHEMAS = {
     "wider": {"fields": dict.fromkeys(COLUMNS["wider"], "float32")},
     "joined": {"fields": {"c": {"type": "float32", "shape": [1000], "columns": "c*"}}},
 }
+SCHEMAS["derived"] = SCHEMAS["tabular"] | {
+    "where": "i1 > 0",  # It keeps 99% of the rows, so that little work is saved.
+    "fields": SCHEMAS["tabular"]["fields"]
+    | {
+        "ratio": {"type": "float32", "compute": "f0 / (1 + abs(f1))"},
+        "log_count": {"type": "float32", "compute": "ln(1 + i3)"},
+        "is_small": {"type": "bool", "compute": "i0 < 5"},
+    },
+}
 
 
 def _lists(matrix: np.ndarray) -> pa.Array:

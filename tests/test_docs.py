@@ -126,6 +126,41 @@ def test_one_signal_now_and_another_later(recipe):
     assert learned(*names["histories"])
 
 
+def test_house_prices_give_a_submission_in_dollars(recipe, corpus):
+    shutil.copytree(corpus / "house_prices", ".", dirs_exist_ok=True)
+    names = recipe("House prices")
+    dataset, submission = names["dataset"], names["pd"].read_csv("submission.csv")
+    assert (dataset.rows_written, dataset.rows_filtered) == (1456, 4)
+    found = dataset.splits["train"].statistics
+    assert found["SalePrice"].mean == pytest.approx(12.02195, abs=1e-5)
+    assert found["TotalSF"].mean == pytest.approx(2551.30, abs=0.01)
+    assert (list(submission), len(submission)) == (["Id", "SalePrice"], 1459)
+    assert 150_000 < submission.SalePrice.median() < 180_000
+
+
+def test_liked_films_are_split_in_time(recipe, corpus):
+    shutil.copytree(corpus / "movielens", ".", dirs_exist_ok=True)
+    assert learned(recipe("Liked films")["history"])
+    dataset = recordkit.info("data/ratings")
+    assert (dataset.rows_written, dataset.splits["train"].rows) == (100_022, 84_945)
+    table = recordkit.to_pandas("data/ratings", "train+test")
+    assert (table.liked.sum(), table.genres.map(len).sum()) == (51_580, 265_576)
+
+
+def test_sales_have_open_days_only(recipe, corpus):
+    shutil.copy(corpus / "series/rossmann/sales.csv.gz", ".")
+    names = recipe("Sales on open days")
+    assert names["dataset"].rows_written == 10_848
+    assert learned(names["history"])
+    rows = names["pd"].read_csv("sales.csv.gz")
+    assert names["dataset"].rows_filtered == (rows.open == 0).sum()
+    first_shop = rows[(rows.open == 1) & (rows.store == 25)].sort_values("date")
+    table = recordkit.to_pandas("data/sales")
+    past = np.log1p(first_shop.sales[:28].to_numpy())
+    (weekdays,) = table.weekday[[np.allclose(each, past) for each in table.past]]
+    assert list(weekdays) == list(first_shop.dayofweek[28:35])
+
+
 def test_adult_goes_from_infer_to_83_percent(recipe, corpus):
     shutil.copy(corpus / "csv/adult.test", ".")
     assert recipe("A table from infer")["history"].history["val_accuracy"][-1] > 0.83

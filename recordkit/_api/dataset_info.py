@@ -40,6 +40,7 @@ class DatasetInfo(Manifest):
         schema: Its `Schema`.
         rows_read: The input rows of all its conversions, good and bad.
         rows_written: Its records.
+        rows_filtered: The rows that `where` left out.
         rows_rejected: The bad rows that were left out.
         splits: Each `Split`, by name.
         conversions: Each `Conversion` that wrote to it, the oldest first.

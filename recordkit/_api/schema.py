@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any
 from recordkit._fs.listing import Paths
 from recordkit._infer.infer import infer_schema
 from recordkit._loading.layout import needing_tensorflow
-from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
+from recordkit._schema.model import (
+    SchemaLike,
+    SchemaModel,
+    read_schema,
+    refuse_wrong_expressions,
+)
 from recordkit._schema.resolve import record_spec
 
 if TYPE_CHECKING:
@@ -38,7 +43,9 @@ class Schema(SchemaModel):
         Example:
             schema = recordkit.Schema.read("schemas/signals.yaml")
         """
-        return as_schema(read_schema(path))
+        schema = read_schema(path)
+        refuse_wrong_expressions(schema, "The schema", {})
+        return as_schema(schema)
 
     def feature_spec(self) -> dict[str, Any]:
         """Describes the records for TensorFlow's own parser.

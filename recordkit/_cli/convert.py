@@ -115,6 +115,7 @@ def _series_lines(
         "left over": series.rows_left_over,
         f"in {counted(series.short_runs, 'run')} too short": series.rows_in_short_runs,
         "duplicates": series.duplicates,
+        "filtered": conversion.rows_filtered,
     }
     terms = [f"{rows:,} {what}" for what, rows in shares.items() if rows]
     terms.append(f"{conversion.rows_rejected:,} rejected")
@@ -138,9 +139,11 @@ def _row_lines(conversion: Conversion, dry_run: bool) -> Iterator[str]:
     if conversion.series:
         yield from _series_lines(conversion, conversion.series, written)
     else:
+        filtered = conversion.rows_filtered
         yield (
             f"{conversion.rows_read:,} rows read = {conversion.rows_written:,} {written}"
-            f" + {conversion.rows_rejected:,} rejected{_skipped(conversion)}"
+            + (f" + {filtered:,} filtered" if filtered else "")
+            + f" + {conversion.rows_rejected:,} rejected{_skipped(conversion)}"
         )
 
 

@@ -57,7 +57,10 @@ def _with_encoding_kept(
     old: Manifest, splits: Mapping[str, Split], replaced: str | None
 ) -> dict[str, Split]:
     """The `splits`, of which those that would encode differently now get `fitted`."""
-    fitted = {name: s.fitted or s.statistics for name, s in old.splits.items()}
+    fitted = {  # A new field has no encoding yet.
+        name: splits[name].statistics | (split.fitted or split.statistics)
+        for name, split in old.splits.items()
+    }
     if replaced:
         encoding = fitted_statistics(select(old, replaced))
         fitted |= dict.fromkeys(whole_splits(splits)["train"], encoding)
@@ -173,8 +176,9 @@ def check_room(
     if why:
         raise UsageError(
             f"Cannot {'append to' if mode == 'append' else 'extend'} {old.path}: {why}. "
-            "Schemas may differ only in how input is read, by a new `default` and, with "
-            "--extend, by new classes after the old ones."
+            "Schemas may differ only in how input is read, by a new `default`, by a new "
+            "field with `optional: true` and, with --extend, by new classes after the "
+            "old ones."
         )
 
 
@@ -186,6 +190,36 @@ def _with_classes(split: Split, record: RecordSpec) -> Split:
         if class_names and found.classes is not None:
             classes = dict.fromkeys(class_names, 0) | found.classes
             statistics[name] = dataclasses.replace(found, classes=classes)
+    return dataclasses.replace(split, statistics=statistics)
+
+
+def _all_missing(like: FieldStatistics, missing: int) -> FieldStatistics:
+    """Statistics with the parts that `like` has, of values that are all missing."""
+
+    def each(
+        parts: tuple[FieldStatistics, ...] | None,
+    ) -> tuple[FieldStatistics, ...] | None:
+        return parts and tuple(_all_missing(p, missing // len(parts)) for p in parts)
+
+    return FieldStatistics(
+        count=0,
+        missing=missing,
+        channels=each(like.channels),
+        columns=each(like.columns),
+        vocabulary=None if like.vocabulary is None else {},
+        classes=like.classes and dict.fromkeys(like.classes, 0),
+    )
+
+
+def _with_new_fields(split: Split, old: Manifest, new: Manifest) -> Split:
+    """A split of `old`, whose records lack the optional fields that `new` brings."""
+    statistics = dict(split.statistics)
+    found = merge_splits([each.statistics for each in new.splits.values()] or [{}])
+    for name, field in record_spec(new.schema).fields.items():
+        if name not in record_spec(old.schema).fields:
+            missing = 0 if field.is_variable else split.rows * field.size
+            like = found.get(name, FieldStatistics(0, 0))
+            statistics[name] = _all_missing(like, missing)
     return dataclasses.replace(split, statistics=statistics)
 
 
@@ -238,6 +272,13 @@ def _extended(name: str, old: Split, new: Split) -> Split:
 
 def _class_warnings(old: RecordSpec, new: RecordSpec) -> Iterator[str]:
     for name, field in new.fields.items():
+        if name not in old.fields:
+            yield (
+                f"The field {quoted(name)} is new, and the earlier records yield its "
+                "default. A model that was trained without it needs `features=`, naming "
+                "the fields that it knows."
+            )
+            continue
         added = field.type.class_names[len(old.fields[name].type.class_names) :]
         if added:
             yield (
@@ -271,7 +312,10 @@ def combined(old: Manifest, new: Manifest, *, is_published: bool) -> Manifest:
     _check_records_are_new(old, new)
     schema = widened(old.schema, new.schema)
     record = record_spec(schema)
-    splits = {name: _with_classes(split, record) for name, split in old.splits.items()}
+    splits = {
+        name: _with_classes(_with_new_fields(split, old, new), record)
+        for name, split in old.splits.items()
+    }
     for name, split in new.splits.items():
         splits[name] = _extended(name, splits[name], split) if name in splits else split
     (conversion,) = new.conversions

@@ -187,6 +187,7 @@ class Conversion:
         rows_read: The input's rows, good and bad.
         rows_written: Its records. Without `series`, each good row is one.
         rows_rejected: The bad rows.
+        rows_filtered: The rows that `where` left out.
         blank_rows: Empty lines, which count as no row.
         rejects: The file that lists the bad rows.
         dialects: How many input files have each layout.
@@ -218,6 +219,7 @@ class Conversion:
     warnings: tuple[str, ...]
 
     # What else became of the rows.
+    rows_filtered: int = 0
     repeated_headers: int = 0
     clipped: dict[str, int] = field(default_factory=dict)
     series: SeriesCounts | None = None
@@ -251,6 +253,7 @@ class Manifest:
     rows_rejected: int
     splits: dict[str, Split]
     conversions: tuple[Conversion, ...]
+    rows_filtered: int = 0
 
     @property
     def grouping(self) -> Grouping:

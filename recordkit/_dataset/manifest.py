@@ -50,6 +50,7 @@ def assemble(
         rows_read=sum(each.rows_read for each in conversions),
         rows_written=sum(each.rows_written for each in conversions),
         rows_rejected=sum(each.rows_rejected for each in conversions),
+        rows_filtered=sum(each.rows_filtered for each in conversions),
         splits=splits,
         conversions=conversions,
     )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from recordkit._base.wording import listed, quoted
+from recordkit._schema.computed import fields_in, fields_in_expressions, with_inputs
 from recordkit._schema.field import type_of
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec, series_spec, stored_schema
@@ -43,6 +44,7 @@ def field_difference(
         FieldDifference("type", first.type.name, second.type.name),
         FieldDifference("shape", list(first.schema_shape), list(second.schema_shape)),
         FieldDifference("multi_hot", first.multi_hot, second.multi_hot),
+        FieldDifference("transform", first.transform, second.transform),
     )
     return next((each for each in candidates if each.first != each.second), None)
 
@@ -64,7 +66,11 @@ def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str |
 
     With `more_classes`, a field's classes may go on where the old ones end.
     """
-    if list(old.fields) != list(new.fields):
+    optional = {
+        n for r in (old, new) for n, field in r.fields.items() if field.optional
+    }
+    required = [[name for name in r.fields if name not in optional] for r in (old, new)]
+    if required[0] != required[1] or not old.fields.keys() <= new.fields.keys():
         return f"its fields are {listed(old.fields, 20)}, not {listed(new.fields, 20)}"
     for name, was in old.fields.items():
         now = new.fields[name]
@@ -77,7 +83,10 @@ def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str |
                 f"{repr(found.first)[:_SHOWN]}, not {repr(found.second)[:_SHOWN]}"
             )
     for role in _ROLES:
-        if getattr(old, role) != getattr(new, role):
+        was_named, named = getattr(old, role), getattr(new, role)
+        if role == "features" and isinstance(named, tuple):  # It may list new fields.
+            named = tuple(name for name in named if name in old.fields)
+        if was_named != named:
             return f"its `{role}` is {getattr(old, role)!r}, not {getattr(new, role)!r}"
     return None
 
@@ -101,8 +110,12 @@ def _meaning(
                 keys[f"`pad` {of_field}"] = field.pad
             if type_of(field).image_shape:
                 keys[f"`fit` {of_field}"] = field.fit
+            if field.compute and theirs.compute:
+                keys[f"`compute` {of_field}"] = field.compute
             if field.clip and theirs.clip:
                 keys[f"range {of_field}"] = [field.min, field.max]
+    if same_split:
+        keys["`where`"] = schema.where
     series, their_series = series_spec(schema), series_spec(other)
     if series is None or their_series is None:
         return keys
@@ -115,6 +128,8 @@ def _meaning(
             "`series.keep`": "last" if series.keeps_last else "all",
         }
     for name, in_row in series.fields.items():
+        if name not in their_series.fields:
+            continue
         takes = in_row.take, their_series.fields[name].take
         # A test file's series stop early, so it has what remains from somewhere else.
         if same_split or "remaining" not in takes:
@@ -169,8 +184,17 @@ def _new_tokens(old: InputField, new: InputField) -> list[Token]:
     return [token for token in added if _is_no_value(old, token)]
 
 
+def _add_field(plain: dict[str, Any], new: SchemaModel, name: str) -> None:
+    written = new.to_dict()
+    plain["fields"][name] = written["fields"][name]
+    for source in new.sources.keys() & row_spec(new).fields[name].sources:
+        plain.setdefault("sources", {}).setdefault(source, written["sources"][source])
+    if name in role_names(new.features):
+        plain["features"] = [*plain["features"], name]
+
+
 def widened(old: SchemaModel, new: SchemaModel) -> SchemaModel:
-    """The dataset's schema, with the defaults, classes, units and missing tokens that `new` adds.
+    """The dataset's schema, with the optional fields, defaults, classes, units and tokens that `new` adds.
 
     A token such as -1, which earlier rows may have had as a value, is not adopted:
     `prepare` would then read those rows otherwise than `convert` did.
@@ -183,10 +207,17 @@ def widened(old: SchemaModel, new: SchemaModel) -> SchemaModel:
     old_fields = row_spec(old).fields if has_tokens else {}
     stored = stored_schema(new).to_dict()["fields"]
     for name, field in record_spec(new).fields.items():
+        if name not in record_spec(old).fields:  # It is optional.
+            _add_field(plain, new, name)
+            continue
         keys: dict[str, Any] = plain["fields"][name]
         old_field = record_spec(old).fields[name]
         if field.may_be_missing and not old_field.may_be_missing:
-            keys["default"] = stored[name]["default"]
+            is_transformed = field.transform is not None
+            written = new.to_dict()["fields"] if is_transformed else stored
+            keys["default"] = written[name]["default"]
+        if field.optional:
+            keys["optional"] = True
         known = len(old_field.type.class_names)
         if len(field.type.class_names) > known:
             keys["classes"] += stored[name]["classes"][known:]
@@ -216,21 +247,54 @@ def _only(items: Mapping[str, Any], names: Collection[str | None]) -> dict[str, 
     return {name: item for name, item in items.items() if name in names}
 
 
+def with_key_fields(schema: SchemaModel, names: Collection[str]) -> set[str]:
+    """The fields, and those that their expressions, series and joins go by."""
+    needed = set(names)
+    if series := schema.series:
+        needed |= schema.fields.keys() & {*(series.by or ()), series.order}
+        needed.update(fields_in(schema.where, schema.fields))
+    row = row_spec(schema)
+    needed = set(with_inputs(needed, schema.fields))
+    # A key may come from a table that is joined earlier.
+    for source, key in reversed(list(row.join_keys.items())):
+        if not needed.isdisjoint(row.fields_of(source)):
+            needed |= schema.fields.keys() & key
+    return needed
+
+
+def _unstored(keys: dict[str, Any], in_row: InputField) -> dict[str, Any]:
+    """A field's keys, if only its value in each row is needed."""
+    dropped = ["over", "carry", "transform", "multi_hot"]
+    dropped += ["scale", "scale_by", "scale_channels"]
+    if in_row.take == "all":
+        dropped += ["pad", "truncate"]
+    kept = {key: value for key, value in keys.items() if key not in dropped}
+    in_series = {"take": "last"} if in_row.take else {}
+    return kept | {"store": False, "shape": list(in_row.shape)} | in_series
+
+
 def with_fields(schema: SchemaModel, names: Collection[str]) -> SchemaModel:
     """The schema of only some fields, with no label or weight.
 
     What only the others needed goes too: a zipped or joined input, and the horizon.
+    The fields that these need are still read, but not stored. Plain rows all stay, as
+    each is to be predicted, while in a series `where` shapes the windows.
     """
-    plain = schema.to_dict()
-    plain["fields"] = _only(plain["fields"], names)
+    plain, in_row = schema.to_dict(), row_spec(schema).fields
+    plain["fields"] = _only(plain["fields"], with_key_fields(schema, names))
+    for name in plain["fields"].keys() - names:
+        plain["fields"][name] = _unstored(plain["fields"][name], in_row[name])
+    if schema.series is None:
+        plain.pop("where", None)
     plain.pop("label", None)
     plain.pop("weight", None)
     if not all(name in names for name in role_names(schema.features)):
         del plain["features"]
     if schema.id not in names:
         plain.pop("id", None)
-    fields = _only(row_spec(schema).fields, names).values()
-    used = {source for field in fields for source in field.sources}
+    read = _only(in_row, plain["fields"]).values()
+    used = {source for field in read for source in field.sources}
+    fields = _only(in_row, names).values()
     plain["sources"] = _only(plain.get("sources", {}), used)
     if "series" in plain and not any(field.over == "horizon" for field in fields):
         plain["series"].pop("horizon", None)
@@ -239,4 +303,8 @@ def with_fields(schema: SchemaModel, names: Collection[str]) -> SchemaModel:
 
 def unlabelled_schema(schema: SchemaModel) -> SchemaModel:
     """The schema by which input with no label is converted."""
-    return with_fields(schema, without_label(record_spec(schema)).fields)
+    unstored = {name for name, field in schema.fields.items() if not field.store}
+    for_splits = unstored - fields_in_expressions(schema.where, schema.fields)
+    return with_fields(
+        schema, {*without_label(record_spec(schema)).fields, *for_splits}
+    )

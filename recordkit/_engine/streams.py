@@ -22,6 +22,7 @@ class RawRows:
 
     batches: Mapping[str | None, Batch]
     first: int  # How many rows of the whole input come before these.
+    is_kept: np.ndarray | None = None  # With `where`: a mask of the rows that stay.
 
     def __len__(self) -> int:
         return self.batches[None].rows

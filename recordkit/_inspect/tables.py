@@ -90,9 +90,12 @@ def statistics_by_split(dataset: Manifest) -> dict[str, dict[str, FieldStatistic
 
 def headline(dataset: Manifest) -> str:
     parts = [counted(dataset.rows_written, "row")]
+    if dataset.rows_filtered:
+        parts.append(f"{dataset.rows_filtered:,} filtered")
     if dataset.rows_rejected:
         parts.append(f"{dataset.rows_rejected:,} rejected")
-    return ", ".join([*parts, counted(len(dataset.schema.fields), "field")])
+    fields = sum(field.store for field in dataset.schema.fields.values())
+    return ", ".join([*parts, counted(fields, "field")])
 
 
 def split_table(

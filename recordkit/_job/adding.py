@@ -88,7 +88,8 @@ def _check_groups_are_known(old: Manifest, options: Options) -> None:
     grouping, unit = old.grouping, old.grouping.in_one_split
     if unit == "group":
         needs_origins = (
-            grouping.has_series or grouping.group_by not in old.schema.fields
+            grouping.has_series
+            or grouping.group_by not in record_spec(old.schema).fields
         )
     else:
         needs_origins = unit == "series" and bool(grouping.by)

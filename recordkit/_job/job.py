@@ -20,6 +20,7 @@ from recordkit._dataset.origins import origin_schema
 from recordkit._job.keys import key_column
 from recordkit._job.options import Options
 from recordkit._job.order_key import cuts_are_times, position_column, read_cuts
+from recordkit._schema.computed import fields_in_expressions
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec, row_spec, series_spec
 from recordkit._schema.series import SeriesSpec
@@ -91,11 +92,22 @@ def _for_time_joins(
 
 def _check_deciding_field(schema: SchemaModel, row: RowSpec, name: str) -> None:
     """For the field that decides each row's split."""
+    if name in row.fields and row.fields[name].transform:
+        raise UsageError(
+            f"{quoted(name)} decides the split, so it cannot have a `transform`. Read "
+            "its column as a second field with `store: false`, and name that."
+        )
     if name in schema.fields and (name not in row.fields or row.fields[name].carry):
         raise UsageError(
             f"{quoted(name)} decides the split, so each row must have its own value. "
             "It cannot be a field with `carry` or `take: remaining`."
         )
+
+
+def _only_in_expressions(schema: SchemaModel, keys: Collection[str | None]) -> set[str]:
+    """The fields that are not stored, and are none of `keys`. They may be missing."""
+    used = fields_in_expressions(schema.where, schema.fields)
+    return {name for name in used if not schema.fields[name].store and name not in keys}
 
 
 def _for_cuts(
@@ -172,6 +184,9 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     wanted = _for_series(schema) | _for_joins(schema, row) | _for_cuts(schema, options)
     wanted |= _for_time_joins(schema, row)
     fields = dict(row.fields)
+    keys = {options.group_by, options.split_by, *(name for _, name in wanted)}
+    for name in _only_in_expressions(schema, keys):
+        fields[name] = fields[name].allowing_missing()
     for name in filter(None, (options.group_by, options.split_by)):
         _check_deciding_field(schema, row, name)
         is_text = name == options.group_by or not options.is_cut_at_values

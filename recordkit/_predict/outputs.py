@@ -20,6 +20,7 @@ from recordkit._dataset.statistics.field_statistics import (
 from recordkit._loading.layout import BatchLayout
 from recordkit._loading.numpy.arrays import DecodedRecords
 from recordkit._loading.preprocessing import varies_in_length
+from recordkit._schema.field import TRANSFORMS
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField
 
@@ -184,6 +185,8 @@ class OutputReader:
     def read(self, output: np.ndarray) -> Prediction:
         if self.field.multi_hot:
             return self._tags(output)
+        if self.field.transform:
+            output = TRANSFORMS[self.field.transform].undo(output)
         classes = self._classes(output)
         if classes is None:
             return Prediction(_cells(self._as_label(output)), {})

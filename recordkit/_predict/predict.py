@@ -11,18 +11,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, matching
+from recordkit._base.arrays import as_mask, matching, with_nulls
 from recordkit._base.errors import SchemaError, UsageError, warn
 from recordkit._base.wording import counted, listed, quoted, suggestion
 from recordkit._dataset import manifest, origins
 from recordkit._dataset.info import Grouping, Manifest, Splitting, grouping_for
 from recordkit._dataset.selection import SplitChoice, select
 from recordkit._engine.streams import Rows
-from recordkit._inspect.restoring import series_of
+from recordkit._inspect.restoring import map_values, series_of
 from recordkit._loading.layout import BatchLayout
 from recordkit._loading.plan import plan_reading
 from recordkit._predict.outputs import ModelRunner, prediction_columns
 from recordkit._predict.prepare import FeatureOptions, RawRecords, concatenated
+from recordkit._schema.field import TRANSFORMS
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField, choose_roles, role_names
 from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN
@@ -69,7 +70,7 @@ def _series_names(grouping: Grouping) -> list[str]:
 def _stores_key(dataset: Manifest, name: str) -> bool:
     """Whether a name of `series.by` is a field that has the key, in the key's type."""
     field = dataset.schema.fields.get(name)
-    if field is None or field.shape:
+    if field is None or field.shape or not field.store:
         return False
     return field.over == "window" and field.take != "sum"
 
@@ -250,6 +251,12 @@ def _raw_inputs(
 
 
 def _as_pandas(values: pa.Array, field: StoredField) -> Any:
+    if field.transform:
+        undo = TRANSFORMS[field.transform].undo
+        values = with_nulls(
+            map_values(lambda items: pa.array(undo(np.asarray(items))), values),
+            as_mask(values.is_null()),
+        )
     column = series_of(pa.chunked_array([values]), field)
     if field.shape:
         column[as_mask(values.is_null())] = None

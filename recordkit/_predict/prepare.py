@@ -26,15 +26,14 @@ from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
 from recordkit._loading.training import Preprocess, training_statistics
 from recordkit._predict.raw_input import RawInput
+from recordkit._schema.computed import with_inputs
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
-from recordkit._schema.specs import Choice, choose_roles, role_names
+from recordkit._schema.specs import COMPUTED, Choice, choose_roles, role_names
 from recordkit._schema.types.base import Token
 from recordkit._stages.plan import records_in_memory
 from recordkit._stages.series.counts import series_counts
 
-# The keys that say how a record stores the values of many rows.
-_WINDOW_KEYS = ("take", "over", "shape", "pad", "truncate", "multi_hot")
 _LABEL_CELLS = "the label's cells"  # The name of the field that `_label_cells` makes.
 _NO_NUMBER = ("NA", "N/A", "NaN", "nan", "null")  # As they are usually written.
 
@@ -52,19 +51,6 @@ class Projection:
     names: frozenset[str]
     series_keys: tuple[tuple[str, object], ...] = ()
     labels: tuple[str, ...] = ()
-
-
-def _with_key_fields(schema: SchemaModel, names: Collection[str]) -> set[str]:
-    """The fields, and those that their series and joins go by."""
-    needed = set(names)
-    if series := schema.series:
-        needed |= schema.fields.keys() & {*(series.by or ()), series.order}
-    row = row_spec(schema)
-    # A key may come from a table that is joined earlier.
-    for source, key in reversed(list(row.join_keys.items())):
-        if not needed.isdisjoint(row.fields_of(source)):
-            needed |= schema.fields.keys() & key
-    return needed
 
 
 def _columns(dataset: Manifest, *names: str) -> list[str]:
@@ -93,19 +79,15 @@ def _label_cells(dataset: Manifest, labels: Sequence[str]) -> dict[str, Any]:
 
 
 def _projected_schema(dataset: Manifest, projection: Projection) -> SchemaModel:
-    needed = _with_key_fields(dataset.schema, projection.names)
     if dataset.schema.series is None:
-        return with_fields(dataset.schema, needed)
+        return with_fields(dataset.schema, projection.names)
     plain = dataset.schema.to_dict()
     plain["series"].update(projection.series_keys)
-    # A field that is only a key must not ask for a horizon, or refuse a window.
-    for name in needed - projection.names:
-        field = plain["fields"][name]
-        kept = {key: field[key] for key in field if key not in _WINDOW_KEYS}
-        plain["fields"][name] = kept | {"take": "last"}
+    names = set(projection.names)
     if projection.labels:
         plain["fields"][_LABEL_CELLS] = _label_cells(dataset, projection.labels)
-    return with_fields(read_schema(plain), {*needed, _LABEL_CELLS})
+        names.add(_LABEL_CELLS)
+    return with_fields(read_schema(plain), names)
 
 
 class RawRecords:
@@ -172,6 +154,12 @@ class RawRecords:
         field = self._row.fields.get(name)
         if field is None or field.over == "horizon":
             return False
+        if field.source == COMPUTED:
+            fields = self._dataset.schema.fields
+            read = (
+                each for each in with_inputs([name], fields) if not fields[each].compute
+            )
+            return all(map(self.has_values, read))
         if field.source is not None:
             return {*self._zipped, *self._joined}.issuperset(field.sources)
         return self._input.has(name)

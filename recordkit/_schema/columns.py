@@ -246,9 +246,9 @@ def _select(
     return indexes
 
 
-def _finds_anything(header: Header, field: InputField) -> bool:
-    """Whether one of the field's selectors finds a column, if only a range's end."""
-    for selector in field.columns or ():
+def _finds_anything(header: Header, selectors: Sequence[str]) -> bool:
+    """Whether one of the selectors finds a column, if only a range's end."""
+    for selector in selectors:
         for part in {selector, *selector.split("..")} - {""}:
             try:
                 header.select(part)
@@ -261,11 +261,13 @@ def _finds_anything(header: Header, field: InputField) -> bool:
 def _columns_of(
     header: Header, name: str, field: InputField, known: tuple[str, ...] | None
 ) -> list[int]:
+    if field.optional and field.columns and known == (name,):
+        known = None  # The first file may have lacked the columns.
     try:
         indexes = _select(header, name, field, known)
     except _AbsentError:
         # A column of lists with the field's name stands in for its selectors.
-        if not field.shape or _finds_anything(header, field):
+        if not field.shape or _finds_anything(header, field.columns or ()):
             raise
         at = header.find(name)
         if at is None or not header.can_hold_lists(at):
@@ -273,6 +275,16 @@ def _columns_of(
         indexes = [at]
     _check_count(field, [header.names[at] for at in indexes])
     return indexes
+
+
+def absent_fields(header: Header, fields: Mapping[str, InputField]) -> list[str]:
+    """The optional fields of whose columns a file has none."""
+    return [
+        name
+        for name, field in fields.items()
+        if field.optional and not _finds_anything(header, field.columns or (name,))
+        if not (field.shape and header.find(name) is not None)
+    ]
 
 
 def resolve(

@@ -55,12 +55,28 @@ def fields_in_expressions(where: str | None, fields: _Fields) -> set[str]:
     return {name for text in texts for name in fields_in(text, fields)}
 
 
-def shape_in_row(field: Field, series: Series | None) -> _Shape:
+def _shape_in_row(field: Field, series: Series | None) -> _Shape:
     """In a series, the first length of a shape may count rows."""
     if series is None or take_of(field) != "all":
         return field.shape
     is_single = field.shape[1:] == (1,) and not isinstance(field.source, tuple)
     return () if is_single else field.shape[1:]
+
+
+def _why_not_in_row(name: str, field: Field, series: Series | None) -> str | None:
+    """Why a field has no value yet when expressions are evaluated."""
+    if field.take == "remaining":
+        return "has `take: remaining`"
+    if field.file or type_of(field).image_shape:
+        return "is an image or a `file`"
+    if series is None or series.pivot is None or field.compute or field.source:
+        return None
+    is_key = name in (*(series.by or ()), series.order)
+    is_long = not {*(field.columns or (name,))} - {
+        series.pivot.names,
+        series.pivot.values,
+    }
+    return None if is_key or is_long else "comes from the `pivot`"
 
 
 def _result_type(
@@ -71,10 +87,10 @@ def _result_type(
     if len({name.lower() for name in names}) < len(names):
         raise ValueError(f"SQL cannot tell {listed(names)} apart. Rename one of them")
     for name in names:
-        if fields[name].take == "remaining":
-            raise ValueError(f"{quoted(name)} has `take: remaining`, so no row has it")
+        if why := _why_not_in_row(name, fields[name], series):
+            raise ValueError(f"{quoted(name)} {why}, so no expression can use it")
         kind = type_of(fields[name]).exported
-        for _ in shape_in_row(fields[name], series):
+        for _ in _shape_in_row(fields[name], series):
             kind = pa.list_(kind)
         columns[name] = pa.array([], kind)
     return expressions.result_type(text, pa.table(columns), timezone)
@@ -124,7 +140,7 @@ def check_expressions(
     for name, text in computed.items():
         with checking("fields", name, "compute"):
             result = _result_type(text, fields, series, timezone)
-            _check_result(result, fields[name], shape_in_row(fields[name], series))
+            _check_result(result, fields[name], _shape_in_row(fields[name], series))
     try:
         in_order = with_inputs(computed, fields)
     except graphlib.CycleError as error:

@@ -28,8 +28,12 @@ _AS_TYPED = {"classes", "missing", "default", "pad"}
 # Under these keys everything is text.
 _NAMES = {
     *("columns", "names", "features", "label", "weight", "id"),
-    *("source", "key", "by", "order", "path", "strip"),
+    *("source", "key", "by", "order", "path", "strip", "compute", "where"),
 }
+_UNCLOSED = (
+    "the `compute` before this has an open parenthesis. Close it, and put the whole "
+    "expression in double quotes"
+)
 
 
 def _typed(text: str) -> object:
@@ -58,6 +62,14 @@ def _text(event: Any) -> str:
     if event.value.isascii():
         return event.value
     return event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+
+
+def _is_unclosed(field: Mapping[str, object], path: KeyPath) -> bool:
+    """Whether the last key so far is `compute`, with a parenthesis that is still open."""
+    if path[:-1] != ("fields",) or next(reversed(field), None) != "compute":
+        return False
+    code = re.sub(r"'[^']*'|\"[^\"]*\"", "", str(field["compute"]))
+    return code.count("(") > code.count(")")
 
 
 class _Builder:
@@ -140,6 +152,12 @@ class _Builder:
             if not isinstance(event, events.ScalarEvent):
                 raise self.error(event, "a key must be plain text")
             key = _text(event)
+            if _is_unclosed(values, path):
+                # Between braces, YAML cuts `compute: coalesce(a, 0)` at the comma.
+                if event.style or getattr(next(self.events), "value", None) != "":
+                    raise self.error(event, _UNCLOSED)
+                values["compute"] = f"{values['compute']}, {key}"
+                continue
             if key in values:
                 first = self.lines[(*path, key)]
                 raise self.error(
@@ -169,7 +187,7 @@ def parse(data: bytes, name: str) -> tuple[object, dict[KeyPath, int]]:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        hint = "Save it as UTF-8, and put patterns and unusual names in quotes."
+        hint = "Save it as UTF-8, and put patterns, expressions and unusual names in quotes."
         raise SchemaError(f"{name}{where}: not valid YAML: {problem}. {hint}") from None
 
 
@@ -221,7 +239,7 @@ def write(plain: Mapping[str, Any], notes: Mapping[str, str] | None = None) -> s
     return "\n".join(lines) + "\n"
 
 
-class _RuleError(ValueError):
+class RuleError(ValueError):
     """A message, and the path of the key that breaks the rule."""
 
 
@@ -231,7 +249,7 @@ def checking(*path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise _RuleError(str(error), path) from None
+        raise RuleError(str(error), path) from None
 
 
 def _unknown_type(name: object) -> str:
@@ -248,7 +266,7 @@ def _describe(error: Mapping[str, Any], keys_at: KeysAt) -> tuple[KeyPath, str]:
         return path[:-1], f"the key `{path[-1]}` is required"
     if error["type"] == "value_error":
         cause = error["ctx"]["error"]
-        if isinstance(cause, _RuleError):
+        if isinstance(cause, RuleError):
             message, path = cause.args
             return path, message
         return path, str(cause)

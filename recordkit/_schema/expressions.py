@@ -6,7 +6,6 @@ may come with a stranger's dataset, so DuckDB gets no files, network or extensio
 
 import functools
 import json
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -63,28 +62,27 @@ _QUOTES = (
 )
 
 _Node = dict[str, Any]  # Of the syntax tree that DuckDB gives.
-_thread = threading.local()
+
+
+@functools.cache
+def _database(timezone: str) -> Any:
+    import duckdb
+
+    database = duckdb.connect(config=dict(_SETTINGS))
+    database.execute("SET GLOBAL TimeZone = ?", [timezone])
+    database.execute("SET GLOBAL Calendar = 'gregorian'")  # Whatever the locale is.
+    database.execute("SET lock_configuration = true")
+    return database
 
 
 def _connection(timezone: str | None = None) -> Any:
-    """This thread's connection, whose calendar is that of `timezone`."""
-    import duckdb
-
-    connections = vars(_thread)
-    zone = timezone or "UTC"
-    if zone not in connections:
-        connection = duckdb.connect(config=dict(_SETTINGS))
-        connection.execute("SET TimeZone = ?", [zone])
-        connection.execute("SET Calendar = 'gregorian'")  # Whatever the locale is.
-        connection.execute("SET enable_progress_bar = false")
-        connection.execute("SET lock_configuration = true")
-        connections[zone] = connection
-    return connections[zone]
+    """A connection for one query, whose calendar is that of `timezone`."""
+    return _database(timezone or "UTC").cursor()
 
 
 def _statements(sql: str) -> list[_Node]:
     query = "SELECT json_serialize_sql(?, skip_empty := true, skip_null := true)"
-    parsed = json.loads(_connection().execute(query, [sql]).fetchone()[0])
+    parsed = json.loads(_connection().execute(query, [sql]).fetchall()[0][0])
     if parsed["error"]:
         raise ValueError(f"it is not valid SQL: {parsed['error_message']}. {_QUOTES}")
     return [statement["node"] for statement in parsed["statements"]]

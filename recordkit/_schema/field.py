@@ -6,8 +6,11 @@ A new key is declared in `Field`, and under the same name in the class that need
 
 import math
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import numpy as np
 import pyarrow as pa
 import pydantic
 from pydantic import (
@@ -45,6 +48,21 @@ Take = Literal[
 Combine = Literal["mean", "first", "last", "min", "max", "sum", "count"]
 Over = Literal["window", "horizon"]
 
+
+@dataclass(frozen=True)
+class Transform:
+    """A function that is stored in place of a field's values, and its inverse."""
+
+    apply: Callable[[np.ndarray], np.ndarray]
+    undo: Callable[[np.ndarray], np.ndarray]
+    above: int  # Only greater values are in its domain.
+
+
+TRANSFORMS = {
+    "log": Transform(np.log, np.exp, above=0),
+    "log1p": Transform(np.log1p, np.expm1, above=-1),
+}
+
 # The keys that describe a record. All others say how it is made from the input.
 STORED_KEYS = ("type", "shape", "classes", "default", "multi_hot")
 # The keys whose values are written as the field's input is.
@@ -78,6 +96,19 @@ Tokens = Annotated[
     tuple[Value, ...],
     BeforeValidator(_one_or_many, json_schema_input_type=Token | list[Token]),
 ]
+
+
+def _expression(value: object) -> object:
+    if isinstance(value, list | tuple):
+        raise ValueError('an expression is text. Put it in quotes: "[a, b]"')
+    return spelled(value) if isinstance(value, int | float) else value
+
+
+Expression = Annotated[
+    str,
+    pydantic.Field(min_length=1),
+    BeforeValidator(_expression, json_schema_input_type=Token),
+]
 _Texts = Annotated[
     tuple[Annotated[str, pydantic.Field(min_length=1)], ...],
     BeforeValidator(_one_or_many, json_schema_input_type=str | list[str]),
@@ -103,6 +134,19 @@ class Field(Section):
     )
     columns: Names | None = described(
         "A name, pattern or range, or a list. Default: the field's name."
+    )
+    compute: Expression | None = described(
+        "In place of a column: an expression in DuckDB's SQL over the row's fields."
+    )
+    optional: StrictBool = described(
+        "A file may lack the column, and then has the `default`.", False
+    )
+    store: StrictBool = described(
+        "With false it is read for expressions, keys and splits, but in no record.",
+        True,
+    )
+    transform: Literal["log", "log1p"] | None = described(
+        "Records store this function of the value, and `predict` undoes it."
     )
     transpose: StrictBool | None = described(
         "True if the input comes channel by channel."
@@ -177,6 +221,8 @@ class Field(Section):
         kind = type_of(self)
         kind.check_notation(with_keys(NumberFormat, self))
         _check_range(self)
+        _check_origin(self)
+        _check_transform(self)
         _check_file(self)
         if self.multi_hot and (not self.classes or len(self.shape) != 1):
             raise ValueError("`multi_hot` needs `classes` and a list's shape, [null]")
@@ -303,3 +349,37 @@ def _check_range(field: Field) -> None:
         raise ValueError("`min` is greater than `max`")
     if field.clip and not bounds:
         raise ValueError("`clip` needs `min` or `max`")
+
+
+def _check_origin(field: Field) -> None:
+    for key in ("columns", "source", "file", "optional", "transpose"):
+        if field.compute is not None and getattr(field, key):
+            raise ValueError(
+                f"a field with `compute` reads no column, so leave `{key}` out"
+            )
+    if field.optional and field.store and field.default is None:
+        raise ValueError(
+            "`optional` needs a `default`, for the files that lack the column"
+        )
+    if field.carry and not field.store:
+        raise ValueError(
+            "expressions see a value before `carry`, so with `store: false` it does "
+            "nothing. Give `carry` to the computed field"
+        )
+
+
+def _check_transform(field: Field) -> None:
+    if field.transform is None:
+        return
+    if not type_of(field).is_float:
+        raise ValueError("`transform` needs the type float32 or float64")
+    if field.take == "remaining" and field.transform == "log":
+        raise ValueError("`take: remaining` ends at 0, which has no log. Use log1p")
+    above = TRANSFORMS[field.transform].above
+    for key in ("default", "pad"):
+        value = constant_of(field, key)
+        if value is not None and value.as_py() <= above:
+            raise ValueError(
+                f"the {key} is transformed as any value is, and {field.transform} needs "
+                f"one above {above}. Give another, or .nan"
+            )

@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -15,9 +15,17 @@ from recordkit._base.wording import printable, quoted
 from recordkit._fs import storage
 from recordkit._schema import document
 from recordkit._schema.columns import matches
-from recordkit._schema.document import KeyPath, checking, error_at, first_fault
+from recordkit._schema.computed import check_expressions, check_label_is_hidden
+from recordkit._schema.document import (
+    KeyPath,
+    RuleError,
+    checking,
+    error_at,
+    first_fault,
+)
 from recordkit._schema.field import (
     CONSTANT_KEYS,
+    Expression,
     Field,
     Name,
     NameList,
@@ -76,6 +84,9 @@ class SchemaModel(Section):
     """What each record stores, the roles of its fields, and how the input is read."""
 
     series: Series | None = described("Makes each record out of many rows.")
+    where: Expression | None = described(
+        "An expression in DuckDB's SQL. Rows for which it is not true are left out."
+    )
     fields: dict[Name, _AnyField] = described("What each record stores, in order.", ...)
     features: _Role = described(
         "A name gives a tensor, a list a dict. Default: the fields with no role."
@@ -109,15 +120,26 @@ class SchemaModel(Section):
                 raise ValueError(
                     "`fields` must list at least one field, each with a name"
                 )
+            if not any(field.store for field in self.fields.values()):
+                raise ValueError("`fields` must have a field that is stored")
+            if all(field.compute for field in self.fields.values()):
+                raise ValueError("`fields` must have a field that reads a column")
         types = {name: type_of(field) for name, field in self.fields.items()}
         for role in ("features", "label", "weight", "id"):
             with checking(role):
                 check_role(role, getattr(self, role), types)
+                for name in role_names(getattr(self, role)):
+                    if not self.fields[name].store:
+                        raise ValueError(
+                            f"`{role}` names {quoted(name)}, which has `store: false`"
+                        )
         with checking("id"):
             if self.id is not None and self.fields[self.id].shape:
                 raise ValueError(
                     f"`id` must be a single value, and {quoted(self.id)} has a shape"
                 )
+            if self.id is not None and self.fields[self.id].transform:
+                raise ValueError("an `id` cannot have a `transform`")
         if self.path is not None:
             with checking("path"):
                 PathTemplate(self.path)
@@ -250,12 +272,16 @@ def _validated(plain: object, name: str, lines: Mapping[KeyPath, int]) -> Schema
         raise error_at(name, lines, path, text) from None
 
 
+def _feature_names(schema: SchemaModel) -> Sequence[str]:
+    with_roles = (*role_names(schema.label), schema.weight, schema.id)
+    stored = (name for name, field in schema.fields.items() if field.store)
+    return role_names(schema.features) or [n for n in stored if n not in with_roles]
+
+
 def features_that_may_show_a_label(schema: SchemaModel) -> Iterator[tuple[str, str]]:
     """Pairs of a feature over the horizon and a label, which must share no column."""
     fields, labels = schema.fields, role_names(schema.label)
-    with_roles = (*labels, schema.weight, schema.id)
-    by_default = [name for name in fields if name not in with_roles]
-    for feature in role_names(schema.features) or by_default:
+    for feature in _feature_names(schema):
         if fields[feature].over != "horizon":
             continue
         for label in labels:
@@ -291,3 +317,17 @@ def refuse_misreadings(
     """
     for field, reason in _misreadings(schema):
         raise error_at(name, lines, ("fields", field), reason)
+    refuse_wrong_expressions(schema, name, lines)
+
+
+def refuse_wrong_expressions(
+    schema: SchemaModel, name: str, lines: Mapping[KeyPath, int]
+) -> None:
+    """Raises SchemaError. Opening a dataset does not call it, and so needs no DuckDB."""
+    fields, labels = schema.fields, role_names(schema.label)
+    try:
+        check_expressions(schema.where, fields, schema.series, schema.timezone)
+        check_label_is_hidden(_feature_names(schema), labels, fields)
+    except RuleError as error:
+        reason, path = error.args
+        raise error_at(name, lines, path, reason) from None

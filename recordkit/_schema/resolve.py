@@ -3,9 +3,13 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from recordkit._schema.field import (
     CONSTANT_KEYS,
     STORED_KEYS,
+    TRANSFORMS,
     Field,
     columns_in,
     constant_of,
@@ -19,6 +23,7 @@ from recordkit._schema.sections import PathTemplate
 from recordkit._schema.series import SeriesSpec, take_of
 from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import (
+    COMPUTED,
     InputField,
     RecordSpec,
     RowSpec,
@@ -39,10 +44,25 @@ def _stored_shape(field: Field) -> tuple[int | None, ...]:
     return () if type_of(field).image_shape else field.shape
 
 
+def _stored_fields(schema: SchemaModel) -> dict[str, Field]:
+    return {name: field for name, field in schema.fields.items() if field.store}
+
+
+def _stored_constant(field: Field, key: str, timezone: str | None) -> pa.Scalar | None:
+    """The field's `default` or `pad`, after its `transform`."""
+    value = constant_of(field, key, timezone)
+    if value is None or field.transform is None:
+        return value
+    values = np.asarray(pa.array([value]))
+    return pa.array(TRANSFORMS[field.transform].apply(values))[0]
+
+
 def _input_field(schema: SchemaModel, name: str) -> InputField:
     """A field as one row has it."""
     field = schema.fields[name]
     kind, tokens = type_of(field), (*schema.missing, *field.missing)
+    if field.compute is not None:  # The schema's tokens are those of the input.
+        tokens = field.missing
     resolved = with_keys(
         InputField,
         field,
@@ -57,6 +77,8 @@ def _input_field(schema: SchemaModel, name: str) -> InputField:
         timezone=schema.timezone,
         is_id=name == schema.id,
     )
+    if field.compute is not None:
+        resolved = dataclasses.replace(resolved, sources=(COMPUTED,), columns=(name,))
     series = schema.series
     if series is None:
         return resolved
@@ -99,7 +121,7 @@ def series_spec(schema: SchemaModel) -> SeriesSpec | None:
         stride=series.stride or series.window or 1,
         keeps_last=series.keep == "last",
         skips_mixed=series.mixed == "skip",
-        fields={name: _input_field(schema, name) for name in schema.fields},
+        fields={name: _input_field(schema, name) for name in _stored_fields(schema)},
     )
 
 
@@ -173,7 +195,8 @@ def _stored_field(schema: SchemaModel, name: str) -> StoredField:
     return with_keys(
         StoredField,
         field,
-        **_constants(field, schema.timezone, "default", "pad"),
+        default=_stored_constant(field, "default", schema.timezone),
+        pad=_stored_constant(field, "pad", schema.timezone),
         **scale_keys(schema.fields, name, only_labels(schema)),
         type=type_of(field),
         shape=_stored_shape(field),
@@ -187,7 +210,7 @@ def _stored_field(schema: SchemaModel, name: str) -> StoredField:
 def record_spec(schema: SchemaModel) -> RecordSpec:
     """What each record stores. Worked out once for each schema, which is frozen."""
     if schema._record is None:
-        fields = {name: _stored_field(schema, name) for name in schema.fields}
+        fields = {name: _stored_field(schema, name) for name in _stored_fields(schema)}
         schema._record = with_keys(RecordSpec, schema, fields=fields)
     return schema._record
 
@@ -195,11 +218,14 @@ def record_spec(schema: SchemaModel) -> RecordSpec:
 def stored_schema(schema: SchemaModel) -> SchemaModel:
     """The schema of the records themselves, with no key that says how input is read."""
     plain = {k: v for k, v in schema.to_dict().items() if k in _STORED_SECTIONS}
-    for name, field in schema.fields.items():
-        kept = {k: v for k, v in plain["fields"][name].items() if k in STORED_KEYS}
-        default = constant_of(field, "default", schema.timezone)
+    written, plain["fields"] = plain["fields"], {}
+    for name, field in _stored_fields(schema).items():
+        kept = {k: v for k, v in written[name].items() if k in STORED_KEYS}
+        default = _stored_constant(field, "default", schema.timezone)
         is_local = schema.timezone and type_of(field).is_time
-        if default is not None and (field.format or field.unit or is_local):
+        if default is not None and (
+            field.format or field.unit or is_local or field.transform
+        ):
             kept["default"] = default.as_py()  # It may be spelled by one of those keys.
         scaling = scale_keys(schema.fields, name, only_labels(schema))
         plain["fields"][name] = kept | scaling

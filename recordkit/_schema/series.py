@@ -184,7 +184,7 @@ def _check_all(field: Field, series: Series) -> None:
 def _check_remaining(field: Field) -> None:
     if not type_of(field).is_number or field.shape:
         raise ValueError("`take: remaining` needs a single number with no `classes`")
-    for key in ("columns", "source", "carry"):
+    for key in ("columns", "source", "carry", "compute"):
         if getattr(field, key) is not None:
             raise ValueError(f"`take: remaining` reads no column, so leave `{key}` out")
     if field.over == "horizon":
@@ -276,7 +276,8 @@ def _check_order(field: Field, series: Series) -> None:
             "it is the `order`, so it must be a number or a timestamp, or a duration"
         )
     rows = series.horizon if field.over == "horizon" else series.window
-    if take_of(field) == "same" and rows != 1 and series.duplicates != "keep":
+    varies = rows != 1 and series.duplicates != "keep"
+    if field.store and take_of(field) == "same" and varies:
         raise ValueError(
             "it is the `order`, so it differs from row to row. Say which to store, "
             "with `take: first` or `take: last`"

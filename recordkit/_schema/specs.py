@@ -33,6 +33,7 @@ Choice = (
     str | Sequence[str] | None | EllipsisType
 )  # A call's role. `...` is the schema's.
 _MOST_DESCRIBED = 24
+COMPUTED = "\0computed"  # The source of computed fields. No name has a NUL.
 
 
 def role_names(role: Role | None) -> tuple[str, ...]:
@@ -54,6 +55,10 @@ class FieldSpec:
     default: pa.Scalar | None = None  # None also if only a whole list may be missing.
     pad: pa.Scalar | None = None
     truncate: bool = False
+    optional: bool = False
+    transform: str | None = (
+        None  # A key of `TRANSFORMS`. Rows hold the value before it.
+    )
 
     @property
     def is_variable(self) -> bool:
@@ -117,8 +122,20 @@ class InputField(FieldSpec, FormatKeys):
         """All that decides what becomes of one cell."""
         tokens = repr(self.missing)  # As numbers, 1 and 1.0 would be equal.
         parsing = self.sources, self.type, self.notation, tokens, self.literals
-        checks = self.min, self.max, self.clip, self.is_id
+        checks = self.min, self.max, self.clip, self.is_id, self.transform
         return parsing, checks, self.needs_a_value, self.when_missing
+
+    def allowing_missing(self) -> "InputField":
+        """The field with some default, with which a missing value stays null."""
+        if self.default is not None:
+            return self
+        nothing = pa.scalar(b"" if self.type.is_text else 0, self.type.storage_type)
+        missing = self.missing
+        if self.type.class_names and not self.type.is_class(""):
+            missing += ("",)
+        return dataclasses.replace(
+            self, may_be_missing=True, default=nothing, missing=missing
+        )
 
     def read_from(self, source: str | None) -> "InputField":
         """The share of the field that one of its sources has."""
@@ -235,7 +252,7 @@ class RowSpec:
             source: name
             for name, field in self.fields.items()
             for source in field.sources
-            if source is not None
+            if source not in (None, COMPUTED)
         }
 
 

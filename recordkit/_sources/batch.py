@@ -182,6 +182,8 @@ class Batch:
         """One of `columns.all_names`."""
         if index < len(self.columns.names):
             return self.data.values([index], by_column=True)[0][0]
+        if index >= len(self.columns.names) + len(self.columns.added):
+            return pa.nulls(self.rows, pa.string())
         name = self.columns.all_names[index]
         files, file_of_row = np.unique(self.origins.files, return_inverse=True)
         by_file = [path_columns(self.files[n].path, self.columns.path) for n in files]

@@ -10,7 +10,14 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
-from recordkit._schema.columns import Binding, ColumnError, Header, folded, resolve
+from recordkit._schema.columns import (
+    Binding,
+    ColumnError,
+    Header,
+    absent_fields,
+    folded,
+    resolve,
+)
 from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.specs import InputField, RowSpec
 
@@ -88,16 +95,17 @@ def input_of(
 
 @dataclass(frozen=True)
 class Columns:
-    """A file's columns. An index counts through `names`, and on through `added`."""
+    """A file's columns. An index counts through `names`, `added` and `absent`."""
 
     names: tuple[str, ...]  # Those in the file.
     added: tuple[str, ...]  # Those from its path, and `_file` and `_row`.
     indices: Mapping[str, list[int]]  # Of each field's columns.
     path: PathTemplate | None = None
+    absent: tuple[str, ...] = ()  # A column of nulls for each optional field it lacks.
 
     @lazy
     def all_names(self) -> tuple[str, ...]:
-        return (*self.names, *self.added)
+        return (*self.names, *self.added, *self.absent)
 
     @lazy
     def wanted(self) -> list[int]:
@@ -185,9 +193,12 @@ class ColumnFinder:
         added = _not_among(matchable, names)  # A real column wins over an added one.
         matchable_count = len(names) + len(added)
         added += _not_among(by_name_only, (*names, *added))
-        if self.input.fields:
-            header = Header((*names, *added), lists, matchable_count)
-            indices = resolve(header, self.input.fields, self.input.binding)
-        else:
+        if not self.input.fields:
             indices = {str(index): [index] for index in range(matchable_count)}
-        return Columns(names, added, indices, self.input.path)
+            return Columns(names, added, indices, self.input.path)
+        header = Header((*names, *added), lists, matchable_count)
+        absent = absent_fields(header, self.input.fields)
+        present = {n: spec for n, spec in self.input.fields.items() if n not in absent}
+        indices = resolve(header, present, self.input.binding)
+        indices |= {name: [at] for at, name in enumerate(absent, len(header.names))}
+        return Columns(names, added, indices, self.input.path, tuple(absent))

@@ -5,7 +5,7 @@ checks any cell, and passes over whatever is wrong in a row that is left out.
 """
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +65,7 @@ class _Deriver:
         self._values: dict[str, pa.Array] = {}  # By field, as expressions see them.
         self._is_bad: dict[str, np.ndarray] = {}  # By field.
         self._results: dict[str, pa.Array] = {}  # By computed field, unchecked.
-        self._errors: list[RowError] = []
+        self.errors: list[RowError] = []
 
     def compute(self, name: str) -> None:
         """The fields that it uses must have been computed before."""
@@ -77,7 +77,7 @@ class _Deriver:
         is_true, is_bad = self._evaluate("where", where)
         return as_mask(is_true) | is_bad
 
-    def batch(self) -> Batch:
+    def batch(self, errors: Sequence[RowError] = ()) -> Batch:
         """The results so far, as an input whose columns are named by their expressions."""
         main, fields = self._raw.batches[None], self._job.schema.fields
         names = list(self._results)
@@ -88,8 +88,8 @@ class _Deriver:
         }
         titles = tuple(f"{name} = {fields[name].compute}" for name in names)
         columns = dict(enumerate(self._results.values()))
-        results = ArrowBatch(columns, main.origins.lines, list(self._errors))
-        return Batch(results, Columns(titles, (), indices), main.row_map, main.position)
+        results = ArrowBatch(columns, main.origins.lines, errors)
+        return Batch(results, Columns(titles, (), indices), main.row_map, main.offset)
 
     def _check(self, name: str, field: InputField) -> tuple[pa.Array, np.ndarray]:
         batches = self._raw.batches
@@ -98,7 +98,8 @@ class _Deriver:
         row = dataclasses.replace(self._job.row, fields={name: field})
         checked = check(batches, row)
         is_bad = checked.bad_in(name) | self._is_bad.get(name, False)
-        return restored(checked.all_columns[name], field), is_bad
+        column = checked.all_columns[name]
+        return with_nulls(restored(column, field), as_mask(column.is_null())), is_bad
 
     def _read(self, name: str) -> None:
         field = _for_expressions(self._job.row.fields[name])
@@ -132,7 +133,7 @@ class _Deriver:
             shown = list(map(", ".join, zip(*found, strict=True))) or [""] * len(failed)
             reason = Reason(f"makes {quoted(text, 200)} fail: {_FAILS}", _REMEDY)
             titles = np.full(len(failed), title, object)
-            self._errors.append(RowError(failed, reason, pa.array(shown), titles))
+            self.errors.append(RowError(failed, reason, pa.array(shown), titles))
         is_bad |= fails
         return with_nulls(values, is_bad), is_bad
 
@@ -148,7 +149,7 @@ def derive_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
             if fields[name].compute:
                 deriver.compute(name)
         is_kept = None if where is None else deriver.kept_rows(where)
-        inputs = {**raw.batches, COMPUTED: deriver.batch()}
+        inputs = {**raw.batches, COMPUTED: deriver.batch(deriver.errors)}
         yield dataclasses.replace(raw, batches=inputs, is_kept=is_kept)
 
 

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import as_mask
+from recordkit._base.errors import UsageError
+from recordkit._base.wording import quoted
 from recordkit._dataset import origins
 from recordkit._dataset.finding import listed_shard
 from recordkit._dataset.info import Grouping, combined_grouping
@@ -75,6 +77,20 @@ def group_or_series_hashes(
         return hash_columns(found, [origins.GROUP])
     hashes, is_known = hash_columns(found, series_columns(grouping))
     return hashes, is_known & as_mask(found[origins.LAST].is_valid())
+
+
+def refuse_second_transform(job: Job, paths: Sequence[str]) -> None:
+    """The shards of a dataset have their values transformed already."""
+    names = [name for name, field in job.record.fields.items() if field.transform]
+    for listed in filter(None, map(listed_shard, paths)) if names else ():
+        for name in names:
+            theirs = listed.dataset.schema.fields.get(name)
+            if theirs and theirs.transform:
+                raise UsageError(
+                    f"{listed.dataset.path} stores the {theirs.transform} of "
+                    f"{quoted(name)} already. Leave `transform` out, or convert the rows "
+                    "that its records were made from, for `predict` to undo it."
+                )
 
 
 def input_grouping(paths: Sequence[str]) -> Grouping | None:

@@ -12,6 +12,7 @@ from recordkit._engine.stage import Elements, InMemory, Stage
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
+from recordkit._stages.derive import DERIVE, TRANSFORM
 from recordkit._stages.join.stage import JOIN
 from recordkit._stages.read import READ_ROWS
 from recordkit._stages.series.stage import CUT_SERIES
@@ -25,9 +26,11 @@ from recordkit._stages.write.shards import SHUFFLE, WRITE_SHARDS
 # From streams of raw rows to streams of records. Training and serving share these.
 RECORD_STAGES = [
     JOIN,
+    DERIVE,
     FIND_CUTS,
     VALIDATE,
     CUT_SERIES,
+    TRANSFORM,
 ]
 
 

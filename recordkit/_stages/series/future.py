@@ -26,17 +26,6 @@ from recordkit._stages.series.runs import SegmentRows, rows_to_series_end
 from recordkit._stages.series.windows import Cutter
 
 
-def _may_be_blank(field: InputField) -> InputField:
-    """With any default, Validate leaves a missing value null."""
-    nothing = pa.scalar(b"" if field.type.is_text else 0, field.type.storage_type)
-    missing = field.missing
-    if field.type.class_names and not field.type.is_class(""):
-        missing += ("",)
-    return dataclasses.replace(
-        field, may_be_missing=True, default=nothing, missing=missing
-    )
-
-
 def _window_fields(job: Job) -> dict[str, InputField]:
     """The fields that need no value in a row of the future."""
     keys = {*(job.series.by or ()), job.series.order}
@@ -51,7 +40,7 @@ def _window_fields(job: Job) -> dict[str, InputField]:
 def row_with_blank_future(job: Job) -> RowSpec:
     """Lets any row lack a window's values: only sorting shows which are of the future."""
     blank = {
-        name: _may_be_blank(job.row.fields[name])
+        name: job.row.fields[name].allowing_missing()
         for name, field in _window_fields(job).items()
         if field.default is None
     }

@@ -221,6 +221,11 @@ def _report_kinds_of_order(task: Task, rows: pa.RecordBatch) -> None:
         report.first_number = where(rows, int(is_time.argmin()))
 
 
+def _kept(rows: pa.RecordBatch, batch: CheckedRows) -> pa.RecordBatch:
+    """The rows that `where` leaves out are simply not there, and so end no run."""
+    return rows.filter(batch.checked.is_kept) if batch.checked.filtered else rows
+
+
 def with_keys(task: Task, batch: CheckedRows) -> pa.RecordBatch:
     """A batch in the columns of `columns.py`, without the rows that cannot be sorted."""
     job, checked = task.job, batch.checked
@@ -238,10 +243,11 @@ def with_keys(task: Task, batch: CheckedRows) -> pa.RecordBatch:
         if field.take != "remaining":
             found[columns.field_column(name)] = checked.all_columns[name]
     if (order := job.series.order) is None:
-        return pa.record_batch(found)
+        return _kept(pa.record_batch(found), batch)
 
-    rows = pa.record_batch(found | _order_columns(job, batch, order))
-    rows = _sortable_rows(task, rows, ~checked.bad_in(field_for(job.row, order, ORDER)))
+    rows = _kept(pa.record_batch(found | _order_columns(job, batch, order)), batch)
+    has_order = ~checked.bad_in(field_for(job.row, order, ORDER))
+    rows = _sortable_rows(task, rows, has_order[checked.is_kept])
     _report_kinds_of_order(task, rows)
     return rows
 

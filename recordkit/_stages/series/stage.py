@@ -92,7 +92,8 @@ def _rows_with_keys(
 ) -> Iterator[pa.RecordBatch]:
     if task.job.forecast:
         task.row = future.row_with_blank_future(task.job)
-    return (ordering.with_keys(task, batch) for batch in stream.batches(task))
+    batches = (batch for batch in stream.batches(task) if batch.checked.is_kept.any())
+    return (ordering.with_keys(task, batch) for batch in batches)
 
 
 def _keep_input_order(task: Task, stream: Stream[CheckedRows]) -> Iterator[Segment]:

@@ -163,7 +163,39 @@ def task_for_counting(task: Task, names: Collection[str | None]) -> Task:
     return trial
 
 
+def count_rows(task: Task, stream: Stream[Rows]) -> Iterator[tuple[int, int]]:
+    """The stream's index, and how many good rows it has."""
+    yield stream.index, sum(map(len, stream.batches(task.trial())))
+
+
+def _split_in_order(
+    task: Task, batches: Iterable[Rows], before: int, total: int
+) -> Iterator[Rows]:
+    """Cuts by position among the `total` rows that stay, `before` of them earlier."""
+
+    def assign(task: Task, rows: Rows) -> Assignment:
+        nonlocal before
+        positions = before + np.arange(len(rows))
+        before += len(rows)
+        options = task.job.options
+        return list(options.fractions), options.splits_at((positions + 0.5) / total)
+
+    return split_rows(task, batches, assign)
+
+
+def pass_counts_on(
+    task: Task, stream: Stream[Rows], counts: list[tuple[int, int]]
+) -> Iterator[Stream[Rows]]:
+    before = sum(rows for index, rows in counts if index < stream.index)
+    yield stream.then(_split_in_order, before, sum(rows for _, rows in counts))
+
+
 def _connect(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
+    is_ordered = job.options.split_mode == "ordered" and len(job.options.fractions) > 1
+    if is_ordered and job.schema.where is not None and not job.has_series:
+        return streams.flat_map(
+            pass_counts_on, streams.flat_map(count_rows, heavy=True)
+        )
     return streams.map_batches(split_rows)
 
 

@@ -14,7 +14,7 @@ from recordkit._base import lazy
 from recordkit._base.errors import Reason
 from recordkit._engine.report import Reject
 from recordkit._job.order_key import ZoneExamples
-from recordkit._schema.specs import RowSpec
+from recordkit._schema.specs import COMPUTED, RowSpec
 from recordkit._schema.types.numbers import LOST_SPREAD, lost_spreads
 from recordkit._sources.batch import Batch, RowError
 from recordkit._stages.validate.shapes import read_column, stack_channels
@@ -49,7 +49,8 @@ class Checked:
 
     Attributes:
         all_columns: By field, the values of all rows. A bad value is null.
-        good: A mask of the good rows.
+        is_kept: A mask of the rows that `where` does not leave out.
+        good: A mask of the good rows among those.
         warnings: By field and by the change that was made: a value that was changed.
         zones: By field, if the schema has no `timezone`: the kinds of times that it has.
         repeats_after: By field, if it has a local time that occurs twice: the
@@ -63,6 +64,7 @@ class Checked:
         row: RowSpec,
         readers: Sequence[FieldReader],
         all_columns: dict[str, pa.Array],
+        is_kept: np.ndarray | None = None,
     ) -> None:
         self._batches, self._row, self.all_columns = batches, row, all_columns
         # Each with its input, and its field unless the whole line is at fault.
@@ -72,7 +74,10 @@ class Checked:
             for fault in batch.errors()
         ]
         self._faults += [(r.field.source, r.name, f) for r in readers for f in r.faults]
-        self.good = np.ones(batches[None].rows, bool)
+        # A computed value is missing wherever its input is bad, which is the cause.
+        self._faults.sort(key=lambda fault: fault[0] == COMPUTED)
+        self.is_kept = np.ones(batches[None].rows, bool) if is_kept is None else is_kept
+        self.good = self.is_kept.copy()
         for _, _, fault in self._faults:
             self.good[fault.rows] = False
 
@@ -94,14 +99,18 @@ class Checked:
     @lazy
     def columns(self) -> dict[str, pa.Array]:
         """By field, the values of the good rows."""
-        if not self._faults:
+        if self.good.all():
             return self.all_columns
         keep = pa.array(self.good)
         return {name: column.filter(keep) for name, column in self.all_columns.items()}
 
     @property
     def rejected(self) -> int:
-        return len(self.good) - int(np.count_nonzero(self.good))
+        return int(np.count_nonzero(self.is_kept & ~self.good))
+
+    @property
+    def filtered(self) -> int:
+        return int(np.count_nonzero(~self.is_kept))
 
     def bad_in(self, name: str) -> np.ndarray:
         """A mask of the rows in which a field, or the line that has it, is at fault."""
@@ -113,11 +122,15 @@ class Checked:
 
     def fields_with_missing_values(self) -> list[str]:
         """Those in which a missing value made a bad row."""
-        return [name for _, name, f in self._faults if name and f.reason == NO_VALUE]
+        return [
+            name
+            for _, name, fault in self._faults
+            if name and fault.reason == NO_VALUE and self.is_kept[fault.rows].any()
+        ]
 
     def rejects(self) -> Iterator[Reject]:
         """Each bad row's first fault, in the order of the rows."""
-        first_faults, is_waiting = [], ~self.good
+        first_faults, is_waiting = [], self.is_kept & ~self.good
         bad_rows = {source: np.zeros_like(self.good) for source in self._batches}
         for source, _, fault in self._faults:
             rows, indices = np.unique(fault.rows, return_index=True)
@@ -180,7 +193,9 @@ def _read_together(
     return columns
 
 
-def check(batches: Mapping[str | None, Batch], row: RowSpec) -> Checked:
+def check(
+    batches: Mapping[str | None, Batch], row: RowSpec, is_kept: np.ndarray | None = None
+) -> Checked:
     """Checks the same rows of every input. A row that is bad in one is bad in all."""
     read_already: dict[str, pa.Array] = {}
     with_findings: dict[str, FieldReader] = {}
@@ -207,4 +222,4 @@ def check(batches: Mapping[str | None, Batch], row: RowSpec) -> Checked:
             stack_channels(field, by_source) if is_stacked else read_column(*by_source)
         )
         readers += by_source
-    return Checked(batches, row, readers, columns)
+    return Checked(batches, row, readers, columns, is_kept)

@@ -33,6 +33,7 @@ from recordkit._stages.validate.fields import REJECTS_AT_ONCE, Checked, check
 from recordkit._stages.validate.values import describe_location
 
 CLIPPED = "clipped:"  # With a field's name, a key of the report's counts.
+FILTERED = "rows_filtered"  # Another key: the rows that `where` left out.
 _ZONES, _DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
 _MOST_DEFAULTS_SHOWN = 100
 _LEAST_INT64 = str(-(2**63))
@@ -62,8 +63,10 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
     """Checks each batch, and accounts for each of its rows in the task's report."""
     report = task.report
     for raw in batches:
-        checked = check(raw.batches, task.row)
-        report.accepted += len(raw) - checked.rejected
+        checked = check(raw.batches, task.row, raw.is_kept)
+        report.accepted += len(raw) - checked.rejected - checked.filtered
+        if checked.filtered:
+            report.counts[FILTERED] += checked.filtered
         report.changes = checked.warnings | report.changes
         for name, count in checked.clipped.items():
             report.counts[CLIPPED + name] += count
@@ -229,7 +232,13 @@ def _connect(
 
 
 def _review(job: Job, report: Report) -> Iterator[str]:
-    rows = report.accepted + report.rejected
+    rows = report.accepted + report.rejected + report.counts[FILTERED]
+    if report.counts[FILTERED] and not report.accepted + report.rejected:
+        raise DataError(
+            f"`where` is true for none of the {counted(rows, 'row')}: "
+            f"{quoted(job.schema.where, 200)}. Check its values and their letter case; "
+            "a comparison with a missing value is never true."
+        )
     if report.rejected > job.options.bad_rows_allowed(rows) or not report.accepted:
         raise _too_many_bad_rows(job, rows, report, all_seen=True)
     for (name, change), value in report.changes.items():

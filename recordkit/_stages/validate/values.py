@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from recordkit._base.arrays import as_mask, is_text, offsets_of, with_nulls
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
+from recordkit._schema.field import TRANSFORMS
 from recordkit._schema.specs import InputField
 from recordkit._schema.types.base import (
     NumberFormat,
@@ -84,6 +85,17 @@ def _apply_range(parsed: ParseResult, field: InputField) -> np.ndarray:
     return clipped
 
 
+def _refuse_outside_domain(parsed: ParseResult, transform: str) -> None:
+    above = TRANSFORMS[transform].above
+    outside = as_mask(pc.less_equal(parsed.values, above))
+    reason = Reason(
+        f"is not above {above}, so it has no {transform}",
+        "Leave such rows out with `where`, or raise them with `min` and `clip: true`",
+    )
+    parsed.refuse(outside, reason)
+    parsed.values = with_nulls(parsed.values, outside)
+
+
 def _refuse_rounded_ids(parsed: ParseResult, written: np.ndarray) -> None:
     """An id fits float32 if it is stored exactly or, like 0.1, prints as written."""
     stored = parsed.values.to_numpy(zero_copy_only=False)
@@ -148,6 +160,8 @@ class FieldReader:
         if field.is_id and parsed.unrounded is not None:
             _refuse_rounded_ids(parsed, parsed.unrounded)
         clipped = _apply_range(parsed, field)
+        if field.transform:
+            _refuse_outside_domain(parsed, field.transform)
         if parsed.values.null_count and field.needs_a_value:
             absent = as_mask(parsed.values.is_null()) & ~parsed.faulty()
             parsed.refuse(absent, field.when_missing or NO_VALUE)

@@ -33,7 +33,7 @@ from recordkit._stages.series.counts import (
     series_counts,
 )
 from recordkit._stages.split.stage import check_timestamps_rise
-from recordkit._stages.validate.stage import CLIPPED
+from recordkit._stages.validate.stage import CLIPPED, FILTERED
 
 # How often records store each value of a label. Empty if there are too many values.
 _Counts = dict[Any, int]
@@ -175,7 +175,8 @@ def _advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[s
 
 def _check_none_is_lost(job: Job, report: Report, rows_read: int) -> None:
     """A runner must return the result of every task, and each only once."""
-    counts = {"rows": (rows_read, report.accepted + report.rejected)}
+    rows = report.accepted + report.counts[FILTERED] + report.rejected
+    counts = {"rows": (rows_read, rows)}
     if not job.options.dry_run:
         for split, statistics in report.statistics.items():
             written = sum(block.rows for block in report.blocks.get(split, ()))
@@ -278,7 +279,7 @@ def _bound_columns(job: Job, report: Report) -> Binding:
         bound = (input.binding or {}) | bound
     return {
         name: bound[name]
-        for name in job.record.fields
+        for name in job.schema.fields
         if bound.get(name, (name,)) != (name,)
     }
 
@@ -308,6 +309,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         rows_read=report.input.rows,
         rows_written=_record_count(report),
         rows_rejected=report.rejected,
+        rows_filtered=report.counts[FILTERED],
         blank_rows=report.input.blank_rows,
         rejects=None,
         dialects=dict(report.input.dialects),
