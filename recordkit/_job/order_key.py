@@ -51,6 +51,9 @@ class OrderKeys:
     fraction: np.ndarray
     is_time: np.ndarray
 
+    def as_doubles(self) -> np.ndarray:
+        return self.whole + self.fraction / FRACTION
+
     def at_or_after(self, other: "OrderKeys") -> np.ndarray:
         """A mask of those that are at or after `other`, which is a single one."""
         is_level = (self.whole == other.whole) & (self.fraction >= other.fraction)
@@ -69,7 +72,7 @@ def _as_doubles(values: pa.Array) -> np.ndarray:
     return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def _of_doubles(numbers: np.ndarray) -> OrderKeys:
+def keys_of_doubles(numbers: np.ndarray) -> OrderKeys:
     """What is missing becomes 0, and what is too large for the whole part its limit."""
     numbers = np.nan_to_num(np.clip(numbers, -LARGEST_DOUBLE, LARGEST_DOUBLE))
     whole = numbers.astype(np.int64)
@@ -114,7 +117,7 @@ def _read_numbers(values: pa.Array, notation: NumberFormat) -> ParseResult:
         numbers = source.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     else:
         numbers = _as_doubles(source)
-    keys, absent = _of_doubles(numbers), np.isnan(numbers)
+    keys, absent = keys_of_doubles(numbers), np.isnan(numbers)
     is_large = np.abs(numbers) >= EXACT_IN_DOUBLE
     if is_large.any():
         exact = TYPES["int64"].read(values.filter(is_large), notation).values
@@ -212,7 +215,7 @@ def order_keys_of(column: pa.Array, field: InputField) -> OrderKeys:
             as_mask(is_time),
         )
     if field.type.is_float:
-        return _of_doubles(_as_doubles(values))
+        return keys_of_doubles(_as_doubles(values))
     return _of_wholes(values, is_time=field.type.is_time)
 
 

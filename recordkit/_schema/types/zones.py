@@ -70,7 +70,7 @@ def local_times(instants: np.ndarray, timezone: str) -> np.ndarray:
     return instants + (shown.to_numpy().view(np.int64) - inside)
 
 
-def _instants_of(local: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
+def instants_of(local: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray]:
     """When the zone's clocks show these times: by the offset before, and after.
 
     The two are equal except where the clocks change. If the first is earlier, the time
@@ -108,7 +108,7 @@ def _localize(
     zone = notation.timezone
     assert zone is not None
     micros = result.values.fill_null(0).to_numpy()
-    earlier, later = _instants_of(micros, zone)
+    earlier, later = instants_of(micros, zone)
     are_unclear = are_local & (earlier != later)
     if are_unclear.any():
         are_unclear &= ~_are_dates(written, micros)

@@ -25,11 +25,13 @@ from recordkit._schema.specs import InputField
 from recordkit._schema.types.base import MISSING
 from recordkit._schema.types.text import find_missing
 from recordkit._stages.validate.list_cells import Dims, flatten
-from recordkit._stages.validate.values import NO_VALUE, FieldReader
+from recordkit._stages.validate.values import NO_VALUE, AlreadyRead, FieldReader
 
 
 def read_column(reader: FieldReader) -> pa.Array:
     """The field's values in every row of the batch, good or bad."""
+    if isinstance(reader.batch, AlreadyRead):
+        return reader.batch.column_for(reader)
     field, count = reader.field, len(reader.columns)
     if not field.shape:
         return _from_cells(reader) if count == 1 else _from_parts(reader)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, is_text, offsets_of, with_nulls
+from recordkit._base.arrays import as_mask, flat, is_text, offsets_of, with_nulls
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._schema.field import TRANSFORMS
@@ -20,7 +20,7 @@ from recordkit._schema.types.base import (
 )
 from recordkit._schema.types.numbers import LOST_SPREAD, lost_spreads
 from recordkit._schema.types.text import find_missing, read_literals
-from recordkit._sources.batch import Batch, RowError
+from recordkit._sources.batch import Batch, FileName, Origins, RowError
 
 NO_VALUE = Reason("is missing", "Fill it in, or give the field a `default`")
 _ROUNDED_ID = Reason(
@@ -249,3 +249,45 @@ class FieldReader:
             for column in np.flatnonzero(lost_spreads(table))[:1]:
                 row = np.isfinite(table[:, column]).argmax()
                 self.warn(LOST_SPREAD, raw, row * width + column)
+
+
+@dataclasses.dataclass(frozen=True)
+class AlreadyRead:
+    """Stands in for the `Batch` of a source whose values were checked where they lay.
+
+    What is left to check is whether the rows of `main` have all that they need.
+    """
+
+    main: Batch
+    columns: Mapping[str, pa.Array]  # By field.
+    when_missing: Reason
+
+    @property
+    def origins(self) -> Origins:
+        return self.main.origins
+
+    @property
+    def files(self) -> Mapping[int, FileName]:
+        return self.main.files
+
+    def errors(self) -> list[RowError]:
+        return []
+
+    def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:
+        return {}
+
+    def names(self, field: str) -> Sequence[str]:
+        return [field]
+
+    def scalars(self, fields: Sequence[str]) -> None:
+        return None
+
+    def column_for(self, reader: FieldReader) -> pa.Array:
+        field, column = reader.field, self.columns[reader.name]
+        values = column if field.is_variable else flat(column)
+        is_needed = not field.may_be_missing and not field.carry
+        if values.null_count and is_needed:
+            is_missing = as_mask(values.is_null()).reshape(len(column), -1)
+            rows = np.flatnonzero(is_missing.any(axis=1))
+            reader.refuse(rows, self.when_missing, pa.nulls(len(rows), pa.string()))
+        return column
