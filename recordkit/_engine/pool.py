@@ -41,13 +41,11 @@ LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
 # The rest start when a call needs them: one large file that cannot be cut never does.
 _STARTED_AT_ONCE = 3
 _PIPE_CLOSED = (OSError, EOFError, pickle.UnpicklingError)
-_READY = "recordkit worker"  # What Python prints before this line is no answer.
 # Ctrl-C is for the launcher, which ends its workers. Stdout is set aside for the answers
 # before any import can print to it.
 _WORKER_SCRIPT = f"""
 import os, signal
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-print("{_READY}", flush=True)
 answers = os.dup(1)
 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 from {__name__} import serve
@@ -95,12 +93,10 @@ class WorkerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | settings,
+            start_new_session=True,  # Not even a starting worker sees the terminal's keys.
         )
         assert self._process.stdin and self._process.stdout
         self._calls, self._answers = self._process.stdin, self._process.stdout
-        for line in self._answers:
-            if _READY.encode() in line:
-                break
 
     def run(self, call: Call, monitor: Monitor) -> list[Any]:
         """The call's results. After any error, the worker must be ended."""

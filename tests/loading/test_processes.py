@@ -52,7 +52,7 @@ def test_two_workers_train_one_model_by_the_loop_in_the_docs():
     convert(SIGNALS_CSV, SIGNALS_SCHEMA, "data/signals")
     page = (ROOT / "docs/training.md").read_text()
     (loop,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
-    report = "print([history[0], history[-1], float(model.get_weights()[0].sum())])"
+    report = "print([history[0], sum(history[-3:]) / 3, float(model.get_weights()[0].sum())])"
     first, second = side_by_side(loop + report, two_workers())
     assert first == second
     assert first[1] < first[0] / 2
