@@ -1,5 +1,6 @@
 """The public `DatasetInfo`, and `info`, which gives one."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -17,8 +18,10 @@ from recordkit._loading.training import (
     Preprocess,
     class_names,
     class_weights,
+    preprocessor_rows,
     preprocessor_statistics,
     trained_features,
+    vocabulary,
 )
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import Choice, choose_roles
@@ -104,6 +107,9 @@ class DatasetInfo(Manifest):
     ) -> dict[int, float]:
         """Weights that give every class an equal say, for `fit(class_weight=...)`.
 
+        For a label with one class a step, steps are counted. Keras's `class_weight`
+        takes such a label for a one-hot vector, so give these as sample weights.
+
         Args:
             split: The whole splits whose records are counted. A missing label counts
                 as the default that is stored for it.
@@ -114,7 +120,7 @@ class DatasetInfo(Manifest):
             rows gets 1, and does not count among the classes.
 
         Raises:
-            SchemaError: The label is not one class index a record.
+            SchemaError: The label is not one class index a record or a step.
             UsageError: There is no such split, or it is a slice.
 
         Example:
@@ -184,8 +190,12 @@ class DatasetInfo(Manifest):
         features: Choice = ...,
         label: Choice = ...,
         ragged: bool = False,
+        concatenate: bool = True,
     ) -> Any:
         """A Keras model that scales numbers and encodes classes and text one-hot.
+
+        A field with `embed` gets a trainable vector instead, and a list of such values
+        the mean of theirs. Each call makes new vectors.
 
         It has only Keras's own layers, so a saved model needs no recordkit.
 
@@ -195,12 +205,15 @@ class DatasetInfo(Manifest):
             label: As for `load`. A field named here is no feature.
             ragged: Lists come with their lengths, as from `load(ragged=True)`, so 0 or
                 empty text at their end is a value.
+            concatenate: False gives a dict of the encoded features, each in its own
+                shape. A single number has the shape (1,).
 
         Returns:
-            A `keras.Model` from the features to one float32 tensor.
+            A `keras.Model` from the features to one float32 tensor, or to a dict.
 
         Raises:
-            SchemaError: A feature holds bytes, or is a list beside other features.
+            SchemaError: A feature holds bytes, is a list beside other features, or would
+                be too large one-hot.
             UsageError: There is no such split, or it is a slice; or a list needs `ragged`.
 
         Example:
@@ -211,8 +224,12 @@ class DatasetInfo(Manifest):
 
         record = record_spec(self.schema)
         roles = choose_roles(record, features, label)
-        statistics = preprocessor_statistics(self, split)
-        return preprocessor(record, roles.features, statistics, ragged)
+        training = preprocessor_rows(self, split)
+        statistics = preprocessor_statistics(training)
+        vocabularies = functools.partial(vocabulary, training)
+        return preprocessor(
+            record, roles.features, statistics, vocabularies, ragged, concatenate
+        )
 
     def prepare(
         self,

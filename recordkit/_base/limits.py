@@ -19,4 +19,7 @@ SHARDS = 99_999
 STRATA = 10_000
 VOCABULARY = 10_000
 VOCABULARY_BYTES = 1 << 20
+EMBEDDED = 1_000_000  # Values in the vocabulary of a field with `embed`.
+EMBEDDED_BYTES = 256 << 20
+ONE_HOT = 1 << 23  # Values of one field in one record, once it is encoded.
 CHANNELS = 4_096

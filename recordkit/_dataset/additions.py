@@ -89,7 +89,7 @@ def unseen_words(dataset: Manifest) -> dict[str, list[str]]:
     now, fitted = selection.statistics(), fitted_statistics(selection)
     unseen = {}
     for name in record_spec(dataset.schema).feature_names:
-        if name in fitted:
+        if name in fitted and not dataset.schema.fields[name].embed:
             known = fitted[name].vocabulary or fitted[name].classes or {}
             present = now[name].vocabulary or now[name].classes or {}
             unseen[name] = [word for word in present if word not in known]
@@ -262,6 +262,11 @@ def _extended(name: str, old: Split, new: Split) -> Split:
         uncompressed_bytes=old.uncompressed_bytes + new.uncompressed_bytes,
         largest_record=max(old.largest_record, new.largest_record),
         shards=old.shards + new.shards,
+        vocabularies=old.vocabularies
+        | {
+            field: old.vocabularies.get(field, ()) + files
+            for field, files in new.vocabularies.items()
+        },
         series=old.series + new.series if old.series and new.series else None,
         statistics={
             field: _old_words_first(old.statistics[field], found)

@@ -165,6 +165,8 @@ class Split:
         fitted: The statistics that `preprocess` still goes by, if `statistics` have
             changed since: those from before --extend, or those of the split that the
             dataset was trained on before this `train` was appended.
+        vocabularies: For each field with `embed` and no classes, the files that count
+            its values: one for each conversion.
     """
 
     rows: int
@@ -176,6 +178,7 @@ class Split:
     labelled: bool = True
     series: int | None = None
     fitted: dict[str, FieldStatistics] | None = None
+    vocabularies: dict[str, tuple[Shard, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -318,7 +321,9 @@ def listed_files(dataset: Manifest) -> list[Shard]:
     origins = [shard.origins for shard in shards if shard.origins]
     rejects = [run.rejects for run in dataset.conversions if run.rejects]
     tails = [run.tails for run in dataset.conversions if run.tails]
-    return shards + origins + rejects + tails
+    by_field = [split.vocabularies.values() for split in dataset.splits.values()]
+    vocabularies = [file for each in by_field for files in each for file in files]
+    return shards + origins + rejects + tails + vocabularies
 
 
 def columns_of(dataset: Manifest, name: str) -> tuple[str, ...] | None:

@@ -74,6 +74,10 @@ def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str |
         return f"its fields are {listed(old.fields, 20)}, not {listed(new.fields, 20)}"
     for name, was in old.fields.items():
         now = new.fields[name]
+        if was.embed != now.embed:
+            return (
+                f"its field {quoted(name)} has the embed {was.embed}, not {now.embed}"
+            )
         classes = len(was.type.class_names) if more_classes else None
         if found := field_difference(was, now, classes) or _default_difference(
             was, now

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base import limits
 from recordkit._base.errors import SchemaError, warn
 from recordkit._base.wording import quoted
 from recordkit._dataset.statistics.field_statistics import (
@@ -34,6 +35,13 @@ _FAR_FROM_MEAN = 10
 _FEW_COLUMNS = 16
 # By how much a column's spread may shrink when it shares a scale with others.
 _SHRINKING_OF_FEW, _SHRINKING_OF_MANY, _SHRINKING_IN_A_LIST = 1.5, 10, 50
+_FOR_LISTS = (
+    ", use `preprocessor(concatenate=False)`, or give a list of words or ids `embed`"
+)
+
+Vocabularies = Callable[
+    [str], Sequence[str | int]
+]  # Reads that of a field with `embed`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +103,15 @@ class Hash:
     depth: int
 
 
-Encoding = Scale | AsFloat | Pixels | MultiHot | OneHot | LookUp | Hash
+@dataclass(frozen=True)
+class Embed:
+    """A trainable vector for each of `values`, and one for all others. Only Keras has it."""
+
+    field: StoredField
+    values: Sequence[str | int]  # Words, ids or class indexes.
+
+
+Encoding = Embed | Scale | AsFloat | Pixels | MultiHot | OneHot | LookUp | Hash
 
 
 def varies_in_length(field: StoredField) -> bool:
@@ -225,6 +241,7 @@ class Operations:
     one_hot: Callable[[Any, int], Any]  # An index outside the depth gives all 0.
     look_up: Callable[[Any, LookUp], Any]  # The index of each text.
     hash: Callable[[Any, int], Any]  # Likewise, among so many.
+    embed: Callable[[Any, Embed, Any], Any] | None = None  # Takes a list's mask too.
     decode_images: Callable[[Image, Any], Any] | None = None  # Only readers have it.
 
 
@@ -298,48 +315,96 @@ class FeatureEncoder:
             groups.append((names, _side_by_side(each) if each[1:] else each[0]))
         return groups
 
+    def in_shape(
+        self, ops: Operations, name: str, values: Any, mask_of: Callable[[str], Any]
+    ) -> Any:
+        """One feature, encoded but not flattened."""
+        field, encoding = self.fields[name], self.encodings[name]
+        is_step = mask_of(name) if varies_in_length(field) else None
+        if isinstance(encoding, Embed):
+            assert ops.embed is not None
+            return ops.embed(values, encoding, is_step)
+        encoded = _encoded(ops, values, encoding)
+        if is_step is None:
+            return encoded
+        while len(is_step.shape) < len(encoded.shape):
+            is_step = ops.expand_dims(is_step, -1)
+        return ops.where(is_step, encoded, 0.0)
+
     def __call__(
         self, ops: Operations, arrays: Mapping[str, Any], mask_of: Callable[[str], Any]
     ) -> Any:
         """`mask_of` gives `[batch, steps]` for a padded list: false in its padding."""
         if self.keeps_shape:
-            ((name, field),) = self.fields.items()
-            encoded = _encoded(ops, arrays[name], self.encodings[name])
-            if not field.is_variable:
-                return encoded
-            is_step = mask_of(name)
-            while len(is_step.shape) < len(encoded.shape):
-                is_step = ops.expand_dims(is_step, -1)
-            return ops.where(is_step, encoded, 0.0)
+            (name,) = self.fields
+            return self.in_shape(ops, name, arrays[name], mask_of)
         parts = []
         for names, encoding in self._groups:
-            values = arrays[names[0]]
             if len(names) > 1:
                 values = _flat(ops, ops.stack([arrays[name] for name in names], axis=1))
-            parts.append(_flat(ops, _encoded(ops, values, encoding)))
+                encoded = _encoded(ops, values, encoding)
+            else:
+                encoded = self.in_shape(ops, names[0], arrays[names[0]], mask_of)
+            parts.append(_flat(ops, encoded))
         return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
 
 
-def _no_vector(name: str, why: str) -> SchemaError:
+def _check_one_hot_fits(
+    name: str, field: StoredField, found: FieldStatistics, encoding: Encoding
+) -> None:
+    if not isinstance(encoding, OneHot | LookUp | Hash):
+        return
+    values = field.size * (found.longest or 1)
+    if values * encoding.depth > limits.ONE_HOT:
+        megabytes = values * encoding.depth * np.dtype(np.float32).itemsize >> 20
+        raise SchemaError(
+            f"One-hot, the {values:,} values of {quoted(name)} would each be "
+            f"{encoding.depth:,} wide, which is {megabytes:,} MiB for one record. Give "
+            "the field `embed: 32`, convert again, and use `preprocessor()`."
+        )
+
+
+def _embedding(
+    name: str, field: StoredField, vocabularies: Vocabularies | None
+) -> Embed:
+    if vocabularies is None:
+        raise SchemaError(
+            f"The field {quoted(name)} has `embed`, and trainable vectors are part of "
+            "a model. Leave `preprocess` out, and start the model with the dataset's "
+            "`preprocessor()`."
+        )
+    classes = field.type.class_names
+    return Embed(field, range(len(classes)) if classes else vocabularies(name))
+
+
+def _no_vector(name: str, why: str, other_ways: str = "") -> SchemaError:
     return SchemaError(
         f"The field {quoted(name)} {why}, so it fits no vector. Leave it out with "
-        "`features=[...]`."
+        f"`features=[...]`{other_ways}."
     )
 
 
 def fitted_encoder(
-    features: Mapping[str, StoredField], statistics: Mapping[str, FieldStatistics]
+    features: Mapping[str, StoredField],
+    statistics: Mapping[str, FieldStatistics],
+    vocabularies: Vocabularies | None = None,
+    concatenate: bool = True,
 ) -> FeatureEncoder:
     """For `preprocess` and `preprocessor()`, by the statistics of the training rows."""
-    encodings = {}
+    encodings: dict[str, Encoding] = {}
     for name, field in features.items():
         if field.type.is_binary and not field.type.image_shape:
             raise _no_vector(name, "holds bytes")
-        if varies_in_length(field) and len(features) > 1:
-            raise _no_vector(name, "has a variable length")
+        is_joined = concatenate and len(features) > 1
+        if is_joined and varies_in_length(field) and not field.embed:
+            raise _no_vector(name, "has a variable length", _FOR_LISTS)
         if name not in statistics:
             raise _no_vector(name, "is not stored in the split that gives statistics")
-        encodings[name] = _encoding(name, field, statistics[name])
+        if field.embed:
+            encodings[name] = _embedding(name, field, vocabularies)
+        else:
+            encodings[name] = _encoding(name, field, statistics[name])
+        _check_one_hot_fits(name, field, statistics[name], encodings[name])
     (name, field), *others = features.items()
     is_numbers = isinstance(encodings[name], Scale | AsFloat | Pixels)
     is_signal = bool(field.schema_shape) and is_numbers

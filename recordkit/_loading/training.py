@@ -1,12 +1,19 @@
 """What a model takes from the training split: statistics, class names and class weights."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from recordkit._base.errors import SchemaError, UsageError, warn
+import google_crc32c
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recordkit._base import limits
+from recordkit._base.errors import DataError, SchemaError, UsageError, warn
 from recordkit._base.wording import listed, quoted, suggestion
 from recordkit._dataset.additions import fitted_statistics, training_split
-from recordkit._dataset.info import Manifest
+from recordkit._dataset.info import Manifest, Shard
+from recordkit._dataset.manifest import checksum_text
 from recordkit._dataset.schema_evolution import field_difference
 from recordkit._dataset.selection import (
     Selection,
@@ -20,6 +27,7 @@ from recordkit._dataset.statistics.field_statistics import (
     merge_splits,
     stored_classes,
 )
+from recordkit._fs import storage
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import Choice, RecordSpec, choose_roles, role_names
 
@@ -97,7 +105,7 @@ def training_statistics(
     return merge_splits([fitted_statistics(selection) for selection in training])
 
 
-def _preprocessor_rows(dataset: Manifest, split: SplitChoice) -> Selection:
+def preprocessor_rows(dataset: Manifest, split: SplitChoice) -> Selection:
     if split is not None:
         return select(dataset, split)
     training = _training_rows(dataset, "split")
@@ -111,19 +119,52 @@ def _preprocessor_rows(dataset: Manifest, split: SplitChoice) -> Selection:
     return training
 
 
-def preprocessor_statistics(
-    dataset: Manifest, split: SplitChoice
-) -> dict[str, FieldStatistics]:
+def preprocessor_statistics(training: Selection) -> dict[str, FieldStatistics]:
     """Those of all the rows that there are now, as a model keeps its preprocessor."""
-    statistics = dict(_preprocessor_rows(dataset, split).statistics())
+    statistics = dict(training.statistics())
     # The model will meet the lists of the other splits too.
-    for other in dataset.splits.values():
+    for other in training.dataset.splits.values():
         for name, found in other.statistics.items():
             if found.ends_like_padding and name in statistics:
                 statistics[name] = dataclasses.replace(
                     statistics[name], ends_like_padding=True
                 )
     return statistics
+
+
+def _value_counts(folder: str, file: Shard) -> dict[str, int]:
+    path = storage.join(folder, file.file)
+    data = storage.read_bytes(path) if storage.stat(path) else b""
+    if checksum_text(google_crc32c.value(data)) != file.checksum:
+        raise DataError(
+            f"{path} is missing or damaged. If the dataset was overwritten, call "
+            "`recordkit.info` again. Else restore the file, or convert again."
+        )
+    table = pq.read_table(pa.BufferReader(data))
+    return dict(
+        zip(table["value"].to_pylist(), table["count"].to_pylist(), strict=True)
+    )
+
+
+def vocabulary(training: Selection, name: str) -> list[str] | list[int]:
+    """The values of a field with `embed`. Those that --extend has added come last."""
+    counts: Counter[str] = Counter()
+    for split in training.whole_splits():
+        for file in split.vocabularies.get(name, ()):
+            counts.update(_value_counts(training.dataset.path, file))
+    values = list(counts)
+    if len(values) > limits.EMBEDDED:
+        commonest = dict(counts.most_common(limits.EMBEDDED))
+        values = [value for value in values if value in commonest]
+    if not values:
+        raise SchemaError(
+            f"{quoted(name)} has no value in {quoted(training.name)}, so there is "
+            "nothing to embed. Leave it out with `features=[...]`."
+        )
+    if not training.record.fields[name].type.is_text:
+        return list(map(int, values))
+    # Keras cannot keep a word that ends in NUL, so that one counts as unseen.
+    return [word for word in values if not word.endswith("\0")]
 
 
 def class_names(record: RecordSpec, name: str | None) -> list[str]:
@@ -169,11 +210,17 @@ def class_weights(selection: Selection, label: str | None) -> dict[int, float]:
         )
     names = role_names(label or record.label)
     field = record.fields.get(names[0]) if len(names) == 1 else None
-    if field is None or field.shape:
+    if field is None or field.multi_hot:
         raise SchemaError(
-            "Class weights need one label with a single value. Give `label=NAME`."
+            "Class weights need one label with a single value, or with one class a "
+            "step. Give `label=NAME`."
         )
-    counts = stored_classes(field, selection.statistics()[names[0]])
+    found = selection.statistics()[names[0]]
+    if field.shape and field.type.is_bool:
+        true = round((found.mean or 0) * found.count)
+        classes = {"0": found.count - true, "1": true}
+        found = dataclasses.replace(found, classes=classes)
+    counts = stored_classes(field, found)
     if counts and field.type.class_names:
         return _balancing(counts)
     if counts and min(counts) >= 0 and max(counts) < _MOST_PLAIN_CLASSES:

@@ -64,7 +64,7 @@ TRANSFORMS = {
 }
 
 # The keys that describe a record. All others say how it is made from the input.
-STORED_KEYS = ("type", "shape", "classes", "default", "multi_hot")
+STORED_KEYS = ("type", "shape", "classes", "default", "multi_hot", "embed")
 # The keys whose values are written as the field's input is.
 CONSTANT_KEYS = ("default", "pad", "min", "max")
 # In `file`: a column's name, and perhaps a width to fill with zeros, as in {id:05}.
@@ -202,6 +202,9 @@ class Field(Section):
     scale_channels: tuple[Annotated[StrictInt, pydantic.Field(ge=0)], ...] = described(
         "The channels of `scale_by`, from 0. Default: those from the same columns.", ()
     )
+    embed: _Length | None = described(
+        "The length of the trainable vector that the preprocessor gives each value."
+    )
     take: Take | None = described("In a series: what is stored of a window's rows.")
     combine: Combine | None = described(
         "With `series.every`: what a bin's values become. Default: mean for floats, "
@@ -221,6 +224,7 @@ class Field(Section):
         kind = type_of(self)
         kind.check_notation(with_keys(NumberFormat, self))
         _check_range(self)
+        _check_embed(self)
         _check_origin(self)
         _check_transform(self)
         _check_file(self)
@@ -338,6 +342,19 @@ def _check_file(field: Field) -> None:
         raise ValueError(
             "`file` needs the type image, bytes with no shape, or numbers with a shape"
         )
+
+
+def _check_embed(field: Field) -> None:
+    if field.embed is None:
+        return
+    kind = type_of(field)
+    is_whole_number = kind.is_number and kind.is_discrete
+    if not (kind.has_vocabulary or kind.class_names or is_whole_number):
+        raise ValueError(f"`embed` needs string, int64 or `classes`, not {field.type}")
+    if field.scale or field.scale_by:
+        raise ValueError("`embed` does not go with `scale` or `scale_by`")
+    if len(field.shape) > 1:
+        raise ValueError("`embed` needs a single value or a list, such as [null]")
 
 
 def _check_range(field: Field) -> None:

@@ -151,6 +151,7 @@ class StoredField(FieldSpec):
     """A field as one record stores it."""
 
     multi_hot: bool = False
+    embed: int | None = None
     channel_names: tuple[str, ...] = ()  # Of the last axis, if the schema tells them.
     is_row_of_columns: bool = False  # A vector, each of whose values is another column.
     pads_at_start: bool = False  # As a short window is filled. Else `pad` comes last.

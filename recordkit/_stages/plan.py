@@ -22,6 +22,7 @@ from recordkit._stages.split.stratify import STRATIFY
 from recordkit._stages.validate.stage import VALIDATE
 from recordkit._stages.write.commit import commit_stage
 from recordkit._stages.write.shards import SHUFFLE, WRITE_SHARDS
+from recordkit._stages.write.vocabularies import COUNT_VALUES
 
 # From streams of raw rows to streams of records. Training and serving share these.
 RECORD_STAGES = [
@@ -41,7 +42,14 @@ def _needed(job: Job, *stages: Stage) -> list[Stage]:
 def write_dataset(job: Job, start: Elements[Any]) -> Elements[Manifest]:
     """A whole conversion. `start` has the one element that ReadRows takes."""
     stages = _needed(
-        job, READ_ROWS, *RECORD_STAGES, SPLIT, STRATIFY, SHUFFLE, WRITE_SHARDS
+        job,
+        READ_ROWS,
+        *RECORD_STAGES,
+        SPLIT,
+        STRATIFY,
+        COUNT_VALUES,
+        SHUFFLE,
+        WRITE_SHARDS,
     )
     elements = start
     for stage in stages:

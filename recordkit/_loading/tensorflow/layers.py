@@ -3,6 +3,7 @@
 Only Keras's built-in layers and operations are used, so a saved model needs no recordkit.
 """
 
+import itertools
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,10 +24,12 @@ from recordkit._loading.layout import (
 )
 from recordkit._loading.preprocessing import (
     LARGEST,
+    Embed,
     FeatureEncoder,
     LookUp,
     Operations,
     Scale,
+    Vocabularies,
     fitted_encoder,
     is_blurred_by_float32,
     scaled,
@@ -103,7 +106,43 @@ def _look_up(text: Any, vocabulary: LookUp) -> Any:
     words, unseen = list(vocabulary.words), "[UNK]"
     while unseen in words:
         unseen += "_"
-    return keras.layers.StringLookup(vocabulary=words, oov_token=unseen)(text)
+    # Of a list, Keras makes an array in which every word is as long as the longest.
+    array = np.array(words, object)
+    return keras.layers.StringLookup(vocabulary=array, oov_token=unseen)(text)
+
+
+def _embedding_indexes(values: Any, embed: Embed) -> Any:
+    """Each value's row of the embedding. Row 0 is for those that have no other."""
+    known: Any = embed.values
+    if embed.field.type.class_names:
+        return ops.where(ops.less(values, len(known)), values + 1, 0)
+    if embed.field.type.is_text:
+        return _look_up(values, LookUp(tuple(known)))
+    taken = set(known)
+    unseen = next(number for number in itertools.count(-1, -1) if number not in taken)
+    return keras.layers.IntegerLookup(vocabulary=known, oov_token=unseen)(values)
+
+
+def _embed(values: Any, embed: Embed, is_step: Any) -> Any:
+    """A vector for each record. That of a list is the mean, or 0 if the list is empty."""
+    field = embed.field
+    if field.multi_hot:
+        shares = values / ops.maximum(ops.sum(values, axis=1, keepdims=True), 1.0)
+        layer = keras.layers.Dense(
+            field.embed, use_bias=False, kernel_initializer="uniform"
+        )
+        return layer(shares)
+    indexes = _embedding_indexes(values, embed)
+    vectors = keras.layers.Embedding(len(embed.values) + 1, field.embed)(indexes)
+    if not field.shape:
+        return vectors
+    if field.pad is not None:
+        is_step = ops.logical_not(_equals(values, field, field.pad.as_py()))
+    if is_step is None:
+        return ops.mean(vectors, axis=1)
+    weights = ops.expand_dims(ops.cast(is_step, vectors.dtype), -1)
+    total = ops.sum(vectors * weights, axis=1)
+    return total / ops.maximum(ops.sum(weights, axis=1), 1.0)
 
 
 _KERAS = Operations(
@@ -120,6 +159,7 @@ _KERAS = Operations(
     is_negative_zero=lambda v: ops.logical_and(ops.equal(v, 0), ops.signbit(v)),
     one_hot=lambda indexes, depth: ops.one_hot(indexes, depth, dtype="float32"),
     look_up=_look_up,
+    embed=_embed,
     hash=lambda text, depth: keras.layers.Hashing(depth)(text),
 )
 
@@ -128,13 +168,18 @@ def _dense(values: Any) -> Any:
     return ops.convert_to_tensor(values, ragged=False)
 
 
+def _equals(values: Any, field: StoredField, value: Any) -> Any:
+    """For text or whole numbers."""
+    if field.type.is_text:
+        return ops.equal(_look_up(values, LookUp((value.decode(),))), 1)
+    return ops.equal(ops.cast(values, "int64"), value)
+
+
 def _is_padding(values: Any, field: StoredField) -> Any:
     """Where dense values are what readers pad with."""
-    if field.type.is_text:
-        return ops.equal(_look_up(values, LookUp(("",))), 1)
     if field.type.is_float:
         return _KERAS.is_negative_zero(values)
-    return ops.equal(ops.cast(values, "int64"), field.batch_padding)
+    return _equals(values, field, field.batch_padding)
 
 
 def _steps(values: Any, field: StoredField, ragged: bool) -> Any:
@@ -191,6 +236,11 @@ def _check_back_end(
     for name, encoding in encoder.encodings.items():
         field, found = encoder.fields[name], statistics[name]
         is_scaled = isinstance(encoding, Scale)
+        if field.embed and not field.type.class_names:
+            raise UsageError(
+                f"Keras on {back_end} cannot look up the values of {quoted(name)} for "
+                "`embed`. Set KERAS_BACKEND=tensorflow, or give the field `classes`."
+            )
         if field.type.has_vocabulary:
             fault = "cannot take the text"
         elif is_narrow and is_scaled and not _fits_32_bits(field, found):
@@ -223,15 +273,28 @@ def _padding_is_ambiguous(name: str) -> UsageError:
     )
 
 
+def _by_itself(
+    encoder: FeatureEncoder, name: str, values: Any, steps: Mapping[str, Any]
+) -> Any:
+    """One encoded feature. A single number is `[batch, 1]`, as layers need it."""
+    encoded = encoder.in_shape(_KERAS, name, values, steps.__getitem__)
+    if len(encoded.shape) == 1:
+        return ops.expand_dims(encoded, -1)
+    is_sequence = name in steps and len(encoded.shape) == 3
+    return _masked(encoded, steps[name]) if is_sequence else encoded
+
+
 def preprocessor(
     record: RecordSpec,
     features: Role,
     statistics: Mapping[str, FieldStatistics],
+    vocabularies: Vocabularies,
     ragged: bool = False,
+    concatenate: bool = True,
 ) -> keras.Model:
     """With `ragged`, 0 and empty text are never taken for padding."""
     fields = {name: record.fields[name] for name in role_names(features)}
-    encoder = fitted_encoder(fields, statistics)
+    encoder = fitted_encoder(fields, statistics, vocabularies, concatenate)
     _check_back_end(encoder, statistics)
     inputs = _inputs(record, features, _layer_names(role_names(features)), ())
     tensors = {features: inputs} if isinstance(features, str) else dict(inputs)
@@ -242,9 +305,14 @@ def preprocessor(
                 raise _padding_is_ambiguous(name)
             steps[name] = _steps(values, fields[name], ragged)
             tensors[name] = _dense(values)
-    output = encoder(_KERAS, tensors, steps.__getitem__)
-    if steps and len(output.shape) == 3:
-        output = _masked(output, *steps.values())
+    if concatenate:
+        output = encoder(_KERAS, tensors, steps.__getitem__)
+        if steps and len(output.shape) == 3:
+            output = _masked(output, *steps.values())
+    else:
+        output = {
+            name: _by_itself(encoder, name, tensors[name], steps) for name in fields
+        }
     model = keras.Model(inputs, output)
     if isinstance(features, str):
         # A Sequential model casts its input to the dtype of its first layer.

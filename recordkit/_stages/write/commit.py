@@ -22,6 +22,14 @@ from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._stages.write.leaks import without_leaks
 from recordkit._stages.write.summary import describe_dataset
+from recordkit._stages.write.vocabularies import (
+    COUNT_FILES,
+    COUNT_VALUES,
+    CountFiles,
+    VocabularyFiles,
+    vocabulary_files,
+    write_vocabularies,
+)
 
 _FAN_IN = 64  # Reports are merged in two rounds, so that no task gets all of them.
 
@@ -39,6 +47,8 @@ class Draft:
 
     dataset: Manifest
     plans: list[ShardPlan]
+    counts: CountFiles
+    vocabularies: VocabularyFiles
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class ShardsToWrite:
 class WrittenShard:
     split: str
     shard: Shard
+    vocabulary_of: str | None = None  # A field, if the file has no records.
 
 
 def merge_key(report: PickledReport) -> tuple[int, int]:
@@ -71,13 +82,17 @@ def draft_dataset(
         report.warnings += review(job, report)
     dataset = describe_dataset(job, report)
     plans = []
+    vocabularies: VocabularyFiles = {}
     if not job.options.dry_run:
         options, transaction = job.options, job.transaction
         plans = plan_shards(
             report.blocks, options.shards, options.level, transaction.salt
         )
-        commit.claim(transaction, (file for plan in plans for file in plan.files))
-    yield Draft(dataset, plans)
+        vocabularies = vocabulary_files(job, dataset.splits, plans)
+        files = [file for plan in plans for file in plan.files]
+        commit.claim(transaction, [*files, *vocabularies.values()])
+    counts = report.extras.get(COUNT_FILES, CountFiles())
+    yield Draft(dataset, plans, counts, vocabularies)
 
 
 def batch_shards(task: Task, draft: Draft) -> Iterator[ShardsToWrite]:
@@ -93,16 +108,30 @@ def assemble_shards(task: Task, work: ShardsToWrite) -> Iterator[WrittenShard]:
         yield WrittenShard(plan.split, writer.write(plan))
 
 
+def assemble_vocabularies(task: Task, draft: Draft) -> Iterator[WrittenShard]:
+    written = write_vocabularies(task.job, draft.counts, draft.vocabularies)
+    for split, name, file in written:
+        yield WrittenShard(split, file, name)
+
+
 def list_files(
     task: Task, draft: Draft, written: list[WrittenShard]
 ) -> Iterator[Manifest]:
     """The new dataset, now with its files."""
     dataset = draft.dataset
     files: dict[str, list[Shard]] = {}
+    vocabularies: dict[str, dict[str, tuple[Shard, ...]]] = {}
     for file in sorted(written, key=lambda file: file.shard.file):
-        files.setdefault(file.split, []).append(file.shard)
+        if file.vocabulary_of is None:
+            files.setdefault(file.split, []).append(file.shard)
+        else:
+            vocabularies.setdefault(file.split, {})[file.vocabulary_of] = (file.shard,)
     splits = {
-        name: dataclasses.replace(split, shards=tuple(files.get(name, ())))
+        name: dataclasses.replace(
+            split,
+            shards=tuple(files.get(name, ())),
+            vocabularies=vocabularies.get(name, {}),
+        )
         for name, split in dataset.splits.items()
     }
     rejects = files[REJECTS][0] if REJECTS in files else None
@@ -127,7 +156,10 @@ def _connect(
     parts = reports.group_by(merge_key).flat_map(merge_reports).group_all()
     draft = parts.flat_map(functools.partial(draft_dataset, reviews=reviews))
     plans = draft.flat_map(batch_shards).reshuffle()
-    dataset = draft.flat_map(list_files, plans.flat_map(assemble_shards, heavy=True))
+    written = plans.flat_map(assemble_shards, heavy=True)
+    if COUNT_VALUES.is_needed(job):
+        written = written.flatten(draft.flat_map(assemble_vocabularies, heavy=True))
+    dataset = draft.flat_map(list_files, written)
     if job.options.earlier_grouping and not job.options.dry_run:
         dataset = without_leaks(dataset)
     dataset.flat_map(list_spill).flat_map(remove_spill, heavy=True)
