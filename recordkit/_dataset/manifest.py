@@ -1,5 +1,6 @@
 """Reads and writes manifest.json. docs/format.md describes it."""
 
+import dataclasses
 import functools
 import json
 import re
@@ -92,6 +93,15 @@ def _decoded(folder: str, data: bytes) -> dict[str, Any]:
     return dict(plain)
 
 
+def _with_skipped_data(dataset: Manifest) -> Manifest:
+    """Formats 1 and 2 say only in a warning that a footer looked like data."""
+    conversions = []
+    for each in dataset.conversions:
+        was_warned = any("`csv.skip_footer` leaves out" in text for text in each.warnings)
+        conversions.append(dataclasses.replace(each, skipped_data=was_warned))
+    return dataclasses.replace(dataset, conversions=tuple(conversions))
+
+
 def _validated(folder: str, plain: dict[str, Any]) -> Manifest:
     # In format 1, `schema` may lack the keys that the first release did not know.
     written = plain.get("full_schema", plain.get("schema"))
@@ -149,6 +159,8 @@ def parse(
     """The dataset that `data` describes, and any flaw that still lets it be understood."""
     plain = _decoded(folder, data)
     dataset = _validated(folder, plain)
+    if plain["format_version"] < 3:
+        dataset = _with_skipped_data(dataset)
     _check_readable(dataset)
     flaw = _flaw(dataset, plain, needs_checksum)
     return dataset, _damaged(folder, flaw) if flaw else None

@@ -110,8 +110,27 @@ class ModelRunner:
         first = 0
         for chunk in chunks:
             for indices in _batches(chunk, self.layout, batch_size):
-                yield BatchOutputs(first + indices, self._outputs(chunk.take(indices)))
+                rows = chunk.take(indices)
+                outputs = self._outputs(rows)
+                for name in self.layout.scaler.fields.keys() & self.labels:
+                    outputs[name] = self._unscaled(rows, name, outputs[name])
+                yield BatchOutputs(first + indices, outputs)
             first += len(chunk)
+
+    def _unscaled(self, rows: pa.RecordBatch, name: str, output: np.ndarray) -> np.ndarray:
+        field = self.layout.record.fields[name]
+        shape = tuple(length or output.shape[1] for length in field.shape)
+        if math.prod(output.shape[1:]) == math.prod(shape):
+            output = output.reshape(len(output), *shape)
+        if output.shape[1 : 1 + len(shape)] != shape:
+            raise UsageError(
+                f"The model gives the shape {list(output.shape[1:])} for each record, "
+                f"but the scaling of {quoted(name)} can be undone only for one that "
+                f"starts with {list(shape)}. For the outputs as they are, give `label=None`."
+            )
+        columns = {name: rows[name] for name in self.layout.fields}
+        values = DecodedRecords(columns, self.layout).unscaled(name, output)
+        return values.astype(field.type.tensor) if field.type.is_float else values
 
     def _call(self, rows: pa.RecordBatch, min_steps: int = 0) -> dict[str, np.ndarray]:
         columns = {name: rows[name] for name in self.layout.fields}
@@ -218,7 +237,7 @@ class OutputReader:
         if kind.is_bool:
             return ["false", "true"]
         counts = stored_classes(self.field, self.seen)
-        if not counts or min(counts) < 0:
+        if self.field.is_scaled or not counts or min(counts) < 0:
             return None
         count = 2 if self._is_one_for_each_value(output) else output.shape[-1]
         return [str(index) for index in range(count)] if max(counts) < count else None

@@ -15,7 +15,6 @@ from recordkit._schema.field import (
     type_of,
 )
 
-SCALE_KEYS = ("scale", "scale_by", "scale_channels")
 
 
 def _has_steps(field: Field) -> bool:
@@ -30,7 +29,7 @@ def _channel_count(field: Field) -> int:
 
 def _channel_columns(name: str, field: Field) -> list[tuple[str, object]]:
     """For each channel: its column, and what else tells it from a namesake."""
-    selectors, count = field.columns or (name,), _channel_count(field)
+    selectors, count = field.columns or (field.compute or name,), _channel_count(field)
     if isinstance(field.source, tuple):
         return [(", ".join(selectors), source) for source in field.source]
     if len(selectors) == count and not any(map(selects_many, selectors)):
@@ -56,7 +55,7 @@ def _same_channels(fields: Mapping[str, Field], name: str, other: str) -> list[i
 def scale_keys(
     fields: Mapping[str, Field], name: str, labels: Collection[str]
 ) -> dict[str, Any]:
-    """A field's `SCALE_KEYS`, with all that its columns imply written out.
+    """A field's keys of scaling, with all that its columns imply written out.
 
     With `scale: standard`, a horizon shares the scale of a window from the same columns,
     so that equal values stay equal. `labels` are the fields that are nothing else.
@@ -94,11 +93,13 @@ def _check_reference(
         )
     kind = type_of(window)
     is_numbers = kind.is_float if None in window.shape else kind.is_number
-    if not (is_numbers and _has_steps(window)):
+    if not (is_numbers and _has_steps(window) and window.store):
         raise ValueError(
             f"{names} stores no steps to take a mean of. Name a field of floats with a "
             "shape such as [96, 7], or use `scale: standard`"
         )
+    if window.transform != fields[name].transform:
+        raise ValueError(f"{names} has another `transform`. Give both the same")
 
 
 def _check_fillers(name: str, field: Field) -> None:

@@ -127,6 +127,14 @@ class DecodedRecords:
         with np.errstate(over="ignore"):  # Scaling clips what overflows.
             return self._layout.batch(_NUMPY, decoded)
 
+    def unscaled(self, label: str, outputs: np.ndarray) -> np.ndarray:
+        """A model's outputs for all these records, in the units of a scaled label."""
+        scaler, arrays = self._layout.scaler, dict(self._fields)
+        for name, field in scaler.sources.items():
+            if field.is_variable:
+                arrays[name] = arrays[name].padded(field.batch_padding)
+        return np.asarray(scaler.unscaled(_NUMPY, label, outputs, arrays))
+
     def batches(self, size: int | None) -> Iterator[Any]:
         """With no size, single records that have no batch axis."""
         for start in range(0, self._rows, size or 1):
