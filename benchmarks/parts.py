@@ -8,6 +8,7 @@ from workloads import ROWS
 
 # Twenty epochs of all tabular rows through tf.data would take a quarter of an hour.
 MOST_ROWS_LOADED = 200_000
+WINDOWS = 30_000
 
 
 def converting(bench: Bench, workload: str) -> None:
@@ -49,6 +50,13 @@ def derive(bench: Bench) -> None:
         for form in ("csv", "parquet"):
             bench.convert("tabular", form)
             bench.convert("tabular", form, schema="derived")
+
+
+def scaling(bench: Bench) -> None:
+    for _ in bench.turns:
+        rates = bench.script("scaled_readers.py", bench.output("windows"), WINDOWS)
+        for name, rate in rates.items():
+            bench.keep(name, rate=rate)
 
 
 def _require_equal_when_parsed(bench: Bench, schema: str, *folders: Path) -> None:

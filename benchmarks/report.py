@@ -201,6 +201,15 @@ def batches(parts: dict[str, Figures]) -> Rows:
         ]
 
 
+def scale_by(parts: dict[str, Figures]) -> Rows:
+    yield ["Reader", "Plain, records/s", "With `scale_by`, records/s", "Times as long"]
+    part = parts["scale-by"]
+    for reader in ("load", "batches"):
+        plain, scaled = f"{reader} plain", f"{reader} scaled"
+        ratio = part.ratio(plain, scaled, "rate")
+        yield [f"`{reader}`", part.rate(plain), part.rate(scaled), f"{ratio:.2f}"]
+
+
 def scale(parts: dict[str, Figures]) -> Rows:
     part = parts["scale"]
     yield ["Input", "Seconds", "Time / a tenth of the rows", "Memory, MB"]
@@ -321,6 +330,7 @@ NEEDED_PARTS = {
     decoding: READING,
     load: READING,
     batches: READING,
+    scale_by: {"scale-by"},
     scale: {"scale"},
     cores: {"scale"},
     shapes: {"shapes"},

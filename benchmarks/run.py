@@ -18,6 +18,7 @@ PARTS = {
     "log": parts.log,
     "wide": parts.wide,
     "derive": parts.derive,
+    "scale-by": parts.scaling,
     "read-signals": partial(parts.reading, workload="signals"),
     "read-tabular": partial(parts.reading, workload="tabular"),
 }

@@ -97,7 +97,9 @@ def _with_skipped_data(dataset: Manifest) -> Manifest:
     """Formats 1 and 2 say only in a warning that a footer looked like data."""
     conversions = []
     for each in dataset.conversions:
-        was_warned = any("`csv.skip_footer` leaves out" in text for text in each.warnings)
+        was_warned = any(
+            "`csv.skip_footer` leaves out" in text for text in each.warnings
+        )
         conversions.append(dataclasses.replace(each, skipped_data=was_warned))
     return dataclasses.replace(dataset, conversions=tuple(conversions))
 

@@ -117,7 +117,9 @@ class ModelRunner:
                 yield BatchOutputs(first + indices, outputs)
             first += len(chunk)
 
-    def _unscaled(self, rows: pa.RecordBatch, name: str, output: np.ndarray) -> np.ndarray:
+    def _unscaled(
+        self, rows: pa.RecordBatch, name: str, output: np.ndarray
+    ) -> np.ndarray:
         field = self.layout.record.fields[name]
         shape = tuple(length or output.shape[1] for length in field.shape)
         if math.prod(output.shape[1:]) == math.prod(shape):

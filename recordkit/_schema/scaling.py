@@ -16,7 +16,6 @@ from recordkit._schema.field import (
 )
 
 
-
 def _has_steps(field: Field) -> bool:
     return bool(field.shape) and field.take in (None, "all")
 
