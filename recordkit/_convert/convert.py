@@ -24,7 +24,7 @@ from recordkit._job.adding import schema_and_options
 from recordkit._job.flags import Flags, flags_among, whole_number
 from recordkit._job.job import Job
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
-from recordkit._sources.tables import as_table, is_table, saved_sources, write_table
+from recordkit._sources.tables import is_table, saved_sources, write_table
 
 _MOST_WORKERS = 1024
 
@@ -63,7 +63,7 @@ def _convert(
         paths = (os.path.join(scratch, "table.parquet"),) if label else inputs
         job = Job(transaction, schema, options, paths, zipped, label, launched=True)
         if label:
-            write_table(as_table(inputs), paths[0])
+            write_table(inputs, paths[0])
         return run_job(job, call.runner, scratch)
 
 

@@ -43,8 +43,13 @@ def as_paths(paths: Paths) -> tuple[str, ...]:
     return tuple(map(storage.with_slashes, found))
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
+
+
+def is_note(name: str) -> bool:
+    """Whether a file's name is that of notes or code."""
+    return bool(_NOTES.search(name))
 
 
 def _is_broken_link(path: str) -> bool:
@@ -92,7 +97,7 @@ def _walk(folder: str) -> list[Entry]:
             folders.append(link.path)
         inner = folders.pop()
         for entry in storage.children(inner) + _broken_links(inner):
-            if _is_hidden(storage.name_of(entry.path)):
+            if is_hidden(storage.name_of(entry.path)):
                 continue
             if not entry.is_folder:
                 found.append(entry)
@@ -117,7 +122,7 @@ def _visible(folder: str, entries: Iterable[Entry]) -> list[Entry]:
     return [
         entry
         for entry in entries
-        if not any(map(_is_hidden, entry.path[start:].split("/")))
+        if not any(map(is_hidden, entry.path[start:].split("/")))
     ]
 
 
@@ -140,7 +145,7 @@ def _matching(folder: str, pattern: str, known: _Children | None) -> list[Entry]
         entry
         for name, entry in by_name.items()
         if fnmatch.fnmatchcase(name, pattern)
-        and (_is_hidden(pattern) or not _is_hidden(name))
+        and (is_hidden(pattern) or not is_hidden(name))
     ]
 
 
@@ -206,7 +211,7 @@ def _matches(path: str) -> tuple[list[Entry], str]:
 
 
 def _without_notes(files: Sequence[Entry]) -> list[Entry]:
-    data = [file for file in files if not _NOTES.search(storage.name_of(file.path))]
+    data = [file for file in files if not is_note(storage.name_of(file.path))]
     # Alone, these are data: Spark and BigQuery give JSON Lines this ending.
     return data or [file for file in files if file.path.lower().endswith(".json")]
 

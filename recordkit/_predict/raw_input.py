@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from recordkit._base.errors import DataError, UsageError
@@ -25,15 +24,39 @@ from recordkit._sources.scanning import bound, list_inputs
 from recordkit._sources.tables import (
     as_table,
     from_dicts,
+    is_column,
+    is_pandas,
     is_table,
     table_batch,
     write_table,
 )
 
 
-def _as_dicts(rows: Any) -> Sequence[Mapping[Any, Any]] | None:
+def _axes(value: Any) -> int:
+    """How many axes a list or an array has, going by its first items."""
+    if not is_column(value):
+        return 0
+    first = next(iter(value), None)
+    return 1 + _axes(first.as_py() if isinstance(first, pa.Scalar) else first)
+
+
+def _has_columns(given: Mapping[Any, Any], dataset: Manifest) -> bool:
+    """Whether a dict is a table: some value has an axis more than one row's has."""
+    axes = {folded(str(key)): _axes(value) for key, value in given.items()}
+    for name, field in row_spec(dataset.schema).fields_of(None).items():
+        known = columns_of(dataset, name) if name in dataset.schema.fields else None
+        columns = known or field.columns or (name,)
+        are_single = field.file or not field.shape or len(columns) == field.size > 1
+        for key in {name, *columns}:
+            in_one_row = 0 if are_single and key in columns else len(field.shape)
+            if axes.get(folded(key), 0) > in_one_row:
+                return True
+    return False
+
+
+def _as_dicts(rows: Any, dataset: Manifest) -> Sequence[Mapping[Any, Any]] | None:
     if isinstance(rows, Mapping):
-        return [rows]
+        return None if _has_columns(rows, dataset) else [rows]
     is_list = isinstance(rows, list | tuple)
     return rows if is_list and all(isinstance(row, Mapping) for row in rows) else None
 
@@ -54,7 +77,7 @@ class RawInput:
     def __init__(self, dataset: Manifest, rows: Any) -> None:
         self._dataset, self._rows = dataset, rows
         self.paths: tuple[str, ...] = ()
-        self._dicts = _as_dicts(rows)
+        self._dicts = _as_dicts(rows, dataset)
         self._table: pa.Table | None = None
         if self._dicts is not None:
             self._table = from_dicts(self._dicts, ())
@@ -146,24 +169,10 @@ class RawInput:
                         "leave the unused key out."
                     )
 
-    def _refuse_columns(self, main: Input) -> None:
-        """Other libraries take a dict of lists for a table."""
-        if not self._dicts or len(self._dicts) > 1:
-            return
-        for name, value in self._dicts[0].items():
-            field = main.fields.get(name)
-            is_many = isinstance(value, list | tuple | np.ndarray)
-            if is_many and field and not field.shape:
-                raise UsageError(
-                    f"A dict is one row, but its {quoted(name)} is a list. Give several "
-                    "rows as a list of dicts, or as `pandas.DataFrame(columns)`."
-                )
-
     def _with_absent_keys(self, main: Input) -> pa.Table:
         assert self._table is not None
         if self._dicts is None:
             return self._table
-        self._refuse_columns(main)
         expected = [
             key
             for name, field in main.fields.items()
@@ -180,8 +189,8 @@ class RawInput:
         """A column as Python's objects. An Arrow table has none."""
         if self._dicts is not None:
             return (row.get(column) for row in self._dicts)
-        is_arrow = isinstance(self._rows, pa.Table | pa.RecordBatch)
-        return () if is_arrow else self._rows.get(column, ())
+        has_objects = isinstance(self._rows, Mapping) or is_pandas(self._rows)
+        return self._rows.get(column, ()) if has_objects else ()
 
     def batches(self, row: RowSpec, paths: Mapping[str, str]) -> Iterator[Batches]:
         """The rows, with those of the zipped `paths` beside them."""

@@ -18,8 +18,10 @@ and list it in `scanning.SOURCES`.
 import abc
 import contextlib
 import math
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 import pyarrow as pa
@@ -37,6 +39,7 @@ WHOLE_FILE = range(1 << 62)  # The offsets of any file, however large it is unpa
 ENCODING_REMEDY = (
     "Set `csv.encoding` to the file's encoding (such as cp1252, latin-1 or UTF-16)"
 )
+_READ_ERRORS = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error)
 _SECOND = 10**9  # In nanoseconds.
 _Layout = TypeVar("_Layout", covariant=True)
 
@@ -220,11 +223,21 @@ def check_unchanged(file: Entry) -> None:
 
 
 @contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Puts `path` before a finding that reads on from it, such as "is cut off"."""
+    try:
+        yield
+    except DataError as error:
+        finding = f"{path} {error.reason.finding}"
+        raise DataError(replace(error.reason, finding=finding)) from None
+
+
+@contextlib.contextmanager
 def reading(file: Entry) -> Iterator[None]:
     """Turns a failure to read `file` into a DataError, and notices if it changed."""
     try:
         yield
-    except (OSError, pa.ArrowException, UnicodeError, DataError) as error:
+    except (*_READ_ERRORS, UnicodeError, DataError) as error:
         if file.modified:
             check_unchanged(file)
         if isinstance(error, DataError):

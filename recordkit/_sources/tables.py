@@ -1,4 +1,4 @@
-"""Whole tables as input: DataFrames, Arrow tables, dicts, and files that are read whole.
+"""Tables as input: DataFrames, Arrow data, dicts, and files that are read whole.
 
 A conversion saves a table in memory as Parquet, so that any worker can read it.
 `table_batch` reads one where it is.
@@ -6,6 +6,7 @@ A conversion saves a table in memory as Parquet, so that any worker can read it.
 
 import abc
 import contextlib
+import itertools
 import math
 import os
 import sys
@@ -19,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recordkit._base.arrays import is_list
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
@@ -40,14 +42,28 @@ from recordkit._sources.protocol import (
 
 _SAVED = ".recordkit-table.parquet"  # Ends the name of a saved table, after its label.
 _GROUP_BYTES = 4 << 20
+_INSTEAD_OF_VIEWS = {
+    pa.string_view().id: pa.large_string(),
+    pa.binary_view().id: pa.large_binary(),
+}
 _REFUSED = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
-def is_table(value: object) -> bool:
-    if isinstance(value, pa.Table | pa.RecordBatch):
-        return True
+def is_pandas(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
+def is_column(value: object) -> bool:
+    """Whether it is a list, or an array of any library."""
+    if isinstance(value, list | tuple | range | pa.Array | pa.ChunkedArray):
+        return True
+    return hasattr(value, "__array__") and len(getattr(value, "shape", ())) > 0
+
+
+def is_table(value: object) -> bool:
+    """Whether it is a dict of columns, or gives Arrow batches as any DataFrame does."""
+    return isinstance(value, Mapping) or hasattr(type(value), "__arrow_c_stream__")
 
 
 def _is_null(value: object) -> bool:
@@ -82,6 +98,40 @@ def _column(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.array(map(_as_bytes, lists), pa.binary())
 
 
+def as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    """A column from a list or an array. Further axes become lists."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "index"):
+        return pa.chunked_array(values)  # A Series, but not one of pandas.
+    if not hasattr(values, "__array__") or hasattr(values, "index"):
+        return _column(values)
+    array = np.asanyarray(values)
+    column = _column(array.astype(array.dtype.newbyteorder("="), copy=False).ravel())
+    for axis in range(array.ndim - 1, 0, -1):
+        starts = np.arange(math.prod(array.shape[:axis]) + 1) * array.shape[axis]
+        column = pa.LargeListArray.from_arrays(starts, column)
+    return column
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pa.Table:
+    for name, values in columns.items():
+        if not is_column(values):
+            raise UsageError(
+                f"A dict must have an array or a list for each column, but its "
+                f"{quoted(str(name))} is a {type(values).__name__}."
+            )
+    arrays = {str(name): as_arrow(values) for name, values in columns.items()}
+    names_by_length = {len(array): name for name, array in arrays.items()}
+    if len(names_by_length) > 1:
+        found = (f"{quoted(name)} has {n:,}" for n, name in names_by_length.items())
+        raise UsageError(
+            f"The dict's columns differ in length: {', '.join(found)}. Give each a "
+            "value for every row, along its first axis."
+        )
+    return pa.table(arrays)
+
+
 def from_dicts(rows: Sequence[Mapping[Any, Any]], expected: Sequence[str]) -> pa.Table:
     """An absent key is a missing value, also where no row has an `expected` one."""
     keys = dict.fromkeys(key for row in rows for key in row)
@@ -94,10 +144,8 @@ def from_dicts(rows: Sequence[Mapping[Any, Any]], expected: Sequence[str]) -> pa
     return pa.table(columns)
 
 
-def as_table(data: Any) -> pa.Table:
-    """An Arrow table or a DataFrame, whose named index levels count as columns."""
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return pa.table(data)
+def _from_pandas(data: Any) -> pa.Table:
+    """Named index levels count as columns."""
     levels = [
         (name, data.index.get_level_values(at))
         for at, name in enumerate(data.index.names)
@@ -107,6 +155,45 @@ def as_table(data: Any) -> pa.Table:
     return pa.Table.from_arrays(
         [_column(values) for _, values in columns], [str(name) for name, _ in columns]
     )
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars gives text as views, which many of Arrow's functions do not take."""
+    if pa.types.is_dictionary(kind):
+        values = _without_views(kind.value_type)
+        return pa.dictionary(kind.index_type, values, kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([m.with_type(_without_views(m.type)) for m in kind])
+    if is_list(kind) and _without_views(kind.value_type) != kind.value_type:
+        return pa.large_list(_without_views(kind.value_type))
+    return _INSTEAD_OF_VIEWS.get(kind.id, kind)
+
+
+def _schema_without_views(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(_without_views(pa.struct(schema)), schema.metadata)
+
+
+def _as_stream(data: Any) -> pa.RecordBatchReader:
+    if isinstance(data, Mapping):
+        data = _from_columns(data)
+    elif is_pandas(data):
+        data = _from_pandas(data)
+    if isinstance(data, pa.Table):
+        return data.to_reader()
+    try:
+        stream = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid as error:
+        raise UsageError(
+            f"The {type(data).__name__} is no table ({error}). Give a DataFrame, or a "
+            "dict of columns."
+        ) from None
+    schema = _schema_without_views(stream.schema)
+    return stream if schema == stream.schema else stream.cast(schema)
+
+
+def as_table(data: Any) -> pa.Table:
+    """All rows of anything that `is_table`."""
+    return _as_stream(data).read_all()
 
 
 def _storable_column(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
@@ -122,18 +209,39 @@ def _storable(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
-def write_table(table: pa.Table, path: str) -> None:
+def _storable_table(table: pa.Table) -> pa.Table:
     columns = [_storable_column(column) for column in table.columns]
-    group_rows = max(_GROUP_BYTES * len(table) // (table.nbytes + 1), 1)
-    with storage.open_output(path) as file:
-        pq.write_table(
-            pa.Table.from_arrays(columns, table.column_names),
-            file,
-            group_rows,
-            compression="none",
-            use_dictionary=False,
-            write_statistics=False,
-        )
+    return pa.Table.from_arrays(columns, table.column_names)
+
+
+def _gathered(stream: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    """A stream in tables that fill a row group at least. The last may be empty."""
+    waiting, size = [], 0
+    for batch in stream:
+        waiting.append(batch)
+        size += batch.nbytes
+        if size >= _GROUP_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, size = [], 0
+    yield pa.Table.from_batches(waiting, stream.schema)
+
+
+def write_table(data: Any, path: str) -> None:
+    """Saves anything that `is_table` as Parquet. A stream is never held whole."""
+    tables = map(_storable_table, _gathered(_as_stream(data)))
+    first = next(tables)
+    settings = {
+        "compression": "none",
+        "use_dictionary": False,
+        "write_statistics": False,
+    }
+    with (
+        storage.open_output(path) as file,
+        pq.ParquetWriter(file, first.schema, **settings) as writer,
+    ):
+        for table in filter(len, itertools.chain([first], tables)):
+            group_rows = max(_GROUP_BYTES * len(table) // (table.nbytes + 1), 1)
+            writer.write_table(table, group_rows)
 
 
 @contextlib.contextmanager
@@ -148,13 +256,13 @@ def saved_sources(sources: Mapping[str, Any] | None) -> Iterator[dict[str, str]]
                 path = os.path.join(
                     stack.enter_context(scratch), quote(label, safe="") + _SAVED
                 )
-                write_table(as_table(source), path)
+                write_table(source, path)
             elif isinstance(source, str | os.PathLike):
                 path = os.fspath(source)
             else:
                 raise UsageError(
                     f"The source {quoted(name)} is a {type(source).__name__}. Give a "
-                    "path, a DataFrame or an Arrow table."
+                    "path, a DataFrame, an Arrow table or a dict of arrays."
                 )
             paths[str(name)] = path
         yield paths
@@ -194,10 +302,18 @@ def _sample(table: pa.Table, layout: ArrowLayout, name: str, budget: int) -> Fil
 
 
 def sample_table(data: Any, label: str, budget: int = 96 << 20) -> FileSample:
-    """About `budget` bytes of a DataFrame or an Arrow table, from end to end."""
-    table, finder = as_table(data), ColumnFinder(Input(label=label))
-    layout = ArrowLayout.find("table", table.schema, finder, None)
-    return _sample(table, layout, label, budget)
+    """About `budget` bytes of anything that `is_table`, from end to end."""
+    stream, finder = _as_stream(data), ColumnFinder(Input(label=label))
+    layout = ArrowLayout.find("table", stream.schema, finder, None)
+    kept: list[pa.Table] = []
+    step = 1  # A long stream is thinned out as it comes.
+    for index, table in enumerate(_gathered(stream)):
+        if index % step == 0:
+            kept.append(table)
+        if len(kept) > 2 * SAMPLE_PARTS:
+            kept, step = kept[::2], 2 * step
+    sample = _sample(pa.concat_tables(kept), layout, label, budget)
+    return replace(sample, whole=sample.whole and step == 1)
 
 
 class TableSource(FileSource):

@@ -165,7 +165,7 @@ def test_a_bad_value_gets_the_error_of_convert(table):
         (pd.DataFrame([ROW]).drop(columns="price"), {}, "no column 'price'"),
         ([], {}, "`rows` is empty"),
         (pd.DataFrame([ROW])[:0], {}, "`rows` is empty"),
-        (ROW | {"price": [1, 2]}, {}, "A dict is one row, but its 'price' is a list"),
+        (ROW | {"price": [1, 2]}, {}, "a list for each column, but its"),
         ([[1, 2]], {}, "`rows` is a dict, .* not a list"),
         ([ROW, ROW | {"w1": "x"}], {}, "leave such rows out with `max_bad_rows=N`"),
         ([ROW, *[ROW | {"w1": "x"}] * 2], {"max_bad_rows": 1}, "raise `max_bad_rows`"),

@@ -1,0 +1,97 @@
+"""Every kind of table gives the same rows in infer, convert, prepare, join and zip."""
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import convert, stored, write
+
+import recordkit
+from recordkit._sources import tables
+
+ROWS = {"n": [7, 8, 9], "x": [0.5, 1.25, -2.0], "word": ["a", "b, c", "é"]}
+FIELDS = {"n": "int64", "x": "float32", "word": "string"}
+
+
+def from_duckdb():
+    return duckdb.connect().from_arrow(pa.table(ROWS))
+
+
+def from_polars():
+    polars = pytest.importorskip("polars")
+    return polars.DataFrame(ROWS, schema_overrides={"word": polars.Categorical})
+
+
+KINDS = {
+    "stream": lambda: pa.table(ROWS).to_reader(1),
+    "duckdb": from_duckdb,
+    "polars": from_polars,
+    "lists": lambda: ROWS,
+    "arrays": lambda: {
+        "n": np.array(ROWS["n"], ">i4"),
+        "x": pd.Series(ROWS["x"]),
+        "word": np.array(ROWS["word"]),
+    },
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_table_serves_every_call(kind):
+    make = KINDS[kind]
+    schema = recordkit.infer(make(), label="x")
+    dataset = convert(make(), schema)
+    assert stored() == ROWS
+    assert dataset.prepare(make(), features="x").tolist() == ROWS["x"]
+
+    fields = {"n": "int64", "x": {"type": "float32", "source": "other"}}
+    ids = write("ids.csv", "n\n9\n7\n8\n")
+    convert(ids, {"fields": fields}, "zipped", zip={"other": make()})
+    assert stored("zipped")["x"] == ROWS["x"]
+    schema = {"fields": fields, "sources": {"other": {"key": "n"}}}
+    convert(ids, schema, "joined", join={"other": make()})
+    assert stored("joined")["x"] == [-2.0, 0.5, 1.25]
+
+
+def test_a_stream_is_never_held_whole(monkeypatch):
+    monkeypatch.setattr(tables, "_GROUP_BYTES", 8000)
+    start, held = pa.total_allocated_bytes(), []
+
+    def batches():
+        for number in range(500):
+            held.append(pa.total_allocated_bytes() - start)
+            yield pa.record_batch({"n": [number] * 1000})
+
+    def stream():
+        return pa.RecordBatchReader.from_batches(pa.schema({"n": "int64"}), batches())
+
+    sample = tables.sample_table(stream(), "the stream")
+    assert not sample.whole and sample.batches[-1].column(0)[-1].as_py() > 480
+    del sample
+    tables.write_table(stream(), "saved.parquet")
+    assert len(pd.read_parquet("saved.parquet")) == 500_000
+    assert max(held) < 1_000_000  # Of 4,000,000.
+
+
+def test_a_dict_may_have_arrays_of_any_rank():
+    x = np.asfortranarray(np.arange(24.0).reshape(4, 3, 2))
+    dataset = convert({"x": x}, {"fields": {"x": {"type": "float32", "shape": [3, 2]}}})
+    assert stored() == {"x": x.tolist()}
+    for rows, wanted in ((x, x), (x[:1], x[:1]), (x[1], x[1:2])):
+        np.testing.assert_array_equal(
+            dataset.prepare({"x": rows}, features="x"), wanted
+        )
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (ROWS | {"x": [1.0]}, "differ in length: 'word' has 3, 'x' has 1"),
+        (ROWS | {"word": "abc"}, "its 'word' is a str"),
+        (pa.chunked_array([[1]]), "The ChunkedArray is no table"),
+        (pa.table(ROWS).slice(0, 0).to_reader(), "has no data rows"),
+    ],
+)
+def test_what_is_no_table_is_refused(table, message):
+    with pytest.raises(recordkit.RecordkitError, match=message):
+        convert(table, {"fields": FIELDS})
