@@ -6,7 +6,7 @@ INSTALL = -m pip install --quiet --constraint constraints.txt
 COMPILE = -m compileall -q recordkit
 PYTEST = -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-all lint bench bench-long schema
+.PHONY: demo test test-all test-tfx lint bench bench-long schema
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m recordkit convert schemas/signals.csv --schema schemas/signals.yaml --output data/demo \
@@ -25,6 +25,10 @@ test-all: $(VENV)/.test $(VENV)/.frameworks .venv-oldest/.test .venv-colab/.test
 	.venv-oldest/bin/python $(PYTEST)
 	.venv-colab/bin/python $(COMPILE)
 	.venv-colab/bin/python $(PYTEST)
+
+# TensorFlow Transform parses our records, in an environment of its own.
+test-tfx: $(VENV)/.test .venv-tfx/.installed
+	RECORDKIT_TFT_PYTHON=$(CURDIR)/.venv-tfx/bin/python $(BIN)/python -m pytest -m "" tests/schema/test_pbtxt.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -69,6 +73,12 @@ $(VENV)/.frameworks: requirements/frameworks.txt | $(VENV)/.test
 .venv-bench/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python $(INSTALL) --editable ".[bench]"
+	touch $@
+
+.venv-tfx/.installed: benchmarks/peer-requirements.txt
+	$(PYTHON) -m venv .venv-tfx
+	.venv-tfx/bin/python -m pip install --quiet --requirement $<
+	.venv-tfx/bin/python -m pip install --quiet --no-deps tensorflow-transform==1.21.0 "tf-keras==2.21.*" pydot pyparsing
 	touch $@
 
 .venv-peer/.installed: benchmarks/peer-requirements.txt

@@ -12,7 +12,7 @@ from recordkit._schema.model import (
     read_schema,
     refuse_wrong_expressions,
 )
-from recordkit._schema.resolve import record_spec
+from recordkit._schema.resolve import record_spec, stored_schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,8 @@ class Schema(SchemaModel):
         """Reads and checks a schema.
 
         Args:
-            path: A YAML or JSON file, a dict with the same keys, or a Schema.
+            path: A YAML or JSON file, a dict with the same keys, or a Schema. A file that
+                ends in .pbtxt is a schema of TFX; a warning names what is left out of it.
 
         Returns:
             The schema, which cannot be changed.
@@ -46,6 +47,20 @@ class Schema(SchemaModel):
         schema = read_schema(path)
         refuse_wrong_expressions(schema, "The schema", {})
         return as_schema(schema)
+
+    def to_pbtxt(self) -> str:
+        """Describes the records for TFX, TensorFlow Transform and TFDV.
+
+        Returns:
+            The text of a schema.pbtxt, with every field as it is stored: a class as its
+            index, a float64 as bytes, and a variable length flat.
+
+        Example:
+            Path("schema.pbtxt").write_text(dataset.schema.to_pbtxt())
+        """
+        from recordkit._schema import pbtxt
+
+        return pbtxt.write(stored_schema(self).to_dict())
 
     def feature_spec(self) -> dict[str, Any]:
         """Describes the records for TensorFlow's own parser.

@@ -231,8 +231,12 @@ def read_schema(path: SchemaLike) -> SchemaModel:
 
 
 def parse_schema(text: bytes, name: str) -> SchemaModel:
-    """Reads YAML or JSON. Messages call it `name`."""
+    """Reads YAML or JSON, or a schema of TFX if `name` ends in .pbtxt."""
     name = printable(name)
+    if name.lower().endswith(".pbtxt"):
+        from recordkit._schema import pbtxt  # Its protocol buffers are slow to import.
+
+        return _validated(pbtxt.parse(text, name), name, {})
     plain, lines = document.parse(text, name)
     schema = _validated(plain, name, lines)
     refuse_misreadings(schema, name, lines)
