@@ -39,7 +39,7 @@ from recordkit._schema.field import (
     type_of,
 )
 from recordkit._schema.scaling import check_scaling
-from recordkit._schema.sections import Csv, PathTemplate
+from recordkit._schema.sections import Audio, Csv, PathTemplate
 from recordkit._schema.series import (
     Pivot,
     Series,
@@ -101,6 +101,7 @@ class SchemaModel(Section):
         "The zone of times that have none, such as Europe/Berlin. Records hold UTC."
     )
     csv: Csv = described("How CSV input is laid out.", Csv())
+    audio: Audio = described("The rate and channels to give all recordings.", Audio())
     sources: dict[Name, SourceSection] = described(
         "The keys of joined files, and the layout of zipped files that differ.", {}
     )
@@ -259,6 +260,7 @@ def _keys_at(path: KeyPath) -> list[str]:
         "fields": Field,
         "series": Pivot if len(path) > 1 else Series,
         "csv": Csv,
+        "audio": Audio,
         "sources": Csv if len(path) > 2 else SourceSection,
     }
     return list(sections[path[0]].model_fields)
