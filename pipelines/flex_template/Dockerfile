@@ -14,7 +14,7 @@ COPY pipelines/flex_template/main.py ./
 RUN pip install --no-cache-dir --no-deps ./source \
     && pip install --no-cache-dir -c source/constraints.txt \
         "apache-beam[gcp]" botocore cityhash google-cloud-storage google-crc32c \
-        isal numpy packaging pandas protobuf pyarrow pydantic rich ruamel.yaml \
+        isal numpy packaging pandas pillow protobuf pyarrow pydantic rich ruamel.yaml \
     && rm -r source
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/main.py

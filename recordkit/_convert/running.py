@@ -22,6 +22,8 @@ from recordkit._job.job import Job, StillRunningError
 from recordkit._stages.origins import input_grouping, refuse_second_transform
 from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
+_FILE_BYTES_A_BYTE = 1000  # A guess at how much larger than a table its files are.
+
 
 @dataclass(frozen=True)
 class Runner:
@@ -157,8 +159,9 @@ def _run_here(job: Job, runner: Runner, scratch: str) -> Manifest:
     job, listing = _checked(job)
     spill = job.work if job.transaction.holds_lock else scratch
     job = dataclasses.replace(job, spill=spill)
+    size = listing.size * (_FILE_BYTES_A_BYTE if job.row.names_files else 1)
     with (
-        Pool(job.run, runner.workers, listing.size) as pool,
+        Pool(job.run, runner.workers, size) as pool,
         Progress("rows", runner.quiet) as progress,
     ):
         # Beam takes a second to import. By now mistakes are refused and workers start.

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from recordkit._base import limits
 from recordkit._base.errors import Reason
@@ -198,6 +199,8 @@ def _can_fill(field: InputField, count: int) -> bool:
 
 def _check_count(field: InputField, names: list[str]) -> None:
     count, size = len(names), field.size
+    if field.file or are_bytes_and_path(field, names):
+        return
     if holds_lists(field, count):
         if count > 1 and field.transpose is None:
             raise ColumnError(
@@ -258,11 +261,32 @@ def _finds_anything(header: Header, selectors: Sequence[str]) -> bool:
     return False
 
 
+def _may_be_file(field: InputField) -> bool:
+    return field.type.is_binary or (field.type.is_number and bool(field.shape))
+
+
+def are_bytes_and_path(field: InputField, columns: Sequence[str]) -> bool:
+    """Whether the columns are the struct in which Hugging Face keeps a file."""
+    members = [column.rpartition(".")[1:] for column in columns]
+    return members == [(".", "bytes"), (".", "path")] and _may_be_file(field)
+
+
+def _file_columns(header: Header, name: str, field: InputField) -> list[int] | None:
+    """The columns of such a struct, if the field's one column is that."""
+    column, *others = field.columns or (name,)
+    if others or field.file or not _may_be_file(field):
+        return None
+    members = [header.find(f"{column}.{member}") for member in ("bytes", "path")]
+    return None if None in members else cast(list[int], members)
+
+
 def _columns_of(
     header: Header, name: str, field: InputField, known: tuple[str, ...] | None
 ) -> list[int]:
     if field.optional and field.columns and known == (name,):
         known = None  # The first file may have lacked the columns.
+    if members := _file_columns(header, name, field):
+        return members
     try:
         indexes = _select(header, name, field, known)
     except _AbsentError:

@@ -143,5 +143,6 @@ class PathTemplate:
             re.escape(literal).replace(r"\*", "[^/]*")
             for literal in _PLACEHOLDER.split(self.text.lstrip("/"))[::2]
         ]
+        literals[-1] = re.sub(r"\\\.\w+\Z", r"(?i:\g<0>)", literals[-1])  # Also .JPG
         found = re.search(r"(?:^|/)" + "([^/]+?)".join(literals) + r"\Z", path)
         return dict(zip(self.names, found.groups(), strict=True)) if found else None

@@ -156,6 +156,8 @@ def take_of(field: Field | InputField) -> Take:
 
 
 def _check_all(field: Field, series: Series) -> None:
+    if type_of(field).image_shape:
+        raise ValueError("a record holds one image, so give `take: first` or `last`")
     if not field.shape:
         raise ValueError("`take: all` needs a shape, whose first length counts rows")
     if field.transpose:

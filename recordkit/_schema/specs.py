@@ -226,13 +226,24 @@ class RowSpec:
     def scalar_groups(self) -> list[list[str]]:
         """The fields without a shape, in groups whose cells are read the same way.
 
-        Timestamps are left out, as each field's zones are looked at separately.
+        Timestamps are left out, as each field's zones are looked at separately. So are
+        bytes, which may be files.
         """
         groups: dict[tuple[object, ...], list[str]] = {}
         for name, field in self.fields.items():
-            if not field.shape and not field.type.is_time and not field.file:
+            if not field.shape and not (field.type.is_time or field.type.is_binary):
                 groups.setdefault(field._parse_settings, []).append(name)
         return list(groups.values())
+
+    @property
+    def names_files(self) -> bool:
+        return any(field.file for field in self.fields.values())
+
+    @property
+    def reads_images(self) -> bool:
+        """Whether the input may be image files."""
+        fields = self.fields_of(None).values()
+        return any(field.type.image_shape and not field.file for field in fields)
 
     def csv_of(self, source: str | None) -> Csv:
         return self.csv if source is None else self.source_csv.get(source, self.csv)

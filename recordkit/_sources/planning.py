@@ -2,14 +2,16 @@
 
 import bisect
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from recordkit._base import limits
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed, quoted
-from recordkit._schema.specs import FieldSpec, RowSpec
+from recordkit._schema.specs import FieldSpec, InputField, RowSpec
 from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, FileRows, RowMap
 from recordkit._sources.protocol import (
     FileSource,
@@ -230,9 +232,19 @@ def plan_pieces(scanned: Iterable[Scanned]) -> tuple[list[Piece], InputSummary]:
     return pieces, summary
 
 
+def _bytes_of(field: FieldSpec) -> int:
+    """About how large a field's value is."""
+    if field.type.image_shape:
+        return math.prod(field.type.image_shape)
+    is_whole_file = isinstance(field, InputField) and field.file
+    if is_whole_file and (field.is_variable or field.type.is_binary):
+        return limits.FILE_BYTES // 100  # A batch of the largest ones fits one array.
+    return 4 * field.size
+
+
 def most_rows(fields: Mapping[str, FieldSpec]) -> int:
     """Of a batch. Padding, defaults and names can make records outgrow their input."""
-    record = sum(len(name) + 4 * field.size + 8 for name, field in fields.items())
+    record = sum(len(name) + _bytes_of(field) + 8 for name, field in fields.items())
     return max(4 * BLOCK_BYTES // record, 1)
 
 

@@ -11,8 +11,10 @@ from recordkit._base.wording import counted, listed
 from recordkit._fs import storage
 from recordkit._fs.listing import list_files
 from recordkit._fs.storage import Entry
+from recordkit._schema.types.image import is_image_name
 from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._sources.csv import CsvSource
+from recordkit._sources.images import ImageSource
 from recordkit._sources.inputs import ColumnFinder, Input
 from recordkit._sources.json_lines import JsonLinesSource
 from recordkit._sources.parquet import ParquetSource
@@ -28,9 +30,16 @@ from recordkit._sources.protocol import (
 )
 from recordkit._sources.records import RecordSource
 from recordkit._sources.tables import saved_label
+from recordkit._tfrecord.files import map_fetching
 
 # The first that recognises a file reads it. CSV has no signature, so it takes the rest.
-SOURCES = (ParquetSource(), RecordSource(), JsonLinesSource(), CsvSource())
+SOURCES = (
+    ParquetSource(),
+    RecordSource(),
+    ImageSource(),
+    JsonLinesSource(),
+    CsvSource(),
+)
 _SIGNATURE_BYTES = 4096
 
 # A piece has a fixed cost, and makes a shard. So a small input gets few pieces, one of
@@ -100,25 +109,47 @@ def _chosen_by_a_source(folder: str, entries: Sequence[Entry]) -> list[Entry] | 
 
 
 def list_inputs(
-    paths: Sequence[str], *, outside: str | None = None, by_number: bool = False
+    paths: Sequence[str],
+    *,
+    outside: str | None = None,
+    by_number: bool = False,
+    images: bool = False,
 ) -> InputFiles:
-    """The files to read, in order. `list_files` explains the keywords."""
+    """The files to read, in order. `list_files` explains the keywords.
+
+    With `images`, a folder's pictures are its data. Else they are taken for notes.
+    """
     notes: list[str] = []
+
+    def choose(folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
+        chosen = _chosen_by_a_source(folder, entries)
+        if chosen is not None or not images:
+            return chosen
+        files = [entry for entry in entries if not entry.is_folder]
+        pictures = [file for file in files if is_image_name(file.path)]
+        if pictures:
+            notes.extend(file.path for file in files if not is_image_name(file.path))
+        return pictures or None
+
     files = list_files(
         paths,
         outside=outside,
         by_number=by_number,
         skipped=notes.append,
-        choose=_chosen_by_a_source,
+        choose=choose,
     )
     warnings = []
     if notes:
         count = counted(len(notes), "file")
-        warnings.append(f"Left out {count} of notes or code: {listed(notes, 3)}.")
+        are_images = images and is_image_name(files[0].path)
+        kind = "beside the images" if are_images else "of notes or code"
+        warnings.append(f"Left out {count} {kind}: {listed(notes, 3)}.")
     return InputFiles(current_files(files, paths), warnings)
 
 
 def _source_of(file: Entry) -> FileSource:
+    if is_image_name(file.path):  # This spares a request for each of many small files.
+        return ImageSource()
     head = storage.read_bytes(file.path, _SIGNATURE_BYTES)
     return next(source for source in SOURCES if source.recognises(file.path, head))
 
@@ -182,8 +213,8 @@ def scan_tasks(inputs: Inputs) -> Iterator[ScanTask]:
 def scan(task: ScanTask, stopped: Callable[[], None] = never_stopped) -> Scanned:
     """`stopped` is called between blocks, and raises to end the scan early."""
     input, finder = task.input, ColumnFinder(task.input)
-    scanned = []
-    for work in task.files:
+
+    def scan_file(work: FileSections) -> ScannedFile | None:
         file, sections = work.file, work.sections
         is_small = file.size < _SMALL_FILE and not storage.is_remote(file.path)
         turn = _ONE_SMALL_FILE_AT_A_TIME if is_small else contextlib.nullcontext()
@@ -191,9 +222,14 @@ def scan(task: ScanTask, stopped: Callable[[], None] = never_stopped) -> Scanned
             source = _source_of(file)
             if not source.scans_in_sections(file, input):
                 if sections[0].start:
-                    continue  # The task that has the file's start scans all of it.
+                    return None  # The task that has the file's start scans all of it.
                 sections = [WHOLE_FILE]
             request = ScanRequest(finder, sections, task.piece_bytes, stopped)
             found = source.scan(file, request)
-        scanned.append(ScannedFile(work.number, file, source, found))
+        return ScannedFile(work.number, file, source, found)
+
+    paths = [work.file.path for work in task.files]
+    only_waits = all(map(is_image_name, paths)) and storage.is_remote(paths[0])
+    results = map_fetching(scan_file, task.files, is_remote=only_waits)
+    scanned = [result for result in results if result]
     return Scanned(task.order, input.name, input.label, scanned, task.piece_bytes)

@@ -14,6 +14,7 @@ from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._stages.derive import DERIVE, TRANSFORM
 from recordkit._stages.join.stage import JOIN
+from recordkit._stages.measure_files import MEASURE_FILES
 from recordkit._stages.read import READ_ROWS
 from recordkit._stages.series.stage import CUT_SERIES
 from recordkit._stages.split.find_cuts import FIND_CUTS
@@ -27,6 +28,7 @@ from recordkit._stages.write.vocabularies import COUNT_VALUES
 # From streams of raw rows to streams of records. Training and serving share these.
 RECORD_STAGES = [
     JOIN,
+    MEASURE_FILES,
     DERIVE,
     FIND_CUTS,
     VALIDATE,

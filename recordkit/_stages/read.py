@@ -40,7 +40,12 @@ class FilesToScan:
 def list_inputs(job: Job) -> Listing:
     is_ordered = job.options.split_mode in ("ordered", "positional")
     order_matters = job.has_series or is_ordered
-    main = scanning.list_inputs(job.inputs, outside=job.output, by_number=order_matters)
+    main = scanning.list_inputs(
+        job.inputs,
+        outside=job.output,
+        by_number=order_matters,
+        images=job.row.reads_images,
+    )
     listing = Listing({None: main.files}, list(main.warnings))
     for name, path in job.zipped.items():
         zipped = scanning.list_inputs([path])

@@ -28,6 +28,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 Mapper = Callable[[Callable[["Block"], Any], Iterable["Block"]], Iterator[Any]]
 _SPARE_ITEMS = 2  # In hand beyond one for each core, so that no core waits for one.
+_REQUESTS = 16
 _MOST_VALUES = 4 << 20  # In a block's columns, where an absent value takes room too.
 
 
@@ -190,6 +191,13 @@ def map_ahead(
         # No waiting: the garbage collector may close this on one of those very threads.
         reader.shutdown(wait=False, cancel_futures=True)
         workers.shutdown(wait=False, cancel_futures=True)
+
+
+def map_fetching(
+    function: Callable[[_Item], _Result], files: Iterable[_Item], *, is_remote: bool
+) -> Iterator[_Result]:
+    """`map` for small files. In an object store, several requests wait at a time."""
+    return map_ahead(function, files, _REQUESTS) if is_remote else map(function, files)
 
 
 def map_files(

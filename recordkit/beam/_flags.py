@@ -53,6 +53,8 @@ def check_dataflow(job: Job, options: PipelineOptions) -> None:
             raise UsageError(f"--{name} must be on gs://, not {quoted(path, 300)}.")
 
     paths = [*job.inputs, *job.zipped.values(), *job.options.join.values(), job.output]
+    patterns = [field.file for field in job.row.fields.values() if field.file]
+    paths += [path for path in patterns if path[0] in "/~" or storage.is_remote(path)]
     has_custom_image = bool(options.view_as(WorkerOptions).sdk_container_image)
     for path in paths:
         _check_path(path, has_custom_image)

@@ -8,13 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base import limits
-from recordkit._base.arrays import is_text
 from recordkit._base.errors import DataError, Reason
 from recordkit._schema.types.base import (
     NumberFormat,
-    ParseResult,
     Token,
-    WrongTypeError,
 )
 from recordkit._schema.types.text import Bytes
 
@@ -22,7 +19,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
 Fit = Literal["crop", "pad", "stretch"]
-SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 
 # Pillow knows more, but starts other programs for some of them.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
@@ -48,6 +45,10 @@ _NO_RANGE = Reason(
 )
 
 
+def is_image_name(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
 class Image(Bytes):
     """A record holds one bytes value, so the field's shape is kept here, not in its spec."""
 
@@ -67,20 +68,6 @@ class Image(Bytes):
             )
         return type(self)(shape, field.fit)
 
-    def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
-        if not is_text(values.type):
-            raise WrongTypeError
-        stored: list[bytes | None] = []
-        faults = []
-        for index, cell in enumerate(values.view(pa.binary())):
-            content = cell.as_py()
-            try:
-                stored.append(self.encoded(content) if content else None)
-            except DataError as error:
-                stored.append(None)
-                faults.append((np.array([index]), error.reason))
-        return ParseResult(pa.array(stored, pa.binary()), faults)
-
     def encoded(self, content: bytes) -> bytes:
         """An image file as it is stored. Raises DataError, whose finding has no subject."""
         from PIL import Image as pillow
@@ -88,7 +75,7 @@ class Image(Bytes):
         try:
             return self._encoded(content)
         except pillow.UnidentifiedImageError:
-            is_name = content.lower().endswith(tuple(map(str.encode, SUFFIXES)))
+            is_name = is_image_name(content[-8:].decode("latin-1"))
             raise DataError(_NAME_OF_IMAGE if is_name else _NO_IMAGE) from None
         except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
             raise DataError(_TOO_LARGE) from None

@@ -24,6 +24,7 @@ from recordkit._schema.columns import holds_lists
 from recordkit._schema.specs import InputField
 from recordkit._schema.types.base import MISSING
 from recordkit._schema.types.text import find_missing
+from recordkit._stages.validate.files import holds_files, read_files
 from recordkit._stages.validate.list_cells import Dims, flatten
 from recordkit._stages.validate.values import NO_VALUE, AlreadyRead, FieldReader
 
@@ -33,6 +34,8 @@ def read_column(reader: FieldReader) -> pa.Array:
     if isinstance(reader.batch, AlreadyRead):
         return reader.batch.column_for(reader)
     field, count = reader.field, len(reader.columns)
+    if holds_files(reader):
+        return read_files(reader)
     if not field.shape:
         return _from_cells(reader) if count == 1 else _from_parts(reader)
     if field.is_variable and holds_lists(field, count):

@@ -216,6 +216,8 @@ def _unused_value(field: InputField, column: pa.Array) -> str | None:
         return ".nan"
     if field.type.is_time:
         return "NaT"
+    if field.type.image_shape:
+        return "0"
     if field.type.is_text:
         return '""'
     if field.type.is_number:
