@@ -242,6 +242,8 @@ class Operations:
     look_up: Callable[[Any, LookUp], Any]  # The index of each text.
     hash: Callable[[Any, int], Any]  # Likewise, among so many.
     embed: Callable[[Any, Embed, Any], Any] | None = None  # Takes a list's mask too.
+    # Arithmetic broadcasts by itself, so only a framework that is slow at it needs this.
+    broadcast_to: Callable[[Any, Any], Any] = lambda values, shape: values
     decode_images: Callable[[Image, Any], Any] | None = None  # Only readers have it.
 
 

@@ -26,9 +26,15 @@ def _may_lack_values(field: StoredField) -> bool:
     return field.may_be_missing or field.pad is not None or field.is_variable
 
 
+def _working_dtype(field: StoredField) -> str:
+    """Only float32 values can be scaled in float32 with no loss."""
+    return "float32" if field.type.tensor == "float32" else "float64"
+
+
 def _mean_and_std(ops: Operations, values: Any, field: StoredField) -> tuple[Any, Any]:
     """Of each record and channel, as `[batch, channels]`. NaN and padding do not count."""
-    values = ops.cast(values, "float64")
+    dtype = _working_dtype(field)
+    values = ops.cast(values, dtype)
     if len(field.shape) == 1:
         values = ops.expand_dims(values, -1)
     steps = tuple(range(1, len(values.shape) - 1))
@@ -44,8 +50,9 @@ def _mean_and_std(ops: Operations, values: Any, field: StoredField) -> tuple[Any
             terms = ops.where(is_absent, np.float64(0), terms)
         return ops.sum(terms, steps) / count
 
-    mean = average(values)
-    deviations = values - _along(ops, mean, len(values.shape))
+    mean = average(ops.cast(values, "float64"))
+    centre = _along(ops, ops.cast(mean, dtype), len(values.shape))
+    deviations = ops.cast(values - ops.broadcast_to(centre, values.shape), "float64")
     std = average(deviations * deviations) ** 0.5
     return mean, ops.where(std > abs(mean) * _ROUNDING, std, np.float64(1))
 
@@ -60,7 +67,7 @@ def _for_field(ops: Operations, of_window: Any, field: StoredField) -> Any:
     """A window's means or spreads, for the channels of a field that goes by it."""
     if field.scale_channels != tuple(range(of_window.shape[-1])):
         of_window = ops.stack([of_window[:, at] for at in field.scale_channels], axis=1)
-    return _along(ops, of_window, 1 + len(field.shape))
+    return _along(ops, ops.cast(of_window, _working_dtype(field)), 1 + len(field.shape))
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,9 @@ class Scaler:
         A missing value is 0 in a feature. In a label it is NaN, as 0 would be learnt.
         """
         windows, results = self._of_windows(ops, arrays), {}
+        in_shape: dict[
+            object, list[Any]
+        ] = {}  # A window and its horizon may share them.
         for name, field in self.fields.items():
             if name not in arrays:
                 continue
@@ -100,8 +110,15 @@ class Scaler:
             if name in self.fitted:
                 result = scaled(ops, values, self.fitted[name], missing)
             else:
-                mean, std = (_for_field(ops, x, field) for x in windows[field.scale_by])
-                result = ops.cast((ops.cast(values, "float64") - mean) / std, "float32")
+                dtype = _working_dtype(field)
+                key = field.scale_by, field.scale_channels, dtype, *values.shape
+                if key not in in_shape:
+                    in_shape[key] = [
+                        ops.broadcast_to(_for_field(ops, each, field), values.shape)
+                        for each in windows[field.scale_by]
+                    ]
+                mean, std = in_shape[key]
+                result = ops.cast((ops.cast(values, dtype) - mean) / std, "float32")
                 if _may_lack_values(field):
                     result = ops.where(ops.isnan(result), missing, result)
             if field.is_variable:  # Padding stays what it is.
@@ -119,7 +136,9 @@ class Scaler:
             mean, std = self.fitted[name].mean, self.fitted[name].std
         else:
             window = self._of_windows(ops, arrays)[field.scale_by]
-            mean, std = (_for_field(ops, each, field) for each in window)
+            mean, std = (
+                ops.cast(_for_field(ops, each, field), "float64") for each in window
+            )
         for _ in outputs.shape[1 + len(field.shape) :]:
             mean, std = mean[..., None], std[..., None]
         return outputs * std + mean
