@@ -25,8 +25,8 @@ from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField
 
 # How far probabilities may be from summing to 1. Those of bfloat16 have 3 digits.
-_TOLERANCE = 0.02
-_THRESHOLD = 0.5
+TOLERANCE = 0.02
+THRESHOLD = 0.5
 _PADDED_STEPS = 64  # For a record that is too short for the model.
 
 
@@ -63,7 +63,7 @@ def _batches(
         yield from np.split(group, range(size, len(group), size))
 
 
-def _by_name(outputs: Any, model: Any, labels: Sequence[str]) -> dict[str, Any]:
+def outputs_by_name(outputs: Any, model: Any, labels: Sequence[str]) -> dict[str, Any]:
     """A model's outputs under the names of their labels or, with none, its names."""
     if isinstance(outputs, Mapping):
         named = dict(outputs)
@@ -142,7 +142,7 @@ class ModelRunner:
 
             features = with_ragged_tensors(features, self.layout)
         call = getattr(self.model, "predict_on_batch", self.model)
-        named = _by_name(call(features), self.model, self.labels)
+        named = outputs_by_name(call(features), self.model, self.labels)
         return {name: _as_array(output, len(rows)) for name, output in named.items()}
 
     def _outputs(self, rows: pa.RecordBatch) -> dict[str, np.ndarray]:
@@ -208,7 +208,7 @@ class OutputReader:
             return self._tags(output)
         if self.field.transform:
             output = TRANSFORMS[self.field.transform].undo(output)
-        classes = self._classes(output)
+        classes = self.classes(output)
         if classes is None:
             return Prediction(_cells(self._as_label(output)), {})
         self._check_numbers(output)
@@ -218,7 +218,7 @@ class OutputReader:
         each = (_cells(column) for column in np.moveaxis(probabilities, -1, 0))
         return Prediction(_cells(chosen), dict(zip(classes, each, strict=True)))
 
-    def _is_one_for_each_value(self, output: np.ndarray) -> bool:
+    def is_one_for_each_value(self, output: np.ndarray) -> bool:
         """Whether the output has the label's shape, but for a last axis of one."""
         if self.field.is_variable:
             axes = 1 + len(self.field.shape)
@@ -226,12 +226,12 @@ class OutputReader:
         return math.prod(output.shape[1:]) == self.field.size
 
     def _as_label(self, output: np.ndarray) -> np.ndarray:
-        if not self._is_one_for_each_value(output):
+        if not self.is_one_for_each_value(output):
             return output  # Such as several quantiles of each value.
         shape = [length or output.shape[1] for length in self.field.shape]
         return output.reshape(len(output), *shape)
 
-    def _classes(self, output: np.ndarray) -> list[str] | None:
+    def classes(self, output: np.ndarray) -> list[str] | None:
         """The names of the label's classes, or None if it is a quantity."""
         kind = self.field.type
         if kind.class_names:
@@ -241,12 +241,12 @@ class OutputReader:
         counts = stored_classes(self.field, self.seen)
         if self.field.is_scaled or not counts or min(counts) < 0:
             return None
-        count = 2 if self._is_one_for_each_value(output) else output.shape[-1]
+        count = 2 if self.is_one_for_each_value(output) else output.shape[-1]
         return [str(index) for index in range(count)] if max(counts) < count else None
 
     def _of_classes(self, output: np.ndarray, count: int) -> np.ndarray:
         """The probabilities, with the classes on the last axis."""
-        if count == 2 and self._is_one_for_each_value(output):
+        if count == 2 and self.is_one_for_each_value(output):
             second = self._independent(self._as_label(output))
             return np.stack([1 - second, second], axis=-1)
         if output.shape[-1] != count or output.ndim != 2 + len(self.field.shape):
@@ -254,7 +254,7 @@ class OutputReader:
         if self.logits:
             return _softmax(output)
         self._check_range(output)
-        if (np.abs(output.sum(axis=-1) - 1) > _TOLERANCE).any():
+        if (np.abs(output.sum(axis=-1) - 1) > TOLERANCE).any():
             raise self._no_probabilities("do not sum to 1")
         return output
 
@@ -267,7 +267,7 @@ class OutputReader:
         values = self.field.type.restore(pa.array(range(len(classes))))
         tags = values.to_numpy(zero_copy_only=False)
         chosen = np.empty(len(output), object)
-        for row, is_likely in enumerate(probabilities > _THRESHOLD):
+        for row, is_likely in enumerate(probabilities > THRESHOLD):
             chosen[row] = tags[is_likely]
         return Prediction(chosen, dict(zip(classes, probabilities.T, strict=True)))
 
@@ -324,7 +324,7 @@ def _gives_logits(model: Any, name: str, index: int) -> bool:
     return hasattr(loss, "get_config") and bool(loss.get_config().get("from_logits"))
 
 
-def _reader(
+def output_reader(
     dataset: Manifest, model: Any, name: str, index: int, logits: bool | None
 ) -> OutputReader:
     each = (split.statistics for split in dataset.splits.values())
@@ -358,7 +358,7 @@ def prediction_columns(
         outputs = [batch.outputs[name] for batch in batches]
         has_nan |= np.concatenate(list(map(_has_nan, outputs)))[order]
         if runner.labels:
-            reader = _reader(dataset, runner.model, name, index, logits)
+            reader = output_reader(dataset, runner.model, name, index, logits)
             predictions = list(map(reader.read, outputs))
         else:
             predictions = _raw_predictions(outputs)

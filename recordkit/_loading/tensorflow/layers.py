@@ -57,7 +57,7 @@ def _layer_names(fields: Sequence[str]) -> Iterator[str]:
         yield name
 
 
-def _signature_names(fields: Sequence[str]) -> Iterator[str]:
+def signature_names(fields: Sequence[str]) -> Iterator[str]:
     """A SavedModel's inputs must be graph nodes, and differ in more than case or punctuation."""
     taken = set()
     for field in fields:
@@ -98,7 +98,7 @@ def keras_inputs(
     """
     fields = role_names(features)
     if exportable:
-        return _inputs(record, features, _signature_names(fields), (), ragged)
+        return _inputs(record, features, signature_names(fields), (), ragged)
     return _inputs(record, features, _layer_names(fields), (1,), ragged)
 
 

@@ -58,7 +58,7 @@ def _decode_images(image: Image, stored: tf.Tensor) -> tf.Tensor:
     return tf.map_fn(graph_function(decode), stored, fn_output_signature=signature)
 
 
-_TF_DATA = Operations(
+TF_DATA = Operations(
     cast=tf.cast,
     clip=tf.clip_by_value,
     concatenate=tf.concat,
@@ -78,7 +78,7 @@ _TF_DATA = Operations(
 
 
 @dataclass(frozen=True)
-class _TensorLists:
+class TensorLists:
     """`Lists` in TensorFlow."""
 
     lists: tf.RaggedTensor
@@ -169,12 +169,12 @@ class _FieldParser:
         if field.type.class_names and self.foreign:
             parsed = self._within_classes(parsed)
         if field.is_variable:
-            lists = parsed.with_values(batch_values(_TF_DATA, field, parsed.values))
-            return _TensorLists(self._in_steps(lists) if field.shape[1:] else lists)
+            lists = parsed.with_values(batch_values(TF_DATA, field, parsed.values))
+            return TensorLists(self._in_steps(lists) if field.shape[1:] else lists)
         if field.multi_hot:
             rows = tf.reshape(parsed, [-1, field.size])
-            return _TensorLists(tf.RaggedTensor.from_tensor(rows))
-        return batch_values(_TF_DATA, field, parsed)
+            return TensorLists(tf.RaggedTensor.from_tensor(rows))
+        return batch_values(TF_DATA, field, parsed)
 
     def _checked(self, fits: tf.Tensor, fault: str, value: tf.Tensor) -> tf.Tensor:
         """`value`, if `fits` holds for every record."""
@@ -278,6 +278,12 @@ class Parser:
         return batch
 
     def _batch(self, records: tf.Tensor, files: tf.Tensor | None) -> Any:
+        return self._layout.batch(TF_DATA, self.decoded(records, files))
+
+    def decoded(
+        self, records: tf.Tensor, files: tf.Tensor | None = None
+    ) -> dict[str, Any]:
+        """The fields of a vector of records, before they are scaled or encoded."""
         layout = self._layout
         parsers = {
             name: _FieldParser(name, field, layout.foreign, files)
@@ -285,10 +291,7 @@ class Parser:
         }
         features = {name: parser.feature() for name, parser in parsers.items()}
         parsed = tf.io.parse_example(records, features, example_names=files)
-        decoded = {
-            name: parser.decoded(parsed[name]) for name, parser in parsers.items()
-        }
-        return layout.batch(_TF_DATA, decoded)
+        return {name: parser.decoded(parsed[name]) for name, parser in parsers.items()}
 
 
 def parse_function(layout: BatchLayout) -> Callable[[Any], Any]:

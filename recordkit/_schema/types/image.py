@@ -57,7 +57,7 @@ class Image(Bytes):
     tensor = "uint8"
 
     def __init__(self, shape: tuple[int, ...] = (), fit: Fit = "crop") -> None:
-        self.image_shape, self._fit = shape, fit
+        self.image_shape, self.fit = shape, fit
 
     def for_field(self, field: Any) -> Self:
         shape = field.shape
@@ -108,7 +108,7 @@ class Image(Bytes):
     def _draft(self, picture: "Picture", size: tuple[int, int]) -> None:
         """Lets a JPEG be decoded at a fraction of its size, if that has enough pixels."""
         scales = size[0] / picture.width, size[1] / picture.height
-        scale = min(scales) if self._fit == "pad" else max(scales)
+        scale = min(scales) if self.fit == "pad" else max(scales)
         needed = math.ceil(picture.width * scale), math.ceil(picture.height * scale)
         picture.draft(None, needed)
 
@@ -118,9 +118,9 @@ class Image(Bytes):
 
         height, width, _ = self.image_shape
         method = pillow.Resampling.BILINEAR
-        if self._fit == "crop":
+        if self.fit == "crop":
             return ImageOps.fit(picture, (width, height), method)
-        if self._fit == "stretch":
+        if self.fit == "stretch":
             return picture.resize((width, height), method)
         # ImageOps.pad fails on a picture so thin that a side rounds to 0.
         scale = min(width / picture.width, height / picture.height)
