@@ -131,6 +131,17 @@ def derive(parts: dict[str, Figures]) -> Rows:
         yield [title, part.seconds(plain), part.seconds(derived), ratio]
 
 
+def images(parts: dict[str, Figures]) -> Rows:
+    part = parts["images"]
+    rates = [f"{part.median(f'read {who}', 'rate'):,.0f}" for who in ("load", "usual")]
+    yield ["Work", "recordkit", "The usual way", "Times as fast"]
+    ratio = f"{part.ratio('usual', 'ours'):.2f}"
+    yield ["Converting, s", part.seconds("ours"), part.seconds("usual"), ratio]
+    yield ["Its memory, MB", *(str(part.megabytes(w)) for w in ("ours", "usual")), ""]
+    ratio = f"{part.ratio('read load', 'read usual', 'rate'):.2f}"
+    yield ["Reading, images/s", *rates, ratio]
+
+
 def decoding(parts: dict[str, Figures]) -> Rows:
     yield [
         "Workload",
@@ -326,6 +337,7 @@ NEEDED_PARTS = {
     peers: {*TABLES, "log"},
     release: {*TABLES},
     wide: {"wide"},
+    images: {"images"},
     derive: {"derive"},
     decoding: READING,
     load: READING,

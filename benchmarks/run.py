@@ -7,6 +7,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import images
 import long_parts
 import parts
 import report
@@ -17,6 +18,7 @@ PARTS = {
     "tabular": partial(parts.converting, workload="tabular"),
     "log": parts.log,
     "wide": parts.wide,
+    "images": images.images,
     "derive": parts.derive,
     "scale-by": parts.scaling,
     "read-signals": partial(parts.reading, workload="signals"),
