@@ -1,14 +1,17 @@
-"""Holds the output folder, refuses what it can at once, and hands each job to Beam."""
+"""Holds the output folder, refuses what it can at once, and hands each job to its runner."""
 
 import contextlib
 import copy
 import dataclasses
+import functools
+import importlib.util
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from recordkit._base.errors import DataError, RecordkitError
+from recordkit._base.errors import DataError, RecordkitError, UsageError
 from recordkit._base.progress import Progress
 from recordkit._base.wording import quoted
 from recordkit._dataset import commit
@@ -22,7 +25,14 @@ from recordkit._job.job import Job, StillRunningError
 from recordkit._stages.origins import input_grouping, refuse_second_transform
 from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
+<<<<<<< ours
 _FILE_BYTES_A_BYTE = 1000  # A guess at how much larger than a table its files are.
+=======
+if TYPE_CHECKING:
+    from recordkit._convert.dask_cluster import Cluster
+
+_DASK = re.compile(r"(--runner=)?(dask|[\w.]*daskrunner)|--dask_.*")
+>>>>>>> theirs
 
 
 @dataclass(frozen=True)
@@ -32,12 +42,30 @@ class Runner:
     Attributes:
         beam_options: Beam's PipelineOptions, or None if the call gave none.
         is_local: Jobs run on this machine, and end with this process.
+        dask: The Dask cluster that they run on, if any.
     """
 
     beam_options: Any
     is_local: bool
     workers: int
     quiet: bool
+    dask: "Cluster | None" = None
+
+
+def is_for_dask(runner: str | None, flags: Sequence[str]) -> bool:
+    """Whether the call names Dask's runner, or gives one of its flags."""
+    words = [word.lower() for word in (runner or "", *flags)]
+    return any(_DASK.fullmatch(word) for word in words)
+
+
+def _dask_cluster(runner: str | None, flags: Sequence[str]) -> "Cluster":
+    if importlib.util.find_spec("distributed") is None:
+        raise UsageError(
+            "DaskRunner needs the dask extra. Install recordkit again as recordkit[dask]."
+        )
+    from recordkit._convert.dask_cluster import read_flags
+
+    return read_flags(runner, flags)
 
 
 def choose_runner(
@@ -46,6 +74,10 @@ def choose_runner(
     """With no name and no flags it is this machine, and Beam is not yet imported."""
     if not name and not flags:
         return Runner(None, True, workers, quiet)
+    if isinstance(flags, str):
+        raise UsageError("`beam_args` is a list of flags, not one string.")
+    if is_for_dask(name, flags):
+        return Runner(None, False, workers, quiet, _dask_cluster(name, flags))
     from recordkit.beam._flags import beam_options, is_embedded
 
     options = beam_options(name, flags)
@@ -82,8 +114,8 @@ def writing(output: str, runner: Runner) -> Iterator[commit.Transaction]:
             yield transaction
         except BaseException as error:
             has_lost_touch = isinstance(error, KeyboardInterrupt | StillRunningError)
-            # A remote job may still be running, and then needs its work folder.
-            if runner.is_local or not has_lost_touch:
+            # A submitted job may still be running, and then needs its work folder.
+            if runner.is_local or runner.dask or not has_lost_touch:
                 commit.roll_back(transaction)
             raise
 
@@ -144,11 +176,40 @@ def _anchored(job: Job) -> Job:
     )
 
 
+def _check_remote(job: Job) -> None:
+    if job.options.dry_run:
+        raise UsageError(
+            "--dry-run works with the local runner only. Leave out --runner."
+        )
+    if job.label:
+        raise UsageError(
+            "A table in memory is converted with the local runner only. Save it as "
+            "Parquet first."
+        )
+
+
+def _show(job: Job, progress: Progress, monitor: Monitor) -> None:
+    progress.show(monitor.done, monitor.total)
+    # A small job prints nothing, unless it was run for its forecast.
+    while monitor.notices and (progress.is_shown or job.options.dry_run):
+        progress.say(monitor.notices.pop(0))
+
+
+def _run_on_dask(job: Job, cluster: "Cluster", quiet: bool) -> Manifest:
+    from recordkit._convert.dask_cluster import run_on_dask
+
+    job, listing = _checked(_anchored(job))
+    with Progress("rows", quiet) as progress:
+        show = functools.partial(_show, job, progress)
+        return run_on_dask(job, listing, cluster, show)
+
+
 def _run_elsewhere(job: Job, beam_options: Any) -> Manifest:
-    from recordkit.beam._flags import check_remote
+    from recordkit.beam._flags import check_dataflow, is_dataflow
     from recordkit.beam._runners import submit, wait
 
-    check_remote(job, beam_options)
+    if is_dataflow(beam_options):
+        check_dataflow(job, beam_options)
     job, _ = _checked(job)
     # Submitting writes the job's name and packages into the options.
     wait(submit(_anchored(job), copy.deepcopy(beam_options)))
@@ -167,12 +228,7 @@ def _run_here(job: Job, runner: Runner, scratch: str) -> Manifest:
         # Beam takes a second to import. By now mistakes are refused and workers start.
         from recordkit.beam._runners import run_embedded
 
-        def show(monitor: Monitor) -> None:
-            progress.show(monitor.done, monitor.total)
-            # A small job prints nothing, unless it was run for its forecast.
-            while monitor.notices and (progress.is_shown or job.options.dry_run):
-                progress.say(monitor.notices.pop(0))
-
+        show = functools.partial(_show, job, progress)
         return run_embedded(job, runner.beam_options, pool.monitor, show)
 
 
@@ -180,4 +236,7 @@ def run_job(job: Job, runner: Runner, scratch: str) -> Manifest:
     """The dataset after the job. `scratch` is a local folder that the caller removes."""
     if runner.is_local:
         return _run_here(job, runner, scratch)
+    _check_remote(job)
+    if runner.dask:
+        return _run_on_dask(job, runner.dask, runner.quiet)
     return _run_elsewhere(job, runner.beam_options)

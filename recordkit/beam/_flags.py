@@ -116,8 +116,6 @@ def check_known(flags: Sequence[str], our_flags: Iterable[str] = ()) -> None:
 
 
 def beam_options(runner: str | None, flags: Sequence[str]) -> PipelineOptions:
-    if isinstance(flags, str):
-        raise UsageError("`beam_args` is a list of flags, not one string.")
     if flags:
         check_known(flags)
     return PipelineOptions([*flags, *([f"--runner={runner}"] if runner else [])])
@@ -135,22 +133,3 @@ def is_embedded(options: PipelineOptions) -> bool:
 
 def is_dataflow(options: PipelineOptions) -> bool:
     return runner_name(options) == "dataflow"
-
-
-def check_remote(job: Job, options: PipelineOptions) -> None:
-    if job.options.dry_run:
-        raise UsageError(
-            "--dry-run works with the local runner only. Leave out --runner."
-        )
-    if job.label:
-        raise UsageError(
-            "A table in memory is converted with the local runner only. Save it as "
-            "Parquet first."
-        )
-    if runner_name(options) == "dask":
-        raise UsageError(
-            "DaskRunner runs only part of a pipeline, and says nothing. Choose another "
-            "runner."
-        )
-    if is_dataflow(options):
-        check_dataflow(job, options)
