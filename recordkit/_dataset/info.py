@@ -88,11 +88,14 @@ class JoinCounts:
         matched: The input's rows that had a match in the table.
         table_rows: The table's rows.
         table_rows_matched: Those that were the match of at least one row.
+        table_rows_at_edge: For the intervals or events of a series, those matches that
+            are in no window.
     """
 
     matched: int
     table_rows: int
     table_rows_matched: int
+    table_rows_at_edge: int | None = None
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,10 @@ class SeriesCounts:
         unplaced_rows: Bad rows whose `by` or `order` is unreadable.
         duplicates: Rows left out because another has the same `order`.
         carried: For each field, the missing values that took an earlier one.
+        bins: With `every` or `pivot`, the rows that they make. The counts of rows in
+            runs are then of these.
+        empty_bins: Those of them in which no row of the input lies.
+        incomplete_bins: Those that lack a value, or have rows of two splits or groups.
     """
 
     series: int = 0
@@ -128,6 +135,9 @@ class SeriesCounts:
     unplaced_rows: int = 0
     duplicates: int = 0
     carried: dict[str, int] = field(default_factory=dict)
+    bins: int = 0
+    empty_bins: int = 0
+    incomplete_bins: int = 0
 
 
 @dataclass(frozen=True)
@@ -200,6 +210,8 @@ class Conversion:
         series: What became of the rows, if the schema has `series`.
         joins: For each joined table, what matched. Empty before format 3.
         unmatched: For each joined table, the rows that had no match in it.
+        other_names: The names in a pivot that no field takes, with their rows: the
+            first 100 in the alphabet.
         splitting: How rows were assigned to splits. None if the first release wrote it.
         grouping: Which of its records belong together. None before format 3.
         shuffled: It was run with --shuffle.
@@ -228,6 +240,7 @@ class Conversion:
     series: SeriesCounts | None = None
     joins: dict[str, JoinCounts] = field(default_factory=dict)
     unmatched: dict[str, int] = field(default_factory=dict)
+    other_names: dict[str, int] = field(default_factory=dict)
 
     # How it was run.
     splitting: Splitting | None = None

@@ -171,7 +171,7 @@ class RawInput:
 
     def _with_absent_keys(self, main: Input) -> pa.Table:
         assert self._table is not None
-        if self._dicts is None:
+        if self._dicts is None or main.pivot:  # A pivot's names are no keys.
             return self._table
         expected = [
             key

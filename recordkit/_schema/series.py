@@ -116,6 +116,16 @@ class Series(Section):
             raise ValueError("`min_rows` cannot be more than `window`")
         if self.pivot and self.pivot.names == self.pivot.values:
             raise ValueError("the `names` and `values` of `pivot` must be two columns")
+        if self.pivot and self.duplicates:
+            raise ValueError(
+                "`pivot` makes one row of those with the same `order`, so leave "
+                "`duplicates` out. Each field's `combine` says which value it takes"
+            )
+        if (self.every or self.pivot) and self.restarts == "new_run":
+            raise ValueError(
+                "`restarts: new_run` does not go with `every` or `pivot`. Name what tells "
+                "the recordings apart in `by`"
+            )
         if self.order in (self.by or ()):
             raise ValueError(f"{quoted(self.order)} is both in `by` and the `order`")
         return self
@@ -143,6 +153,10 @@ class SeriesSpec:
     skips_mixed: bool
     # Every field as one row has it, each with a `take`.
     fields: Mapping[str, InputField]
+
+    @property
+    def combines_rows(self) -> bool:
+        return self.every is not None or self.pivot is not None
 
     @property
     def may_continue(self) -> bool:
@@ -215,9 +229,6 @@ def _check_combine(field: Field, series: Series | None) -> None:
         raise ValueError("`combine` needs `every` or `pivot` in the `series` section")
     if field.take == "remaining":
         raise ValueError("`take: remaining` reads no column, so leave `combine` out")
-    has_rows_of_any_length = None in field.shape and take_of(field) != "all"
-    if has_rows_of_any_length and how not in ("first", "last"):
-        raise ValueError(f"`combine: {how}` needs a fixed shape for each row")
     if how == "mean" and not kind.is_float:
         raise ValueError("`combine: mean` needs the type float32 or float64")
     if how in ("sum", "count") and not kind.is_number:
@@ -235,6 +246,12 @@ def _check_field(field: Field, series: Series | None) -> None:
         return
     if series.at is not None and field.source == series.at:
         return  # It has its event's value, whatever the rows are.
+    if (
+        (series.every or series.pivot)
+        and None in field.shape
+        and take_of(field) != "all"
+    ):
+        raise ValueError("`every` and `pivot` need a fixed shape for each row")
     if field.over == "horizon" and not series.horizon:
         raise ValueError("`over: horizon` needs a `horizon` in the `series` section")
     if (field.carry or 0) > RECORD_ROWS:

@@ -210,6 +210,7 @@ class RowSpec:
     join_keys: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
     # Those of them that are joined by time too, whose keys may be empty.
     time_joins: Mapping[str, TimeJoin] = dataclasses.field(default_factory=dict)
+    pivot: tuple[str, str] | None = None  # The columns of its names and its values.
     events: str | None = None  # The one that `series.at` names.
 
     @property

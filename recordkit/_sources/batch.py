@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base import lazy
-from recordkit._base.arrays import offsets_of
+from recordkit._base.arrays import is_text, offsets_of, with_nulls
 from recordkit._base.errors import Reason
+from recordkit._schema.columns import folded
 from recordkit._schema.types.base import NumberFormat
 from recordkit._sources.inputs import ROW_COLUMN, Columns, path_columns
 
@@ -185,6 +186,11 @@ class Batch:
         if index >= len(self.columns.names) + len(self.columns.added):
             return pa.nulls(self.rows, pa.string())
         name = self.columns.all_names[index]
+        if name in self.columns.pivoted:
+            written, meant = self.pivot_names
+            is_other = np.array([each != name for each in meant], bool)
+            values = self.column(self.columns.pivot[1])
+            return with_nulls(values, is_other[written.indices.to_numpy()])
         files, file_of_row = np.unique(self.origins.files, return_inverse=True)
         by_file = [path_columns(self.files[n].path, self.columns.path) for n in files]
         if name == ROW_COLUMN and not any(name in columns for columns in by_file):
@@ -193,6 +199,22 @@ class Batch:
         texts = [columns[name] for columns in by_file]
         encoded = [text and text.encode(errors="surrogateescape") for text in texts]
         return pa.array(encoded, pa.binary()).view(pa.string()).take(file_of_row)
+
+    @lazy
+    def pivot_names(self) -> tuple[pa.DictionaryArray, list[str | None]]:
+        """Each row's name; and for each distinct one, which of `columns.pivoted` it is."""
+        names = self.column(self.columns.pivot[0])
+        texts = (names if is_text(names.type) else names.cast(pa.string())).view(
+            pa.binary()
+        )
+        written = texts.fill_null(b"").dictionary_encode()
+        distinct = [
+            text.decode(errors="replace") for text in written.dictionary.to_pylist()
+        ]
+        pivoted = self.columns.pivoted
+        in_any_case = {folded(name): name for name in pivoted}
+        meant = [n if n in pivoted else in_any_case.get(folded(n)) for n in distinct]
+        return written, meant
 
     @lazy
     def origins(self) -> Origins:

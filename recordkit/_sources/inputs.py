@@ -18,6 +18,7 @@ from recordkit._schema.columns import (
     folded,
     resolve,
 )
+from recordkit._schema.field import selects_many
 from recordkit._schema.sections import Csv, PathTemplate
 from recordkit._schema.specs import InputField, RowSpec
 
@@ -84,13 +85,15 @@ class Input:
     # What CSV files must have in common with those that a dataset was made from.
     fewest_columns: int = 0
     needs_footer: bool = False
+    pivot: tuple[str, str] | None = None  # The columns of its names and its values.
 
 
 def input_of(
     row: RowSpec, name: str | None = None, *, label: str | None = None
 ) -> Input:
-    path = row.path if name is None else None
-    return Input(name, row.fields_of(name), row.csv_of(name), path, label=label)
+    path, pivot = (row.path, row.pivot) if name is None else (None, None)
+    fields, csv = row.fields_of(name), row.csv_of(name)
+    return Input(name, fields, csv, path, label=label, pivot=pivot)
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,8 @@ class Columns:
     indices: Mapping[str, list[int]]  # Of each field's columns.
     path: PathTemplate | None = None
     absent: tuple[str, ...] = ()  # A column of nulls for each optional field it lacks.
+    pivot: tuple[int, ...] = ()  # The indices of its names and its values.
+    pivoted: tuple[str, ...] = ()  # Those of `added` that are among its names.
 
     @lazy
     def all_names(self) -> tuple[str, ...]:
@@ -110,7 +115,7 @@ class Columns:
     @lazy
     def wanted(self) -> list[int]:
         """The indices of the columns in the file that some field reads, in order."""
-        read = set().union(*self.indices.values())
+        read = set(self.pivot).union(*self.indices.values())
         return sorted(index for index in read if index < len(self.names))
 
     @property
@@ -135,7 +140,7 @@ class ColumnFinder:
             folded(selector)
             for name, spec in self.input.fields.items()
             for selector in spec.columns or (name,)
-        }
+        } | set(map(folded, self.input.pivot or ()))
 
     def find(
         self,
@@ -164,6 +169,8 @@ class ColumnFinder:
 
         They are those of the input's first file or, in that file, the `optional` ones.
         """
+        if self.input.pivot:  # Then a column that no record has is one of its names.
+            return ()
         if binding := self.input.binding:
             optional = [name for names in binding.values() for name in names]
         from_path = path_columns(file.path, self.input.path)
@@ -183,6 +190,16 @@ class ColumnFinder:
         asked_for = (name for name in by_name_only if folded(name) in self.asked_for)
         return tuple(matchable), tuple(asked_for)
 
+    def _pivoted_names(self, columns: Iterable[str]) -> tuple[str, ...]:
+        """With a pivot, what fields ask for is one of its names, unless it is a column."""
+        selectors = (
+            selector
+            for name, spec in self.input.fields.items()
+            for selector in spec.columns or (name,)
+            if spec.combine and not selects_many(selector)
+        )
+        return _not_among(selectors, columns) if self.input.pivot else ()
+
     def _resolve(
         self,
         names: tuple[str, ...],
@@ -196,9 +213,13 @@ class ColumnFinder:
         if not self.input.fields:
             indices = {str(index): [index] for index in range(matchable_count)}
             return Columns(names, added, indices, self.input.path)
+        pivoted = self._pivoted_names((*names, *added))
+        added += pivoted
         header = Header((*names, *added), lists, matchable_count)
         absent = absent_fields(header, self.input.fields)
         present = {n: spec for n, spec in self.input.fields.items() if n not in absent}
         indices = resolve(header, present, self.input.binding)
         indices |= {name: [at] for at, name in enumerate(absent, len(header.names))}
-        return Columns(names, added, indices, self.input.path, tuple(absent))
+        pivot = tuple(map(header.index, self.input.pivot or ()))
+        path = self.input.path
+        return Columns(names, added, indices, path, tuple(absent), pivot, pivoted)

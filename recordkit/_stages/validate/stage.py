@@ -34,6 +34,7 @@ from recordkit._stages.validate.values import describe_location
 
 CLIPPED = "clipped:"  # With a field's name, a key of the report's counts.
 FILTERED = "rows_filtered"  # Another key: the rows that `where` left out.
+BAD_SOURCE_ROWS = "source_rows_rejected"  # And those of as-of sources that are bad.
 _ZONES, _DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
 _MOST_DEFAULTS_SHOWN = 100
 _LEAST_INT64 = str(-(2**63))
@@ -79,6 +80,18 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
             defaults.merge(_propose_defaults(task, checked))
             reject_rows(task, checked.rejected, checked.rejects())
         yield CheckedRows(raw, checked)
+
+
+def account_for_source(task: Task, checked: Checked) -> None:
+    """For the rows of an as-of source. The bad ones count like those of the input."""
+    task.report.changes = checked.warnings | task.report.changes
+    for name, count in checked.clipped.items():
+        task.report.counts[CLIPPED + name] += count
+    if checked.zones:
+        _check_zones(task, checked)
+    if checked.rejected:
+        task.report.counts[BAD_SOURCE_ROWS] += checked.rejected
+        reject_rows(task, checked.rejected, checked.rejects())
 
 
 def _check_zones(task: Task, checked: Checked) -> None:
