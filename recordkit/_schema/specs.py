@@ -16,7 +16,7 @@ from recordkit._base.arrays import flat
 from recordkit._base.errors import Reason, SchemaError
 from recordkit._base.wording import quoted, suggestion
 from recordkit._schema.field import Combine, Over, Take
-from recordkit._schema.sections import Csv, PathTemplate
+from recordkit._schema.sections import Audio, Csv, PathTemplate
 from recordkit._schema.types.base import (
     FieldType,
     FormatKeys,
@@ -90,6 +90,7 @@ class InputField(FieldSpec, FormatKeys):
     sources: tuple[str | None, ...] = (None,)  # None is the main input.
     is_stacked: bool = False  # Each source gives one channel: the shape's last axis.
     file: str | None = None  # With it, `columns` are those that it names.
+    audio: Audio = dataclasses.field(default_factory=Audio)  # The schema's.
     transpose: bool | None = None
     missing: tuple[Token, ...] = ()  # The schema's tokens and the field's.
     literals: bool = False
