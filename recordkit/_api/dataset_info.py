@@ -14,6 +14,7 @@ from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import SplitChoice, cross_validation, select
 from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._fs.storage import PathLike
+from recordkit._loading.layout import needing_tensorflow
 from recordkit._loading.training import (
     Preprocess,
     class_names,
@@ -24,7 +25,7 @@ from recordkit._loading.training import (
     vocabulary,
 )
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import Choice, choose_roles
+from recordkit._schema.specs import Choice, choose_roles, role_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -359,6 +360,62 @@ class DatasetInfo(Manifest):
             return predict(
                 self, model, split, rows, options, columns, batch_size, logits
             )
+
+    def export_model(
+        self,
+        model: Any,
+        path: PathLike,
+        *,
+        logits: bool | None = None,
+        features: Choice = ...,
+        label: Choice = ...,
+        stack: bool = False,
+        ragged: bool = False,
+        preprocess: Preprocess = False,
+        quiet: bool = False,
+    ) -> str:
+        """Writes a SavedModel that takes raw values, and needs no recordkit.
+
+        Its `serve` takes a dict of features as users write them: class names, text, NaN
+        for a missing number. Its `serve_examples` takes serialized Examples. Both give
+        a dict of the predictions and probabilities that `predict` gives.
+
+        Args:
+            model: A Keras model on TensorFlow.
+            path: The folder to write. A SavedModel that is there is replaced.
+            quiet: Does not print the result. The other keywords are those of `predict`.
+
+        Returns:
+            A description of the inputs, with the schema's keys that the caller must
+            apply, such as `compute`, joins and windows.
+
+        Raises:
+            UsageError: The model is no Keras model, or does not fit the label.
+            SchemaError: A name is no field.
+
+        Example:
+            >>> dataset.export_model(model, "served")
+            >>> served = tf.saved_model.load("served")
+            >>> served.serve({"age": [38.0], "city": ["Oslo"]})
+        """
+        from recordkit._predict.prepare import FeatureOptions
+
+        with needing_tensorflow("`export_model`"):
+            from recordkit._predict.export_model import check_exportable, export_model
+
+        check_exportable(model)
+        features = trained_features(features, label, preprocess)
+        options = FeatureOptions(features, label, stack, ragged, preprocess)
+        # What is wrong with the model shows now, and not when a caller needs it.
+        self.predict(
+            model, f"{next(iter(self.splits))}[:8]", logits=logits, **vars(options)
+        )
+        roles = choose_roles(record_spec(self.schema), features, label, None)
+        layout, labels = options.layout(self), role_names(roles.label)
+        text = export_model(self, model, os.fspath(path), layout, labels, logits)
+        if not quiet:
+            print(text)
+        return text
 
     @lazy
     def _projected_schemas(self) -> dict[Any, Any]:
