@@ -74,8 +74,11 @@ def table_key_fields(
     if source.format is None and source.unit is None:
         return keys
     times = [part for part, field in keys.items() if field.type.is_time]
-    if not times and len(keys) == 1 and input_key[0].type.has_vocabulary:
+    is_one_text = len(keys) == 1 and input_key[0].type.has_vocabulary
+    if not times and is_one_text and not source.their_times:
         times = list(keys)
+    if not times and source.their_times:  # They are for those.
+        return keys
     if not times:
         raise UsageError(
             f"The source {quoted(name)} has a `format` or `unit`, but no part of its key "
@@ -221,6 +224,10 @@ class KeyIndex:
     @lazy
     def _strict_keys(self) -> np.ndarray:
         return _key_bytes(self.columns, self._surely_by_value)
+
+    def hashes(self, key: Sequence[KeyColumn]) -> np.ndarray:
+        """One integer for each key of either side. It is the same in every conversion."""
+        return _key_bytes(key, self._by_value).view(np.int64)[::2]
 
     def repeated(self) -> np.ndarray:
         """The first two rows that have the same key, or none."""

@@ -1,18 +1,20 @@
 """Join: looks each row up in other tables, which every worker holds in memory.
 
 A table's values are joined as they are written. Validate then reads them like any
-others, so a row is bad only for what it takes from the table.
+others, so a row is bad only for what it takes from the table. A table of events gives
+its values to windows instead, in CutSeries.
 """
 
 import dataclasses
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base import lazy
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset.info import JoinCounts
@@ -20,8 +22,11 @@ from recordkit._engine.report import Report
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.job import JOIN_KEY, Job, field_for
-from recordkit._schema.specs import InputField, RowSpec
+from recordkit._job.job import JOIN_KEY, Job, field_for, our_time_field
+from recordkit._job.order_key import OrderKeys, ZonesSeen, order_keys_of
+from recordkit._schema.resolve import row_spec
+from recordkit._stages.join.times import Events, Intervals, TimeSpan, time_readings
+from recordkit._schema.specs import MATCHED, InputField, RowSpec
 from recordkit._schema.types.base import NumberFormat
 from recordkit._sources.batch import Batch, FileName, Origins, RowError, Values
 from recordkit._sources.inputs import input_of
@@ -31,7 +36,7 @@ from recordkit._sources.tables import saved_label
 from recordkit._stages.join.keys import KeyColumn, KeyIndex, key_text, table_key_fields
 from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.stage import describe_reject
-from recordkit._stages.validate.values import describe_location
+from recordkit._stages.validate.values import as_texts, describe_location
 
 TABLE_BYTES = 128 << 20  # Of the columns that are read, and `_ROW_BYTES` a row.
 _ROW_BYTES = 32  # For a row's key and its line.
@@ -52,6 +57,7 @@ class _TableRows:
     origins: Origins
     files: Mapping[int, FileName]
     unmatched: Sequence[RowError] = ()
+    key_hashes: np.ndarray | None = None  # Of our rows, if the table has times.
 
     @property
     def rows(self) -> int:
@@ -76,9 +82,16 @@ class _TableRows:
     def locate(self, row: int) -> dict[str, str | int]:
         return self.files[self.origins.files[row]].locate(self.origins.lines[row])
 
+    def with_matched(self, fields: Iterable[str], found: np.ndarray) -> "_TableRows":
+        """With `found` as the column of some more fields."""
+        columns, names = self.columns, dict(self.column_names)
+        for name in fields:
+            columns, names[name] = columns.append_column(name, pa.array(found)), [MATCHED]
+        return dataclasses.replace(self, columns=columns, column_names=names)
+
     def joined_to(
         self, main: Batch, rows: np.ndarray, found: np.ndarray, faults: list[RowError]
-    ) -> Batch:
+    ) -> "_TableRows":
         """For each row of `main`, its one of `rows` if it was `found`, or else nulls."""
         # A message points into the table or, with no match, at the input's row. To keep
         # the numbers of the files apart, the table's count down from -1.
@@ -90,12 +103,12 @@ class _TableRows:
         files = {~number: name for number, name in self.files.items()} | {**main.files}
         columns = self.columns.take(pa.array(rows, mask=~found))
         names, notation = self.column_names, self.notation
-        return cast(Batch, _TableRows(columns, names, notation, origins, files, faults))
+        return _TableRows(columns, names, notation, origins, files, faults)
 
 
-def _unreadable(checked: Checked, remedy: str = "") -> DataError:
+def _unreadable(checked: Checked, remedy: str = "", what: str = "key") -> DataError:
     fault = describe_reject(next(checked.rejects()))
-    return DataError(f"{fault} Every key of a joined table must be readable.{remedy}")
+    return DataError(f"{fault} Every {what} of a joined table must be readable.{remedy}")
 
 
 def _read_table(spec: RowSpec, path: str, shown: str) -> _TableRows:
@@ -142,12 +155,18 @@ class _JoinTotals:
     path: str
     first_key: str  # The table's.
     is_table_row_matched: np.ndarray
+    is_table_row_used: np.ndarray  # By a window. Only for a table with times.
     matched: int = 0
     unmatched: int = 0
     unmatched_key: str = ""  # The input's first.
     comma_advice: str = ""  # Set if decimal commas kept some row from its match.
+    their_times: TimeSpan | None = None
+    our_times: TimeSpan | None = None
 
     def merge(self, later: "_JoinTotals") -> None:
+        if later.our_times:
+            self.our_times = later.our_times | self.our_times
+        self.is_table_row_used |= later.is_table_row_used
         self.is_table_row_matched |= later.is_table_row_matched
         self.matched += later.matched
         self.unmatched += later.unmatched
@@ -162,10 +181,20 @@ def _time_advice(name: str) -> str:
     )
 
 
+class _Matches(NamedTuple):
+    """Our rows' keys, and a mask of the readable ones; a table row each, if `found`."""
+
+    key: list[KeyColumn]
+    is_good: np.ndarray
+    rows: np.ndarray
+    found: np.ndarray
+
+
 class _JoinedTable:
     """What the fields take from one joined table, with an index of its keys."""
 
-    def __init__(self, job: Job, name: str) -> None:
+    def __init__(self, job: Job, name: str, times: Mapping[str, InputField]) -> None:
+        """`times` are more columns to read."""
         row, path, key = job.row, job.options.join[name], job.row.join_keys[name]
         self.name, self._path = name, saved_label(path) or path
         self._csv, self._key_names = row.csv_of(name), ", ".join(key)
@@ -177,22 +206,32 @@ class _JoinedTable:
         )
         fields = {
             field_name: dataclasses.replace(field, sources=(None,))
-            for field_name, field in row.fields_of(name).items()
+            for field_name, field in row_spec(job.schema).fields_of(name).items()
         }
+        self._fields = RowSpec(fields, self._csv, {})
+        self._matched = [
+            field_name
+            for field_name, field in fields.items()
+            if (field.columns or (field_name,)) == (MATCHED,)
+        ]
+        fields = {n: field for n, field in fields.items() if n not in self._matched}
         self._required = [
             field_name
             for field_name, field in fields.items()
             if not field.may_be_missing and not field.carry
         ]
-        spec = RowSpec(fields | table_key, self._csv, {})
+        spec = RowSpec({**fields, **table_key, **times}, self._csv, {})
         self._rows = _read_table(spec, path, self._path)
+        self._first_key = ""
+        if not key:
+            return
         self._index = KeyIndex(
             [self._read_key(part, field) for part, field in table_key.items()],
             is_field=[part in input_key for part in key],
         )
         if not len(self._index.rows):
             raise DataError(f"No row of the joined table {self._path} has a key.")
-        if len(repeated := self._index.repeated()):
+        if not times and len(repeated := self._index.repeated()):
             first, second = (
                 describe_location(self._rows.locate(at)) for at in repeated
             )
@@ -225,8 +264,14 @@ class _JoinedTable:
             raise _unreadable(checked, f" The table's `csv` keys go {where}.")
         return KeyColumn(checked, part, field, self._rows.notation, self._path)
 
-    def join(self, raw: RawRows, report: Report) -> Batch:
-        """The table's row for each of `raw`. The matches are counted in `report`."""
+    def totals(self, report: Report) -> _JoinTotals:
+        if _JOIN + self.name not in report.extras:
+            none_yet = np.zeros((2, self._rows.rows), bool)
+            totals = _JoinTotals(self._path, self._first_key, *none_yet)
+            report.extras[_JOIN + self.name] = totals
+        return cast(_JoinTotals, report.extras[_JOIN + self.name])
+
+    def _look_up(self, raw: RawRows) -> _Matches:
         checked, main = check(raw.batches, self._input_key), raw.batches[None]
         path = str(main.locate(0)["file"])
         key = [
@@ -243,17 +288,27 @@ class _JoinedTable:
                 "give the key's field the type int64 or float64, or spell them the same. If "
                 "not, give the table a row for each."
             )
-        unmatched, found = np.flatnonzero(~found & checked.good), found & checked.good
+        return _Matches(key, checked.good, rows, found & checked.good)
 
-        if _JOIN + self.name not in report.extras:
-            none_yet = np.zeros(self._rows.rows, bool)
-            totals = _JoinTotals(self._path, self._first_key, none_yet)
-            report.extras[_JOIN + self.name] = totals
-        totals = report.extras[_JOIN + self.name]
+    def join(self, raw: RawRows, report: Report) -> _TableRows:
+        """The table's row for each of `raw`. The matches are counted in `report`."""
+        key, is_good, rows, found = self._look_up(raw)
+        unmatched, totals = np.flatnonzero(~found & is_good), self.totals(report)
+        faults = self._no_match(key, unmatched, totals) if len(unmatched) else []
+        return self._take(raw, rows, found, faults, totals)
+
+    def _take(
+        self,
+        raw: RawRows,
+        rows: np.ndarray,
+        found: np.ndarray,
+        faults: list[RowError],
+        totals: _JoinTotals,
+    ) -> _TableRows:
         totals.is_table_row_matched[rows[found]] = True
         totals.matched += int(np.count_nonzero(found))
-        faults = self._no_match(key, unmatched, totals) if len(unmatched) else []
-        return self._rows.joined_to(main, rows, found, faults)
+        joined = self._rows.joined_to(raw.batches[None], rows, found, faults)
+        return joined.with_matched(self._matched, found)
 
     def _no_match(
         self, key: list[KeyColumn], rows: np.ndarray, totals: _JoinTotals
@@ -290,13 +345,177 @@ class _JoinedTable:
         )
 
 
+class TimedTable(_JoinedTable):
+    """A table of intervals or of events, which may have a key too."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self._job, self._source = job, job.schema.sources[name]
+        self._our_name = our_time_field(job.row, name)
+        self._ours = job.row.fields[self._our_name]
+        readings = {
+            f"sources.{name}: {column}": time_readings(self._ours, column, self._source)
+            for column in self._source.their_times
+        }
+        super().__init__(job, name, {part: ways[0] for part, ways in readings.items()})
+        self._time_parts, self._zones = list(readings), ZonesSeen()
+        self.times = [self._read_times(part, ways) for part, ways in readings.items()]
+        keys, rows = np.zeros(self._rows.rows, np.int64), np.arange(self._rows.rows)
+        if self._source.key:
+            keys, rows = self._index.hashes(self._index.columns), np.sort(self._index.rows)
+        first, last = (TimeSpan.of(self.times[at], rows, self._ours) for at in (0, -1))
+        self._span = first | last
+        if self._source.during:
+            self.intervals = Intervals(self._source, keys, self.times, rows, self._describe)
+        else:
+            self.events = Events(keys, self.times[0], rows)
+
+    def _read_times(self, part: str, readings: Sequence[InputField]) -> OrderKeys:
+        failures = []
+        for field in readings:
+            spec = RowSpec({part: field}, self._csv, {})
+            checked = check({None: cast(Batch, self._rows)}, spec)
+            times = order_keys_of(checked.all_columns[part], field)
+            if not checked.rejected and len(np.unique(times.is_time)) == 1:
+                self._zones.merge(ZonesSeen({"time": checked.zones.get(part, {})}))
+                return times
+            failures += [checked] if checked.rejected else []
+        if not failures:
+            raise DataError(f"{self._path} has both numbers and timestamps as its times.")
+        remedy = f" The table's `format` or `unit` goes in `sources.{self.name}`."
+        raise _unreadable(min(failures, key=lambda each: each.rejected), remedy, "time")
+
+    def _describe(self, row: int) -> str:
+        cells = (self._rows.values(part, by_column=True)[0][0] for part in self._time_parts)
+        times = " to ".join(quoted(as_texts(cell[row : row + 1])[0]) for cell in cells)
+        return f"{describe_location(self._rows.locate(row))} ({times})"
+
+    def totals(self, report: Report) -> _JoinTotals:
+        totals = super().totals(report)
+        totals.their_times = self._span
+        return totals
+
+    @lazy
+    def event_values(self) -> dict[str, pa.Array]:
+        """By field, the value in each row of the table."""
+        rows = self._rows.with_matched(self._matched, np.ones(self._rows.rows, bool))
+        checked = check({None: cast(Batch, rows)}, self._fields)
+        if checked.rejected:
+            raise _unreadable(checked, what="event")
+        return checked.all_columns
+
+    def _our_times(self, raw: RawRows) -> tuple[Checked, OrderKeys]:
+        spec = dataclasses.replace(self._input_key, fields={self._our_name: self._ours})
+        checked = check(raw.batches, spec)
+        zones = ZonesSeen({"time": checked.zones.get(self._our_name, {})})
+        zones.merge(self._zones)
+        return checked, order_keys_of(checked.all_columns[self._our_name], self._ours)
+
+    def join(self, raw: RawRows, report: Report) -> _TableRows:
+        checked, times = self._our_times(raw)
+        is_good, totals = checked.good, self.totals(report)
+        keys, key = np.zeros(len(raw), np.int64), []
+        if self._source.key:
+            key, has_key, _, found = self._look_up(raw)
+            is_good, keys = is_good & has_key, np.where(found, self._index.hashes(key), 0)
+        if len(good := np.flatnonzero(is_good)):
+            totals.our_times = TimeSpan.of(times, good, self._ours) | totals.our_times
+            if key and not totals.unmatched_key:
+                totals.unmatched_key = quoted(key_text(key, good[:1])[0].as_py())
+            if totals.our_times.kind != self._span.kind:
+                raise _no_time_matches(self.name, totals)
+
+        rows, faults = np.full(len(raw), -1), []
+        if self._source.during:
+            rows = np.where(is_good, self.intervals.look_up(keys, times), -1)
+            self._refuse_repeated_hour(raw, checked, keys, times)
+            unmatched = np.flatnonzero(is_good & (rows < 0))
+            totals.unmatched += len(unmatched)
+            if self._required and len(unmatched):
+                faults = [self._in_no_interval(raw, unmatched, totals)]
+        joined = self._take(raw, np.maximum(rows, 0), rows >= 0, faults, totals)
+        return dataclasses.replace(joined, key_hashes=keys)
+
+    def _refuse_repeated_hour(
+        self, raw: RawRows, checked: Checked, keys: np.ndarray, times: OrderKeys
+    ) -> None:
+        """Only CutSeries will know which of the two a local time that occurs twice is."""
+        field = self._job.schema.fields.get(self._our_name)
+        delay = checked.repeats_after.get(self._our_name)
+        if delay is None or (field and field.ambiguous):
+            return
+        later = dataclasses.replace(times, whole=times.whole + delay)
+        rows = [self.intervals.look_up(keys, each) for each in (times, later)]
+        for row in np.flatnonzero(rows[0] != rows[1])[:1]:
+            raise DataError(
+                f"{describe_location(raw.batches[None].locate(row))}: this local time "
+                f"occurs twice, and {self._path} has another interval for each. Write "
+                "the input's times with their offsets."
+            )
+
+    def _in_no_interval(
+        self, raw: RawRows, rows: np.ndarray, totals: _JoinTotals
+    ) -> RowError:
+        of_key = " for its key" if self._source.key else ""
+        reason = Reason(
+            f"is in no interval of {self._path}{of_key}. Those reach {self._span}, and "
+            f"the rows so far {totals.our_times}",
+            f"If both are on one clock, give {listed(self._required, 3)} a `default`",
+        )
+        batch = raw.batches[self._ours.source]
+        written = batch.values(self._our_name, by_column=True)[0][0].take(rows)
+        return RowError.in_column(batch.names(self._our_name)[0], rows, reason, written)
+
+
+def _no_time_matches(name: str, totals: _JoinTotals) -> DataError:
+    keys = (
+        f" The input's first key is {totals.unmatched_key}, and the table's is "
+        f"{totals.first_key}."
+    )
+    return DataError(
+        f"No row has a match in {totals.path}. The input's times reach "
+        f"{totals.our_times}, and the table's {totals.their_times}."
+        f"{keys if totals.first_key else ''} Check that both are on one clock and in one "
+        f"unit: the table's `format` or `unit` goes in `sources.{name}`. If no row should "
+        "match, put `allow_no_matches: true` there."
+    )
+
+
+def _names_of_tables(job: Job) -> list[str]:
+    joined = job.options.join.keys() - job.row.as_of.keys()
+    return [name for name in job.schema.sources if name in joined]
+
+
 def _tables_of(job: Job) -> list[_JoinedTable]:
     with _tables_lock:
         if job.run not in _tables:
             _tables.clear()
-            names = [name for name in job.schema.sources if name in job.options.join]
-            _tables[job.run] = [_JoinedTable(job, name) for name in names]
+            _tables[job.run] = [
+                TimedTable(job, name)
+                if name in job.row.time_joins
+                else _JoinedTable(job, name, {})
+                for name in _names_of_tables(job)
+            ]
         return _tables[job.run]
+
+
+def _goes_by_order(job: Job, name: str) -> bool:
+    join = job.row.time_joins.get(name)
+    return join is not None and job.has_series and join.ours == job.series.order
+
+
+def tables_by_order(job: Job) -> dict[str, TimedTable]:
+    """The tables of intervals and events whose times are compared with `series.order`."""
+    names = [name for name in _names_of_tables(job) if _goes_by_order(job, name)]
+    tables = _tables_of(job) if names else []
+    return {table.name: cast(TimedTable, table) for table in tables if table.name in names}
+
+
+def key_hashes(job: Job, raw: RawRows) -> dict[str, np.ndarray]:
+    """For each of `tables_by_order`, the key of each row, as that table hashes it."""
+    return {
+        name: np.asarray(cast(_TableRows, raw.batches[name]).key_hashes)
+        for name in tables_by_order(job)
+    }
 
 
 def join_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
@@ -304,7 +523,7 @@ def join_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
     tables = _tables_of(task.job)
     for raw in batches:
         for table in tables:
-            joined = table.join(raw, task.report)
+            joined = cast(Batch, table.join(raw, task.report))
             raw = RawRows({**raw.batches, table.name: joined}, raw.first)
         yield raw
 
@@ -322,15 +541,38 @@ def unmatched_rows(report: Report) -> dict[str, int]:
     return {name: t.unmatched for name, t in _totals(report).items() if t.unmatched}
 
 
-def join_counts(report: Report) -> dict[str, JoinCounts]:
-    return {
-        name: JoinCounts(
+def join_counts(job: Job, report: Report) -> dict[str, JoinCounts]:
+    counts = {}
+    for name, totals in _totals(report).items():
+        at_edge = totals.is_table_row_matched & ~totals.is_table_row_used
+        counts[name] = JoinCounts(
             matched=totals.matched,
             table_rows=len(totals.is_table_row_matched),
             table_rows_matched=int(np.count_nonzero(totals.is_table_row_matched)),
+            table_rows_at_edge=int(at_edge.sum()) if _goes_by_order(job, name) else None,
         )
-        for name, totals in _totals(report).items()
-    }
+    return counts
+
+
+def _review_times(job: Job, name: str, totals: _JoinTotals) -> Iterator[str]:
+    """Rows between intervals or events are usual, and get no warning."""
+    matched, used = totals.is_table_row_matched.sum(), totals.is_table_row_used.sum()
+    has_events, events = name == job.row.events, len(totals.is_table_row_used)
+    may_have_none = job.schema.sources[name].allow_no_matches
+    may_have_none |= job.for_prepare and not has_events
+    if totals.our_times and not matched and not may_have_none:
+        raise _no_time_matches(name, totals)
+    if has_events and matched and not used:
+        raise DataError(
+            f"The rows make no records: each event of {totals.path} that is within the "
+            "data is too near an end of its run. Shorten `series.window` or "
+            "`series.before`; gaps, bad rows and splits in time end runs too."
+        )
+    if has_events and job.for_prepare and used < events:
+        yield (
+            f"Of {counted(events, 'event')}, {events - used:,} gave no record: "
+            f"{matched - used:,} at a run's edge, and {events - matched:,} outside the data."
+        )
 
 
 def _connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[RawRows]]:
@@ -340,7 +582,9 @@ def _connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[Ra
 def _review(job: Job, report: Report) -> Iterator[str]:
     """Warns of rows with no match, and refuses a conversion in which none has one."""
     for name, totals in _totals(report).items():
-        if not totals.unmatched:
+        if totals.their_times:
+            yield from _review_times(job, name, totals)
+        if totals.their_times or not totals.unmatched:
             continue
         # The few rows that `prepare` gets may well have no match.
         may_have_none = job.for_prepare or job.schema.sources[name].allow_no_matches
@@ -360,4 +604,4 @@ def _review(job: Job, report: Report) -> Iterator[str]:
         yield f"{warning} {totals.comma_advice}." if totals.comma_advice else warning
 
 
-JOIN = Stage("Join", _connect, lambda job: bool(job.options.join), _review)
+JOIN = Stage("Join", _connect, lambda job: bool(_names_of_tables(job)), _review)

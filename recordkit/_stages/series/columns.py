@@ -60,6 +60,11 @@ def by_column(name: str) -> str:
     return f"by {name}"
 
 
+def table_key(source: str) -> str:
+    """The column with a hash of each row's key in a table of intervals or events."""
+    return f"table key {source}"
+
+
 def is_field(column: str) -> bool:
     return column.startswith((_FIELD, _UNFILLED))
 

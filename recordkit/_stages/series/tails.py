@@ -66,6 +66,8 @@ def _depends_on_the_end(spec: SeriesSpec) -> str | None:
     """The key, if any, by which a series' records change with every further row."""
     if any(field.take == "remaining" for field in spec.fields.values()):
         return "take: remaining"
+    if spec.at is not None:  # An event near the end has no window yet.
+        return "at"
     return "keep: last" if spec.keeps_last else None
 
 

@@ -19,7 +19,7 @@ from recordkit._schema.series import RECORD_ROWS, SeriesSpec
 from recordkit._schema.specs import InputField
 from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._stages.origins import relative_files
-from recordkit._stages.series import aggregations, columns
+from recordkit._stages.series import aggregations, columns, events
 from recordkit._stages.series.columns import field_values, numbers, where
 from recordkit._stages.series.counts import DistinctSeries, series_report
 from recordkit._stages.series.runs import (
@@ -46,6 +46,7 @@ class _Windows:
     end: np.ndarray
     series_start: np.ndarray
     series_stop: np.ndarray
+    event: np.ndarray  # With `at`, its row in the table of events. Otherwise 0.
 
     def __len__(self) -> int:
         return len(self.start)
@@ -73,6 +74,8 @@ def halo_rows(job: Job, location: SegmentLocation) -> int:
     """How many rows before a segment are in the records that end in it."""
     run_start, run_stop = location.run_bounds[:2].tolist()
     earlier = location.start - run_start
+    if job.series.at is not None:  # Counting rows needs the window before, too.
+        return min(earlier, 2 * full_length(job.series))
     if job.series.window is not None:
         return min(earlier, full_length(job.series) - 1)
     if earlier:
@@ -116,7 +119,20 @@ def _lay_out(spec: SeriesSpec, segment: SegmentRows) -> _Windows:
     start = first_start[run] + index_in_run * spec.stride
     end = start + length[run]
     series = runs.series_start[run], runs.series_stop[run]
-    return _Windows(start, end - spec.horizon, end, *series)
+    return _Windows(start, end - spec.horizon, end, *series, np.zeros_like(start))
+
+
+def _lay_out_at_events(
+    job: Job, segment: SegmentRows, report: Report
+) -> tuple[_Windows, int]:
+    """The windows that end in the segment, and the rows that no earlier one has."""
+    start, run, event = events.find_events(job, segment, report)
+    end, runs = start + full_length(job.series), segment.runs
+    series = runs.series_start[run], runs.series_stop[run]
+    windows = _Windows(start, end - job.series.horizon, end, *series, event)
+    added = end - np.maximum(start, np.append(start[:1], end[:-1]))
+    ends_here = (end > segment.halo) & (end <= len(segment.rows))
+    return windows[ends_here], int(added[ends_here].sum())
 
 
 def _rows_used(spec: SeriesSpec, runs: Runs, before: np.ndarray) -> np.ndarray:
@@ -130,7 +146,7 @@ def _rows_used(spec: SeriesSpec, runs: Runs, before: np.ndarray) -> np.ndarray:
     return np.asarray(np.minimum(used, in_whole_run))
 
 
-def _count_rows(spec: SeriesSpec, segment: SegmentRows, report: Report) -> None:
+def _count_rows(spec: SeriesSpec, segment: SegmentRows, report: Report, rows_at_events: int) -> None:
     """Counts a segment's rows, the series that start in it and the runs that end in it.
 
     The counts are of the input. A tail's rows, which lead their series, are left out.
@@ -140,6 +156,8 @@ def _count_rows(spec: SeriesSpec, segment: SegmentRows, report: Report) -> None:
     start, stop = np.maximum(runs.start, halo), np.minimum(runs.stop, len(rows))
     start += np.searchsorted(stored, stop) - np.searchsorted(stored, start)
     used = _rows_used(spec, runs, stop) - _rows_used(spec, runs, start)
+    if spec.at is not None:
+        used = np.zeros_like(used)
     unused = stop - start - used
     is_short = runs.length < shortest_run(spec)
     ends_here = (runs.stop == stop) & (start < stop)
@@ -152,8 +170,8 @@ def _count_rows(spec: SeriesSpec, segment: SegmentRows, report: Report) -> None:
         series=int((hashes != columns.UNKNOWN).sum() - has_no_new_row.sum()),
         runs=int(ends_here.sum()),
         short_runs=int((ends_here & is_short).sum()),
-        rows_used=int(used.sum()),
-        rows_left_over=int(unused[~is_short].sum()),
+        rows_used=int(used.sum()) + rows_at_events,
+        rows_left_over=int(unused[~is_short].sum()) - rows_at_events,
         rows_in_short_runs=int(unused[is_short].sum()),
     )
     found.longest_run = max(found.longest_run, int(runs.length.max(initial=0)))
@@ -187,12 +205,18 @@ class Cutter:
     def __init__(self, job: Job, segment: SegmentRows, report: Report) -> None:
         self._job, self._spec, self._report = job, job.series, report
         self._rows, self._offset = segment.rows, segment.offset
+        # Two events may fall on one row, and their records still need distinct numbers.
+        self._numbers_a_row = len(events.event_table(job).times[0].whole) if job.series.at else 1
         _check_run_length(self._spec, int(segment.runs.length.max(initial=0)))
-        _count_rows(self._spec, segment, report)
+        if self._spec.at is None:
+            windows, rows_at_events = _lay_out(self._spec, segment), 0
+        else:
+            windows, rows_at_events = _lay_out_at_events(job, segment, report)
+        _count_rows(self._spec, segment, report, rows_at_events)
 
         found = series_report(report)
-        windows = _lay_out(self._spec, segment)
         windows = windows[~columns.is_stored(self._rows)[windows.end - 1]]
+        events.count_used_intervals(job, self._rows, windows.start, windows.end, report)
         found.with_window.merge(DistinctSeries.of(windows.series_start + self._offset))
         self._split_names, splits = [""], np.zeros(len(windows), np.int64)
         if is_cut_in_time(job):
@@ -318,7 +342,7 @@ class Cutter:
         return origins.with_schema(pa.record_batch(found), self._job.origin_schema)
 
     def _locate(self, number: int) -> dict[str, str | int]:
-        return columns.locate(self._rows, number - self._offset)
+        return columns.locate(self._rows, number // self._numbers_a_row - self._offset)
 
     def _records(self, chosen: np.ndarray | slice, split: str = "") -> Rows:
         """Some of the records, in their order. Each is numbered by its last row."""
@@ -331,7 +355,10 @@ class Cutter:
         group = columns.GROUP_HASH if self._job.options.group_by else columns.KEY_HASH
         values[columns.RECORD_GROUP] = self._rows[group].take(last)
         values[columns.RECORD_SERIES] = pa.array(windows.series_start + self._offset)
-        numbered = last + self._offset
+        if self._spec.at is not None:
+            for name, column in events.event_table(self._job).event_values.items():
+                values[name] = column.take(windows.event)
+        numbered = (last + self._offset) * self._numbers_a_row + windows.event
         return Rows(values, numbered, self._origins(windows), self._locate, split)
 
     def _record_bytes(self) -> np.ndarray:
