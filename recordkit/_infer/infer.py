@@ -32,9 +32,8 @@ from recordkit._infer.fields import row_fields
 from recordkit._infer.logs import Log, LogFinder, with_clocks
 from recordkit._infer.records import infer_if_records
 from recordkit._infer.sample import TableSample, combine, read_sample
-from recordkit._infer.series_keys import series_section
 from recordkit._infer.values import Column, UnstorableError
-from recordkit._infer.windows import usual_window, window_fields
+from recordkit._infer.windows import series_section, usual_window, window_fields
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.series import RECORD_ROWS
 from recordkit._sources.scanning import list_inputs
@@ -137,7 +136,7 @@ class _Draft:
         """The fields, the other keys and what to check. `columns` are the LogFinder's."""
         with_role = filter(None, [*self.labels, self.id])
         columns = {**columns, **{name: self.columns[name] for name in with_role}}
-        is_time = log.order is not None and columns[log.order].type.is_time
+        is_time = log.order is not None and columns[log.order].type.counts_microseconds
         series = series_section(log, window, is_time=is_time)
         fields, features = window_fields(log, columns, self.labels, self.id, window)
         return (
@@ -221,6 +220,7 @@ def _infer_table(
     finder = draft.log_finder()
     log = finder.find()
     if window:
+        finder, log = finder.in_long_form() or (finder, log)
         log = log or finder.assume()
         why = "" if log.order else "No column seems to be a time. "
         sample.doubts.append(

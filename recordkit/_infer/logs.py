@@ -39,6 +39,14 @@ _KEY_NAME = re.compile(
     r"(?i)(.*[^a-z])?(device|user|subject|sensor|unit|engine|machine|station|patient"
     r"|store|item|site|series|session|trial|run|symbol|ticker|vehicle)([^a-z].*)?"
 )
+# The two columns of long form.
+_MEASURED_NAME = re.compile(
+    r"(?i)(param(eter)?|var(iable)?|metric|measure(ment)?|signal|channel|tag|feature"
+    r"|quantity|sensor|name)[ _]?(name|type)?"
+)
+_VALUE_NAME = re.compile(r"(?i)val(ue)?(num)?|reading|measurement|result")
+_MOST_PIVOTED = 200
+_OF_ONE_KIND = 0.5  # Sensors whose levels explain less of the variance are series.
 _MOST_CANDIDATES = 6  # For the time, and for the key.
 _FEWEST_ROWS = 20
 _SHORTEST_SERIES = 5  # On average.
@@ -166,6 +174,21 @@ def with_clocks(
     return {free_name("timestamp", columns): joined, **others}
 
 
+def _as_duration(name: str, column: Column) -> Column:
+    """Elapsed time such as 24:37 as a duration. Any other column stays as it is."""
+    if not (column.is_words and column.is_scalar and _TIME_NAME.fullmatch(name)):
+        return column
+    for pattern in (None, "%H:%M"):
+        read = TYPES["duration"].read(column.values, NumberFormat(format=pattern))
+        if not read.faults:
+            found = Column.of("duration", read.values)
+            if pattern:
+                found.keys["format"] = pattern
+                found.doubts.append("if it is minutes and seconds, write '%M:%S'")
+            return found
+    return column
+
+
 def _missing_allowed(column: Column) -> float:
     return _WITHOUT_A_TIME * len(column.values) if column.type.is_time else 0
 
@@ -177,6 +200,13 @@ class Times(NamedTuple):
     series: np.ndarray  # A number for each row's series.
 
 
+class Pivot(NamedTuple):
+    """The columns of a log that has one measurement a row."""
+
+    names: str
+    values: str
+
+
 @dataclass(frozen=True)
 class Log:
     """How an input's rows form series."""
@@ -186,6 +216,7 @@ class Log:
     label: str | None = None  # A column of a few values that change rarely.
     usual_rows: int = 0  # Of a series.
     times: Times | None = None
+    pivot: Pivot | None = None
 
     def __str__(self) -> str:
         series = f"each {listed(self.by)}" if self.by else "each file"
@@ -263,7 +294,7 @@ class LogFinder:
     @lazy
     def _orders(self) -> list[str]:
         columns = self._complete.items()
-        stamps = [name for name, column in columns if column.type.is_time]
+        stamps = [name for name, column in columns if column.type.counts_microseconds]
         numbers = [name for name, column in columns if column.is_number]
         if self.has_names:
             numbers = [name for name in numbers if _TIME_NAME.fullmatch(name)]
@@ -341,6 +372,46 @@ class LogFinder:
             if by is not None and any(self.columns[n].is_number for n in others):
                 return self._described(by, order)
         return None
+
+    def _names_quantities(self, names: str, values: str) -> bool:
+        column = self.columns[names]
+        if not (column.is_words and _MEASURED_NAME.fullmatch(names)):
+            return False
+        table = pa.table({"name": column.values, "value": self.columns[values].values})
+        groups = table.group_by("name").aggregate([("value", "variance")])
+        if not 1 < len(groups) <= min(_MOST_PIVOTED, len(table) / 2):
+            return False
+        within = pc.mean(groups["value_variance"]).as_py() or 0
+        is_one_kind = within > _OF_ONE_KIND * (pc.variance(table["value"]).as_py() or 0)
+        return not (self._is_named_like_a_key(names) and is_one_kind)
+
+    def in_long_form(self) -> "tuple[LogFinder, Log] | None":
+        """If one column says what another measures: that log, and its columns' finder."""
+        free = {
+            name: column
+            for name, column in self.columns.items()
+            if column.is_scalar and name not in self.labels
+        }
+        pairs = (
+            Pivot(names, values)
+            for values in filter(_VALUE_NAME.fullmatch, free)
+            for names in free
+            if free[values].is_number and self._names_quantities(names, values)
+        )
+        if (pivot := next(pairs, None)) is None:
+            return None
+        clocks = {name: _as_duration(name, column) for name, column in free.items()}
+        finder = replace(self, columns={**self.columns, **clocks})
+        log = finder.find() or finder.assume()
+        if log.order is None:
+            return None
+        by = tuple(name for name in log.by if name not in pivot)
+        if not by:  # With `names` as the key, the time may have risen without another.
+            named = filter(finder._is_named_like_a_key, finder._repeating)
+            by = tuple(name for name in named if name not in pivot)[:1]
+        return finder, replace(
+            finder._described(by, log.order), pivot=pivot, label=None
+        )
 
     def assume(self) -> Log:
         """The likeliest log, by names alone, for rows that are not in order."""

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from recordkit._infer.draft import Guess
+from recordkit._base.arrays import changes
+from recordkit._base.wording import listed, quoted
+from recordkit._infer.draft import Guess, as_role
 from recordkit._infer.fields import (
     free_name,
     give_default,
@@ -14,17 +16,163 @@ from recordkit._infer.fields import (
     numbered_runs,
     selector_of,
 )
-from recordkit._infer.logs import Log
+from recordkit._infer.logs import Log, Times
 from recordkit._infer.values import Column
 from recordkit._schema.columns import Header
+from recordkit._schema.types.duration import MICROSECONDS
+from recordkit._stages.series.clocks import (
+    advised_gap,
+    as_gap,
+    hole_limits,
+    zipped_series,
+)
 
 _USUAL_WINDOW = 128
 _REGULAR = 0.99  # The share of a running number's steps that are 1.
+_RARELY = 0.1  # The share of steps in which a clock that restarts may go back.
+_CLOCK_CHANGE = "If these are local times at a clock change, add their `timezone`"
+_EVEN = 0.7  # The share of steps that must be the usual one, to a hundredth.
+_SHORTEST_MONTH = (
+    28 * MICROSECONDS["d"]
+)  # Months and years are uneven, and need no bins.
 
 
 def usual_window(log: Log) -> int:
     """A power of two that fits several times into most series."""
     return min(2 ** int(math.log2(max(log.usual_rows // 4, 2))), _USUAL_WINDOW)
+
+
+def _steps(times: Times) -> np.ndarray:
+    """From each row to the next of its series."""
+    return np.diff(times.values)[~changes(times.series)[1:]]
+
+
+def _goes_over_a_range_twice(times: Times, in_time_order: np.ndarray) -> bool:
+    """Whether sorting would zip stretches together. It may part rows of one time."""
+    starts = changes(times.series)
+    is_repeat = ~starts[1:] & (np.diff(times.values[in_time_order]) == 0)
+    are_apart = is_repeat & (np.diff(in_time_order) > 1)
+    is_shuffled = (_steps(times) < 0).sum() > max(_RARELY * len(starts), 1)
+    if are_apart.sum() > 1 and not is_shuffled:
+        return True
+    return zipped_series(starts, in_time_order) is not None
+
+
+def _add_gap(section: Guess, times: Times, *, is_time: bool) -> None:
+    steps, series = _steps(times), times.series[~changes(times.series)]
+    if not (steps > 0).any():
+        return
+    steps, series = steps[steps > 0], np.cumsum(changes(series[steps > 0])) - 1
+    usual, limits = hole_limits(steps, series)
+    if not (steps > limits[series]).any():
+        return
+    gap = as_gap(advised_gap(steps, series, usual, limits), is_time=is_time, digits=2)
+    section.keys["gap"] = gap if is_time else float(gap) if "." in gap else int(gap)
+    section.doubts.append(
+        f"{quoted(section.keys['order'])} has holes, and no window spans a step over "
+        f"`gap: {gap}`. To let windows span them, write `gap: none`."
+    )
+
+
+def _add_clock_keys(section: Guess, times: Times, *, is_time: bool) -> None:
+    order = quoted(section.keys["order"])
+    or_zone = f" {_CLOCK_CHANGE} instead." if is_time else ""
+    in_time_order = np.lexsort((times.values, times.series))
+    as_cut = Times(times.values[in_time_order], times.series)
+    is_newest_first = (_steps(times) < 0).sum() > 2 * (_steps(times) > 0).sum()
+    restarts = _goes_over_a_range_twice(times, in_time_order)
+
+    if is_newest_first and (restarts or (_steps(as_cut) == 0).any()):
+        # `restarts` and `duplicates: keep` both take input order for that of time.
+        section.doubts.append(
+            f"The rows are newest first, and {order} repeats, so sorting cannot put "
+            f"them in order. Save them oldest first.{or_zone}"
+        )
+    else:
+        if restarts:
+            as_cut = times
+            section.keys["restarts"] = "new_run"
+            section.doubts.append(
+                f"{order} steps back and goes over the same range again, so "
+                f"`restarts: new_run` keeps the stretches apart.{or_zone} If they are "
+                "the same rows twice, write `duplicates: first` instead."
+            )
+        if (_steps(as_cut) == 0).any():
+            section.keys["duplicates"] = "keep"
+            section.doubts.append(
+                f"A series has the same {order} twice, and `duplicates: keep` takes "
+                f"both rows, in input order.{or_zone} If they are different series, "
+                "name what tells them apart in `series.by`."
+            )
+    _add_gap(section, as_cut, is_time=is_time)
+
+
+def _bin_size(times: Times, *, is_time: bool) -> int | float | str | None:
+    """A round `every` near the usual step, if the steps are uneven."""
+    in_time_order = np.lexsort((times.values, times.series))
+    steps = _steps(Times(times.values[in_time_order], times.series))
+    if not len(steps := steps[steps > 0]):
+        return None
+    usual = float(np.median(steps))
+    is_even = np.isclose(steps, usual, rtol=0.01, atol=0).mean() >= _EVEN
+    if is_even or (is_time and usual >= _SHORTEST_MONTH):
+        return None
+    size = as_gap(0.95 * usual, is_time=is_time, digits=1)
+    if is_time:
+        return "1h" if size == "60min" else size
+    return float(size) if "." in size else int(size)
+
+
+def series_section(log: Log, window: int, *, is_time: bool) -> Guess:
+    """`is_time` says whether the log's `order` is a timestamp or a duration."""
+    section = Guess({"by": as_role(log.by)} if log.by else {})
+    if log.order:
+        section.keys["order"] = log.order
+    times = log.times if log.times and len(log.times.values) > 1 else None
+    every = _bin_size(times, is_time=is_time) if times else None
+    if log.pivot:
+        section.keys["pivot"] = log.pivot._asdict()
+        section.doubts.append(
+            f"Each row has one {quoted(log.pivot.values)}, so `pivot` makes a column of "
+            f"each {quoted(log.pivot.names)}. If those are series, name it in `by` instead."
+        )
+    if log.pivot and every:
+        section.keys["every"] = every
+        section.doubts.append(
+            f"The steps are uneven, so `every: {every}` takes the mean of each such bin."
+        )
+    elif log.pivot and times:
+        distinct = np.unique(np.rec.fromarrays([times.series, times.values]))
+        _add_gap(section, Times(distinct["f1"], distinct["f0"]), is_time=is_time)
+    elif times:
+        _add_clock_keys(section, times, is_time=is_time)
+        if every:
+            section.doubts.append(
+                f"The steps of {quoted(log.order)} are uneven, so windows differ in how "
+                f"long they last. To resample, add `every: {every}` to `series`, and "
+                "`carry: 1` to the fields, for bins with no row."
+            )
+    section.keys["window"] = window
+    return section
+
+
+def _pivoted(names: Column, values: Column, window: int, series: int) -> Guess:
+    """One channel for each name, but those that a series has only once."""
+    counts = {
+        each["values"].decode(errors="replace"): each["counts"]
+        for each in names.values.drop_null().cast("binary").value_counts().to_pylist()
+        if each["values"]
+    }
+    recurring = sorted(name for name in counts if counts[name] > series) or sorted(
+        counts
+    )
+    field = _with_keys(values, shape=[window, len(recurring)], columns=recurring)
+    field.keys["default"] = ".nan"
+    if values.is_whole:
+        field.keys["type"] = "float64"
+    if once := sorted(counts.keys() - recurring):
+        field.doubts.append(f"it lacks {listed(once)}, which a series has only once")
+    return field
 
 
 def _channels(
@@ -73,6 +221,12 @@ def window_fields(
 ) -> tuple[dict[str, Guess], list[str]]:
     """The fields of a schema that cuts the log into windows, and its `features`."""
     roles = {*log.by, log.order, id, *labels}
+    fields: dict[str, Guess] = {}
+    if log.pivot and log.times:
+        names, values = (columns[name] for name in log.pivot)
+        series = int(changes(log.times.series).sum())
+        fields[free_name("signal", columns)] = _pivoted(names, values, window, series)
+        columns = {name: column for name, column in columns.items() if name in roles}
     numbers = [
         name
         for name, column in columns.items()
@@ -81,7 +235,6 @@ def window_fields(
     if readings := [name for name in numbers if not _counts_rows(columns[name])]:
         roles |= set(numbers) - set(readings)
         numbers = readings
-    fields: dict[str, Guess] = {}
     if channels := _channels(columns, numbers, window):
         fields[free_name("signal", columns)] = channels
     for name, column in columns.items():

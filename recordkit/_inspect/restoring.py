@@ -24,6 +24,7 @@ from recordkit._inspect.opening import Description, open_records
 from recordkit._schema.model import SchemaLike
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField
+from recordkit._schema.types.duration import duration_as_text
 from recordkit._tfrecord.decoder import restored
 from recordkit._tfrecord.files import Block, RecordFile, map_blocks
 
@@ -70,7 +71,14 @@ def map_values(function: Callable[[pa.Array], pa.Array], column: pa.Array) -> pa
 
 
 def times_as_text(values: pa.Array) -> pa.Array:
-    """Timestamps in ISO 8601, since `datetime` stops at 9999. Other values stay."""
+    """Timestamps in ISO 8601, since `datetime` stops at 9999. Other values stay.
+
+    Durations are spelled as 1:02:03.500000.
+    """
+    if pa.types.is_duration(values.type):
+        counts = values.cast(pa.int64()).to_pylist()
+        texts = [None if count is None else duration_as_text(count) for count in counts]
+        return pa.array(texts, pa.string())
     if not pa.types.is_timestamp(values.type):
         return values
     text = np.datetime_as_string(values.to_numpy(zero_copy_only=False), timezone="UTC")

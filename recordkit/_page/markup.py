@@ -126,9 +126,22 @@ def histograms(by_split: Sequence[np.ndarray]) -> Html:
     return _svg("histogram", shapes)
 
 
-def line(signal: np.ndarray, low: float, high: float, colour: int) -> Html:
-    """One channel, thinned to a point for each pixel."""
+def band(start: float, stop: float, colour: int, title: str) -> Html:
+    """Shades a signal between two shares of its length."""
+    place = {"x": f"{start * _WIDTH:.1f}", "width": f"{(stop - start) * _WIDTH:.1f}"}
+    return tag("rect", tag("title", title), css=_colour(colour), height="100%", **place)
+
+
+def event_mark(across: float) -> Html:
+    x = f"{across * _WIDTH:.1f}"
+    return tag("line", tag("title", "event"), css="event", x1=x, x2=x, y2="100%")
+
+
+def line(
+    signal: np.ndarray, low: float, high: float, colour: int, marks: Sequence[Html] = ()
+) -> Html:
+    """One channel, thinned to a point for each pixel, in front of the `marks`."""
     steps = np.linspace(0, len(signal) - 1, min(len(signal), _WIDTH)).astype(int)
     steps = steps[np.isfinite(signal[steps])]
     across, up = steps / max(len(signal) - 1, 1), scaled(signal[steps], low, high)
-    return _svg("signal", [_shape("polyline", across, up, colour)])
+    return _svg("signal", [*marks, _shape("polyline", across, up, colour)])

@@ -4,12 +4,14 @@ Each section is a function that gives its markup, which is empty if it has nothi
 """
 
 import importlib.resources
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base.arrays import changes, flat
 from recordkit._base.wording import counted
 from recordkit._check.check import Observations, observe
 from recordkit._check.sample import RecordSample, Steps, doubles, finite
@@ -19,10 +21,12 @@ from recordkit._dataset.statistics.field_statistics import by_frequency
 from recordkit._fs import storage
 from recordkit._inspect import tables
 from recordkit._inspect.opening import Description
+from recordkit._inspect.restoring import times_as_text
 from recordkit._inspect.tables import MOST_CHANNELS, shortened
 from recordkit._page import markup
 from recordkit._page.markup import Html, joined, tag
 from recordkit._schema.specs import StoredField
+from recordkit._tfrecord.decoder import restored
 
 _FINDINGS_IN_SIGHT = 6
 _MOST_CLASSES = 100
@@ -105,6 +109,51 @@ def _example_rows(subject: Subject, sample: RecordSample) -> dict[int, str]:
     return dict.fromkeys(rows.tolist(), "")
 
 
+def _labels_in_time(
+    subject: Subject, sample: RecordSample, row: int
+) -> dict[str, list[str]]:
+    """A record's values from intervals and events: one for each step, or one in all."""
+    schema, found = subject.dataset.schema, {}
+    sources = {name for name, source in schema.sources.items() if source.during}
+    sources |= {schema.series.at} if schema.series and schema.series.at else set()
+    for name, field in schema.fields.items():
+        is_drawn = field.over == "window" and field.shape[1:] in ((), (1,))
+        if field.source in sources and is_drawn and name in sample.columns:
+            values = restored(sample.columns[name][row : row + 1], subject.fields[name])
+            while pa.types.is_nested(values.type):
+                values = flat(values)
+            steps = times_as_text(values).to_pylist()
+            found[name] = [
+                "" if each is None else shortened(str(each)) for each in steps
+            ]
+    return found
+
+
+def _marks(
+    subject: Subject, labels: Mapping[str, Sequence[str]], steps: int
+) -> tuple[list[Html], list[Html]]:
+    """What to draw behind a window's signal, and the legend for it.
+
+    A label has a band wherever it has a value. That of the whole window has no band.
+    """
+    marks, legend, series = [], [], subject.dataset.schema.series
+    for name, values in labels.items():
+        if len(values) != steps or not subject.fields[name].shape:
+            text = f"{shortened(name)}: {shortened(', '.join(values))}"
+            legend.append(tag("div", text, css="channel"))
+            continue
+        colours = list(dict.fromkeys(filter(None, values)))
+        starts = np.flatnonzero(changes(np.array(values))).tolist()
+        for start, stop in itertools.pairwise([*starts, steps]):
+            if value := values[start]:
+                colour = colours.index(value)
+                marks.append(markup.band(start / steps, stop / steps, colour, value))
+        legend.append(markup.legend(f"{name}: {value}" for value in colours))
+    if series and series.at and steps == series.window:
+        marks.append(markup.event_mark(series.before / max(steps - 1, 1)))
+    return marks, legend
+
+
 def _signal_cards(
     subject: Subject, sample: RecordSample, name: str, examples: Mapping[int, str]
 ) -> Iterator[Html]:
@@ -114,17 +163,26 @@ def _signal_cards(
     steps = Steps(sample.columns[name].take(list(examples)), len(channels))
     known = map(finite, steps.values.T[:MOST_CHANNELS])
     scales = [(each.min(), each.max()) if len(each) else (0, 0) for each in known]
+    field = subject.dataset.schema.fields[name]
+    is_window = field.over == "window" and field.take in (None, "all")
     for at, (row, class_name) in enumerate(examples.items()):
         signal, lines = steps.record(at), []
+        marks: list[Html] = []
+        legend: list[Html] = []
+        if is_window:
+            labels = _labels_in_time(subject, sample, row)
+            marks, legend = _marks(subject, labels, len(signal))
         for channel, (low, high) in enumerate(scales):
             caption = (
                 f"{shortened(channels[channel], 20)} (scale {low:.3g} to {high:.3g})"
             )
             lines.append(tag("div", caption, css="channel"))
-            lines.append(markup.line(signal[:, channel], low, high, channel))
+            lines.append(markup.line(signal[:, channel], low, high, channel, marks))
         title = f"{shortened(name)}: {class_name}" if class_name else shortened(name)
         record = str(sample.indices[row])
-        yield markup.card(title, joined(lines), record, f"{len(signal):,} steps")
+        yield markup.card(
+            title, joined(lines + legend), record, f"{len(signal):,} steps"
+        )
 
 
 def _signals(subject: Subject, sample: RecordSample) -> Iterator[Html]:

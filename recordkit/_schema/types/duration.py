@@ -87,6 +87,13 @@ class Span:
         return int(self.size // _SPAN_UNITS["mo"]) if self.unit == "mo" else 0
 
 
+def duration_as_text(microseconds: int) -> str:
+    """Such as 49:02:03.500000, which needs no `format`."""
+    seconds, fraction = divmod(abs(microseconds), MICROSECONDS["s"])
+    text = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return "-" * (microseconds < 0) + text + (f".{fraction:06}" if fraction else "")
+
+
 def _pattern_of(format: str) -> str:
     """A regular expression with a group for each unit. The largest has no upper limit."""
     parts = re.split("(%.)", format.replace("%S.%f", "%S"))

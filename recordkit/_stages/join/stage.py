@@ -25,7 +25,6 @@ from recordkit._engine.task import Task
 from recordkit._job.job import JOIN_KEY, Job, field_for, our_time_field
 from recordkit._job.order_key import OrderKeys, ZonesSeen, order_keys_of
 from recordkit._schema.resolve import row_spec
-from recordkit._stages.join.times import Events, Intervals, TimeSpan, time_readings
 from recordkit._schema.specs import MATCHED, InputField, RowSpec
 from recordkit._schema.types.base import NumberFormat
 from recordkit._sources.batch import Batch, FileName, Origins, RowError, Values
@@ -34,6 +33,7 @@ from recordkit._sources.planning import read_whole
 from recordkit._sources.scanning import list_inputs
 from recordkit._sources.tables import saved_label
 from recordkit._stages.join.keys import KeyColumn, KeyIndex, key_text, table_key_fields
+from recordkit._stages.join.times import Events, Intervals, TimeSpan, time_readings
 from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.stage import describe_reject
 from recordkit._stages.validate.values import as_texts, describe_location
@@ -86,7 +86,10 @@ class _TableRows:
         """With `found` as the column of some more fields."""
         columns, names = self.columns, dict(self.column_names)
         for name in fields:
-            columns, names[name] = columns.append_column(name, pa.array(found)), [MATCHED]
+            columns, names[name] = (
+                columns.append_column(name, pa.array(found)),
+                [MATCHED],
+            )
         return dataclasses.replace(self, columns=columns, column_names=names)
 
     def joined_to(
@@ -108,7 +111,9 @@ class _TableRows:
 
 def _unreadable(checked: Checked, remedy: str = "", what: str = "key") -> DataError:
     fault = describe_reject(next(checked.rejects()))
-    return DataError(f"{fault} Every {what} of a joined table must be readable.{remedy}")
+    return DataError(
+        f"{fault} Every {what} of a joined table must be readable.{remedy}"
+    )
 
 
 def _read_table(spec: RowSpec, path: str, shown: str) -> _TableRows:
@@ -361,11 +366,16 @@ class TimedTable(_JoinedTable):
         self.times = [self._read_times(part, ways) for part, ways in readings.items()]
         keys, rows = np.zeros(self._rows.rows, np.int64), np.arange(self._rows.rows)
         if self._source.key:
-            keys, rows = self._index.hashes(self._index.columns), np.sort(self._index.rows)
+            keys, rows = (
+                self._index.hashes(self._index.columns),
+                np.sort(self._index.rows),
+            )
         first, last = (TimeSpan.of(self.times[at], rows, self._ours) for at in (0, -1))
         self._span = first | last
         if self._source.during:
-            self.intervals = Intervals(self._source, keys, self.times, rows, self._describe)
+            self.intervals = Intervals(
+                self._source, keys, self.times, rows, self._describe
+            )
         else:
             self.events = Events(keys, self.times[0], rows)
 
@@ -380,12 +390,16 @@ class TimedTable(_JoinedTable):
                 return times
             failures += [checked] if checked.rejected else []
         if not failures:
-            raise DataError(f"{self._path} has both numbers and timestamps as its times.")
+            raise DataError(
+                f"{self._path} has both numbers and timestamps as its times."
+            )
         remedy = f" The table's `format` or `unit` goes in `sources.{self.name}`."
         raise _unreadable(min(failures, key=lambda each: each.rejected), remedy, "time")
 
     def _describe(self, row: int) -> str:
-        cells = (self._rows.values(part, by_column=True)[0][0] for part in self._time_parts)
+        cells = (
+            self._rows.values(part, by_column=True)[0][0] for part in self._time_parts
+        )
         times = " to ".join(quoted(as_texts(cell[row : row + 1])[0]) for cell in cells)
         return f"{describe_location(self._rows.locate(row))} ({times})"
 
@@ -416,7 +430,10 @@ class TimedTable(_JoinedTable):
         keys, key = np.zeros(len(raw), np.int64), []
         if self._source.key:
             key, has_key, _, found = self._look_up(raw)
-            is_good, keys = is_good & has_key, np.where(found, self._index.hashes(key), 0)
+            is_good, keys = (
+                is_good & has_key,
+                np.where(found, self._index.hashes(key), 0),
+            )
         if len(good := np.flatnonzero(is_good)):
             totals.our_times = TimeSpan.of(times, good, self._ours) | totals.our_times
             if key and not totals.unmatched_key:
@@ -507,7 +524,9 @@ def tables_by_order(job: Job) -> dict[str, TimedTable]:
     """The tables of intervals and events whose times are compared with `series.order`."""
     names = [name for name in _names_of_tables(job) if _goes_by_order(job, name)]
     tables = _tables_of(job) if names else []
-    return {table.name: cast(TimedTable, table) for table in tables if table.name in names}
+    return {
+        table.name: cast(TimedTable, table) for table in tables if table.name in names
+    }
 
 
 def key_hashes(job: Job, raw: RawRows) -> dict[str, np.ndarray]:
@@ -549,7 +568,9 @@ def join_counts(job: Job, report: Report) -> dict[str, JoinCounts]:
             matched=totals.matched,
             table_rows=len(totals.is_table_row_matched),
             table_rows_matched=int(np.count_nonzero(totals.is_table_row_matched)),
-            table_rows_at_edge=int(at_edge.sum()) if _goes_by_order(job, name) else None,
+            table_rows_at_edge=int(at_edge.sum())
+            if _goes_by_order(job, name)
+            else None,
         )
     return counts
 

@@ -1,7 +1,6 @@
 """Finds times among the intervals or events of a joined table."""
 
 import dataclasses
-import datetime as dt
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from recordkit._job.order_key import FRACTION, OrderKeys, position_column, time_
 from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
+from recordkit._schema.types.duration import duration_as_text
 
 _SIGN = np.uint64(1 << 63)
 Moment = tuple[int, int]  # The whole part and the fraction of an order key.
@@ -66,14 +66,16 @@ class TimeSpan:
         if self.kind == "timestamp":
             return time_as_text(whole)
         if self.kind == "duration":
-            return str(dt.timedelta(microseconds=whole))
+            return duration_as_text(whole)
         return f"{whole + fraction / FRACTION:.15g}" if fraction else str(whole)
 
     def __str__(self) -> str:
         return f"from {self._text(*self.first)} to {self._text(*self.last)}"
 
 
-def sortable(keys: np.ndarray, times: OrderKeys, *, just_after: bool = False) -> np.ndarray:
+def sortable(
+    keys: np.ndarray, times: OrderKeys, *, just_after: bool = False
+) -> np.ndarray:
     """Each row's key and time as one value, which sorts by the key first."""
     parts = np.stack([keys, times.whole, times.fraction + just_after], axis=1)
     return (parts.view(np.uint64) ^ _SIGN).astype(">u8").view("S24").ravel()

@@ -146,7 +146,9 @@ def _rows_used(spec: SeriesSpec, runs: Runs, before: np.ndarray) -> np.ndarray:
     return np.asarray(np.minimum(used, in_whole_run))
 
 
-def _count_rows(spec: SeriesSpec, segment: SegmentRows, report: Report, rows_at_events: int) -> None:
+def _count_rows(
+    spec: SeriesSpec, segment: SegmentRows, report: Report, rows_at_events: int
+) -> None:
     """Counts a segment's rows, the series that start in it and the runs that end in it.
 
     The counts are of the input. A tail's rows, which lead their series, are left out.
@@ -206,7 +208,9 @@ class Cutter:
         self._job, self._spec, self._report = job, job.series, report
         self._rows, self._offset = segment.rows, segment.offset
         # Two events may fall on one row, and their records still need distinct numbers.
-        self._numbers_a_row = len(events.event_table(job).times[0].whole) if job.series.at else 1
+        self._numbers_a_row = (
+            len(events.event_table(job).times[0].whole) if job.series.at else 1
+        )
         _check_run_length(self._spec, int(segment.runs.length.max(initial=0)))
         if self._spec.at is None:
             windows, rows_at_events = _lay_out(self._spec, segment), 0
