@@ -32,6 +32,10 @@ _REGULAR = 0.99  # The share of a running number's steps that are 1.
 _RARELY = 0.1  # The share of steps in which a clock that restarts may go back.
 _CLOCK_CHANGE = "If these are local times at a clock change, add their `timezone`"
 _EVEN = 0.7  # The share of steps that must be the usual one, to a hundredth.
+_CLOCK_BINS = [
+    *((count, unit) for unit in ("s", "min") for count in (1, 2, 5, 10, 15, 30)),
+    *((count, "h") for count in (1, 2, 3, 6, 12, 24)),
+]
 _SHORTEST_MONTH = (
     28 * MICROSECONDS["d"]
 )  # Months and years are uneven, and need no bins.
@@ -117,10 +121,12 @@ def _bin_size(times: Times, *, is_time: bool) -> int | float | str | None:
     is_even = np.isclose(steps, usual, rtol=0.01, atol=0).mean() >= _EVEN
     if is_even or (is_time and usual >= _SHORTEST_MONTH):
         return None
-    size = as_gap(0.95 * usual, is_time=is_time, digits=1)
-    if is_time:
-        return "1h" if size == "60min" else size
-    return float(size) if "." in size else int(size)
+    if is_time and MICROSECONDS["s"] < usual <= MICROSECONDS["d"]:
+        sizes = [count * MICROSECONDS[unit] for count, unit in _CLOCK_BINS]
+        usual = next(size for size in sizes if size >= 0.9 * usual)
+        return as_gap(usual, is_time=True, digits=2)
+    size = as_gap(0.9 * usual, is_time=is_time, digits=1)
+    return size if is_time else float(size) if "." in size else int(size)
 
 
 def series_section(log: Log, window: int, *, is_time: bool) -> Guess:
@@ -163,15 +169,14 @@ def _pivoted(names: Column, values: Column, window: int, series: int) -> Guess:
         for each in names.values.drop_null().cast("binary").value_counts().to_pylist()
         if each["values"]
     }
-    recurring = sorted(name for name in counts if counts[name] > series) or sorted(
-        counts
-    )
+    once = [name for name in counts if math.isclose(counts[name], series, rel_tol=0.05)]
+    recurring = sorted(counts.keys() - once) or sorted(counts)
     field = _with_keys(values, shape=[window, len(recurring)], columns=recurring)
     field.keys["default"] = ".nan"
     if values.is_whole:
         field.keys["type"] = "float64"
-    if once := sorted(counts.keys() - recurring):
-        field.doubts.append(f"it lacks {listed(once)}, which a series has only once")
+    if len(recurring) < len(counts):
+        field.doubts.append(f"it lacks {listed(once)}, which occur about once a series")
     return field
 
 
