@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from recordkit._base.arrays import flat
 from recordkit._engine import spill
+from recordkit._job.order_key import OrderKeys
 from recordkit._stages.validate.values import describe_location
 
 # Two hashes that together tell series apart. The second is of `by` alone, even where a
@@ -32,6 +33,9 @@ INPUT_INDEX = "input index"  # How many rows of the whole input come before it.
 STARTS_RUN, ENDS_RUN = "starts run", "ends run"
 HAS_OFFSET = "has offset"  # Whether its time was written with one. For a `gap` in days.
 SORT_TIME, REPEATS_AFTER = "sort time", "repeats after"  # See `clocks.sort_times`.
+
+# Only with `every`: the key that rows are sorted by, and how many a bin was made of.
+BIN, ROWS_IN_BIN = "bin", "rows in bin"
 
 GROUP, GROUP_HASH = "group", "group hash"  # Only with --group-by.
 SPLIT = "split"  # Only with --split-by, and in tails.
@@ -87,6 +91,11 @@ def downcast(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def numbers(rows: pa.RecordBatch, column: str) -> np.ndarray:
     return widened(rows[column]).to_numpy(zero_copy_only=False)
+
+
+def order_keys(rows: pa.RecordBatch) -> OrderKeys:
+    parts = (ORDER, ORDER_FRACTION, ORDER_IS_TIME)
+    return OrderKeys(*(numbers(rows, name) for name in parts))
 
 
 def field_values(rows: pa.RecordBatch, name: str) -> pa.Array:

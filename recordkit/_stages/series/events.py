@@ -16,9 +16,9 @@ from recordkit._stages.series.runs import SegmentRows, full_length
 def _keys_and_times(
     rows: pa.RecordBatch, table: TimedTable, chosen: np.ndarray
 ) -> tuple[np.ndarray, OrderKeys]:
-    order = (columns.ORDER, columns.ORDER_FRACTION, columns.ORDER_IS_TIME)
     keys = numbers(rows, columns.table_key(table.name))[chosen]
-    return keys, OrderKeys(*(numbers(rows, name)[chosen] for name in order))
+    parts = vars(columns.order_keys(rows)).values()
+    return keys, OrderKeys(*(part[chosen] for part in parts))
 
 
 def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
