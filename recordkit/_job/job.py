@@ -97,6 +97,11 @@ def _check_deciding_field(schema: SchemaModel, row: RowSpec, name: str) -> None:
             f"{quoted(name)} decides the split, so it cannot have a `transform`. Read "
             "its column as a second field with `store: false`, and name that."
         )
+    if row.events and name in row.fields_of(row.events):
+        raise UsageError(
+            f"{quoted(name)} is a value of an event, and only the input's rows can "
+            "decide the split. Name a column of the input."
+        )
     if name in schema.fields and (name not in row.fields or row.fields[name].carry):
         raise UsageError(
             f"{quoted(name)} decides the split, so each row must have its own value. "
@@ -206,6 +211,8 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     for name in clock_fields(schema):
         for read in fields.keys() & {name, f"{ORDER}: {name}", f"{SPLIT_FROM}: {name}"}:
             fields[read] = dataclasses.replace(fields[read], ambiguous="earlier")
+    for name in row.fields_of(row.events) if row.events else ():
+        del fields[name]  # A window takes these from its event, and no row has them.
     return dataclasses.replace(row, fields=fields)
 
 
@@ -255,11 +262,14 @@ def _check_join_order(
     for source, key in row.join_keys.items():
         if source not in joined:
             continue
-        for name in key:
-            field = row.fields[field_for(row, name, JOIN_KEY)]
+        read = {name: field_for(row, name, JOIN_KEY) for name in key}
+        if source in row.time_joins and source not in row.as_of:
+            read[row.time_joins[source].ours] = our_time_field(row, source)
+        for name, field_name in read.items():
+            field = row.fields[field_name]
             if field.shape or not at_hand.issuperset(field.sources):
                 raise UsageError(
-                    f"{quoted(name)}, the key of {quoted(source)}, must be a single "
+                    f"{quoted(name)}, the key {'' if name in key else 'or time '}of {quoted(source)}, must be a single "
                     "value from the input, or from a table that `sources` lists earlier."
                 )
         at_hand.add(source)

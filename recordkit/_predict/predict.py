@@ -24,7 +24,7 @@ from recordkit._loading.plan import plan_reading
 from recordkit._predict.outputs import ModelRunner, prediction_columns
 from recordkit._predict.prepare import FeatureOptions, RawRecords, concatenated
 from recordkit._schema.field import TRANSFORMS
-from recordkit._schema.resolve import record_spec
+from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.specs import StoredField, choose_roles, role_names
 from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN
 from recordkit._tfrecord.decoder import restored
@@ -183,8 +183,10 @@ def _stored_inputs(
     return _ModelInputs(chunks, plan.layout, fields, found)
 
 
-def _origin_keys(records: Rows) -> pa.Array:
-    """One text for each record. Records of the same rows have the same."""
+def _origin_keys(dataset: Manifest, records: Rows) -> pa.Array:
+    """One key for each record. Records of the same rows, and event, have the same."""
+    if dataset.schema.series and dataset.schema.series.at:
+        return pa.array(records.numbers)
     found = records.origins
     parts = [found[origins.FILE], found[origins.ROW]]
     if origins.FIRST in found.schema.names:
@@ -204,16 +206,17 @@ def _true_labels(
     A row with a bad label must still get its prediction. So the labels are read in a
     second pass, which leaves such rows out, and are matched by the records' origins.
     """
-    wanted = _origin_keys(records)
+    wanted = _origin_keys(dataset, records)
 
     def predicted(batch: Rows) -> Rows:
         return batch.take(
-            np.flatnonzero(as_mask(pc.is_in(_origin_keys(batch), wanted)))
+            np.flatnonzero(as_mask(pc.is_in(_origin_keys(dataset, batch), wanted)))
         )
 
     batches = raw.read_valid([*features, *labels], predicted)
     series = dataset.schema.series
-    if series and series.window and sum(map(len, batches)) < len(records):
+    has_stride = series and series.window and not series.at
+    if has_stride and sum(map(len, batches)) < len(records):
         # A bad label ends a run, which shifts the windows after it.
         batches = raw.read_valid(labels, predicted, every_window=True)
     found = sum(map(len, batches))
@@ -226,7 +229,7 @@ def _true_labels(
     if not found:
         return {}
     labelled, fields = concatenated(batches), record_spec(dataset.schema).fields
-    indices = pc.index_in(wanted, _origin_keys(labelled))
+    indices = pc.index_in(wanted, _origin_keys(dataset, labelled))
     return {
         name: restored(labelled.columns[name], fields[name]).take(indices)
         for name in labels
@@ -270,6 +273,9 @@ def _columns_beside(
     fields = record_spec(dataset.schema).fields
     known = {name: values.to_pandas() for name, values in inputs.origins.items()}
     series, order = _series_names(names.grouping), names.grouping.order
+    order_field = row_spec(dataset.schema).fields.get(order or "")
+    if order in known and order_field and order_field.type.is_duration:
+        known[order] = order_field.type.restore(inputs.origins[order]).to_pandas()
     if order in known and order in inputs.fields:
         # The field keeps its name, though it may have the value of another row.
         field = dataset.schema.fields[order]

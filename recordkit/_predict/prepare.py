@@ -186,7 +186,7 @@ class RawRecords:
 
     def _forecast(self, names: Collection[str]) -> Forecast | None:
         series = self._dataset.schema.series
-        if not series or not series.horizon:
+        if not series or not series.horizon or series.at:  # Events say where to cut.
             return None
         label_columns = set(_columns(self._dataset, *self._future_labels()))
         history = tuple(

@@ -67,6 +67,8 @@ def _why_not_in_row(name: str, field: Field, series: Series | None) -> str | Non
     """Why a field has no value yet when expressions are evaluated."""
     if field.take == "remaining":
         return "has `take: remaining`"
+    if series and series.at is not None and field.source == series.at:
+        return "is a value of an event"
     if field.file or type_of(field).image_shape:
         return "is an image or a `file`"
     if series is None or series.pivot is None or field.compute or field.source:

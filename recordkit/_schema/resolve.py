@@ -121,7 +121,11 @@ def series_spec(schema: SchemaModel) -> SeriesSpec | None:
         stride=series.stride or series.window or 1,
         keeps_last=series.keep == "last",
         skips_mixed=series.mixed == "skip",
-        fields={name: _input_field(schema, name) for name in _stored_fields(schema)},
+        fields={
+            name: _input_field(schema, name)
+            for name, field in _stored_fields(schema).items()
+            if series.at is None or field.source != series.at
+        },
     )
 
 

@@ -11,7 +11,6 @@ from recordkit._schema.document import checking
 from recordkit._schema.field import Field, Name, Names, Section, described, sources_of
 from recordkit._schema.sections import Csv
 from recordkit._schema.series import Series, check_unit
-from recordkit._schema.specs import MATCHED
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat, Unit, with_keys
 from recordkit._schema.types.duration import Span
@@ -130,8 +129,6 @@ def _check_field(
 ) -> None:
     for each in sources_of(field):
         source = sources.get(each or "", SourceSection())
-        if MATCHED in (field.columns or (name,)) and not source.is_joined:
-            raise ValueError(f"{MATCHED} needs a `source` that is joined")
         if source.during and field.combine:
             raise ValueError(
                 "a bin takes the interval that holds its start, so leave `combine` out"
@@ -139,10 +136,11 @@ def _check_field(
         if series is None or each is None or each != series.at:
             continue
         is_shaped_by_rows = field.carry or field.combine or field.over == "horizon"
-        is_key = name in (*(series.by or ()), series.order)
+        keys = (key for joined in sources.values() for key in joined.key or ())
+        is_key = name in (*(series.by or ()), series.order, *keys)
         if is_shaped_by_rows or is_key or each != field.source or field.take == "all":
             raise ValueError(
-                "it has its event's value alone, so it cannot be a key of `series`, or "
+                "it has its event's value alone, so it cannot be a key, or "
                 "have `carry`, `combine`, `over`, `take: all` or a list of sources"
             )
 
@@ -160,6 +158,11 @@ def check_sources(
             raise ValueError(
                 f"`at` must name a source with `time`, as in `sources: {{{at}: {{time: "
                 f"COLUMN}}}}`.{hint}"
+            )
+    if at is not None and all(f.source == at or not f.store for f in fields.values()):
+        with checking("fields"):
+            raise ValueError(
+                "with `at`, `fields` must store a value of the input's rows"
             )
     for name, source in sources.items():
         if source.their_times:

@@ -25,6 +25,7 @@ from recordkit._job.order_key import (
     order_keys_of,
     splits_from,
 )
+from recordkit._stages.join.stage import key_hashes
 from recordkit._stages.origins import file_column, relative_files
 from recordkit._stages.series import clocks, columns
 from recordkit._stages.series.columns import numbers, where
@@ -242,6 +243,8 @@ def with_keys(task: Task, batch: CheckedRows) -> pa.RecordBatch:
     for name, field in job.series.fields.items():
         if field.take != "remaining":
             found[columns.field_column(name)] = checked.all_columns[name]
+    for name, keys in key_hashes(job, batch.raw).items():
+        found[columns.table_key(name)] = keys
     if (order := job.series.order) is None:
         return _kept(pa.record_batch(found), batch)
 

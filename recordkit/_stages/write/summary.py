@@ -321,7 +321,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         clipped=_clipped(job, report),
         repeated_headers=report.input.repeated_headers,
         grouping=job.grouping,
-        joins=join_counts(report),
+        joins=join_counts(job, report),
         unmatched=unmatched_rows(report),
         column_count=report.inputs[0].column_count if report.inputs else None,
         skipped_data=report.input.skipped_data,
