@@ -261,8 +261,9 @@ def with_key_fields(schema: SchemaModel, names: Collection[str]) -> set[str]:
     needed = set(with_inputs(needed, schema.fields))
     # A key may come from a table that is joined earlier.
     for source, key in reversed(list(row.join_keys.items())):
-        if not needed.isdisjoint(row.fields_of(source)):
-            needed |= schema.fields.keys() & key
+        if source == row.events or not needed.isdisjoint(row.fields_of(source)):
+            ours = schema.sources[source].our_time(schema.series)
+            needed |= schema.fields.keys() & {*key, ours}
     return needed
 
 
@@ -298,6 +299,7 @@ def with_fields(schema: SchemaModel, names: Collection[str]) -> SchemaModel:
         plain.pop("id", None)
     read = _only(in_row, plain["fields"]).values()
     used = {source for field in read for source in field.sources}
+    used.add(row_spec(schema).events)
     fields = _only(in_row, names).values()
     plain["sources"] = _only(plain.get("sources", {}), used)
     if "series" in plain and not any(field.over == "horizon" for field in fields):
