@@ -25,10 +25,10 @@ from recordkit._job.job import Job, StillRunningError
 from recordkit._stages.origins import input_grouping, refuse_second_transform
 from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
-_FILE_BYTES_A_BYTE = 1000  # A guess at how much larger than a table its files are.
 if TYPE_CHECKING:
     from recordkit._convert.dask_cluster import Cluster
 
+_FILE_BYTES_A_BYTE = 1000  # A guess at how much larger than a table its files are.
 _DASK = re.compile(r"(--runner=)?(dask|[\w.]*daskrunner)|--dask_.*")
 
 
