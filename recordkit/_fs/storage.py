@@ -4,6 +4,7 @@ Its paths have `/` between folders, on Windows too, so that callers can take the
 """
 
 import contextlib
+import errno
 import hashlib
 import os
 import re
@@ -118,7 +119,12 @@ def stat(path: str) -> Entry | None:
         system, inner = _locate(path)
         if is_remote(path) and "/" not in inner:
             return _folder(path)  # Asking would need a right on the bucket itself.
-        return _entry(path, system.get_file_info(inner))
+        try:
+            return _entry(path, system.get_file_info(inner))
+        except OSError as error:
+            if error.errno == errno.EINVAL:  # On Windows, no name has a glob's `*`.
+                return None
+            raise
 
 
 def _entries(folder: str, listing: list[fs.FileInfo], recursive: bool) -> list[Entry]:
