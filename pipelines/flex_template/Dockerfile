@@ -10,11 +10,11 @@ COPY pyproject.toml README.md constraints.txt ./source/
 COPY recordkit ./source/recordkit
 COPY pipelines/flex_template/main.py ./
 
-# Converting needs no TensorFlow, so the other dependencies are named one by one.
-RUN pip install --no-cache-dir --no-deps ./source \
-    && pip install --no-cache-dir -c source/constraints.txt \
-        "apache-beam[gcp]" botocore cityhash google-cloud-storage google-crc32c \
-        isal numpy packaging pandas pillow protobuf pyarrow pydantic rich ruamel.yaml \
+# Converting needs every dependency but TensorFlow and Keras.
+RUN python -c "import tomllib; print(*tomllib.load(open('source/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+        | grep -vE '^(tensorflow|keras)' > source/needed.txt \
+    && pip install --no-cache-dir -c source/constraints.txt -r source/needed.txt "apache-beam[gcp]" \
+    && pip install --no-cache-dir --no-deps ./source \
     && rm -r source
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/template/main.py

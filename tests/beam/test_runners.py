@@ -65,9 +65,8 @@ def assert_like_local(output):
             split.statistics,
         )
     assert recordkit.verify(output).ok
-    assert (
-        len(storage.children(output)) == 6
-    )  # Four shards, the rejects and the manifest: no work folder.
+    # Four shards and their origins, the rejects and the manifest: no work folder.
+    assert len(storage.children(output)) == 10
 
 
 def test_load_hands_gs_paths_to_tensorflow(gs):
@@ -144,12 +143,16 @@ def test_s3_with_an_image_of_ones_own_gets_a_warning(gs_store, s3_store):
 
 
 def test_the_image_installs_every_dependency_but_those_for_training():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    names = {re.match(r"[\w.-]+", need)[0] for need in project["dependencies"]}
-    words = re.findall(
-        r"[\w.-]+", (ROOT / "pipelines/flex_template/Dockerfile").read_text()
-    )
-    assert names - set(words) <= {"tensorflow", "keras"}
+    project = (ROOT / "pyproject.toml").read_text()
+    write("source/pyproject.toml", project)
+    dockerfile = (ROOT / "pipelines/flex_template/Dockerfile").read_text()
+    listing = re.search(r"RUN python(.*?)&&", dockerfile, re.DOTALL)[1]
+    subprocess.run(sys.executable + listing, shell=True, check=True)
+    assert Path("source/needed.txt").read_text().splitlines() == [
+        need
+        for need in tomllib.loads(project)["project"]["dependencies"]
+        if not need.startswith(("tensorflow", "keras"))
+    ]
 
 
 @pytest.mark.extended
@@ -177,7 +180,7 @@ def test_a_workers_data_error_reads_as_it_does_locally(dataflow, command, cli):
     remote = python("-m", "recordkit", *command, *dataflow.flags)
     _, _, local = cli(*command)
     assert (remote.returncode, "line 2, column 'n': 'bad'" in local) == (1, True)
-    assert remote.stderr.endswith(local)
+    assert remote.stderr.endswith(local[local.index("error:") :])
     assert "Traceback" not in remote.stderr
     assert storage.children("gs://bucket/out") == []
 

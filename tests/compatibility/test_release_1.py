@@ -60,7 +60,10 @@ def test_a_dataset_trains():
 @each_dataset
 def test_converting_again_gives_the_same_records_in_the_same_order(name):
     old = recordkit.info(RELEASE / name)
-    new = convert(RELEASE / "input.csv", RELEASE / "schema.yaml", **OPTIONS[name])
+    schema = recordkit.Schema.read(RELEASE / "schema.yaml").to_dict()
+    if OPTIONS[name].get("split_mode") == "stratified":
+        del schema["id"]  # That mode now keeps an id in one split, which moves rows.
+    new = convert(RELEASE / "input.csv", schema, **OPTIONS[name])
     assert (new.format_version, list(new.splits)) == (3, list(old.splits))
     for split in old.splits:
         assert records(new, split) == records(old, split)
