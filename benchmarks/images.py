@@ -21,7 +21,8 @@ from PIL import Image
 IMAGES = int(os.environ.get("BENCH_IMAGES", 10_000))
 DISTINCT = 100  # The others are hard links, which spares the time to make them.
 SIDE, BATCH, CLASSES = 224, 32, ["0", "1", "2", "3"]
-MOST_DIFFERENCE = 3  # In grey levels. Both sides compress, and they resize differently.
+# In grey levels, of squares of 8 by 8: the usual resize skips pixels, and ours averages.
+MOST_DIFFERENCE = 2
 SCHEMA = {
     "path": "{label}/*.jpg",
     "fields": {
@@ -155,7 +156,8 @@ def compare(*folders: str) -> dict:
     ours, usual = (
         next(iter(_usual(each, shuffle=False)))[0].numpy() for each in folders
     )
-    return {"difference": np.abs(ours.astype(int) - usual).mean()}
+    squares = (ours.astype(int) - usual).reshape(-1, SIDE // 8, 8, SIDE // 8, 8, 3)
+    return {"difference": np.abs(squares.mean(axis=(2, 4))).mean()}
 
 
 if __name__ == "__main__":

@@ -8,22 +8,29 @@ put back where the dataset's words leave no doubt, and is refused otherwise.
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import is_text, matching
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest
+from recordkit._fs.listing import as_paths, list_files
+from recordkit._fs.storage import Entry
+from recordkit._schema.columns import folded
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import InputField, role_names
+from recordkit._schema.specs import InputField, RowSpec, role_names
 from recordkit._schema.types.base import NumberFormat
+from recordkit._schema.types.image import is_image_name
 from recordkit._schema.types.number_text import INTEGER, NUMBER
 from recordkit._sources.arrow import ArrowBatch, plain
 from recordkit._sources.batch import Batch
+from recordkit._sources.images import IMAGE_COLUMN
+from recordkit._stages.validate.files import read_file
 
 # The cells that `pandas.read_csv` reads as NaN by default.
 _NAN_IN_PANDAS = (
@@ -60,6 +67,59 @@ def _respelled(words: Iterable[str], kind: pa.DataType) -> list[str]:
         return list(texts.filter(~matching(texts, INTEGER)).to_pylist())
     spelled = values.cast(kind).cast(pa.string())
     return list(texts.filter(pc.not_equal(spelled, texts)).to_pylist())
+
+
+def images_as_dicts(rows: Any, row: RowSpec) -> Any:
+    """Bare images as the rows of the only image field. Other `rows` stay as they are.
+
+    So do files if the dataset was made from such, since their paths give columns too.
+    """
+    names = [name for name, field in row.fields.items() if field.type.image_shape]
+    each = rows if isinstance(rows, list | tuple) else [rows]
+    if len(names) != 1 or not each:
+        return rows
+    field = row.fields[names[0]]
+    key = names[0] if field.file or not field.columns else field.columns[0]
+    if all(isinstance(image, bytes) for image in each):
+        return [{key: image} for image in each]
+    are_images = all(
+        isinstance(path, str | os.PathLike) and is_image_name(os.fspath(path))
+        for path in each
+    )
+    if not are_images or (key == IMAGE_COLUMN and not field.file):
+        return rows
+    return [{key: file} for file in list_files(as_paths(each))]
+
+
+def _given_file(cell: object) -> tuple[str | None, bytes | None]:
+    """A cell's name and content."""
+    if isinstance(cell, bytes) or cell is None or _is_nan(cell):
+        return None, cell if isinstance(cell, bytes) else None
+    path = cell.path if isinstance(cell, Entry) else os.fspath(cast(str, cell))
+    found = read_file(path)
+    if isinstance(found, Reason):
+        raise DataError(f"The file {quoted(path, 300)} {found.finding}. Give another.")
+    return path, found
+
+
+def given_files(
+    cells: Sequence[object], column: str, field: InputField
+) -> dict[str, pa.Array] | None:
+    """Cells that are files, as Hugging Face's `bytes` and `path`. None if they are not.
+
+    Text that the field's `file` is filled with stays below its folder, as in `convert`.
+    """
+    kinds: tuple[type, ...] = (bytes, os.PathLike, Entry)
+    if not (field.file and folded(column) in map(folded, field.columns or ())):
+        kinds += (str,) if field.type.image_shape or field.type.is_number else ()
+    present = [cell for cell in cells if cell is not None and not _is_nan(cell)]
+    if not present or not all(isinstance(cell, kinds) for cell in present):
+        return None
+    paths, contents = zip(*map(_given_file, cells), strict=True)
+    return {
+        "bytes": pa.array(contents, pa.binary()),
+        "path": pa.array(paths, pa.string()),
+    }
 
 
 class CellReader:

@@ -1,6 +1,7 @@
 """The raw rows that `prepare` takes: dicts, a table or files."""
 
 import dataclasses
+import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,17 +9,24 @@ from typing import Any
 
 import pyarrow as pa
 
+from recordkit._base.arrays import is_list
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest, columns_of
 from recordkit._dataset.input_files import fewest_columns, needs_footer
 from recordkit._fs.listing import as_paths
-from recordkit._predict.cells import CellReader
-from recordkit._schema.columns import folded
+from recordkit._predict.cells import CellReader, given_files, images_as_dicts
+from recordkit._schema.columns import are_bytes_and_path, folded
 from recordkit._schema.resolve import row_spec
 from recordkit._schema.specs import InputField, RowSpec
 from recordkit._sources.batch import Batch
-from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN, Input, input_of
+from recordkit._sources.inputs import (
+    FILE_COLUMN,
+    ROW_COLUMN,
+    ColumnFinder,
+    Input,
+    input_of,
+)
 from recordkit._sources.planning import Batches, read_whole
 from recordkit._sources.scanning import bound, list_inputs
 from recordkit._sources.tables import (
@@ -57,8 +65,8 @@ def _has_columns(given: Mapping[Any, Any], dataset: Manifest) -> bool:
 def _as_dicts(rows: Any, dataset: Manifest) -> Sequence[Mapping[Any, Any]] | None:
     if isinstance(rows, Mapping):
         return None if _has_columns(rows, dataset) else [rows]
-    is_list = isinstance(rows, list | tuple)
-    return rows if is_list and all(isinstance(row, Mapping) for row in rows) else None
+    is_many = isinstance(rows, list | tuple)
+    return rows if is_many and all(isinstance(row, Mapping) for row in rows) else None
 
 
 def _is_among(column: str, keys: set[str]) -> bool:
@@ -75,6 +83,8 @@ class RawInput:
     """Some rows for a dataset. Its fields take their columns by the names they had."""
 
     def __init__(self, dataset: Manifest, rows: Any) -> None:
+        row = row_spec(dataset.schema)
+        rows = images_as_dicts(rows, row)
         self._dataset, self._rows = dataset, rows
         self.paths: tuple[str, ...] = ()
         self._dicts = _as_dicts(rows, dataset)
@@ -88,15 +98,52 @@ class RawInput:
         elif _are_paths(rows):
             is_series = dataset.schema.series is not None
             self.paths = tuple(as_paths(rows))
-            self._files = list_inputs(self.paths, by_number=is_series).files
+            self._files = list_inputs(
+                self.paths, by_number=is_series, images=row.reads_images
+            ).files
         else:
             raise UsageError(
                 "`rows` is a dict, a list of dicts, a DataFrame, an Arrow table or a "
                 f"file, not a {type(rows).__name__}."
             )
+        self._given_files: dict[str, tuple[str, ...]] = {}  # By field, their columns.
+        if self._table is not None:
+            self._add_given_files(row)
+
+    def _add_given_files(self, row: RowSpec) -> None:
+        """A row may have a field's file itself, under the field's name, as bytes or a path."""
+        assert self._table is not None
+        for name, field in row.fields_of(None).items():
+            key = name if field.file or not field.columns else field.columns[0]
+            was_struct = are_bytes_and_path(
+                field, columns_of(self._dataset, name) or ()
+            )
+            takes_file = field.file or field.type.image_shape or was_struct
+            if not takes_file or key not in self._table.column_names:
+                continue
+            cells = list(self._objects_of(key)) or self._table[key].to_pylist()
+            if files := given_files(cells, key, field):
+                columns = self._given_files[name] = tuple(
+                    f"<{name}>.{m}" for m in files
+                )
+                for column, values in zip(columns, files.values(), strict=True):
+                    self._table = self._table.append_column(column, values)
+            elif field.shape and is_list(
+                self._table[key].type
+            ):  # It is decoded already.
+                self._given_files[name] = (key,)
 
     def _input(self, row: RowSpec, source: str | None = None) -> Input:
         unbound = input_of(row, source)
+        fields = dict(unbound.fields)
+        for name in fields.keys() & self._given_files:
+            fields[name] = dataclasses.replace(
+                fields[name], columns=self._given_files[name]
+            )
+        unbound = dataclasses.replace(unbound, fields=fields)
+        asked_for = ColumnFinder(unbound).asked_for
+        if unbound.path and asked_for.isdisjoint(map(folded, unbound.path.names)):
+            unbound = dataclasses.replace(unbound, path=None)  # Any name will do.
         if source is None and self._table is None:
             dataset, schema = self._dataset, self._dataset.schema
             unbound = dataclasses.replace(
@@ -111,7 +158,7 @@ class RawInput:
         for name, field in unbound.fields.items():
             is_stored = name in self._dataset.schema.fields
             known = columns_of(self._dataset, name) if is_stored else field.columns
-            binding[name] = known or (name,)
+            binding[name] = self._given_files.get(name) or known or (name,)
         return dataclasses.replace(unbound, binding=binding)
 
     def has(self, name: str) -> bool:
@@ -130,6 +177,8 @@ class RawInput:
     def _keys_for(self, name: str, field: InputField, main: Input) -> Sequence[str]:
         """The keys whose absence from a dict means that the field's value is missing."""
         assert self._table is not None
+        if name in self._given_files:
+            return []
         if not field.columns:
             return [name]
         if field.shape and name in self._table.column_names:
@@ -143,6 +192,7 @@ class RawInput:
         names = [batch.columns.names[index] for index in batch.columns.wanted]
         for name, field in schema.fields.items():
             if field.source is None:
+                names += [name] if name in self._given_files else []
                 names += columns_of(self._dataset, name) or field.columns or (name,)
         names += [key for keys in row_spec(schema).join_keys.values() for key in keys]
         return {folded(key) for name in names for key in (name, name.partition(".")[0])}
@@ -182,6 +232,9 @@ class RawInput:
         if all(needed <= row.keys() for row in self._dicts):
             return self._table
         table = from_dicts(self._dicts, expected)
+        for column in itertools.chain(*self._given_files.values()):
+            if column not in table.column_names:
+                table = table.append_column(column, self._table[column])
         self._refuse_unknown_keys(expected, table_batch(table[:1], main, self._label))
         return table
 

@@ -19,7 +19,7 @@ from recordkit._fs import storage
 from recordkit._job.job import Job
 from recordkit._sources.scanning import piece_bytes
 from recordkit._stages.validate.files import files_of
-from recordkit._stages.validate.values import FieldReader
+from recordkit._stages.validate.values import AlreadyRead, FieldReader
 from recordkit._tfrecord.files import map_fetching
 
 _SAMPLED_ROWS = 512  # Of a stream. In an object store, each size takes a request.
@@ -39,6 +39,7 @@ def _paths_by_row(task: Task, raw: RawRows) -> Iterator[list[str]]:
         files_of(FieldReader(raw.batches[field.source], name, field))
         for name, field in task.row.fields.items()
         if field.file and field.source in raw.batches
+        if not isinstance(raw.batches[field.source], AlreadyRead)
     ]
     for row in range(len(raw)):
         yield [path for files in by_field if (path := files[row].path)]

@@ -14,7 +14,7 @@ from recordkit._base.arrays import is_text, with_nulls
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
-from recordkit._schema.columns import are_bytes_and_path
+from recordkit._schema.columns import are_bytes_and_path, folded
 from recordkit._schema.field import FILE_PLACEHOLDER, columns_in
 from recordkit._schema.types.image import Image, is_image_name
 from recordkit._schema.types.text import find_missing
@@ -40,11 +40,15 @@ class FileCell:
     fault: Reason | None = None
 
 
+def names_files(reader: FieldReader) -> bool:
+    """Whether the batch has the columns of the field's `file`, and nothing in their place."""
+    in_pattern = columns_in(reader.field.file or "")
+    return list(map(folded, in_pattern)) == list(map(folded, reader.columns))
+
+
 def holds_files(reader: FieldReader) -> bool:
-    field = reader.field
-    if field.type.image_shape or are_bytes_and_path(field, reader.columns):
-        return True
-    return field.file is not None
+    is_struct = are_bytes_and_path(reader.field, reader.columns)
+    return bool(reader.field.type.image_shape) or is_struct or names_files(reader)
 
 
 def _root(start: str, table: str) -> str:
@@ -128,10 +132,7 @@ def files_of(reader: FieldReader) -> list[FileCell]:
     """Each row's file. None is opened yet."""
     found = reader.batch.values(reader.name, by_column=True)
     columns = [cells for cells, _ in found]
-    is_named = reader.field.file and not are_bytes_and_path(
-        reader.field, reader.columns
-    )
-    return list((_named_files if is_named else _held_files)(reader, columns))
+    return list((_named_files if names_files(reader) else _held_files)(reader, columns))
 
 
 def read_file(path: str) -> bytes | Reason:
