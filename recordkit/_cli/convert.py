@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from recordkit._base.errors import UsageError
-from recordkit._base.wording import counted, printable, quoted, size_of
+from recordkit._base.wording import counted, listed, printable, quoted, size_of
 from recordkit._cli import Command, print_json
 from recordkit._dataset import manifest
 from recordkit._dataset.additions import unseen_words
@@ -106,21 +106,32 @@ def _skipped(conversion: Conversion) -> str:
     return f" ({' and '.join(skipped)} skipped)" if skipped else ""
 
 
+def _sum_of(shares: dict[str, int]) -> str:
+    return " + ".join(f"{n:,} {what}" for what, n in shares.items() if n) or "0"
+
+
 def _series_lines(
     conversion: Conversion, series: SeriesCounts, written: str
 ) -> Iterator[str]:
     """Accounts for every row."""
-    shares = {
+    in_runs = {
         "in windows": series.rows_used,
         "left over": series.rows_left_over,
         f"in {counted(series.short_runs, 'run')} too short": series.rows_in_short_runs,
-        "duplicates": series.duplicates,
-        "filtered": conversion.rows_filtered,
     }
-    terms = [f"{rows:,} {what}" for what, rows in shares.items() if rows]
-    terms.append(f"{conversion.rows_rejected:,} rejected")
-    read = f"{conversion.rows_read:,} rows read"
-    yield f"{read} = {' + '.join(terms)}{_skipped(conversion)}"
+    left_out = {"duplicates": series.duplicates, "filtered": conversion.rows_filtered}
+    combined = conversion.rows_read - conversion.rows_rejected - sum(left_out.values())
+    shares = ({"combined": combined} if series.bins else in_runs) | left_out
+    rejected = f"{conversion.rows_rejected:,} rejected{_skipped(conversion)}"
+    yield f"{conversion.rows_read:,} rows read = {_sum_of(shares)} + {rejected}"
+    if series.bins:
+        yield (
+            f"{counted(series.bins, 'row')} after combining ({series.empty_bins:,} empty) "
+            f"= {_sum_of(in_runs | {'incomplete': series.incomplete_bins})}"
+        )
+    if conversion.other_names:
+        rows = counted(sum(conversion.other_names.values()), "row")
+        yield f"  {rows} with names that no field takes: {listed(conversion.other_names)}"
     records = f"{counted(conversion.rows_written, 'record')} {written}"
     yield f"{series.series:,} series in {counted(series.runs, 'run')}: {records}"
     if series.short_series:

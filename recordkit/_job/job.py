@@ -30,6 +30,7 @@ from recordkit._schema.types import TYPES
 BY, ORDER, JOIN_KEY = "series.by", "series.order", "sources.key"
 JOIN_TIME = "sources.time"  # Our side of `time` or `during`, unless it is the `order`.
 SPLIT_FROM = "--split-by"
+NO_NUMBER = ("NA", "N/A", "NaN", "nan", "null")  # As they are usually written.
 NO_TIME = Reason("is missing, so the row has no place in time", "Fill it in")
 
 
@@ -37,6 +38,11 @@ def field_for(row: RowSpec, name: str, use: str) -> str:
     """The field, hidden or not, that `name` stands for in one use."""
     hidden = f"{use}: {name}"
     return hidden if hidden in row.fields else name
+
+
+def key_fields(row: RowSpec, source: str) -> list[str]:
+    """The fields, hidden or not, with our side of a joined source's key."""
+    return [field_for(row, part, JOIN_KEY) for part in row.join_keys[source]]
 
 
 def our_time_field(row: RowSpec, source: str) -> str:
@@ -183,6 +189,22 @@ def clock_fields(schema: SchemaModel) -> set[str]:
     return {name for name in names if times and read_from(name) == times}
 
 
+def _to_combine(field: InputField) -> InputField:
+    """A row's value may be missing, as its bin may have others. Any text can be counted."""
+    if field.combine == "count":
+        field = InputField(
+            type=TYPES["string"],
+            shape=field.shape,
+            columns=field.columns,
+            sources=field.sources,
+            is_stacked=field.is_stacked,
+            optional=field.optional,
+            missing=("", *NO_NUMBER, *field.missing),
+            combine="count",
+        )
+    return field.allowing_missing()
+
+
 def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     """All that is read from each row."""
     row = row_spec(schema)
@@ -190,6 +212,12 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     wanted |= _for_time_joins(schema, row)
     fields = dict(row.fields)
     keys = {options.group_by, options.split_by, *(name for _, name in wanted)}
+    for name, field in row.fields.items():
+        if field.combine:
+            is_key = name in keys
+            fields[name] = (
+                replace(field, combine=None) if is_key else _to_combine(field)
+            )
     for name in _only_in_expressions(schema, keys):
         fields[name] = fields[name].allowing_missing()
     for name in filter(None, (options.group_by, options.split_by)):
@@ -254,16 +282,30 @@ def check_sources(
     _check_join_order(row, zipped, joined)
 
 
+def _check_binned_sources(schema: SchemaModel, row: RowSpec) -> None:
+    """With `every`, an as-of source has values only for bins."""
+    in_expressions = fields_in_expressions(schema.where, schema.fields)
+    for source in row.as_of:
+        for name in row.fields_of(source):
+            is_stacked = row.fields[name].is_stacked
+            if is_stacked or name in in_expressions or not row.fields[name].combine:
+                raise UsageError(
+                    f"With `every`, {quoted(name)} has no value in a row before it is "
+                    "binned. So it cannot be in an expression, be a key, decide the split "
+                    "or have a list of sources."
+                )
+
+
 def _check_join_order(
     row: RowSpec, zipped: Collection[str], joined: Collection[str]
 ) -> None:
-    """A key may come from a table that was joined before."""
+    """A key may come from a table that was joined before, but not by an as-of join."""
     at_hand = {None, *zipped}
     for source, key in row.join_keys.items():
         if source not in joined:
             continue
         read = {name: field_for(row, name, JOIN_KEY) for name in key}
-        if source in row.time_joins and source not in row.as_of:
+        if source in row.time_joins:
             read[row.time_joins[source].ours] = our_time_field(row, source)
         for name, field_name in read.items():
             field = row.fields[field_name]
@@ -272,7 +314,8 @@ def _check_join_order(
                     f"{quoted(name)}, the key {'' if name in key else 'or time '}of {quoted(source)}, must be a single "
                     "value from the input, or from a table that `sources` lists earlier."
                 )
-        at_hand.add(source)
+        if source not in row.as_of:
+            at_hand.add(source)
 
 
 class StillRunningError(DataError):
@@ -331,6 +374,8 @@ class Job:
 
     def __post_init__(self) -> None:
         check_sources(self.row, self.zipped, self.options.join, self.for_prepare)
+        if self.has_bins:
+            _check_binned_sources(self.schema, self.row)
         if self.options.is_cut_at_values:
             read_cuts(self.options, self.row.fields[self.split_field])
         if self.splits_records_again and not self.grouping.is_known:
@@ -376,6 +421,10 @@ class Job:
     @property
     def has_series(self) -> bool:
         return self.schema.series is not None
+
+    @property
+    def has_bins(self) -> bool:
+        return self.has_series and self.series.every is not None
 
     @lazy
     def series(self) -> SeriesSpec:

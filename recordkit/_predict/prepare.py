@@ -20,7 +20,7 @@ from recordkit._dataset.selection import select
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.job import Forecast, Job
+from recordkit._job.job import NO_NUMBER, Forecast, Job
 from recordkit._job.options import read_budget, read_options
 from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
@@ -35,7 +35,6 @@ from recordkit._stages.plan import records_in_memory
 from recordkit._stages.series.counts import series_counts
 
 _LABEL_CELLS = "the label's cells"  # The name of the field that `_label_cells` makes.
-_NO_NUMBER = ("NA", "N/A", "NaN", "nan", "null")  # As they are usually written.
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def _label_cells(dataset: Manifest, labels: Sequence[str]) -> dict[str, Any]:
         field = row_spec(dataset.schema).fields[name]
         missing += field.missing
         if not field.type.keeps_text and not field.type.class_names:
-            missing += _NO_NUMBER
+            missing += NO_NUMBER
     columns = _columns(dataset, *labels)
     return {
         "type": "string",
@@ -251,6 +250,11 @@ def _warnings(job: Job, report: Report) -> Iterator[str]:
         yield (
             f"Of {counts.series:,} series, {counts.short_series:,} gave no record: too "
             "few rows follow one another without a gap or a bad row."
+        )
+    if counts and counts.incomplete_bins:
+        yield (
+            f"Of {counted(counts.bins, 'combined row')}, {counts.incomplete_bins:,} lacked "
+            "a value, so no window has them."
         )
     if counts and counts.mixed_windows:
         yield (

@@ -86,7 +86,6 @@ def _input_field(schema: SchemaModel, name: str) -> InputField:
         return dataclasses.replace(resolved, take="first")  # An event is one row.
     if (series.every or series.pivot) and not field.combine:
         has_mean = kind.is_float and name not in (*(series.by or ()), series.order)
-        has_mean &= take_of(field) == "all" or None not in field.shape
         resolved = dataclasses.replace(resolved, combine="mean" if has_mean else "last")
     return _in_row_of_series(resolved)
 
@@ -150,6 +149,7 @@ def row_spec(schema: SchemaModel) -> RowSpec:
     if schema._row is None:
         refuse_misreadings(schema, "The schema", {})
         sources = schema.sources.items()
+        pivot = schema.series.pivot if schema.series else None
         schema._row = RowSpec(
             fields={
                 name: _input_field(schema, name)
@@ -167,6 +167,7 @@ def row_spec(schema: SchemaModel) -> RowSpec:
                 for name, each in sources
                 if each.their_times
             },
+            pivot=(pivot.names, pivot.values) if pivot else None,
             events=schema.series.at if schema.series else None,
         )
     return schema._row

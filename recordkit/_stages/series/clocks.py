@@ -197,7 +197,8 @@ def zipped_series(starts: np.ndarray, input_indices: np.ndarray) -> np.ndarray |
 
 
 def _refuses_restarts(job: Job) -> bool:
-    is_sorted = job.series.order is not None
+    """Long form may list one name after another, and so go over each time again."""
+    is_sorted = job.series.order is not None and not job.series.pivot
     return is_sorted and job.series.restarts is None and _has_input_order(job)
 
 
@@ -238,7 +239,9 @@ def refuse_falling_time(job: Job, rows: pa.RecordBatch) -> None:
 
 def refuses_holes(spec: SeriesSpec) -> bool:
     """Whether the schema has no `gap`, though a record has several rows."""
-    return spec.refuses_holes and (spec.window != 1 or spec.horizon > 0)
+    return (
+        spec.refuses_holes and not spec.every and (spec.window != 1 or spec.horizon > 0)
+    )
 
 
 def hole_limits(steps: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -368,7 +371,8 @@ def check_clock(job: Job, segment: SegmentRows) -> LargestHole:
         rows = rows.slice(0, max(start, 0))
     if not len(rows):
         return LargestHole()
-    refuse_restarts(job, rows)
+    if not job.has_bins:  # Their rows have been judged.
+        refuse_restarts(job, rows)
     if not refuses_holes(job.series):
         return LargestHole()
     return _largest_hole(job, rows, segment.run_bounds)

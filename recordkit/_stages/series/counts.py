@@ -112,6 +112,11 @@ def _why_no_records(spec: SeriesSpec, counts: SeriesCounts) -> str:
             "of a series. Shorten `series.window`, or correct the last rows"
         )
     reason = f"each needs {counted(needed, 'row')} of one run. Shorten `series.window`"
+    if counts.incomplete_bins:
+        return (
+            f"{reason} or, as {counts.incomplete_bins:,} of {counts.bins:,} combined rows "
+            "lack a value and so end a run, give the fields `carry` or a `default`"
+        )
     if spec.by and spec.order is None:
         return (
             f"{reason} or, if the series take turns, set `series.order`: without it, "

@@ -94,6 +94,8 @@ def forward_filled(
 ) -> pa.RecordBatch:
     """The rows after the first `halo` ones, filled. Those that lack a value are rejected.
 
+    With `every` or `pivot`, they are only counted.
+
     For a forecast, Validate has let missing values pass, so every field is judged here.
     The rows in the mask `is_future` then need values only for fields over the horizon.
     """
@@ -102,7 +104,9 @@ def forward_filled(
     filled = {
         name: _fill(rows[columns.field_column(name)], field, run_start)
         for name, field in task.job.series.fields.items()
-        if field.carry or (is_future is not None and may_lack_future(field))
+        if field.carry
+        or (is_future is not None and may_lack_future(field))
+        or (field.combine and field.take != "remaining" and field.default is None)
     }
     is_good = columns.numbers(rows, columns.IS_GOOD).copy()
     is_good[:halo] = False  # Another segment counts them.
@@ -116,7 +120,9 @@ def forward_filled(
             lacks &= ~is_future
         lacking |= dict.fromkeys(np.flatnonzero(lacks & is_new).tolist(), name)
         is_good &= ~lacks
-    if lacking:
+    if task.job.series.combines_rows:  # No row of the input is at fault.
+        series_report(task.report).sums["incomplete_bins"] += len(lacking)
+    elif lacking:
         task.report.accepted -= len(lacking)  # Validate had let them pass.
         reject_rows(task, len(lacking), _rejects(rows, lacking, filled))
 

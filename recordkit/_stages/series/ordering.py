@@ -9,7 +9,7 @@ from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import Key
 from recordkit._engine.report import Reject, check_split_count
 from recordkit._engine.task import Task
-from recordkit._job.job import BY, ORDER, Job, clock_fields, field_for
+from recordkit._job.job import BY, ORDER, Job, clock_fields, field_for, key_fields
 from recordkit._job.keys import (
     Keys,
     combined,
@@ -235,6 +235,12 @@ def with_keys(task: Task, batch: CheckedRows) -> pa.RecordBatch:
     found[columns.IS_GOOD] = checked.good
     if job.continues_series:
         found[columns.TAIL_ROLE] = np.full(len(checked.good), columns.NEW, np.uint8)
+    for source in job.row.as_of if job.has_bins else ():  # Bins are looked up by these.
+        for name, key in zip(
+            job.row.join_keys[source], key_fields(job.row, source), strict=True
+        ):
+            if (column := columns.by_column(name)) not in found:
+                found[column] = _hashes_and_texts(job, batch, key)[1]
     if job.options.group_by:
         hashes, texts = _hashes_and_texts(job, batch, job.options.group_by)
         found |= {columns.GROUP_HASH: hashes.second, columns.GROUP: texts}
@@ -256,6 +262,12 @@ def with_keys(task: Task, batch: CheckedRows) -> pa.RecordBatch:
 
 
 def sort_key(job: Job) -> Key:
+    """What the distributed sort goes by."""
+    return (*columns.SERIES_KEY, columns.BIN) if job.has_bins else row_key(job)
+
+
+def row_key(job: Job) -> Key:
+    """What the rows of a bucket are sorted by."""
     if job.series.restarts == "new_run":
         return (*columns.SERIES_KEY, columns.INPUT_INDEX)
     if clock_fields(job.schema):
@@ -265,13 +277,18 @@ def sort_key(job: Job) -> Key:
 
 def needs_whole_keys(job: Job) -> bool:
     """Whether rows of equal sort key must meet in one bucket."""
-    return job.series.duplicates != "keep" or bool(clock_fields(job.schema))
+    spec = job.series
+    return (
+        spec.duplicates != "keep"
+        or spec.combines_rows
+        or bool(clock_fields(job.schema))
+    )
 
 
 def without_duplicates(task: Task, rows: pa.RecordBatch) -> pa.RecordBatch:
     """Leaves one of the good rows that follow each other with equal keys."""
     job, spec = task.job, task.job.series
-    if spec.duplicates == "keep":
+    if spec.duplicates == "keep" or (spec.combines_rows and not spec.duplicates):
         return rows
     is_good = numbers(rows, columns.IS_GOOD)
     keys = rows.select(columns.ORDER_KEY)

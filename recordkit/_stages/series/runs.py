@@ -85,7 +85,7 @@ def _calendar_steps(job: Job, rows: pa.RecordBatch, gap: Span) -> np.ndarray:
     return steps
 
 
-def _gaps(job: Job, rows: pa.RecordBatch, gap: Span) -> np.ndarray:
+def gaps(job: Job, rows: pa.RecordBatch, gap: Span) -> np.ndarray:
     """A mask of the steps that are larger than `gap`."""
     if gap.is_in_days:
         return _calendar_steps(job, rows, gap) > gap.size
@@ -139,8 +139,8 @@ def run_starts(
     starts = starts_series | is_bad
     starts[0] = True
     starts[1:] |= is_bad[:-1]
-    if job.series.gap:
-        starts[1:] |= _gaps(job, rows, job.series.gap)
+    if job.series.gap and not job.has_bins:  # Bins have it in STARTS_RUN.
+        starts[1:] |= gaps(job, rows, job.series.gap)
     if job.series.order is not None:
         starts |= numbers(rows, columns.STARTS_RUN)
         starts[1:] |= numbers(rows, columns.ENDS_RUN)[:-1]

@@ -5,7 +5,7 @@ import functools
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,9 @@ from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._fs import storage
 from recordkit._job.job import Job, clock_fields
+from recordkit._job.options import Options
 from recordkit._schema.series import SeriesSpec
+from recordkit._stages.align import as_of, bins
 from recordkit._stages.series import clocks, columns, future, ordering, tails, windows
 from recordkit._stages.series.counts import check_series, series_report
 from recordkit._stages.series.forward_fill import forward_filled, longest_carry
@@ -114,12 +116,16 @@ def _keep_input_order(task: Task, stream: Stream[CheckedRows]) -> Iterator[Segme
 def _sort_rows(task: Task, stream: Stream[CheckedRows]) -> Iterator[Chunk]:
     sorter = Sorter(task, ordering.sort_key(task.job))
     for rows in _rows_with_keys(task, stream):
-        yield from sorter.add(columns.downcast(ordering.before_sort(task, rows)))
+        rows = ordering.before_sort(task, rows)
+        if task.job.has_bins:
+            rows = bins.before_sort(task.job, rows)
+        yield from sorter.add(columns.downcast(rows))
     yield from sorter.flush()
 
 
 def _merge_rows(task: Task, bucket: Bucket) -> Iterator[Segment]:
-    job, rows = task.job, bucket.rows()
+    job = task.job
+    rows = replace(bucket, key=ordering.row_key(job)).rows()
     if job.series.restarts == "new_run":
         clocks.refuse_falling_time(job, rows)
     if clock_fields(job.schema):
@@ -132,11 +138,21 @@ def _merge_rows(task: Task, bucket: Bucket) -> Iterator[Segment]:
             job, rows
         )  # If that is their cause, it is the better error.
         raise
+    if job.series.combines_rows:
+        clocks.refuse_restarts(job, rows)
+        rows = bins.combine_rows(job, rows)
+        is_new, sums = ~columns.is_stored(rows), series_report(task.report).sums
+        sums["bins"] += int(is_new.sum())
+        sums["incomplete_bins"] += int(
+            (is_new & ~columns.numbers(rows, columns.IS_GOOD)).sum()
+        )
     yield _segment(task, bucket.index, rows)
 
 
 def _schema_of(task: Task, new: Chunk | Segment) -> Iterator[pa.Schema]:
-    rows = new.rows.view().slice(0, 0)
+    rows = new.rows.view().slice(0, 1)
+    if task.job.series.combines_rows:  # As the tails are.
+        rows = bins.combine_rows(task.job, rows)
     widened = list(map(columns.widened, rows.columns))
     yield pa.record_batch(widened, rows.schema.names).schema
 
@@ -232,6 +248,66 @@ def _halo_to_fill(job: Job, location: SegmentLocation) -> int:
 def _halo_to_cut(job: Job, location: SegmentLocation) -> int:
     needs = windows.halo_rows, clocks.halo_rows, tails.halo_rows
     return max(halo_rows(job, location) for halo_rows in needs)
+
+
+def _halo_of_one(job: Job, location: SegmentLocation) -> int:
+    return min(location.start, 1)
+
+
+def _count_bins(task: Task, segment: SegmentWithHalo) -> Iterator[bins.BinCounts]:
+    yield bins.count_bins(task.job, segment.read(), len(segment.halo))
+
+
+def _options_for_bins(
+    task: Task, streams: list[Stream[CheckedRows]], counts: list[bins.BinCounts]
+) -> Iterator[Options]:
+    """Refuses far too many bins. The options have the cuts that FindCuts has found."""
+    bins.refuse_too_many(task.job, counts)
+    series_report(task.report).sums.update(
+        dict.fromkeys(("bins", "empty_bins"), sum(each.empty for each in counts))
+    )
+    trial = task.trial()
+    streams[0].batches(trial)  # It reads nothing yet, but tells the task those cuts.
+    yield trial.job.options
+
+
+def _add_empty_bins(
+    task: Task, segment: SegmentWithHalo, options: list[Options]
+) -> Iterator[Segment]:
+    job = replace(task.job, options=options[0])
+    parts = bins.with_empty_bins(job, segment.read(), len(segment.halo))
+    for index, rows in enumerate(parts, segment.location.number * _SEGMENTS_A_STREAM):
+        yield _segment(task, index, rows)
+
+
+def _sort_times_of_bins(task: Task, segment: Segment) -> Iterator[Chunk]:
+    sorter, rows = Sorter(task, as_of.SORT_KEY, rank=0), segment.rows.view()
+    for source in task.job.row.as_of:
+        times = as_of.times_of_bins(task.job, source, rows, segment.index)
+        yield from sorter.add(times, source)
+    yield from sorter.flush()
+
+
+def _join_bins(
+    task: Task, segment: Segment, matches: list[as_of.Matches]
+) -> Iterator[Segment]:
+    rows = as_of.with_source_values(task.job, segment.rows.view(), matches)
+    yield replace(segment, rows=store(task, columns.downcast(rows)))
+
+
+def _all_bins(
+    job: Job, streams: _Streams, segments: Elements[Segment]
+) -> Elements[Segment]:
+    """Adds the empty bins, and gives each bin the values of the as-of sources."""
+    to_fill = with_halos(segments, _halo_of_one)
+    counts = to_fill.flat_map(_count_bins, heavy=True)
+    options = streams.group_all().flat_map(_options_for_bins, counts)
+    segments = to_fill.flat_map(_add_empty_bins, options, heavy=True)
+    if not job.row.as_of:
+        return segments
+    times = segments.flat_map(_sort_times_of_bins, heavy=True)
+    matches = as_of.look_up(job, times, options)
+    return segments.co_group(matches, _join_bins, heavy=True)
 
 
 def _count_input(task: Task, streams: list[Stream[CheckedRows]]) -> Iterator[int]:
@@ -351,7 +427,9 @@ def _cut_records(
 def _connect(job: Job, streams: _Streams) -> Elements[Stream[Rows]]:
     make_segments = _unsorted_segments if job.series.order is None else _sorted_segments
     segments = make_segments(job, streams)
-    if longest_carry(job) or job.forecast:
+    if job.has_bins:
+        segments = _all_bins(job, streams, segments)
+    if longest_carry(job) or job.forecast or job.series.combines_rows:
         input_rows = streams.group_all().flat_map(_count_input)
         to_fill = with_halos(segments, _halo_to_fill)
         segments = to_fill.flat_map(_fill_forward, input_rows, heavy=True)

@@ -381,10 +381,11 @@ def refuse_overlap(job: Job, rows: pa.RecordBatch) -> None:
     )
     if overlaps.any():
         row = int(overlaps.argmax())
+        whole_bin = ", as its last bin cannot be reopened" if job.has_bins else ""
         new, stored = (row + 1, row) if is_stored[row] else (row, row + 1)
         raise DataError(
             f"{where(rows, new)}: {job.output} already has {_series_at(job, rows, new)} "
-            f"up to this {quoted(job.series.order)} or beyond, from "
+            f"up to this {quoted(job.series.order)} or beyond{whole_bin}, from "
             f"{where(rows, stored)}. Nothing was written. Leave out the rows that "
             f"overlap, or {_WAYS_ON}"
         )

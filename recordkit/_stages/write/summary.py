@@ -24,6 +24,8 @@ from recordkit._schema.model import features_that_may_show_a_label
 from recordkit._schema.series import shows_the_label
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.numbers import LOST_SPREAD, is_too_coarse
+from recordkit._stages.align.as_of import as_of_counts, as_of_unmatched
+from recordkit._stages.align.stage import other_names
 from recordkit._stages.join.stage import (
     join_counts,
     unmatched_rows,
@@ -33,7 +35,7 @@ from recordkit._stages.series.counts import (
     series_counts,
 )
 from recordkit._stages.split.stage import check_timestamps_rise
-from recordkit._stages.validate.stage import CLIPPED, FILTERED
+from recordkit._stages.validate.stage import BAD_SOURCE_ROWS, CLIPPED, FILTERED
 
 # How often records store each value of a label. Empty if there are too many values.
 _Counts = dict[Any, int]
@@ -292,7 +294,8 @@ def _clipped(job: Job, report: Report) -> dict[str, int]:
 def describe_dataset(job: Job, report: Report) -> Manifest:
     """The dataset that a whole conversion's report describes, but for its files."""
     assert report.input is not None
-    _check_none_is_lost(job, report, report.input.rows)
+    rows_read = report.input.rows + report.counts[BAD_SOURCE_ROWS]
+    _check_none_is_lost(job, report, rows_read)
     if job.has_series:
         _check_label_is_hidden(job, report)
     splits = _splits(job, report)
@@ -306,7 +309,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         warnings += extension_warnings(old, job.options) if old else []
     conversion = Conversion(
         splits=tuple(splits),
-        rows_read=report.input.rows,
+        rows_read=rows_read,
         rows_written=_record_count(report),
         rows_rejected=report.rejected,
         rows_filtered=report.counts[FILTERED],
@@ -321,8 +324,9 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         clipped=_clipped(job, report),
         repeated_headers=report.input.repeated_headers,
         grouping=job.grouping,
-        joins=join_counts(job, report),
-        unmatched=unmatched_rows(report),
+        joins=join_counts(job, report) | as_of_counts(report),
+        unmatched=unmatched_rows(report) | as_of_unmatched(report),
+        other_names=other_names(report),
         column_count=report.inputs[0].column_count if report.inputs else None,
         skipped_data=report.input.skipped_data,
         shuffled=job.options.shuffle,

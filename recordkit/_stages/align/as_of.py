@@ -1,0 +1,527 @@
+"""The as-of join: finds a source's row for each of our times, whatever their number.
+
+1. The source is read in pieces, as the main input is.
+2. Its rows and our times go through one sort, by key and time. Each of our times says
+   which element, a stream or a segment, has asked, and for which of its rows.
+3. In each bucket, a time takes the source's row before it. That may be the last row of
+   an earlier bucket, so each bucket is shown the first and last rows of the others.
+4. The values that were found go back to the elements that asked.
+"""
+
+import dataclasses
+import datetime as dt
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recordkit._base.arrays import as_mask, changes
+from recordkit._base.errors import DataError
+from recordkit._dataset.info import JoinCounts
+from recordkit._engine.distributed_sort import (
+    Bucket,
+    Chunk,
+    Sorter,
+    distributed_sort,
+    order_of,
+    sorted_rows,
+)
+from recordkit._engine.report import Report
+from recordkit._engine.spill import Stored, compacted, store
+from recordkit._engine.stage import Elements, index_of
+from recordkit._engine.task import Task
+from recordkit._job import keys
+from recordkit._job.job import Job, key_fields, our_time_field
+from recordkit._job.order_key import (
+    FRACTION,
+    OrderKeys,
+    order_keys_of,
+    position_column,
+    time_as_text,
+)
+from recordkit._schema.sources import SourceSection
+from recordkit._schema.specs import MATCHED, InputField, RowSpec
+from recordkit._schema.types import TYPES
+from recordkit._sources import scanning
+from recordkit._sources.inputs import input_of
+from recordkit._sources.planning import Batches, Piece, plan_pieces, read_piece
+from recordkit._sources.tables import saved_label
+from recordkit._stages.align import bins
+from recordkit._stages.join.keys import table_key_fields
+from recordkit._stages.series import columns
+from recordkit._stages.series.columns import field_values, numbers, order_keys
+from recordkit._stages.validate.fields import Checked, check
+from recordkit._stages.validate.stage import account_for_source
+
+_KEY = "key"
+SORT_KEY = (_KEY, columns.ORDER, columns.ORDER_FRACTION)
+_ASKER, _POSITION = "asker", "position"  # An element's index, and the row in it.
+_EXACT_TIME = ("time", "time fraction")  # With `every`, ORDER is the start of the bin.
+_BEFORE_OURS = -(1 << 30)  # At equal times, the source's rows come first.
+_TOTALS = "as of:"  # In the report's extras, before the source's name.
+
+_Time = tuple[float, bool]  # And whether it is a timestamp.
+
+
+def _sort_columns(key: Sequence[pa.Array], times: OrderKeys) -> dict[str, np.ndarray]:
+    """`key` has the text of each part. A number never meets a timestamp."""
+    hashes = times.is_time.astype(np.uint64)
+    for part in key:
+        distinct = keys.hash_texts(part.dictionary, 0)
+        hashes = keys.mix(hashes) + distinct[part.indices.to_numpy()]
+    return {
+        _KEY: hashes,
+        columns.ORDER: times.whole,
+        columns.ORDER_FRACTION: times.fraction,
+        columns.ORDER_IS_TIME: times.is_time,
+    }
+
+
+def our_times(
+    key: Sequence[pa.Array], times: OrderKeys, asker: int, first: int = 0
+) -> pa.RecordBatch:
+    """What to sort for the rows of the element `asker`, from its row `first` on."""
+    count = len(times.whole)
+    address = {_ASKER: np.full(count, asker), _POSITION: first + np.arange(count)}
+    return columns.downcast(pa.record_batch(_sort_columns(key, times) | address))
+
+
+def _value_fields(job: Job, source: str) -> dict[str, InputField]:
+    fields = job.row.fields_of(source).items()
+    return {name: f for name, f in fields if MATCHED not in (f.columns or (name,))}
+
+
+class _SourceReader:
+    """Reads a source's key, time and values. Any of the values may be missing."""
+
+    def __init__(self, job: Job, source: str) -> None:
+        self._job, row, section = job, job.row, job.schema.sources[source]
+        our_key = [
+            keys.key_column("") if field.type.class_names else field
+            for field in map(row.fields.__getitem__, key_fields(row, source))
+        ]
+        their_columns = row.join_keys[source].values()
+        self._key = table_key_fields(our_key, their_columns, source, SourceSection())
+        self._values = {
+            name: dataclasses.replace(field.allowing_missing(), sources=(None,))
+            for name, field in _value_fields(job, source).items()
+        }
+        # With the name of ours, so that their time zones are compared.
+        self._time = our_time_field(row, source)
+        ours, theirs = row.fields[self._time], row.time_joins[source].theirs
+        time = self._any_time = dataclasses.replace(
+            position_column(theirs[0], job.schema.missing, is_time=None, asked_by=""),
+            timezone=job.schema.timezone,
+        )
+        spelling = section if section.format or section.unit else ours
+        self._is_spelled_as_ours = spelling is ours and ours.type.is_time
+        if spelling is section or ours.type.counts_microseconds:
+            time = dataclasses.replace(
+                time,
+                type=ours.type if ours.type.is_duration else TYPES["timestamp"],
+                format=spelling.format,
+                unit=spelling.unit,
+                century_start=ours.century_start,
+                when_missing=ours.when_missing,
+            )
+        fields = {self._time: time, **self._key, **self._values}
+        self.row = RowSpec(fields, row.csv_of(source), {})
+
+    def _check(self, batches: Batches) -> tuple[Checked, InputField]:
+        """Times that are not spelled as ours are may still be in ISO 8601, or numbers."""
+        checked, time = check(batches, self.row), self.row.fields[self._time]
+        if self._is_spelled_as_ours and checked.bad_in(self._time).all():
+            fields = {**self.row.fields, self._time: self._any_time}
+            again = check(batches, dataclasses.replace(self.row, fields=fields))
+            if not again.bad_in(self._time).all():
+                return again, self._any_time
+        return checked, time
+
+    def rows(self, task: Task, batches: Batches) -> pa.RecordBatch:
+        checked, time_field = self._check(batches)
+        account_for_source(task, checked)
+        values = checked.all_columns
+        key = [keys.keys_as_text(values[name], f) for name, f in self._key.items()]
+        times, found = order_keys_of(values[self._time], time_field), {}
+        if self._job.has_bins:
+            found = dict(zip(_EXACT_TIME, (times.whole, times.fraction), strict=True))
+            times = bins.bin_starts(self._job, times)
+        found |= _sort_columns(key, times)
+        found |= {columns.field_column(name): values[name] for name in self._values}
+        is_usable = checked.good
+        for name in self._key:
+            is_usable = is_usable & as_mask(values[name].is_valid())
+        rows = pa.record_batch(found)
+        return columns.downcast(rows if is_usable.all() else rows.filter(is_usable))
+
+
+@dataclass(frozen=True)
+class _SourcePart:
+    """A part of a source on its way to be read: to scan, scanned, or as a piece."""
+
+    index: int
+    source: str
+    work: Any
+    source_rows: int = 0
+
+
+def _plan_source_scans(task: Task, _askers: object) -> Iterator[_SourcePart]:
+    job, indices = task.job, itertools.count()
+    for source in job.row.as_of:
+        listing = scanning.list_inputs([job.options.join[source]], by_number=True)
+        task.report.warnings += listing.warnings
+        bound = scanning.bound(input_of(_SourceReader(job, source).row), listing.files)
+        for scan in scanning.scan_tasks([(bound, listing.files)]):
+            yield _SourcePart(next(indices), source, scan)
+
+
+def _scan_source(task: Task, part: _SourcePart) -> Iterator[_SourcePart]:
+    scanned = scanning.scan(part.work, stopped=task.raise_if_stopped)
+    yield dataclasses.replace(part, work=scanned)
+
+
+def _cut_sources(task: Task, parts: list[_SourcePart]) -> Iterator[_SourcePart]:
+    indices = itertools.count()
+    for source in task.job.row.as_of:
+        pieces, summary = plan_pieces(p.work for p in parts if p.source == source)
+        task.report.warnings += summary.warnings
+        for piece in pieces:
+            yield _SourcePart(next(indices), source, piece, summary.rows)
+
+
+def _sort_source(task: Task, part: _SourcePart) -> Iterator[Chunk]:
+    piece: Piece = part.work
+    task.input_rows = part.source_rows
+    reader = _SourceReader(task.job, part.source)
+    sorter = Sorter(task, SORT_KEY, _BEFORE_OURS + part.index)
+    for batches in read_piece(piece, reader.row, stopped=task.raise_if_stopped):
+        task.raise_if_stopped()
+        yield from sorter.add(reader.rows(task, batches), part.source)
+    yield from sorter.flush()
+
+
+@dataclass(frozen=True)
+class _Edges:
+    """The source's first and last row in one bucket."""
+
+    index: int
+    source: str
+    rows: pa.RecordBatch
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """A bucket, with the source's rows in order and, with `every`, combined."""
+
+    index: int
+    source: str
+    ours: list[Stored]
+    theirs: Stored | None
+    edges: _Edges | None
+
+
+def _source_bins(job: Job, source: str, parts: list[pa.RecordBatch]) -> pa.RecordBatch:
+    rows = sorted_rows(parts, (_KEY, *_EXACT_TIME))
+    starts = np.flatnonzero(changes(*(numbers(rows, name) for name in SORT_KEY)))
+    names = _value_fields(job, source)
+    fields = {name: f for name, f in job.series.fields.items() if name in names}
+    combined = bins.combine_fields(rows, fields, starts)
+    combined[columns.ROWS_IN_BIN] = np.diff(starts, append=len(rows))
+    return columns.with_columns(columns.without_fields(rows).take(starts), combined)
+
+
+def _separate_sides(task: Task, bucket: Bucket) -> Iterator[_Sides]:
+    source, ours, theirs = bucket.split, [], []
+    for part in bucket.slices:
+        if _ASKER in part.view().schema.names:
+            ours.append(part)
+        else:
+            theirs.append(part.read())
+    if not theirs:
+        yield _Sides(bucket.index, source, ours, None, None)
+        return
+    if task.job.has_bins:
+        rows = _source_bins(task.job, source, theirs)
+    else:
+        rows = sorted_rows(theirs, SORT_KEY)
+        ones = np.ones(len(rows), np.int8)
+        rows = columns.with_columns(rows, {columns.ROWS_IN_BIN: ones})
+    edges = _Edges(bucket.index, source, compacted(rows.take([0, len(rows) - 1])))
+    yield _Sides(bucket.index, source, ours, store(task, rows), edges)
+
+
+def _edges_of(sides: _Sides) -> _Edges | None:
+    return sides.edges
+
+
+def _distances(
+    ours: pa.RecordBatch, theirs: pa.RecordBatch, rows: np.ndarray
+) -> np.ndarray:
+    """From each of our times to one of their rows. It is infinite if that has another key."""
+    exists, rows = (rows >= 0) & (rows < len(theirs)), rows.clip(0, len(theirs) - 1)
+    exists &= numbers(ours, _KEY) == numbers(theirs, _KEY)[rows]
+    whole, fraction = (
+        numbers(ours, part) - numbers(theirs, part)[rows] for part in SORT_KEY[1:]
+    )
+    return np.where(exists, np.abs(whole + fraction / FRACTION), np.inf)
+
+
+def _matching_rows(
+    job: Job, source: str, ours: pa.RecordBatch, theirs: pa.RecordBatch
+) -> np.ndarray:
+    """For each of our times, the index of its row among `theirs`, which are sorted, or -1."""
+    join = job.row.time_joins[source]
+    both = columns.concatenated([theirs.select(SORT_KEY), ours.select(SORT_KEY)])
+    order = order_of(both.columns)
+    is_ours = order >= len(theirs)
+    rows = np.empty(len(ours), np.int64)
+    rows[order[is_ours] - len(theirs)] = np.cumsum(~is_ours)[is_ours] - 1
+    distances = _distances(ours, theirs, rows)
+    # As doubles, 0.4 - 0.3 is more than 0.1. Allow for how both times were rounded.
+    rounding: np.ndarray | int = 0
+    if numbers(both, columns.ORDER_FRACTION).any():
+        rounding = 2 * np.spacing(np.abs(numbers(ours, columns.ORDER)) + 1.0)
+    if join.direction == "nearest":
+        to_next = _distances(ours, theirs, rows + 1)
+        rows += to_next < distances - rounding
+        distances = np.minimum(distances, to_next)
+    within = join.within.size if join.within else 0
+    return np.where(distances <= within + rounding, rows, -1)
+
+
+def _extremes(rows: pa.RecordBatch) -> list[_Time]:
+    times = order_keys(rows)
+    values = times.as_doubles()
+    ends = (values.argmin(), values.argmax())
+    return [(float(values[at]), bool(times.is_time[at])) for at in ends]
+
+
+@dataclass
+class _Totals:
+    """What became of both sides. With `every`, ours counts bins."""
+
+    source: str
+    matched: int = 0
+    unmatched: int = 0
+    rows: int = 0
+    inner_rows_matched: int = 0
+    # Several buckets may take an edge. So each is listed, by its key, with its rows.
+    edges_matched: dict[tuple[int, ...], int] = dataclasses.field(default_factory=dict)
+    our_extremes: list[_Time] = dataclasses.field(default_factory=list)
+    their_extremes: list[_Time] = dataclasses.field(default_factory=list)
+
+    def merge(self, later: "_Totals") -> None:
+        self.matched += later.matched
+        self.unmatched += later.unmatched
+        self.rows += later.rows
+        self.inner_rows_matched += later.inner_rows_matched
+        self.edges_matched |= later.edges_matched
+        self.our_extremes += later.our_extremes
+        self.their_extremes += later.their_extremes
+
+    def count_matches(self, theirs: pa.RecordBatch, rows: np.ndarray) -> None:
+        """`theirs` has a bucket's rows, and up to one of a neighbour at each end."""
+        self.matched, self.unmatched = len(rows), self.unmatched - len(rows)
+        sizes = np.zeros(len(theirs), np.int64)
+        sizes[rows] = numbers(theirs, columns.ROWS_IN_BIN)[rows]
+        self.inner_rows_matched = int(sizes[2:-2].sum())
+        for row in {*range(len(theirs))[:2], *range(len(theirs))[-2:]}:
+            if sizes[row]:
+                key = tuple(theirs[name][row].as_py() for name in SORT_KEY)
+                self.edges_matched[key] = int(sizes[row])
+
+
+@dataclass(frozen=True)
+class _Found:
+    """The matches in one bucket. Those of each asker lie together, from its start on."""
+
+    index: int
+    totals: _Totals
+    rows: Stored | None = None
+    askers: Sequence[int] = ()
+    starts: Sequence[int] = ()
+
+
+def _look_up(task: Task, sides: _Sides, edges: list[_Edges | None]) -> Iterator[_Found]:
+    source, totals = sides.source, _Totals(sides.source)
+    others = sorted((e for e in edges if e and e.source == source), key=index_of)
+    parts = [e.rows[1:] for e in others if e.index < sides.index][-1:]
+    if sides.theirs:
+        parts.append(sides.theirs.view())
+        totals.rows = int(numbers(parts[-1], columns.ROWS_IN_BIN).sum())
+        totals.their_extremes = _extremes(parts[-1])
+    parts += [e.rows[:1] for e in others if e.index > sides.index][:1]
+    if sides.ours:
+        ours = columns.concatenated([part.read() for part in sides.ours])
+        totals.unmatched, totals.our_extremes = len(ours), _extremes(ours)
+    if not (sides.ours and parts):
+        yield _Found(sides.index, totals)
+        return
+
+    theirs = columns.concatenated(parts)
+    rows = _matching_rows(task.job, source, ours, theirs)
+    matched = np.flatnonzero(rows >= 0)
+    matched = matched[np.argsort(numbers(ours, _ASKER)[matched], kind="stable")]
+    totals.count_matches(theirs, rows[matched])
+    fields = theirs.select(list(filter(columns.is_field, theirs.schema.names)))
+    values = {name: fields[name].take(rows[matched]) for name in fields.schema.names}
+    found = pa.record_batch({_POSITION: ours[_POSITION].take(matched), **values})
+    askers, starts = np.unique(numbers(ours, _ASKER)[matched], return_index=True)
+    stored = store(task, found)
+    yield _Found(sides.index, totals, stored, askers.tolist(), starts.tolist())
+
+
+def _totals_of(found: _Found) -> _Totals:
+    return found.totals
+
+
+def _describe_range(extremes: list[_Time], field: InputField) -> str:
+    def text(value: float, is_time: bool) -> str:
+        if field.type.is_duration:
+            return str(dt.timedelta(microseconds=value))
+        return time_as_text(int(value)) if is_time else f"{value:.16g}"
+
+    return f"from {text(*min(extremes))} to {text(*max(extremes))}"
+
+
+def _check_totals(task: Task, parts: list[_Totals]) -> Iterator[bool]:
+    """Refuses a source in which nothing matches, before that makes every row a bad one."""
+    job = task.job
+    for source in job.row.as_of:
+        totals = task.report.extras[_TOTALS + source] = _Totals(source)
+        for part in parts:
+            if part.source == source:
+                totals.merge(part)
+        if totals.matched or not (totals.unmatched and totals.rows):
+            continue
+        path, field = (
+            job.options.join[source],
+            job.row.fields[our_time_field(job.row, source)],
+        )
+        finding = (
+            f"No row has a match in {saved_label(path) or path}. Our times go "
+            f"{_describe_range(totals.our_extremes, field)}, and its times "
+            f"{_describe_range(totals.their_extremes, field)}."
+        )
+        if job.for_prepare:  # A few rows may well have no match.
+            task.report.warnings.append(finding)
+        elif not job.schema.sources[source].allow_no_matches:
+            raise DataError(
+                f"{finding} If they are written differently, put its `format` or `unit` "
+                f"in `sources.{source}`; ours must then be timestamps. Otherwise check "
+                "`key` and `within` there or, if no row should match, add "
+                "`allow_no_matches: true`."
+            )
+    yield True
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Values of one source, for some rows of the element `index`."""
+
+    index: int
+    source: str
+    rows: Stored
+
+
+def _send_back(task: Task, found: _Found, _checked: list[bool]) -> Iterator[Matches]:
+    if found.rows:
+        for at, rows in found.rows.cut(np.array(found.starts)):
+            yield Matches(found.askers[at], found.totals.source, rows)
+
+
+def look_up(
+    job: Job, times: Elements[Chunk], start: Elements[Any]
+) -> Elements[Matches]:
+    """From chunks of `our_times`, in a split for each source, to what they match.
+
+    The sources are read once `start` has its single element.
+    """
+    scans = start.flat_map(_plan_source_scans).reshuffle()
+    scanned = scans.flat_map(_scan_source, heavy=True)
+    pieces = scanned.group_all().flat_map(_cut_sources).reshuffle()
+    chunks = times.flatten(pieces.flat_map(_sort_source, heavy=True))
+    buckets = distributed_sort(chunks, whole_keys=job.has_bins)
+    sides = buckets.flat_map(_separate_sides, heavy=True)
+    found = sides.flat_map(_look_up, sides.map(_edges_of), heavy=True)
+    checked = found.map(_totals_of).group_all().flat_map(_check_totals)
+    return found.flat_map(_send_back, checked, heavy=True)
+
+
+class MatchedValues:
+    """What one element has got back from one source."""
+
+    def __init__(self, source: str, matches: Sequence[Matches]) -> None:
+        parts = [each.rows.read() for each in matches if each.source == source]
+        self._rows = sorted_rows(parts, (_POSITION,)) if parts else None
+        self._positions = np.zeros(0, np.int64)
+        if self._rows is not None:
+            self._positions = numbers(self._rows, _POSITION)
+
+    def columns_for(
+        self, fields: Mapping[str, InputField], first: int, count: int
+    ) -> dict[str, pa.Array]:
+        """By field, the values of `count` rows from the element's row `first` on."""
+        start, stop = np.searchsorted(self._positions, [first, first + count]).tolist()
+        rows = np.full(count, -1)
+        rows[self._positions[start:stop] - first] = np.arange(stop - start)
+        found = {}
+        for name, field in fields.items():
+            if MATCHED in (field.columns or (name,)):
+                no_and_yes = field.type.read(pa.array(["0", "1"]), field.notation)
+                found[name] = no_and_yes.values.take((rows >= 0).astype(np.int8))
+            elif self._rows is None:
+                found[name] = bins.no_values(field, count)
+            else:
+                column = field_values(self._rows[start:stop], name)
+                found[name] = bins.values_at(column, field, rows)
+        return found
+
+
+def times_of_bins(
+    job: Job, source: str, rows: pa.RecordBatch, asker: int
+) -> pa.RecordBatch:
+    key = [rows[columns.by_column(part)] for part in job.row.join_keys[source]]
+    return our_times(key, order_keys(rows), asker).filter(~columns.is_stored(rows))
+
+
+def with_source_values(
+    job: Job, rows: pa.RecordBatch, matches: Sequence[Matches]
+) -> pa.RecordBatch:
+    """Bins with the values that they have found. Those of a tail keep what they had."""
+    changed, is_stored = {}, columns.is_stored(rows)
+    new_or_old = np.arange(len(rows)) + len(rows) * is_stored
+    for source in job.row.as_of:
+        fields = job.series.fields.items()
+        wanted = {name: field for name, field in fields if field.source == source}
+        found = MatchedValues(source, matches).columns_for(wanted, 0, len(rows))
+        for name, values in found.items():
+            values = bins.with_zero_counts(values, wanted[name])
+            if is_stored.any():
+                values = pa.concat_arrays([values, field_values(rows, name)]).take(
+                    new_or_old
+                )
+            changed[columns.field_column(name)] = values
+    return columns.with_columns(rows, changed)
+
+
+def _reported_totals(report: Report) -> list[_Totals]:
+    return [each for key, each in report.extras.items() if key.startswith(_TOTALS)]
+
+
+def as_of_counts(report: Report) -> dict[str, JoinCounts]:
+    return {
+        totals.source: JoinCounts(
+            totals.matched,
+            totals.rows,
+            totals.inner_rows_matched + sum(totals.edges_matched.values()),
+        )
+        for totals in _reported_totals(report)
+    }
+
+
+def as_of_unmatched(report: Report) -> dict[str, int]:
+    return {t.source: t.unmatched for t in _reported_totals(report) if t.unmatched}
