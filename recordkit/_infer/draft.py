@@ -13,6 +13,7 @@ from recordkit._schema.field import Field
 from recordkit._schema.model import SchemaModel, parse_schema
 
 LABEL_NAME = re.compile(r"(?i)(label|target|class|y)")
+SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|valid(?:ation)?|val|dev|test)(?![a-z])")
 NO_DEFAULT = "has missing values, and gets no default"
 CHECK = "Check: "
 _FIRST_KEYS = ("type", "shape", "columns", "format", "classes", "missing", "default")
@@ -53,7 +54,7 @@ def _in_order(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_yaml(fields: Mapping[str, Guess], rest: Mapping[str, Any]) -> str:
     """A schema as YAML. `rest` are its other keys, of which the empty ones go."""
-    plain = {key: rest[key] for key in ("series",) if rest.get(key)}
+    plain = {key: rest[key] for key in ("series",) if key in rest}
     plain["fields"] = {name: _in_order(guess.keys) for name, guess in fields.items()}
     plain |= {key: value for key, value in rest.items() if value}
     notes = {name: "; ".join(guess.notes) for name, guess in fields.items()}

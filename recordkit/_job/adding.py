@@ -41,6 +41,7 @@ from recordkit._job.time_range import allowed_time_range
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
+from recordkit._schema.sections import Audio
 
 
 def _with_decimal_mark(schema: SchemaModel, old: Manifest) -> SchemaModel:
@@ -53,10 +54,24 @@ def _with_decimal_mark(schema: SchemaModel, old: Manifest) -> SchemaModel:
     return read_schema(plain | {"csv": plain.get("csv", {}) | {"decimal": ","}})
 
 
+def with_audio(schema: SchemaModel, audio: Audio | None) -> SchemaModel:
+    """The schema with those keys of `audio` that it does not state itself.
+
+    A dataset stores what its recordings were like, so that later ones are made the same.
+    """
+    if audio is None or audio == Audio():
+        return schema
+    plain = schema.to_dict()
+    keys = audio.model_dump(exclude_defaults=True) | plain.get("audio", {})
+    return (
+        schema if keys == plain.get("audio") else read_schema(plain | {"audio": keys})
+    )
+
+
 def _schema_to_use(given: SchemaModel | None, old: Manifest | None) -> SchemaModel:
     if old is not None:
         schema = with_units(given or old.schema, units_of(old.schema))
-        return _with_decimal_mark(schema, old)
+        return _with_decimal_mark(with_audio(schema, old.schema.audio), old)
     if given is None:
         raise UsageError(
             "Give --schema; `recordkit infer` writes one. Only --append and --extend "

@@ -1,4 +1,4 @@
-"""JSON Lines as a source. A range is a run of whole lines.
+"""JSON Lines and JSON arrays as sources. A range is a run of whole lines.
 
 Values reach the checks as the text that was written, as those of CSV do. So a number
 keeps all its digits, and what a value means never depends on the lines around it.
@@ -11,7 +11,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,13 +43,17 @@ from recordkit._sources.protocol import (
 
 # By dotted name. A number is the bytes that spell it, which tells it from a string.
 JsonRow = dict[str, Any]
+# Takes a path, offsets and a size, and gives blocks of whole lines with their offsets.
+_Blocks = Callable[[str, range, int], Iterator[tuple[int, bytes]]]
 
 # In a JsonRow, stands for a member of a list's objects, which is gathered only if it is read.
 _IN_LIST = object()
 _DEEPEST = 32
 _NAME = re.compile(r"(?i)\.(jsonl?|ndjson)(\.(gz|gzip|bz2|zstd?))?$")
 _OBJECT_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
-_DOCUMENT_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{\s*[\r\n])")
+_INDENTED_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{\s*[\r\n]")
+_ARRAY_START = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
+_SPACE = re.compile(r"[ \t\r\n]*")
 _UTF8 = Csv()
 _HEAD_BYTES = 64 << 10
 _KEY_SEARCH_BYTES = 64 << 20  # How far the first file is searched for a field's key.
@@ -291,14 +295,74 @@ def _blocks(path: str, offsets: range, size: int) -> Iterator[tuple[int, bytes]]
         ) from None
 
 
-def _check_is_lines(path: str) -> None:
+def _is_named_json(path: str) -> bool:
+    name = text_file.name_in_archive(path) if text_file.is_archive(path) else path
+    return bool(_NAME.search(name))
+
+
+def _head(path: str) -> bytes:
     with text_file.open_text(path, _UTF8) as stream:
-        head = stream.read(_HEAD_BYTES)
-    if _DOCUMENT_START.match(head):
+        return bytes(stream.read(_HEAD_BYTES))
+
+
+def _check_is_rows(path: str) -> None:
+    head = _head(path)
+    is_other_array = head.lstrip().startswith(b"[") and not _ARRAY_START.match(head)
+    if is_other_array or _INDENTED_START.match(head):
         raise DataError(
-            f"{path} is JSON, but does not have one object on each line. Save it so, "
-            'as pandas does with to_json(orient="records", lines=True).'
+            f"{path} is JSON, but is no array of objects, and does not have one object "
+            'on each line. Save it so, as pandas does with to_json(orient="records").'
         )
+
+
+def _items(text: str) -> Iterator[str]:
+    """The text of each item of an array. Raises JSONDecodeError."""
+
+    def after_space(offset: int) -> int:
+        return _SPACE.match(text, offset).end()  # type: ignore[union-attr]
+
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str)
+    offset = after_space(text.index("[") + 1)
+    is_closed = text.startswith("]", offset)
+    while not is_closed:
+        _, stop = decoder.raw_decode(text, offset)
+        yield text[offset:stop]
+        offset = after_space(stop)
+        if text.startswith(",", offset):
+            offset = after_space(offset + 1)
+        elif not (is_closed := text.startswith("]", offset)):
+            raise json.JSONDecodeError("Expecting ',' or ']'", text, offset)
+    if (offset := after_space(offset + 1)) < len(text):
+        raise json.JSONDecodeError("Extra data", text, offset)
+
+
+def _array_blocks(path: str, offsets: range, size: int) -> Iterator[tuple[int, bytes]]:
+    """Like `_blocks`, with a line for each item of an array. It starts at the first."""
+    with text_file.open_text(path, _UTF8) as stream:
+        content = stream.read(limits.TEXT_DOCUMENT_BYTES + 1)
+    remedy = "Save it as JSON Lines, with one object on each line"
+    if len(content) > limits.TEXT_DOCUMENT_BYTES:
+        limit = f"{limits.TEXT_DOCUMENT_BYTES >> 20} MiB for a JSON array"
+        raise DataError(f"{path} is over the limit of {limit}. {remedy}.")
+    offset, block = 0, bytearray()
+    try:
+        for item in _items(content.decode(errors="surrogateescape")):
+            line = item.replace("\n", " ").replace("\r", " ") + "\n"
+            block += line.encode(errors="surrogateescape")
+            if len(block) >= size:
+                yield offset, bytes(block)
+                offset, block = offset + len(block), bytearray()
+                if offset >= offsets.stop:
+                    return
+    except json.JSONDecodeError as error:
+        raise DataError(
+            f"{path}, line {error.lineno}, column {error.colno}: the JSON array is not "
+            f"valid ({error.msg}). Correct it, or check that the file is whole."
+        ) from None
+    except RecursionError:
+        raise DataError(f"{path} is nested too deeply. {remedy}.") from None
+    if block:
+        yield offset, bytes(block)
 
 
 def _layout(columns: Columns, input: Input, objects: Collection[str]) -> _JsonLayout:
@@ -317,14 +381,16 @@ def _layout(columns: Columns, input: Input, objects: Collection[str]) -> _JsonLa
     return _JsonLayout(columns, tuple(sorted(above & {*objects})), lists, patterns)
 
 
-def _find_layout(file: Entry, finder: ColumnFinder) -> _JsonLayout | None:
+def _find_layout(
+    file: Entry, finder: ColumnFinder, blocks: _Blocks
+) -> _JsonLayout | None:
     """Reads on until the keys fit the fields, since a line need not have them all."""
-    _check_is_lines(file.path)
+    _check_is_rows(file.path)
     size = _HEAD_BYTES if finder.input.binding else BLOCK_BYTES // 4
     keys: dict[str, None] = {}
     objects: set[str] = set()
     failure = None
-    for offset, text in _blocks(file.path, range(_KEY_SEARCH_BYTES), size):
+    for offset, text in blocks(file.path, range(_KEY_SEARCH_BYTES), size):
         lines = _ParsedLines(text, offset + 1)
         if not lines.rows:
             continue
@@ -343,11 +409,15 @@ def _find_layout(file: Entry, finder: ColumnFinder) -> _JsonLayout | None:
 
 
 def _count(
-    file: Entry, layout: _JsonLayout, offsets: range, request: ScanRequest
+    file: Entry,
+    layout: _JsonLayout,
+    offsets: range,
+    request: ScanRequest,
+    blocks: _Blocks,
 ) -> Range[_JsonLayout]:
     """The lines that start within `offsets`. The number of the first is not known yet."""
     start = size = lines = rows = last_row = 0
-    for offset, text in _blocks(file.path, offsets, BLOCK_BYTES):
+    for offset, text in blocks(file.path, offsets, BLOCK_BYTES):
         request.stopped()
         start, size = offset - size, size + len(text)
         texts = (text if offset else text.removeprefix(codecs.BOM_UTF8)).splitlines()
@@ -358,15 +428,21 @@ def _count(
     return replace(span, blank_rows=lines - rows, trailing_blank_rows=lines - last_row)
 
 
-def _sampled_blocks(file: Entry, budget: int) -> tuple[list[tuple[int, bytes]], bool]:
+def _sampled_blocks(
+    file: Entry, budget: int, read: _Blocks
+) -> tuple[list[tuple[int, bytes]], bool]:
     """Blocks of lines, and whether they are all. A stream gives only its first."""
-    if text_file.can_be_cut(file.path, _UTF8) and file.size > budget:
+    if (
+        read is _blocks
+        and text_file.can_be_cut(file.path, _UTF8)
+        and file.size > budget
+    ):
         length = math.ceil(budget / SAMPLE_PARTS)
         starts = np.linspace(0, file.size - length, SAMPLE_PARTS).astype(int).tolist()
         parts = (_blocks(file.path, range(at, at + length), length) for at in starts)
         return list(itertools.chain(*parts)), False
     blocks: list[tuple[int, bytes]] = []
-    for offset, text in _blocks(file.path, WHOLE_FILE, BLOCK_BYTES):
+    for offset, text in read(file.path, WHOLE_FILE, BLOCK_BYTES):
         if offset > budget:
             return blocks, False
         blocks.append((offset, text))
@@ -375,19 +451,21 @@ def _sampled_blocks(file: Entry, budget: int) -> tuple[list[tuple[int, bytes]], 
 
 class JsonLinesSource(FileSource):
     unit = "line"
+    blocks = staticmethod(_blocks)
 
     def recognises(self, path: str, head: bytes) -> bool:
-        return bool(_NAME.search(path) or _OBJECT_START.match(head))
+        return _is_named_json(path) or bool(_OBJECT_START.match(head))
 
     def scans_in_sections(self, file: Entry, input: Input) -> bool:
         return text_file.can_be_cut(file.path, _UTF8)
 
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
-        layout = _find_layout(file, request.finder)
+        layout = _find_layout(file, request.finder, self.blocks)
         if layout is None:
             return Scan(None)
         return Scan(
-            layout, [_count(file, layout, s, request) for s in request.sections]
+            layout,
+            [_count(file, layout, s, request, self.blocks) for s in request.sections],
         )
 
     def ranges(self, parts: Sequence[Range[_JsonLayout]]) -> FileRanges:
@@ -401,7 +479,7 @@ class JsonLinesSource(FileSource):
         for span in ranges:
             path, first = span.file.path, span.first
             with reading(span.file):
-                for _, text in _blocks(path, span.extent, BLOCK_BYTES):
+                for _, text in self.blocks(path, span.extent, BLOCK_BYTES):
                     lines = _ParsedLines(text, first, keep_blanks=span.keeps_blanks)
                     first += len(text.splitlines())
                     if lines.rows:
@@ -410,8 +488,8 @@ class JsonLinesSource(FileSource):
     def sample(
         self, file: Entry, csv_keys: Mapping[str, Any], budget: int
     ) -> FileSample | None:
-        _check_is_lines(file.path)
-        blocks, whole = _sampled_blocks(file, min(budget, _SAMPLE_BYTES))
+        _check_is_rows(file.path)
+        blocks, whole = _sampled_blocks(file, min(budget, _SAMPLE_BYTES), self.blocks)
         parsed, objects = [], set[str]()
         for offset, text in blocks:
             lines = _ParsedLines(text, offset + 1)
@@ -438,3 +516,18 @@ class JsonLinesSource(FileSource):
             whole,
             untyped=True,
         )
+
+
+class JsonArraySource(JsonLinesSource):
+    """One array of objects, which is read whole. Each item is read as a line would be."""
+
+    unit = "row"
+    blocks = staticmethod(_array_blocks)
+
+    def recognises(self, path: str, head: bytes) -> bool:
+        if text_file.is_packed(path) and _is_named_json(path):
+            head = _head(path)
+        return bool(_ARRAY_START.match(head))
+
+    def scans_in_sections(self, file: Entry, input: Input) -> bool:
+        return False

@@ -11,7 +11,9 @@ from typing import Any
 from recordkit._base import limits
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed, quoted
+from recordkit._schema.sections import Audio
 from recordkit._schema.specs import FieldSpec, InputField, RowSpec
+from recordkit._sources.audio import different_rates
 from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, FileRows, RowMap
 from recordkit._sources.protocol import (
     FileSource,
@@ -76,6 +78,7 @@ class InputSummary:
     dialects: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)  # Of durations, by field.
+    audio: Audio | None = None  # What all recordings have in common.
     files: dict[int, FileName] = field(default_factory=dict)  # The main input's.
 
 
@@ -111,6 +114,19 @@ def _units(files: Sequence[ScannedFile], label: str | None) -> dict[str, str]:
                 "them all in that unit."
             )
     return {name: next(iter(by_unit)) for name, by_unit in paths.items()}
+
+
+def _common_audio(results: Sequence[Scanned]) -> Audio | None:
+    """Refuses recordings that differ in rate, in one input or in zipped ones."""
+    files = [each for result in results for each in result.files]
+    found = [(each.file.path, each.scan.audio) for each in files if each.scan.audio]
+    if not found:
+        return None
+    first_path, first = found[0]
+    for path, audio in found:
+        if audio.rate and first.rate and audio.rate != first.rate:
+            raise different_rates(path, audio.rate, first_path, first.rate)
+    return Audio(rate=first.rate, mono=all(audio.mono for _, audio in found))
 
 
 def _keeping_blanks(spans: Sequence[Range[Any]]) -> Iterator[Range[Any]]:
@@ -213,7 +229,7 @@ def plan_pieces(scanned: Iterable[Scanned]) -> tuple[list[Piece], InputSummary]:
     """Takes the results of all `scan_tasks`, in any order."""
     results = sorted(scanned, key=lambda result: result.order)
     is_zipped = len({result.name for result in results}) > 1
-    summary = InputSummary()
+    summary = InputSummary(audio=_common_audio(results))
     inputs = {
         name: _rows_of_input(list(group), summary, is_zipped=is_zipped)
         for name, group in itertools.groupby(results, lambda result: result.name)

@@ -31,6 +31,7 @@ from recordkit._base.errors import DataError, Reason
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._fs.stores import FetchError
+from recordkit._schema.sections import Audio
 from recordkit._sources.batch import Batch, FileName, SourceBatch, batches_of_one_file
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 
@@ -98,6 +99,7 @@ class Scan:
     units: Mapping[str, frozenset[str]] = field(default_factory=dict)
     column_count: int | None = None  # If the columns go by position.
     skipped_data: bool = False  # `csv.skip_footer` leaves out what looks like data.
+    audio: Audio | None = None  # What a recording is like, as it is read.
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ from recordkit._fs import storage
 from recordkit._fs.listing import list_files
 from recordkit._fs.storage import Entry
 from recordkit._schema.types.image import is_image_name
+from recordkit._sources.audio import AudioSource
 from recordkit._sources.batch import BLOCK_BYTES
-from recordkit._sources.csv import CsvSource
+from recordkit._sources.csv import CsvSource, ExcelSource
 from recordkit._sources.images import ImageSource
 from recordkit._sources.inputs import ColumnFinder, Input
-from recordkit._sources.json_lines import JsonLinesSource
+from recordkit._sources.json_lines import JsonArraySource, JsonLinesSource
+from recordkit._sources.npy import NpySource
 from recordkit._sources.parquet import ParquetSource
 from recordkit._sources.parquet.delta import current_files
 from recordkit._sources.protocol import (
@@ -29,7 +31,7 @@ from recordkit._sources.protocol import (
     reading,
 )
 from recordkit._sources.records import RecordSource
-from recordkit._sources.tables import saved_label
+from recordkit._sources.tables import ArrowSource, saved_label
 from recordkit._tfrecord.files import map_fetching
 
 # The first that recognises a file reads it. CSV has no signature, so it takes the rest.
@@ -37,6 +39,11 @@ SOURCES = (
     ParquetSource(),
     RecordSource(),
     ImageSource(),
+    AudioSource(),
+    NpySource(),
+    ArrowSource(),
+    ExcelSource(),
+    JsonArraySource(),
     JsonLinesSource(),
     CsvSource(),
 )

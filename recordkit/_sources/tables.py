@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import math
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,8 +21,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recordkit._base import limits
 from recordkit._base.arrays import is_list
-from recordkit._base.errors import UsageError
+from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
@@ -42,6 +44,7 @@ from recordkit._sources.protocol import (
 
 _SAVED = ".recordkit-table.parquet"  # Ends the name of a saved table, after its label.
 _GROUP_BYTES = 4 << 20
+_ARROW_START = re.compile(rb"ARROW1\0\0|\xff{4}...\0", re.DOTALL)  # A file or a stream.
 _INSTEAD_OF_VIEWS = {
     pa.string_view().id: pa.large_string(),
     pa.binary_view().id: pa.large_binary(),
@@ -346,3 +349,37 @@ class TableSource(FileSource):
         table = self.table(file)
         layout = ArrowLayout.find(self.name, table.schema, ColumnFinder(Input()), file)
         return _sample(table, layout, file.path, budget)
+
+
+class ArrowSource(TableSource):
+    """Arrow's files, which Feather's are, and its streams, as Hugging Face saves them."""
+
+    name = "Arrow"
+
+    def recognises(self, path: str, head: bytes) -> bool:
+        is_named = path.lower().endswith((".arrow", ".arrows", ".feather"))
+        return bool(_ARROW_START.match(head)) or (is_named and head[:4] != b"FEA1")
+
+    def table(self, file: Entry) -> pa.Table:
+        with storage.open_input(file.path) as stream:
+            is_file = stream.read(6) == b"ARROW1"
+            stream.seek(0)
+            if is_file:
+                reader = pa.ipc.open_file(stream)
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                batches = reader = pa.ipc.open_stream(stream)
+            kept, size = [], 0
+            for batch in batches:
+                batch.validate(full=True)  # Arrow trusts a file's offsets otherwise.
+                kept.append(batch)
+                size += batch.nbytes
+                if size > limits.WHOLE_FILE_BYTES:
+                    raise DataError(
+                        f"{file.path} is over the limit of "
+                        f"{limits.WHOLE_FILE_BYTES >> 30} GiB for an Arrow file, "
+                        "unpacked. Save it as Parquet, or in several files."
+                    )
+            return pa.Table.from_batches(kept, reader.schema).cast(
+                _schema_without_views(reader.schema)
+            )

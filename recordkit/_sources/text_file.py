@@ -5,16 +5,22 @@ Offsets count the bytes of that text, after unpacking and decoding.
 
 import math
 import sys
+import zipfile
 from collections.abc import Iterator
 
 import pyarrow as pa
 
 from recordkit._base import limits
+from recordkit._base.errors import DataError
+from recordkit._base.wording import counted, listed
 from recordkit._fs import storage
+from recordkit._fs.listing import is_hidden, is_note
 from recordkit._schema.sections import Csv
+from recordkit._sources import excel
 
 Text = bytes | bytearray
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _READ_BYTES = 4 << 20
 
 
@@ -26,19 +32,74 @@ def _codec(path: str) -> str | None:
     return _CODECS.get(path.rpartition(".")[2].lower())
 
 
+def is_archive(path: str) -> bool:
+    return path.lower().endswith(".zip")
+
+
+def is_packed(path: str) -> bool:
+    """Whether the file's text differs from its bytes by more than an encoding."""
+    return bool(_codec(path)) or is_archive(path) or excel.is_workbook(path)
+
+
+def _only_table(path: str, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    """An archive's one file, apart from hidden ones and notes."""
+    files = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not any(map(is_hidden, member.filename.split("/")))
+    ]
+    tables = [m for m in files if not is_note(storage.name_of(m.filename))]
+    tables = tables or [m for m in files if m.filename.lower().endswith(".json")]
+    if not tables:
+        raise DataError(f"{path} holds no table. Check how it was made.")
+    if len(tables) > 1:
+        names = [member.filename for member in tables]
+        raise DataError(
+            f"{path} must hold one table, but has {counted(len(names), 'file')}: "
+            f"{listed(names, 5)}. Unpack it, and convert the files in it."
+        )
+    (table,) = tables
+    is_encrypted = table.flag_bits & 1
+    if is_encrypted or table.compress_type not in _ZIP_METHODS:
+        raise DataError(
+            f"{path} has a password or a rare compression. Unpack it first."
+        )
+    if table.file_size > max(limits.ZIP_RATIO * table.compress_size, limits.FILE_BYTES):
+        raise DataError(
+            f"{path} would unpack to {table.file_size:,} bytes, over the limit of "
+            f"{limits.ZIP_RATIO} times its size. If you trust it, unpack it first."
+        )
+    return table
+
+
+def name_in_archive(path: str) -> str:
+    with storage.open_input(path) as file:
+        return _only_table(path, zipfile.ZipFile(file)).filename
+
+
+def _unpacked(path: str, options: Csv) -> pa.NativeFile:
+    if excel.is_workbook(path) and (file := storage.stat(path)):
+        text = excel.sheet_as_csv(file, options.sheet, options.decimal or ".")
+        return pa.BufferReader(text)
+    stream = storage.open_input(path)
+    if is_archive(path):
+        archive = zipfile.ZipFile(stream)
+        return pa.PythonFile(archive.open(_only_table(path, archive)), "r")
+    codec = _codec(path)
+    return pa.CompressedInputStream(stream, codec) if codec else stream
+
+
 def can_be_cut(path: str, options: Csv) -> bool:
     """Whether the file can be read from any offset, without all that comes before."""
-    return options._is_utf8 and not _codec(path)
+    return options._is_utf8 and not is_packed(path)
 
 
 def open_text(path: str, options: Csv, start: int = 0) -> pa.NativeFile:
     """The file's text from the offset `start` on."""
-    stream = storage.open_input(path)
+    stream = _unpacked(path, options)
     if can_be_cut(path, options):
         stream.seek(min(start, stream.size()))
         return stream
-    if codec := _codec(path):
-        stream = pa.CompressedInputStream(stream, codec)
     if not options._is_utf8:
         stream = pa.transcoding_input_stream(stream, options.encoding, "utf-8")
     stream.read(start)

@@ -132,7 +132,6 @@ def test_a_late_key_that_a_field_would_read_is_refused(small_blocks, late, words
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ('[{"n": 1}, {"n": 2}]', "one object on each line"),
         ('{\n  "n": 1\n}\n', "one object on each line"),
         ('{"n": 1}\n'.encode("utf-16"), "UTF-16"),
         ("n\n1\n", "no line is a JSON object"),

@@ -5,6 +5,7 @@ reads them. All cut text into rows and cells with `cutting`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from recordkit._fs.storage import Entry
 from recordkit._schema.columns import holds_lists
 from recordkit._schema.sections import Csv
+from recordkit._sources import excel
 from recordkit._sources.batch import FileName, SourceBatch
 from recordkit._sources.csv.cutting import Lines, from_first_sure_row
 from recordkit._sources.csv.layout import CsvLayout, OpenCsv, open_csv
@@ -132,3 +134,24 @@ class CsvSource(FileSource):
         return FileSample(
             name, layout, batches, whole, True, keys, doubts=proposal.doubts
         )
+
+
+class ExcelSource(CsvSource):
+    """A workbook, whose sheet `text_file` gives as CSV of a known dialect."""
+
+    def recognises(self, path: str, head: bytes) -> bool:
+        return excel.is_workbook(path)
+
+    def scan(self, file: Entry, request: ScanRequest) -> Scan:
+        input = request.finder.input
+        options = input.csv.model_copy(update=excel.dialect_keys(dict(input.csv)))
+        finder = ColumnFinder(replace(input, csv=options))
+        return super().scan(file, replace(request, finder=finder))
+
+    def sample(
+        self, file: Entry, csv_keys: Mapping[str, Any], budget: int
+    ) -> FileSample | None:
+        dialect = excel.dialect_keys(csv_keys)
+        found = super().sample(file, {**csv_keys, **dialect}, budget)
+        as_given = Csv(**csv_keys).model_dump(include=set(dialect))
+        return found and replace(found, csv={**found.csv, **as_given})

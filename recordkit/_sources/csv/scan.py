@@ -31,6 +31,7 @@ from recordkit._sources.text_file import LineTooLongError, last_lines, lines_sta
 
 # A second table is looked for in so many lines after each of a block's first gaps.
 _TABLE_START_LINES, _GAPS_PER_BLOCK = 8, 5
+_BAD_ROWS_OPTION = "--max-bad-rows (in Python, `max_bad_rows`)"
 
 
 @dataclass
@@ -206,7 +207,8 @@ def _true_counts(sections: Sequence[CsvSection]) -> Iterator[tuple[int, _Count]]
             )
             remedy = (
                 "Give each table a separate file. If all rows do belong together, set "
-                "`csv.skip_footer: 0`, and leave the titles out with --max-bad-rows"
+                "`csv.skip_footer: 0`, and leave the titles out as bad rows, with "
+                f"{_BAD_ROWS_OPTION}"
             )
             raise DataError(Reason(finding, remedy, keys={"csv.skip_footer": 0}))
         if count.offset is not None:
@@ -280,7 +282,7 @@ def _check_footers(files: Sequence[_FileFacts]) -> None:
                 f"{facts.file.path} ends in a row of data, {quoted(row.text)}, where "
                 f"{with_footer.file.path} has a footer, so `csv.skip_footer` would lose "
                 "that row. Take the key out, and leave the footers out as bad rows, "
-                "with --max-bad-rows."
+                f"with {_BAD_ROWS_OPTION}."
             )
 
 

@@ -39,25 +39,25 @@ _COMMENT = re.compile(rb"""[ \t"]*(#|//|%(?![,;|\t"']))""")  # A lone % is a uni
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t ]*(\r\n?|\n)', re.IGNORECASE)
 _OTHER_FORMATS = {
     rb"PK\x03\x04.*(xl/|\[Content_Types\]|opendocument)": (
-        "a workbook (Excel or the like). Save the sheet as CSV"
+        "a workbook (Excel or the like). Save it as a file named *.xlsx"
     ),
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook (.xls). Save the sheet as CSV",
-    rb"PK(\x03\x04|\x05\x06)": "a zip archive. Unpack it, and convert the files in it",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook (.xls). Save it as .xlsx",
+    rb"PK(\x03\x04|\x05\x06)": "a zip archive. Unpack it or, if it has one table, name it *.zip",
     rb"(?i:(\s*%[^\n]*\n)*+\s*@relation\s)": "an ARFF file. Save its data as CSV",
     rb"\x1f\x8b\x08|BZh[1-9]1AY|\x28\xb5\x2f\xfd": (
         "compressed. End its name in .gz, .bz2 or .zst, as fits"
     ),
     rb"\xfd7zXZ|7z\xbc\xaf|.{257}ustar *\0": "an xz, 7z or tar archive. Unpack it first",
-    rb"PAR1\x15": "a compressed Parquet file. Unpack it first",
-    rb"RIFF....WAVE": "a WAV recording. Save its samples as CSV or Parquet",
-    rb"ARROW1\0|FEA1..\0\0|\xff{4}..\0\0": "an Arrow (Feather) file. Save it as Parquet",
+    rb"PAR1\x15|ARROW1\0|\xff{4}..\0\0|\x93NUMPY|RIFF....WAVE": (
+        "a compressed Parquet, Arrow, .npy or WAV file. Unpack it first"
+    ),
+    rb"FEA1..\0\0": "a Feather file of version 1. Save it again, as version 2",
     rb"SQLite format 3\0": "an SQLite database. Export a table as CSV or Parquet",
-    rb"\x93NUMPY": "a NumPy array. Save it as CSV or Parquet",
     rb"\x89HDF": "an HDF5 file. Save its data as CSV or Parquet",
     rb"%PDF-": "a PDF document. Save its data as CSV or Parquet",
     rb"\x89PNG|\xff\xd8\xff": "an image, not a table",
     rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:': (
-        "JSON, not CSV. Save its data with one object a line, in a file named *.jsonl"
+        "JSON, not CSV. Save it as UTF-8, in a file named *.json"
     ),
 }
 
