@@ -75,6 +75,7 @@ def _input_field(schema: SchemaModel, name: str) -> InputField:
         is_stacked=isinstance(field.source, tuple),
         missing=tuple(token for token in tokens if not kind.is_class(token)),
         timezone=schema.timezone,
+        audio=schema.audio,
         is_id=name == schema.id,
     )
     if field.compute is not None:
