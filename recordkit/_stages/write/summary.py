@@ -17,7 +17,12 @@ from recordkit._dataset.statistics.field_statistics import (
     stored_classes,
 )
 from recordkit._engine.report import Report
-from recordkit._job.adding import check_output, extension_warnings, schema_to_store
+from recordkit._job.adding import (
+    check_output,
+    extension_warnings,
+    schema_to_store,
+    with_audio,
+)
 from recordkit._job.job import Job
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import features_that_may_show_a_label
@@ -300,7 +305,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         _check_label_is_hidden(job, report)
     splits = _splits(job, report)
     check_timestamps_rise(job, splits)
-    schema = schema_to_store(job, report.input.units)
+    schema = with_audio(schema_to_store(job, report.input.units), report.input.audio)
     options = job.options.cut_at(report.cuts) if report.cuts else job.options
     _check_spreads(job, report, splits)
     warnings = [*report.warnings, *_advice(job, report, splits)]
