@@ -278,11 +278,6 @@ def _extended(name: str, old: Split, new: Split) -> Split:
 def _class_warnings(old: RecordSpec, new: RecordSpec) -> Iterator[str]:
     for name, field in new.fields.items():
         if name not in old.fields:
-            yield (
-                f"The field {quoted(name)} is new, and the earlier records yield its "
-                "default. A model that was trained without it needs `features=`, naming "
-                "the fields that it knows."
-            )
             continue
         added = field.type.class_names[len(old.fields[name].type.class_names) :]
         if added:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, is_list, with_items, with_nulls
+from recordkit._base.arrays import as_mask, flat, is_list, with_items, with_nulls
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._engine.stage import Elements, Stage
@@ -26,7 +26,7 @@ from recordkit._schema.types import TYPES
 from recordkit._sources.arrow import ArrowBatch
 from recordkit._sources.batch import Batch, RowError
 from recordkit._sources.inputs import Columns
-from recordkit._stages.validate.fields import check
+from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.values import as_texts
 from recordkit._tfrecord.decoder import restored
 
@@ -44,6 +44,13 @@ def _for_expressions(field: InputField) -> InputField:
     """A field as expressions see it. Its limits hold only in the rows that stay."""
     field = dataclasses.replace(field.allowing_missing(), transform=None)
     return field if field.clip else dataclasses.replace(field, min=None, max=None)
+
+
+def _is_read_alike(field: InputField, for_expressions: InputField) -> bool:
+    """Whether both give the same result, where no value is missing."""
+    has_limits = field.min is not None or field.max is not None or field.transform
+    is_plain = not (has_limits or field.type.is_time or field.is_stacked)
+    return is_plain and field.type == for_expressions.type
 
 
 def _not_finite(values: pa.Array) -> np.ndarray:
@@ -66,6 +73,9 @@ class _Deriver:
         self._is_bad: dict[str, np.ndarray] = {}  # By field.
         self._results: dict[str, pa.Array] = {}  # By computed field, unchecked.
         self.errors: list[RowError] = []
+        self.checked: dict[
+            str, Checked
+        ] = {}  # The fields that Validate would read alike.
 
     def compute(self, name: str) -> None:
         """The fields that it uses must have been computed before."""
@@ -99,6 +109,9 @@ class _Deriver:
         checked = check(batches, row)
         is_bad = checked.bad_in(name) | self._is_bad.get(name, False)
         column = checked.all_columns[name]
+        is_complete = not (is_bad.any() or column.null_count or flat(column).null_count)
+        if is_complete and _is_read_alike(self._job.row.fields[name], field):
+            self.checked[name] = checked
         return with_nulls(restored(column, field), as_mask(column.is_null())), is_bad
 
     def _read(self, name: str) -> None:
@@ -150,7 +163,9 @@ def derive_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
                 deriver.compute(name)
         is_kept = None if where is None else deriver.kept_rows(where)
         inputs = {**raw.batches, COMPUTED: deriver.batch(deriver.errors)}
-        yield dataclasses.replace(raw, batches=inputs, is_kept=is_kept)
+        yield dataclasses.replace(
+            raw, batches=inputs, is_kept=is_kept, checked=deriver.checked
+        )
 
 
 def _has_expressions(job: Job) -> bool:

@@ -211,6 +211,14 @@ def test_the_advice_for_a_failure_works():
     assert stored()["c"] == [9, 0.5]
 
 
+def test_only_the_cause_of_a_bad_row_is_reported_and_only_if_it_stays():
+    schema = "fields: {a: int64, t: timestamp, c: {type: int64, compute: a + 1}}\n"
+    rows = "a,t\n1,2020-01-01\n,2020-01-01T00:00+02:00\n"
+    with pytest.raises(DataError, match=r"  a: \{default: -1\}\n[^ ]"):
+        convert(rows.replace("+02:00", ""), schema)
+    assert convert(rows, schema + "where: a > 0").rows_filtered == 1
+
+
 def test_values_outside_the_domain_and_a_filter_that_leaves_nothing():
     with pytest.raises(DataError, match=r"line 3.*not above 0, so it has no log"):
         convert("a\n1\n0\n", "fields: {a: {type: float32, transform: log}}")

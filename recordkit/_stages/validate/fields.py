@@ -67,6 +67,7 @@ class Checked:
         is_kept: np.ndarray | None = None,
     ) -> None:
         self._batches, self._row, self.all_columns = batches, row, all_columns
+        self.readers = readers
         # Each with its input, and its field unless the whole line is at fault.
         self._faults: list[tuple[str | None, str | None, RowError]] = [
             (source, None, fault)
@@ -122,11 +123,15 @@ class Checked:
 
     def fields_with_missing_values(self) -> list[str]:
         """Those in which a missing value made a bad row."""
-        return [
-            name
-            for _, name, fault in self._faults
-            if name and fault.reason == NO_VALUE and self.is_kept[fault.rows].any()
-        ]
+        names, has_good_input = [], self.is_kept.copy()
+        for source, name, fault in self._faults:
+            is_result = source == COMPUTED and name is not None
+            counts = has_good_input if is_result else self.is_kept
+            if name and fault.reason == NO_VALUE and counts[fault.rows].any():
+                names.append(name)
+            if not is_result:
+                has_good_input[fault.rows] = False
+        return names
 
     def rejects(self) -> Iterator[Reject]:
         """Each bad row's first fault, in the order of the rows."""
@@ -194,14 +199,22 @@ def _read_together(
 
 
 def check(
-    batches: Mapping[str | None, Batch], row: RowSpec, is_kept: np.ndarray | None = None
+    batches: Mapping[str | None, Batch],
+    row: RowSpec,
+    is_kept: np.ndarray | None = None,
+    earlier: Mapping[str, Checked] | None = None,
 ) -> Checked:
-    """Checks the same rows of every input. A row that is bad in one is bad in all."""
-    read_already: dict[str, pa.Array] = {}
-    with_findings: dict[str, FieldReader] = {}
+    """Checks the same rows of every input. A row that is bad in one is bad in all.
+
+    `earlier` has the results for fields that need not be read again.
+    """
+    earlier = earlier or {}
+    read_already = {name: each.all_columns[name] for name, each in earlier.items()}
+    with_findings = {name: each.readers[0] for name, each in earlier.items()}
     for group in row.scalar_groups:
         batch = batches[row.fields[group[0]].source]
         names = [name for name in group if len(batch.names(name)) == 1]
+        names = [name for name in names if name not in earlier]
         if len(names) >= _FEWEST_TOGETHER:
             read_already |= _read_together(batch, names, row, with_findings)
 
@@ -214,7 +227,7 @@ def check(
                 readers.append(with_findings[name])
             continue
         by_source = [
-            FieldReader(batches[source], name, field.read_from(source))
+            FieldReader(batches[source], name, field.read_from(source), is_kept)
             for source in field.sources
         ]
         is_stacked = field.is_stacked

@@ -64,7 +64,7 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
     """Checks each batch, and accounts for each of its rows in the task's report."""
     report = task.report
     for raw in batches:
-        checked = check(raw.batches, task.row, raw.is_kept)
+        checked = check(raw.batches, task.row, raw.is_kept, raw.checked)
         report.accepted += len(raw) - checked.rejected - checked.filtered
         if checked.filtered:
             report.counts[FILTERED] += checked.filtered

@@ -118,8 +118,15 @@ class FieldReader:
         repeats_after: As in `ParseResult`.
     """
 
-    def __init__(self, batch: Batch, name: str, field: InputField) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        name: str,
+        field: InputField,
+        is_kept: np.ndarray | None = None,
+    ) -> None:
         self.batch, self.name, self.field = batch, name, field
+        self._is_kept = is_kept
         self.columns: Sequence[str] = batch.names(name)
         self.faults: list[RowError] = []
         self.warnings: dict[str, str | None] = {}
@@ -169,6 +176,9 @@ class FieldReader:
 
     def read_cells(self, raw: pa.Array, first_column: int, width: int) -> pa.Array:
         """Reads `width` neighbouring columns, whose values lie row by row."""
+        if self._is_kept is not None and self.field.type.is_time:
+            # The zones of the rows that `where` leaves out must not count.
+            raw = with_nulls(raw, np.repeat(~self._is_kept, width))
         parsed, clipped = self.parse(raw, first_column)
         offsets = np.arange(0, len(raw) + 1, width)
         self._collect(raw, parsed, clipped, offsets, first_column, width)
