@@ -22,6 +22,7 @@ from recordkit._dataset.info import Manifest
 from recordkit._fs.listing import as_paths, list_files
 from recordkit._fs.storage import Entry
 from recordkit._schema.columns import folded
+from recordkit._schema.computed import fields_in_expressions
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import InputField, RowSpec, role_names
 from recordkit._schema.types.base import NumberFormat
@@ -182,9 +183,11 @@ class CellReader:
         )
 
     def _known_words(self, name: str, field: InputField) -> set[str] | None:
-        """The field's words in all splits. None if there were too many to keep any."""
+        """The field's words in all splits. None if none were kept."""
         if field.type.class_names:
             return set(field.type.class_names)
+        if self._is_only_in_expressions(name):
+            return None
         words: set[str] = set()
         for split in self._dataset.splits.values():
             if name in split.statistics:
@@ -216,7 +219,16 @@ class CellReader:
                 f"`dtype={{{column!r}: str}}`."
             )
 
+    def _is_only_in_expressions(self, name: str) -> bool:
+        schema = self._dataset.schema
+        is_stored = schema.fields[name].store
+        return not is_stored and name in fields_in_expressions(
+            schema.where, schema.fields
+        )
+
     def _is_feature(self, name: str) -> bool:
+        if not self._dataset.schema.fields[name].store:
+            return True  # A feature may be computed from it.
         record = record_spec(self._dataset.schema)
         if record.features is not None:
             return name in role_names(record.features)

@@ -98,6 +98,14 @@ def test_rows_are_filtered_computed_and_transformed_alike_in_serving():
         recordkit.convert("out/train-*.gz", again, "again")
 
 
+def test_text_that_pandas_took_for_a_number_reaches_no_expression():
+    schema = "fields: {z: {type: string, store: false}, c: {type: string, compute: lower(z)}}"
+    dataset = convert("z\n007\n", schema)
+    with pytest.raises(DataError, match="dtype="):
+        dataset.prepare(pd.read_csv("in.csv"))
+    assert dataset.prepare(pd.read_csv("in.csv", dtype={"z": str})).tolist() == [b"007"]
+
+
 def test_write_records_derives_too():
     rows = [{"area": area, "cellar": 1.0, "price": 1.0} for area in (1.0, 5000.0)]
     with beam.Pipeline("FnApiRunner") as pipeline:
