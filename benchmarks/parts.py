@@ -1,8 +1,10 @@
 """The parts of `make bench`. The sides of a ratio take turns, since machines drift."""
 
+import sys
 from pathlib import Path
 
-from bench import Bench, conversion
+from bench import HERE, Bench, conversion
+from inputs import schema_path
 from measuring import record_digest, require_equal
 from workloads import ROWS
 
@@ -57,6 +59,37 @@ def scaling(bench: Bench) -> None:
         rates = bench.script("scaled_readers.py", bench.output("windows"), WINDOWS)
         for name, rate in rates.items():
             bench.keep(name, rate=rate)
+
+
+def dask(bench: Bench, form: str = "x3.csv") -> None:
+    """The cluster runs before the clock starts, as a user's does."""
+    sys.path.append(str(HERE.parent / "tests"))
+    from dask_cluster import Cluster
+
+    folder = bench.output("cluster")
+    folder.mkdir()
+    with Cluster(folder, settings={"PYTHONPATH": str(HERE.parent)}) as cluster:
+        cluster.add_worker("4GB")
+        cluster.add_worker("4GB")
+        cluster.wait_for_workers()
+        runners = {"local": ["--workers=2"], "dask": cluster.flags}
+
+        def convert(form: str, name: str, *options: str) -> None:
+            source, digests = bench.input("tabular", form), []
+            for runner, flags in runners.items():
+                output = bench.output(runner)
+                schema = schema_path(bench.folder, "tabular")
+                command = conversion(source, schema, output, *flags, *options)
+                bench.keep(
+                    f"{runner} {name}", seconds=bench.run(command, source).seconds
+                )
+                digests.append(record_digest(output))
+            require_equal("The records of Dask and of a local run", digests)
+
+        convert("100.csv", "first")  # The workers import recordkit.
+        for _ in bench.turns:
+            convert(form, "plain")
+            convert(form, "shuffled", "--shuffle")
 
 
 def _require_equal_when_parsed(bench: Bench, schema: str, *folders: Path) -> None:

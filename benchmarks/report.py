@@ -142,6 +142,15 @@ def images(parts: dict[str, Figures]) -> Rows:
     yield ["Reading, images/s", *rates, ratio]
 
 
+def dask(parts: dict[str, Figures]) -> Rows:
+    part = parts["dask"]
+    yield ["Conversion", "Two local workers, s", "Two Dask workers, s", "Ratio"]
+    for name in ("plain", "shuffled"):
+        local, on_dask = f"local {name}", f"dask {name}"
+        ratio = f"{part.ratio(on_dask, local):.2f}"
+        yield [name.title(), part.seconds(local), part.seconds(on_dask), ratio]
+
+
 def decoding(parts: dict[str, Figures]) -> Rows:
     yield [
         "Workload",
@@ -337,6 +346,7 @@ NEEDED_PARTS = {
     peers: {*TABLES, "log"},
     release: {*TABLES},
     wide: {"wide"},
+    dask: {"dask"},
     images: {"images"},
     derive: {"derive"},
     decoding: READING,

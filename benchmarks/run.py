@@ -18,6 +18,7 @@ PARTS = {
     "tabular": partial(parts.converting, workload="tabular"),
     "log": parts.log,
     "wide": parts.wide,
+    "dask": parts.dask,
     "images": images.images,
     "derive": parts.derive,
     "scale-by": parts.scaling,
