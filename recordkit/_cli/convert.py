@@ -161,6 +161,13 @@ def _row_lines(conversion: Conversion, dry_run: bool) -> Iterator[str]:
 def _join_lines(conversion: Conversion) -> Iterator[str]:
     for name, join in conversion.joins.items():
         unused = join.table_rows - join.table_rows_matched
+        if (at_edge := join.table_rows_at_edge) is not None:
+            yield (
+                f"Joined {quoted(name)}: of its {counted(join.table_rows, 'row')}, "
+                f"{join.table_rows_matched - at_edge:,} used, {at_edge:,} at a run's "
+                f"edge, {unused:,} outside the data"
+            )
+            continue
         yield (
             f"Joined {quoted(name)}: {counted(join.matched, 'row')} with a match and "
             f"{conversion.unmatched.get(name, 0):,} without; {unused:,} of its "

@@ -563,10 +563,14 @@ def unmatched_rows(report: Report) -> dict[str, int]:
 def join_counts(job: Job, report: Report) -> dict[str, JoinCounts]:
     counts = {}
     for name, totals in _totals(report).items():
+        at_edge = totals.is_table_row_matched & ~totals.is_table_row_used
         counts[name] = JoinCounts(
             matched=totals.matched,
             table_rows=len(totals.is_table_row_matched),
             table_rows_matched=int(np.count_nonzero(totals.is_table_row_matched)),
+            table_rows_at_edge=int(at_edge.sum())
+            if _goes_by_order(job, name)
+            else None,
         )
     return counts
 
