@@ -133,6 +133,8 @@ def _check_field(
             raise ValueError(
                 "a bin takes the interval that holds its start, so leave `combine` out"
             )
+        if source.during and series and series.every and each != field.source:
+            raise ValueError("with `every`, a field of intervals has a single `source`")
         if series is None or each is None or each != series.at:
             continue
         is_shaped_by_rows = field.carry or field.combine or field.over == "horizon"

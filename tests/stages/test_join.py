@@ -265,7 +265,7 @@ def test_dataframes_are_joined_and_zipped():
 
 
 def test_a_table_has_a_size_limit(monkeypatch):
-    monkeypatch.setattr("recordkit._stages.join.stage.TABLE_BYTES", 50)
+    monkeypatch.setattr("recordkit._stages.join.table.TABLE_BYTES", 50)
     assert "over the limit" in refusal("shop\n1\n", "shop,size\n1,1\n2,2\n3,3\n")
 
 

@@ -2,19 +2,40 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
+import pyarrow as pa
 
-from recordkit._base.errors import DataError
-from recordkit._job.order_key import FRACTION, OrderKeys, position_column, time_as_text
+from recordkit._base import lazy
+from recordkit._base.errors import DataError, Reason
+from recordkit._base.wording import listed, quoted
+from recordkit._engine.report import Report
+from recordkit._engine.streams import RawRows
+from recordkit._job.job import Job, our_time_field
+from recordkit._job.order_key import (
+    OrderKeys,
+    ZonesSeen,
+    order_keys_of,
+    position_column,
+)
 from recordkit._schema.sources import SourceSection
-from recordkit._schema.specs import InputField
+from recordkit._schema.specs import InputField, RowSpec
 from recordkit._schema.types import TYPES
-from recordkit._schema.types.duration import duration_as_text
+from recordkit._sources.batch import Batch, Origins, RowError
+from recordkit._stages.align.bins import bin_starts
+from recordkit._stages.join.keys import key_text
+from recordkit._stages.join.table import (
+    JoinedTable,
+    JoinTotals,
+    TableRows,
+    TimeSpan,
+    unreadable,
+)
+from recordkit._stages.validate.fields import Checked, check
+from recordkit._stages.validate.values import as_texts, describe_location
 
 _SIGN = np.uint64(1 << 63)
-Moment = tuple[int, int]  # The whole part and the fraction of an order key.
 
 
 def time_readings(
@@ -35,42 +56,6 @@ def time_readings(
         return [either]
     as_ours = dataclasses.replace(as_ours, format=ours.format, unit=ours.unit)
     return [as_ours, usual if kind.is_duration else either]
-
-
-@dataclass(frozen=True)
-class TimeSpan:
-    """The earliest and the latest of some times, for a message."""
-
-    first: Moment
-    last: Moment
-    kind: str  # "timestamp", "duration" or "number".
-
-    @classmethod
-    def of(cls, times: OrderKeys, rows: np.ndarray, ours: InputField) -> "TimeSpan":
-        whole, fraction = times.whole[rows], times.fraction[rows]
-        low, high = int(whole.min()), int(whole.max())
-        kind = "timestamp" if times.is_time[rows[0]] else "number"
-        return cls(
-            (low, int(fraction[whole == low].min())),
-            (high, int(fraction[whole == high].max())),
-            "duration" if ours.type.is_duration else kind,
-        )
-
-    def __or__(self, other: "TimeSpan | None") -> "TimeSpan":
-        if other is None:
-            return self
-        first, last = min(self.first, other.first), max(self.last, other.last)
-        return TimeSpan(first, last, self.kind)
-
-    def _text(self, whole: int, fraction: int) -> str:
-        if self.kind == "timestamp":
-            return time_as_text(whole)
-        if self.kind == "duration":
-            return duration_as_text(whole)
-        return f"{whole + fraction / FRACTION:.15g}" if fraction else str(whole)
-
-    def __str__(self) -> str:
-        return f"from {self._text(*self.first)} to {self._text(*self.last)}"
 
 
 def sortable(
@@ -169,3 +154,166 @@ class Events:
     ) -> np.ndarray:
         """For each time, an index in `rows`: that of its key's next event."""
         return np.searchsorted(self._moments, sortable(keys, times, just_after=or_at))
+
+
+class TimedTable(JoinedTable):
+    """A table of intervals or of events, which may have a key too."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self._job, self._source = job, job.schema.sources[name]
+        self._our_name = our_time_field(job.row, name)
+        self._ours = job.row.fields[self._our_name]
+        readings = {
+            f"sources.{name}: {column}": time_readings(self._ours, column, self._source)
+            for column in self._source.their_times
+        }
+        super().__init__(job, name, {part: ways[0] for part, ways in readings.items()})
+        self._time_parts, self._zones = list(readings), ZonesSeen()
+        self.times = [self._read_times(part, ways) for part, ways in readings.items()]
+        keys, rows = np.zeros(self._rows.rows, np.int64), np.arange(self._rows.rows)
+        if self._source.key:
+            keys, rows = (
+                self._index.hashes(self._index.columns),
+                np.sort(self._index.rows),
+            )
+        first, last = (TimeSpan.of(self.times[at], rows, self._ours) for at in (0, -1))
+        self._span = first | last
+        if self._source.during:
+            self.intervals = Intervals(
+                self._source, keys, self.times, rows, self._describe
+            )
+        else:
+            self.events = Events(keys, self.times[0], rows)
+
+    def _read_times(self, part: str, readings: Sequence[InputField]) -> OrderKeys:
+        failures = []
+        for field in readings:
+            spec = RowSpec({part: field}, self._csv, {})
+            checked = check({None: cast(Batch, self._rows)}, spec)
+            times = order_keys_of(checked.all_columns[part], field)
+            if not checked.rejected and len(np.unique(times.is_time)) == 1:
+                self._zones.merge(ZonesSeen({"time": checked.zones.get(part, {})}))
+                return times
+            failures += [checked] if checked.rejected else []
+        if not failures:
+            raise DataError(
+                f"{self._path} has both numbers and timestamps as its times."
+            )
+        remedy = f" The table's `format` or `unit` goes in `sources.{self.name}`."
+        raise unreadable(min(failures, key=lambda each: each.rejected), remedy, "time")
+
+    def _describe(self, row: int) -> str:
+        cells = (
+            self._rows.values(part, by_column=True)[0][0] for part in self._time_parts
+        )
+        times = " to ".join(quoted(as_texts(cell[row : row + 1])[0]) for cell in cells)
+        return f"{describe_location(self._rows.locate(row))} ({times})"
+
+    def totals(self, report: Report) -> JoinTotals:
+        totals = super().totals(report)
+        totals.their_times = self._span
+        return totals
+
+    def values_in(self, rows: np.ndarray) -> Checked:
+        """The fields in some of the table's rows. The row -1 has missing values."""
+        table, found = self._rows, rows >= 0
+        origins = Origins(*(part[rows] for part in vars(table.origins).values()))
+        columns = table.columns.take(pa.array(rows, mask=~found))
+        table = dataclasses.replace(table, columns=columns, origins=origins)
+        batch = cast(Batch, table.with_matched(self._matched, found))
+        return check({None: batch}, self._fields)
+
+    @lazy
+    def event_values(self) -> dict[str, pa.Array]:
+        """By field, the value in each row of the table."""
+        checked = self.values_in(np.arange(self._rows.rows))
+        if checked.rejected:
+            raise unreadable(checked, what="event")
+        return checked.all_columns
+
+    def _our_times(self, raw: RawRows) -> tuple[Checked, OrderKeys]:
+        spec = dataclasses.replace(self._input_key, fields={self._our_name: self._ours})
+        checked = check(raw.batches, spec)
+        zones = ZonesSeen({"time": checked.zones.get(self._our_name, {})})
+        zones.merge(self._zones)
+        return checked, order_keys_of(checked.all_columns[self._our_name], self._ours)
+
+    def join(self, raw: RawRows, report: Report) -> TableRows:
+        checked, times = self._our_times(raw)
+        is_good, totals = checked.good, self.totals(report)
+        keys, key = np.zeros(len(raw), np.int64), []
+        if self._source.key:
+            key, has_key, _, found = self._look_up(raw)
+            is_good, keys = (
+                is_good & has_key,
+                np.where(found, self._index.hashes(key), 0),
+            )
+        if len(good := np.flatnonzero(is_good)):
+            totals.our_times = TimeSpan.of(times, good, self._ours) | totals.our_times
+            if key and not totals.unmatched_key:
+                totals.unmatched_key = quoted(key_text(key, good[:1])[0].as_py())
+            if totals.our_times.kind != self._span.kind:
+                raise no_time_matches(self.name, totals)
+
+        rows, faults = np.full(len(raw), -1), []
+        if self._source.during:
+            rows = np.where(is_good, self._intervals_of_rows(keys, times), -1)
+            self._refuse_repeated_hour(raw, checked, keys, times)
+            unmatched = np.flatnonzero(is_good & (rows < 0))
+            totals.unmatched += len(unmatched)
+            if self._required and len(unmatched):
+                faults = [self._in_no_interval(raw, unmatched, totals)]
+        joined = self._take(raw, np.maximum(rows, 0), rows >= 0, faults, totals)
+        return dataclasses.replace(joined, key_hashes=keys)
+
+    def _intervals_of_rows(self, keys: np.ndarray, times: OrderKeys) -> np.ndarray:
+        """With `every`, a row has the interval that holds its bin's start."""
+        job = self._job
+        is_binned = job.has_series and job.series.every is not None
+        return self.intervals.look_up(
+            keys, bin_starts(job, times) if is_binned else times
+        )
+
+    def _refuse_repeated_hour(
+        self, raw: RawRows, checked: Checked, keys: np.ndarray, times: OrderKeys
+    ) -> None:
+        """Only CutSeries will know which of the two a local time that occurs twice is."""
+        field = self._job.schema.fields.get(self._our_name)
+        delay = checked.repeats_after.get(self._our_name)
+        if delay is None or (field and field.ambiguous):
+            return
+        later = dataclasses.replace(times, whole=times.whole + delay)
+        rows = [self._intervals_of_rows(keys, each) for each in (times, later)]
+        for row in np.flatnonzero(rows[0] != rows[1])[:1]:
+            raise DataError(
+                f"{describe_location(raw.batches[None].locate(row))}: this local time "
+                f"occurs twice, and {self._path} has another interval for each. Write "
+                "the input's times with their offsets."
+            )
+
+    def _in_no_interval(
+        self, raw: RawRows, rows: np.ndarray, totals: JoinTotals
+    ) -> RowError:
+        of_key = " for its key" if self._source.key else ""
+        reason = Reason(
+            f"is in no interval of {self._path}{of_key}. Those reach {self._span}, and "
+            f"the rows so far {totals.our_times}",
+            f"If both are on one clock, give {listed(self._required, 3)} a `default`",
+        )
+        batch = raw.batches[self._ours.source]
+        written = batch.values(self._our_name, by_column=True)[0][0].take(rows)
+        return RowError.in_column(batch.names(self._our_name)[0], rows, reason, written)
+
+
+def no_time_matches(name: str, totals: JoinTotals) -> DataError:
+    keys = (
+        f" The input's first key is {totals.unmatched_key}, and the table's is "
+        f"{totals.first_key}."
+    )
+    return DataError(
+        f"No row has a match in {totals.path}. The input's times reach "
+        f"{totals.our_times}, and the table's {totals.their_times}."
+        f"{keys if totals.first_key else ''} Check that both are on one clock and in one "
+        f"unit: the table's `format` or `unit` goes in `sources.{name}`. If no row should "
+        "match, put `allow_no_matches: true` there."
+    )

@@ -7,7 +7,8 @@ from recordkit._base.arrays import offsets_of
 from recordkit._engine.report import Report
 from recordkit._job.job import Job
 from recordkit._job.order_key import FRACTION, OrderKeys
-from recordkit._stages.join.stage import TimedTable, tables_by_order
+from recordkit._stages.join.stage import tables_by_order
+from recordkit._stages.join.times import TimedTable
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers
 from recordkit._stages.series.runs import SegmentRows, full_length
@@ -70,6 +71,29 @@ def find_events(
     totals.is_table_row_matched[event] = True
     totals.is_table_row_used[event[fits]] = True
     return start[fits], run[fits], event[fits]
+
+
+def with_intervals(job: Job, bins: pa.RecordBatch) -> pa.RecordBatch:
+    """Gives each empty bin the values of the interval that holds its start.
+
+    Join has done so for the others, by way of their rows.
+    """
+    empty = np.flatnonzero(numbers(bins, columns.ROWS_IN_BIN) == 0)
+    empty = empty[~columns.is_stored(bins)[empty]]
+    indices = np.arange(len(bins))
+    indices[empty] = len(bins) + np.arange(len(empty))
+    for table in tables_by_order(job).values():
+        if table.name == job.series.at or not len(empty):
+            continue
+        found = table.intervals.look_up(*_keys_and_times(bins, table, empty))
+        checked, is_good = table.values_in(found), numbers(bins, columns.IS_GOOD).copy()
+        is_good[empty] &= checked.good | (found < 0)
+        changed: dict[str, pa.Array | np.ndarray] = {columns.IS_GOOD: is_good}
+        for name in checked.all_columns.keys() & job.series.fields.keys():
+            both = [columns.field_values(bins, name), checked.all_columns[name]]
+            changed[columns.field_column(name)] = pa.concat_arrays(both).take(indices)
+        bins = columns.with_columns(bins, changed)
+    return bins
 
 
 def count_used_intervals(

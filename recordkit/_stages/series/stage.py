@@ -26,7 +26,15 @@ from recordkit._job.job import Job, clock_fields
 from recordkit._job.options import Options
 from recordkit._schema.series import SeriesSpec
 from recordkit._stages.align import as_of, bins
-from recordkit._stages.series import clocks, columns, future, ordering, tails, windows
+from recordkit._stages.series import (
+    clocks,
+    columns,
+    events,
+    future,
+    ordering,
+    tails,
+    windows,
+)
 from recordkit._stages.series.counts import check_series, series_report
 from recordkit._stages.series.forward_fill import forward_filled, longest_carry
 from recordkit._stages.series.runs import (
@@ -277,7 +285,7 @@ def _add_empty_bins(
     job = replace(task.job, options=options[0])
     parts = bins.with_empty_bins(job, segment.read(), len(segment.halo))
     for index, rows in enumerate(parts, segment.location.number * _SEGMENTS_A_STREAM):
-        yield _segment(task, index, rows)
+        yield _segment(task, index, events.with_intervals(job, rows))
 
 
 def _sort_times_of_bins(task: Task, segment: Segment) -> Iterator[Chunk]:

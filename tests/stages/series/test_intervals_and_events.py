@@ -144,6 +144,49 @@ def test_plain_rows_get_their_interval_and_whether_they_have_one():
     assert found["has"][:5] == [False, True, True, True, False]
 
 
+def test_a_bin_has_the_interval_of_its_start_even_if_it_is_empty():
+    schema = {
+        "series": {"order": "t", "every": 2, "window": 5},
+        "sources": {"s": {"during": ["start", "end"]}},
+        "fields": {
+            "v": {"type": "float32", "shape": [5], "default": -1},
+            "label": LABEL | {"shape": [5]},
+            "has": MATCHED | {"shape": [5]},
+        },
+    }
+    table, rows = "label,start,end\na,0,1\nb,2,3\nc,6,6.5\n", "t,v\n1,1\n7,7\n9,9\n"
+    dataset = joined(table, schema, rows)
+    assert stored()["label"] == [["a", "b", "none", "c", "none"]]
+    assert stored()["has"] == [[True, True, False, True, False]]
+    prepared = dataset.prepare("in.csv", join={"s": "s.csv"})
+    assert prepared["has"].tolist() == stored()["has"]
+
+
+def test_infer_drafts_a_pivot_of_long_form_that_converts():
+    minutes = np.cumsum(np.random.default_rng(0).integers(30, 75, 40))
+    lines = [
+        f"{stay},{m // 60}:{m % 60:02},{name},{value}\n"
+        for stay in "ab"
+        for m in minutes
+        for name, value in (("HR", 70.5), ("Temp", 37.5))
+    ]
+    write("in.csv", "patient,Time,Parameter,Value\n" + "".join(lines))
+    schema = recordkit.infer("in.csv", window=4)
+    series = schema.to_dict()["series"]
+    assert series["pivot"] == {"names": "Parameter", "values": "Value"}
+    assert (series["by"], series["every"]) == (["patient"], "1h")
+    convert("in.csv", schema)
+    assert list(stored()["signal"][0][0]) == [70.5, 37.5]
+
+
+def test_infer_proposes_bins_only_for_uneven_steps():
+    times = np.cumsum(np.random.default_rng(0).integers(16, 25, 200))
+    uneven = pd.DataFrame({"time": times, "x": times % 7 / 2})
+    assert "`every: 20`" in str(recordkit.infer(uneven, window=4))
+    even = uneven.assign(time=range(200))
+    assert "every" not in str(recordkit.infer(even, window=4))
+
+
 def test_a_join_by_key_has_the_column_matched():
     joined("t\n1\n99\n", {"sources": {"s": {"key": "t"}}, "fields": {"has": MATCHED}})
     assert stored()["has"] == [t == 1 for t in range(20)]
@@ -251,7 +294,7 @@ def test_the_page_marks_events_and_intervals(cli):
 def test_durations_are_read_and_survive_an_export(cell, keys, seconds, cli):
     expected = {"d": [pd.Timedelta(seconds=seconds)]}
     assert converted(f"d\n{cell}\n", {"d": {"type": "duration", **keys}}) == expected
-    assert recordkit.export("out", "again.csv", quiet=True)
+    assert cli("export", "out", "--output", "again.csv")[0] == 0
     convert("again.csv", next(Path().glob("again*.yaml")), "again")
     assert stored("again") == expected
     assert cli("inspect", "out", "--head", "1")[0] == 0
