@@ -20,6 +20,7 @@ from recordkit._infer.csv_keys import propose_number_format
 from recordkit._infer.draft import (
     CHECK,
     NO_DEFAULT,
+    SPLIT_WORD,
     Guess,
     all_doubts,
     as_role,
@@ -30,17 +31,18 @@ from recordkit._infer.draft import (
 )
 from recordkit._infer.fields import row_fields
 from recordkit._infer.logs import Log, LogFinder, with_clocks
+from recordkit._infer.recordings import infer_recordings
 from recordkit._infer.records import infer_if_records
 from recordkit._infer.sample import TableSample, combine, read_sample
 from recordkit._infer.values import Column, UnstorableError
 from recordkit._infer.windows import series_section, usual_window, window_fields
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.series import RECORD_ROWS
+from recordkit._sources import audio
 from recordkit._sources.scanning import list_inputs
 from recordkit._sources.tables import is_table, sample_table
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
-_SPLIT_WORD = re.compile(r"(?i)(?<![a-z])(train|valid(?:ation)?|val|dev|test)(?![a-z])")
 _TABLE = "The table"
 
 
@@ -173,7 +175,7 @@ def _files_by_split(sample: TableSample) -> dict[str, str]:
     return {
         found[1].lower(): storage.name_of(path)
         for path in reversed(sample.paths)
-        if (found := _SPLIT_WORD.search(storage.name_of(path)))
+        if (found := SPLIT_WORD.search(storage.name_of(path)))
     }
 
 
@@ -271,6 +273,8 @@ def infer_schema(
     if window is None and (schema := infer_if_records(paths, labels, id, quiet=quiet)):
         return schema, []
     found = list_inputs(paths, by_number=window is not None)
+    if all(file.path.lower().endswith(audio.SUFFIXES) for file in found.files):
+        return infer_recordings(found.files, labels, id, window)
     sample = read_sample(found.files, given)
     sample.doubts += found.warnings
     return _infer_table(sample, labels, id, window)

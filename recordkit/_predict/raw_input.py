@@ -140,7 +140,7 @@ class RawInput:
             fields[name] = dataclasses.replace(
                 fields[name], columns=self._given_files[name]
             )
-        unbound = dataclasses.replace(unbound, fields=fields)
+        unbound = dataclasses.replace(unbound, fields=fields, for_prepare=True)
         asked_for = ColumnFinder(unbound).asked_for
         if unbound.path and asked_for.isdisjoint(map(folded, unbound.path.names)):
             unbound = dataclasses.replace(unbound, path=None)  # Any name will do.

@@ -85,6 +85,7 @@ class Input:
     # What CSV files must have in common with those that a dataset was made from.
     fewest_columns: int = 0
     needs_footer: bool = False
+    for_prepare: bool = False  # Then no remedy can change the schema, or name a flag.
     pivot: tuple[str, str] | None = None  # The columns of its names and its values.
 
 

@@ -95,3 +95,17 @@ def test_a_dict_may_have_arrays_of_any_rank():
 def test_what_is_no_table_is_refused(table, message):
     with pytest.raises(recordkit.RecordkitError, match=message):
         convert(table, {"fields": FIELDS})
+
+
+def test_prepare_is_told_of_no_flag_or_schema_key():
+    table = "n,x\n" + "".join(f"{n},0.5\n" for n in range(8))
+    schema = {"fields": {"n": "int64", "x": "float32"}, "csv": {"skip_footer": 1}}
+    dataset = convert(write("in.csv", table), schema)
+    two_tables = write("two.csv", f"{table}\nOther readings\na,b\n1,2\n3,4\nEnd\n")
+    with pytest.raises(recordkit.DataError, match=r"a separate file\.$"):
+        dataset.prepare(two_tables)
+    files = [write("a.csv", table + "End of data\n"), write("b.csv", table)]
+    with pytest.raises(recordkit.DataError, match=r"such as 'End of data'\.$"):
+        dataset.prepare(files)
+    write("b.csv", table + "End of data\n")
+    assert len(dataset.prepare(files)["n"]) == 16

@@ -31,7 +31,6 @@ from recordkit._sources.text_file import LineTooLongError, last_lines, lines_sta
 
 # A second table is looked for in so many lines after each of a block's first gaps.
 _TABLE_START_LINES, _GAPS_PER_BLOCK = 8, 5
-_BAD_ROWS_OPTION = "--max-bad-rows (in Python, `max_bad_rows`)"
 
 
 @dataclass
@@ -96,6 +95,7 @@ class _FileFacts:
     first_line: int  # Of the data.
     replaced_header: Sequence[str]  # The names that `csv.names` stands in for.
     skipped_data: Row | None  # What `csv.skip_footer` leaves out, if it could be data.
+    for_prepare: bool
 
 
 @dataclass
@@ -173,7 +173,12 @@ def scan_sections(opened: OpenCsv, request: ScanRequest) -> Scan:
     is_replaced = match.header is not None and input.csv.names
     header = match.sample.names(match.header or 0) if is_replaced else []
     facts = _FileFacts(
-        file, layout, opened.first_line, header, skipped.get("skip_footer")
+        file,
+        layout,
+        opened.first_line,
+        header,
+        skipped.get("skip_footer"),
+        input.for_prepare,
     )
     sections = [
         _scan_section(opened, facts, data, offsets, request.stopped)
@@ -205,10 +210,12 @@ def _true_counts(sections: Sequence[CsvSection]) -> Iterator[tuple[int, _Count]]
                 f"{path}, line {line + count.second_table}: a second table starts here, "
                 "and its rows would be mixed with the first one's"
             )
-            remedy = (
-                "Give each table a separate file. If all rows do belong together, set "
-                "`csv.skip_footer: 0`, and leave the titles out as bad rows, with "
-                f"{_BAD_ROWS_OPTION}"
+            remedy = "Give each table a separate file"
+            if section.facts.for_prepare:
+                raise DataError(Reason(finding, remedy))
+            remedy += (
+                ". If all rows do belong together, set `csv.skip_footer: 0`, and leave "
+                "the titles out with --max-bad-rows"
             )
             raise DataError(Reason(finding, remedy, keys={"csv.skip_footer": 0}))
         if count.offset is not None:
@@ -278,11 +285,16 @@ def _check_footers(files: Sequence[_FileFacts]) -> None:
     with_footer = next((facts for facts in files if not facts.skipped_data), None)
     for facts in files:
         if with_footer and (row := facts.skipped_data):
+            remedy = (
+                "End that file with a footer of as many lines, such as 'End of data'"
+                if facts.for_prepare
+                else "Take the key out, and leave the footers out as bad rows, with "
+                "--max-bad-rows"
+            )
             raise DataError(
                 f"{facts.file.path} ends in a row of data, {quoted(row.text)}, where "
                 f"{with_footer.file.path} has a footer, so `csv.skip_footer` would lose "
-                "that row. Take the key out, and leave the footers out as bad rows, "
-                f"with {_BAD_ROWS_OPTION}."
+                f"that row. {remedy}."
             )
 
 

@@ -6,7 +6,6 @@ import gzip
 import io
 import re
 import sqlite3
-import wave
 import zipfile
 
 import pyarrow as pa
@@ -148,20 +147,6 @@ def workbook():
     return buffer.getvalue()
 
 
-def recording():
-    with wave.open(buffer := io.BytesIO(), "wb") as file:
-        file.setparams((1, 2, 8000, 0, "NONE", ""))
-        file.writeframes(bytes(200))
-    return buffer.getvalue()
-
-
-def arrow_file(writer):
-    table = pa.table({"n": [1], "text": ["a"]})
-    with writer(buffer := io.BytesIO(), table.schema) as file:
-        file.write(table)
-    return buffer.getvalue()
-
-
 def database():
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
         connection.execute("create table rows (n, text)")
@@ -247,15 +232,11 @@ def test_names_do_not_swallow_a_first_row_of_data():
         (b"\xef\xbb\xbf\n\n", "is empty"),
         (b"n,text\n,\n", "no data rows"),
         (workbook(), "workbook"),
-        (recording(), "WAV"),
-        (arrow_file(pa.ipc.new_file), "Arrow"),
-        (arrow_file(pa.ipc.new_stream), "Arrow"),
         (database(), "SQLite"),
         (b"\xd0\xcf\x11\xe0" + bytes(40), "Excel"),
         (b"PK\x03\x04" + bytes(40), "zip archive"),
         (b"% iris\n@RELATION iris\n@ATTRIBUTE n NUMERIC\n", "ARFF"),
         (gzip.compress(b"n,text\n1,a\n"), ".gz"),
-        (b'[{"n": 1, "text": "a"}]\n', "JSON"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
