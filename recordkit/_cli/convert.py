@@ -59,7 +59,7 @@ def _add_running(parser: argparse.ArgumentParser) -> None:
     add(
         "--runner",
         metavar="NAME",
-        help="a Beam runner, such as DataflowRunner (default: embedded)",
+        help="DaskRunner, or a Beam runner such as DataflowRunner (default: embedded)",
     )
     add("--quiet", action="store_true", help="show no progress")
 
@@ -270,10 +270,11 @@ def _convert(arguments: argparse.Namespace) -> int:
     """Check rows against a schema, and write them as sharded TFRecords."""
     started = time.monotonic()
     from recordkit._convert.convert import convert
+    from recordkit._convert.running import is_for_dask
 
     keywords = dict(vars(arguments))
     del keywords["command"], keywords["json"]
-    if arguments.beam_args:
+    if arguments.beam_args and not is_for_dask(arguments.runner, arguments.beam_args):
         from recordkit.beam._flags import check_known
 
         check_known(arguments.beam_args, map(spelled, keywords))

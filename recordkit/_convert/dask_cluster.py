@@ -7,9 +7,10 @@ import argparse
 import functools
 import hashlib
 import importlib.metadata
+import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
@@ -132,17 +133,24 @@ def _first_unseen(files: list[Entry]) -> str | None:
     return None
 
 
+def _some_inputs(job: Job, listing: Listing) -> Iterator[Entry | None]:
+    """Each input's first and last file, and the folders that fields name in full."""
+    tables = [scanning.list_inputs([path]).files for path in job.options.join.values()]
+    for files in (*listing.files.values(), *tables):
+        yield from (files[0], files[-1])
+    for field in job.row.fields.values():
+        folder = os.path.dirname((field.file or "").partition("{")[0])
+        if folder and storage.anchored(folder) == folder:
+            yield storage.stat(folder)
+
+
 def _check_paths(client: Client, job: Job, listing: Listing) -> None:
     """A new file shows whether a worker's output folder is the same one as ours."""
     marker = storage.join(job.work, "launcher")
     storage.make_folder(job.work)
     storage.open_output(marker).close()
-    tables = (scanning.list_inputs([path]).files for path in job.options.join.values())
-    inputs = [*listing.files.values(), *tables]
-    files = [file for files in inputs for file in (files[0], files[-1])]
-    for worker, path in client.run(
-        _first_unseen, [*files, storage.stat(marker)]
-    ).items():
+    files = list(filter(None, [*_some_inputs(job, listing), storage.stat(marker)]))
+    for worker, path in client.run(_first_unseen, files).items():
         if path is not None:
             shown = job.output if path == marker else path
             raise UsageError(
