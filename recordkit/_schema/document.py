@@ -64,7 +64,7 @@ def _text(event: Any) -> str:
     return event.value.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
-def _is_unclosed(field: Mapping[str, object], path: KeyPath) -> bool:
+def _is_unclosed(field: dict[str, object], path: KeyPath) -> bool:
     """Whether the last key so far is `compute`, with a parenthesis that is still open."""
     if path[:-1] != ("fields",) or next(reversed(field), None) != "compute":
         return False

@@ -46,7 +46,7 @@ _NODE_CLASSES = {
     *("COLUMN_REF", "CONSTANT", "FUNCTION", "OPERATOR", "COMPARISON", "CONJUNCTION"),
     *("BETWEEN", "CASE", "CAST", "TYPE"),
 }
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
