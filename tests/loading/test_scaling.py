@@ -1,9 +1,9 @@
-"""`scale` and `scale_by`, against NumPy's own mean and spread."""
+"""`scale` and `scale_by`, against NumPy's own mean and spread, and forecasts with them."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import convert
+from support import convert, write
 
 import recordkit
 
@@ -105,3 +105,124 @@ def test_constant_missing_and_padded_values():
 def test_schema_errors(past, future, message):
     with pytest.raises(recordkit.SchemaError, match=message):
         recordkit.Schema.read(schema(BY_PAST, past, future))
+
+
+def repeat_last(past):
+    return np.repeat(past[:, -1:, 1], 2, axis=1)
+
+
+@pytest.mark.parametrize("keys", [STANDARD, BY_PAST])
+def test_prepare_scales_and_predict_undoes_it(keys):
+    dataset = convert(readings(), schema(keys))
+    close(dataset.prepare(readings(), keep="all")[:4], whole(recordkit.batches, "out")[0][:4])
+    table = dataset.predict(repeat_last)
+    close(np.stack(table["prediction"]), repeat_last(raw("past")))
+    close(np.stack(table["future"]), raw("future"))
+    forecast = dataset.predict(repeat_last, rows=readings(), keep="last")
+    last = readings().groupby("server")["heat"].last()[forecast["server"]]
+    close(np.stack(forecast["prediction"])[:, 0], last)
+
+    quantiles = dataset.predict(lambda x: np.stack([repeat_last(x)] * 3, axis=-1))
+    close(np.stack(quantiles["prediction"])[..., 2], repeat_last(raw("past")))
+    with pytest.raises(recordkit.UsageError, match="can be undone only"):
+        dataset.predict(lambda past: past[:, :, 0])
+
+
+@pytest.mark.parametrize("keys", [STANDARD, BY_PAST])
+def test_a_dataset_that_is_converted_again_keeps_its_scaling(keys):
+    convert(readings(), schema(keys))
+    convert("out", None, "again")
+    for pair in zip(*(whole(recordkit.batches, p) for p in ("out", "again")), strict=True):
+        close(*pair)
+
+
+def test_only_the_training_split_gives_the_scale_and_extending_keeps_it():
+    plain = {"fields": {"x": {"type": "int64"} | STANDARD, "y": "int64"}}
+    convert(pd.DataFrame({"x": [1, 3], "y": 7}), plain)
+    convert(pd.DataFrame({"x": [6], "y": 7}), None, split="test", append=True)
+    convert(pd.DataFrame({"x": [900], "y": 7}), None, split="train", extend=True)
+    (batch,) = recordkit.load("out", "test", stack=True)
+    close(batch, [[4, 7]])
+    with pytest.raises(recordkit.UsageError, match="no training split"):
+        recordkit.parse_fn(plain)
+    other = {"fields": {"x": "int64", "y": "int64"}}
+    convert(pd.DataFrame({"x": [6], "y": 7}), other, "other")
+    with pytest.raises(recordkit.UsageError, match="`scale` of 'x'"):
+        recordkit.batches(["out", "other"])
+
+
+def test_long_predictions_have_a_row_for_each_step_and_channel():
+    both = {"shape": [2, 2], "columns": ["heat", "load"]}
+    dataset = convert(readings(), schema(BY_PAST, future=both))
+    long = dataset.predict(lambda past: past[:, -2:, ::-1], long=True)
+    assert list(long)[1:8] == [
+        *("server", "window_end", "step", "time", "channel", "prediction", "future")
+    ]
+    assert (len(long), list(long["step"][:4])) == (8 * 2 * 2, [1, 1, 2, 2])
+    true = readings().melt(["server", "time"]).set_index(["server", "time", "variable"])
+    times = long["time"].dt.tz_localize(None)
+    for column, lag in (("future", "0h"), ("prediction", "2h")):
+        keys = zip(long["server"], times - pd.Timedelta(lag), long["channel"], strict=True)
+        close(long[column], true.loc[list(keys), "value"])
+
+
+@pytest.mark.parametrize(
+    ("times", "keys"),
+    [
+        (pd.date_range("2024-01-01", periods=6, freq="MS"), {}),
+        (pd.date_range("2023-11-30", periods=6, freq="ME"), {}),
+        (pd.date_range("2024-03-27", periods=6), {"timezone": "Europe/Berlin"}),
+        (pd.Index([10, 15, 20, 25, 30, 35]), {}),
+    ],
+)
+def test_the_times_of_steps_follow_the_calendar(times, keys):
+    rows = readings()[:6].assign(time=times.astype(str))
+    dataset = convert(rows, schema(BY_PAST) | keys)
+    long = dataset.predict(repeat_last, rows=rows[:4], long=True)
+    if isinstance(times, pd.DatetimeIndex):
+        times = times.tz_localize(keys.get("timezone", "UTC"))
+    assert list(long["time"]) == list(times[4:])
+
+
+def test_uneven_steps_get_no_time():
+    rows, plain = readings().drop([2, 22]), schema(BY_PAST)
+    plain["series"]["gap"] = "3h"
+    long = convert(rows, plain).predict(repeat_last, rows=rows[:4], long=True)
+    assert ("time" in long, list(long["step"])) == (False, [1, 2])
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.parametrize("computed", [False, True])
+def test_the_future_needs_only_keys_and_what_is_planned(as_file, computed):
+    plain = schema(BY_PAST)
+    planned = {"type": "float32", "shape": [2], "columns": "load", "over": "horizon"}
+    plain["fields"]["planned"] = planned
+    if computed:
+        plain["fields"]["heat"] = {"type": "float32", "store": False}
+        plain["fields"]["past"] = {"type": "float32", "shape": [4], "compute": "heat * 1"} | BY_PAST
+        plain["fields"]["future"] = plain["fields"]["past"] | {"shape": [2], "over": "horizon"}
+    rows = readings()
+    dataset = convert(rows, plain)
+    history = rows[rows["time"] < "2024-01-01 10:00"]
+    future = rows[10:15].drop(columns="heat").rename(columns=str.upper)
+    given = [history, future]
+    if as_file:
+        given = [write(n, t.to_csv(index=False)) for n, t in zip("ab", given, strict=True)]
+    with pytest.warns(recordkit.RecordkitWarning, match="no forecast: 'large'"):
+        features = dataset.prepare(given, keep="last")
+    close(features["planned"], [rows["load"][10:12]])
+    heat = rows["heat"][6:10]
+    close(features["past"].reshape(4, -1)[:, -1], (heat - heat.mean()) / heat.std(ddof=0))
+    with pytest.raises(recordkit.DataError, match="no column 'load'"):
+        dataset.prepare([history, future.drop(columns="LOAD")])
+
+
+def test_one_series_goes_on_in_the_file_of_the_future():
+    rows, plain = readings()[:20], schema(BY_PAST)
+    del plain["series"]["by"]
+    planned = {"type": "float32", "shape": [2], "columns": "load", "over": "horizon"}
+    plain["fields"]["planned"] = planned
+    history = write("history.csv", rows[:10].to_csv(index=False))
+    future = write("future.csv", rows[10:].drop(columns="heat").to_csv(index=False))
+    features = convert(rows, plain).prepare([history, future], keep="last")
+    close(features["planned"], [rows["load"][10:12]])
