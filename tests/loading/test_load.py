@@ -147,6 +147,22 @@ def test_stack_is_refused_where_it_would_make_different_values_equal(kind, value
     assert len(np.unique(scaled)) == len(set(values))
 
 
+def test_stack_gives_large_whole_numbers_as_the_nearest_float32():
+    # By way of float64, the last would be rounded twice, and so down.
+    table = pa.table(
+        {"x": [2**24 + 3, -(2**40) - 1, 2**60 + 2**36 + 1], "y": [1, 2, 3]}
+    )
+    convert(table, {"fields": {"x": "int64", "y": "int64"}})
+    for reader in (recordkit.load, recordkit.batches):
+        with pytest.warns(recordkit.RecordkitWarning, match="rounds .* 'x'"):
+            (stacked,) = reader("out", stack=True)
+        assert np.asarray(stacked)[:, 0].tolist() == [
+            2**24 + 4,
+            -(2**40),
+            2**60 + 2**37,
+        ]
+
+
 def test_stack_takes_values_that_float32_tells_apart():
     table = pa.table({"x": [2**24 - 1, 2**24], "y": [1e9, 2e9]})
     convert(table, {"fields": {"x": "int64", "y": "float64"}})

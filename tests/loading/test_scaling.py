@@ -114,7 +114,10 @@ def repeat_last(past):
 @pytest.mark.parametrize("keys", [STANDARD, BY_PAST])
 def test_prepare_scales_and_predict_undoes_it(keys):
     dataset = convert(readings(), schema(keys))
-    close(dataset.prepare(readings(), keep="all")[:4], whole(recordkit.batches, "out")[0][:4])
+    close(
+        dataset.prepare(readings(), keep="all")[:4],
+        whole(recordkit.batches, "out")[0][:4],
+    )
     table = dataset.predict(repeat_last)
     close(np.stack(table["prediction"]), repeat_last(raw("past")))
     close(np.stack(table["future"]), raw("future"))
@@ -132,7 +135,9 @@ def test_prepare_scales_and_predict_undoes_it(keys):
 def test_a_dataset_that_is_converted_again_keeps_its_scaling(keys):
     convert(readings(), schema(keys))
     convert("out", None, "again")
-    for pair in zip(*(whole(recordkit.batches, p) for p in ("out", "again")), strict=True):
+    for pair in zip(
+        *(whole(recordkit.batches, p) for p in ("out", "again")), strict=True
+    ):
         close(*pair)
 
 
@@ -162,7 +167,9 @@ def test_long_predictions_have_a_row_for_each_step_and_channel():
     true = readings().melt(["server", "time"]).set_index(["server", "time", "variable"])
     times = long["time"].dt.tz_localize(None)
     for column, lag in (("future", "0h"), ("prediction", "2h")):
-        keys = zip(long["server"], times - pd.Timedelta(lag), long["channel"], strict=True)
+        keys = zip(
+            long["server"], times - pd.Timedelta(lag), long["channel"], strict=True
+        )
         close(long[column], true.loc[list(keys), "value"])
 
 
@@ -199,20 +206,31 @@ def test_the_future_needs_only_keys_and_what_is_planned(as_file, computed):
     plain["fields"]["planned"] = planned
     if computed:
         plain["fields"]["heat"] = {"type": "float32", "store": False}
-        plain["fields"]["past"] = {"type": "float32", "shape": [4], "compute": "heat * 1"} | BY_PAST
-        plain["fields"]["future"] = plain["fields"]["past"] | {"shape": [2], "over": "horizon"}
+        plain["fields"]["past"] = {
+            "type": "float32",
+            "shape": [4],
+            "compute": "heat * 1",
+        } | BY_PAST
+        plain["fields"]["future"] = plain["fields"]["past"] | {
+            "shape": [2],
+            "over": "horizon",
+        }
     rows = readings()
     dataset = convert(rows, plain)
     history = rows[rows["time"] < "2024-01-01 10:00"]
     future = rows[10:15].drop(columns="heat").rename(columns=str.upper)
     given = [history, future]
     if as_file:
-        given = [write(n, t.to_csv(index=False)) for n, t in zip("ab", given, strict=True)]
+        given = [
+            write(n, t.to_csv(index=False)) for n, t in zip("ab", given, strict=True)
+        ]
     with pytest.warns(recordkit.RecordkitWarning, match="no forecast: 'large'"):
         features = dataset.prepare(given, keep="last")
     close(features["planned"], [rows["load"][10:12]])
     heat = rows["heat"][6:10]
-    close(features["past"].reshape(4, -1)[:, -1], (heat - heat.mean()) / heat.std(ddof=0))
+    close(
+        features["past"].reshape(4, -1)[:, -1], (heat - heat.mean()) / heat.std(ddof=0)
+    )
     with pytest.raises(recordkit.DataError, match="no column 'load'"):
         dataset.prepare([history, future.drop(columns="LOAD")])
 

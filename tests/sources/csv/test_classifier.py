@@ -1,5 +1,8 @@
 """One classifier finds the header, units, totals and second tables, and loses no row."""
 
+import json
+from pathlib import Path
+
 import pytest
 from row_reading import inferred, read, refusal_of, values
 from support import convert, rejects, stored, write
@@ -141,6 +144,18 @@ def test_a_datasets_skip_footer_takes_no_row_from_new_input():
     assert recordkit.info("out").prepare("b.csv")["sold"].tolist() == [10, 20, 30]
     convert("b.csv", None, split="test", append=True)
     assert stored(split="test")["sold"] == [10, 20, 30]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("footer", ["Total,60,6\n", "TRAILER,3,0\n"])
+def test_a_file_like_the_datasets_own_is_taken_in_any_format(version, footer):
+    schema = {"fields": SALES, "csv": {"skip_footer": 1}}
+    convert(write("a.csv", sales() + footer), schema)
+    plain = json.loads(Path("out/manifest.json").read_text())
+    if version == 2:
+        del plain["checksum"], plain["conversions"][0]["skipped_data"]
+        write("out/manifest.json", json.dumps(plain | {"format_version": 2}))
+    assert recordkit.info("out").prepare("a.csv")["sold"].tolist() == [10, 20, 30]
 
 
 @pytest.mark.parametrize("repeats", [2, 9000], ids=["short", "long"])
