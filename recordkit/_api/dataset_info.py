@@ -253,7 +253,8 @@ class DatasetInfo(Manifest):
 
         Args:
             rows: A dict, a list of dicts, a DataFrame, an Arrow table, or a file,
-                folder or glob, with the columns that the input had.
+                folder or glob, with the columns that the input had. For a forecast,
+                `[history, future]`, where the future has only keys and what is planned.
             features: As for `load`.
             label: As for `load`. A field named here is no feature.
             stack: As for `load`.
@@ -298,6 +299,7 @@ class DatasetInfo(Manifest):
         *,
         rows: Any = None,
         columns: str | Sequence[str] = (),
+        long: bool = False,
         batch_size: int = 256,
         logits: bool | None = None,
         features: Choice = ...,
@@ -318,6 +320,8 @@ class DatasetInfo(Manifest):
             split: The records to predict. It may be a slice.
             rows: Raw rows in place of a split, as for `prepare`.
             columns: Further fields to show beside the id, or `_file` and `_row`.
+            long: Gives a row for each step and channel of the label, with `step`,
+                `channel` and, where steps are even, the step's time as the `order`.
             batch_size: How many records the model gets at a time.
             logits: Whether outputs for classes are logits. The default is what the
                 model's loss says.
@@ -358,7 +362,7 @@ class DatasetInfo(Manifest):
                     self, schemas, rows, zipped, joined, keep, max_bad_rows
                 )
             return predict(
-                self, model, split, rows, options, columns, batch_size, logits
+                self, model, split, rows, options, columns, batch_size, logits, long
             )
 
     def export_model(
@@ -411,7 +415,8 @@ class DatasetInfo(Manifest):
             model, f"{next(iter(self.splits))}[:8]", logits=logits, **vars(options)
         )
         roles = choose_roles(record_spec(self.schema), features, label, None)
-        layout, labels = options.layout(self), role_names(roles.label)
+        labels = role_names(roles.label)
+        layout = options.layout(self, labels)
         text = export_model(self, model, os.fspath(path), layout, labels, logits)
         if not quiet:
             print(text)

@@ -45,6 +45,9 @@ def field_difference(
         FieldDifference("shape", list(first.schema_shape), list(second.schema_shape)),
         FieldDifference("multi_hot", first.multi_hot, second.multi_hot),
         FieldDifference("transform", first.transform, second.transform),
+        FieldDifference("scale", first.scale, second.scale),
+        FieldDifference("scale_by", first.scale_by, second.scale_by),
+        FieldDifference("scale_channels", first.scale_channels, second.scale_channels),
     )
     return next((each for each in candidates if each.first != each.second), None)
 

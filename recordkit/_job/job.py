@@ -336,12 +336,15 @@ class Forecast:
         label: The job's field that is null in the rows with no label, if they have its
             columns.
         label_history: The job's fields that have earlier values of the label.
+        not_in_future: If the future's rows came apart from the history: the job's
+            fields that are not read from them.
     """
 
     horizon: int
     keep: str | None
     label: str | None
     label_history: tuple[str, ...]
+    not_in_future: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """`predict`: a model's outputs for some records, beside their ids, origins and labels."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,9 @@ from recordkit._engine.streams import Rows
 from recordkit._inspect.restoring import map_values, series_of
 from recordkit._loading.layout import BatchLayout
 from recordkit._loading.plan import plan_reading
+from recordkit._loading.scaling import fitted_scaler
+from recordkit._loading.training import training_statistics
+from recordkit._predict.long_form import long_form
 from recordkit._predict.outputs import ModelRunner, prediction_columns
 from recordkit._predict.prepare import FeatureOptions, RawRecords, concatenated
 from recordkit._schema.field import TRANSFORMS
@@ -56,7 +60,7 @@ class _ModelInputs:
     chunks: Iterable[pa.RecordBatch]
     layout: BatchLayout
     fields: Mapping[str, pa.Array]  # As users see them.
-    origins: Mapping[str, pa.Array]  # Empty for records of format 1 or 2.
+    origins: pa.RecordBatch | None  # Records of format 1 or 2 have none.
 
 
 def _series_names(grouping: Grouping) -> list[str]:
@@ -169,18 +173,20 @@ def _stored_inputs(
     shown = {name: stored[name] for name in wanted + names.labels if name in stored}
     columns = pa.concat_batches(list(blocks(shown))) if shown else {}
     fields = {name: restored(columns[name], field) for name, field in shown.items()}
-    found = {}
+    found = None
     if origins.has_origins(selection):
-        batches = list(origins.read_origins(selection))
-        found = _origin_columns(pa.concat_batches(batches), names.grouping)
+        found = pa.concat_batches(list(origins.read_origins(selection)))
     elif unknown := [name for name in names.asked if name not in dataset.schema.fields]:
         raise UsageError(
             f"{listed(unknown)} cannot be shown: an earlier release wrote records of "
             f"{quoted(selection.name)}, and did not keep where they came from. Give "
             "their input as `rows=`, or convert it again."
         )
-    chunks = _in_chunks(blocks(plan.layout.fields))
-    return _ModelInputs(chunks, plan.layout, fields, found)
+    statistics = functools.partial(training_statistics, [selection], options.preprocess)
+    scaled = [*plan.layout.roles.names, *names.labels]
+    scaler = fitted_scaler(plan.layout.record, scaled, statistics)
+    layout = dataclasses.replace(plan.layout, scaler=scaler)
+    return _ModelInputs(_in_chunks(blocks(layout.fields)), layout, fields, found)
 
 
 def _origin_keys(dataset: Manifest, records: Rows) -> pa.Array:
@@ -239,7 +245,8 @@ def _true_labels(
 def _raw_inputs(
     dataset: Manifest, raw: RawRecords, names: _Names, options: FeatureOptions
 ) -> _ModelInputs:
-    layout, stored = options.layout(dataset), record_spec(dataset.schema).fields
+    layout = options.layout(dataset, names.labels)
+    stored = record_spec(dataset.schema).fields
     shown = [*filter(raw.has_values, names.id), *names.leading_fields]
     read = [*layout.fields, *shown]
     records = raw.read(read)
@@ -249,8 +256,7 @@ def _raw_inputs(
     if labels := list(filter(raw.has_values, labels)):
         fields |= _true_labels(dataset, raw, records, read, labels)
     features = pa.record_batch({name: records.columns[name] for name in layout.fields})
-    found = _origin_columns(records.origins, names.grouping)
-    return _ModelInputs([features], layout, fields, found)
+    return _ModelInputs([features], layout, fields, records.origins)
 
 
 def _as_pandas(values: pa.Array, field: StoredField) -> Any:
@@ -271,11 +277,12 @@ def _columns_beside(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The table's columns before the predictions, and those after them."""
     fields = record_spec(dataset.schema).fields
-    known = {name: values.to_pandas() for name, values in inputs.origins.items()}
+    found = _origin_columns(inputs.origins, names.grouping) if inputs.origins else {}
+    known = {name: values.to_pandas() for name, values in found.items()}
     series, order = _series_names(names.grouping), names.grouping.order
     order_field = row_spec(dataset.schema).fields.get(order or "")
     if order in known and order_field and order_field.type.is_duration:
-        known[order] = order_field.type.restore(inputs.origins[order]).to_pandas()
+        known[order] = order_field.type.restore(found[order]).to_pandas()
     if order in known and order in inputs.fields:
         # The field keeps its name, though it may have the value of another row.
         field = dataset.schema.fields[order]
@@ -340,6 +347,7 @@ def predict(
     columns: str | Sequence[str],
     batch_size: int,
     logits: bool | None,
+    long: bool,
 ) -> pd.DataFrame:
     """Predicts each record of `split`, or each that `rows` make."""
     _check_call(model, split, rows, batch_size)
@@ -368,4 +376,6 @@ def predict(
         table.insert(0, title, np.arange(len(table)))
     if has_nan.any():
         _warn_of_nan(table[has_nan], [table.columns[0], *leading, *_FILE_AND_ROW])
+    if long:
+        return long_form(table, dataset, names.labels, list(outputs), inputs.origins)
     return table

@@ -4,8 +4,8 @@ Raw rows need only the columns of the fields that are asked for. So each call ru
 plan with a projection of the dataset's schema onto those fields.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from recordkit._base.errors import DataError, UsageError, warn
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset.commit import Transaction
 from recordkit._dataset.info import Manifest, columns_of
-from recordkit._dataset.schema_evolution import with_fields
+from recordkit._dataset.schema_evolution import with_fields, with_key_fields
 from recordkit._dataset.selection import select
+from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
@@ -24,6 +25,7 @@ from recordkit._job.job import NO_NUMBER, Forecast, Job
 from recordkit._job.options import read_budget, read_options
 from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch
+from recordkit._loading.scaling import fitted_scaler
 from recordkit._loading.training import Preprocess, training_statistics
 from recordkit._predict.raw_input import RawInput
 from recordkit._schema.computed import with_inputs
@@ -31,6 +33,9 @@ from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.specs import COMPUTED, Choice, choose_roles, role_names
 from recordkit._schema.types.base import Token
+from recordkit._sources.batch import Batch
+from recordkit._sources.planning import Batches
+from recordkit._sources.scanning import list_inputs
 from recordkit._stages.plan import records_in_memory
 from recordkit._stages.series.counts import series_counts
 
@@ -89,6 +94,58 @@ def _projected_schema(dataset: Manifest, projection: Projection) -> SchemaModel:
     return with_fields(read_schema(plain), names)
 
 
+def _read_for(schema: SchemaModel, names: Iterable[str]) -> list[str]:
+    """Some fields, with those that they are computed from in place of computed ones."""
+    return [
+        n for n in with_inputs(names, schema.fields) if not schema.fields[n].compute
+    ]
+
+
+def _horizon_labels(schema: SchemaModel) -> list[str]:
+    """The fields of the main input that the labels over the horizon are read from."""
+    labels = [n for n in role_names(schema.label) if schema.fields[n].over == "horizon"]
+    return [
+        name for name in _read_for(schema, labels) if schema.fields[name].source is None
+    ]
+
+
+def _history_and_future(
+    dataset: Manifest, rows: Any
+) -> tuple[RawInput, RawInput | None]:
+    """The last of several inputs is the future if it alone lacks the label's columns."""
+    labels = _horizon_labels(dataset.schema)
+    is_list = isinstance(rows, list | tuple) and len(rows) > 1
+    if labels and is_list and not isinstance(rows[0], Mapping):
+        history = RawInput(dataset, rows[0] if len(rows) == 2 else rows[:-1])
+        future = RawInput(dataset, rows[-1])
+        if not all(map(future.has, labels)) and all(map(history.has, labels)):
+            return history, future
+    return RawInput(dataset, rows), None
+
+
+def _not_in_future(schema: SchemaModel) -> tuple[str, ...]:
+    """The main input's fields that neither the horizon nor a key needs."""
+    planned = [name for name, field in schema.fields.items() if field.over == "horizon"]
+    row = row_spec(schema)
+    joined = [
+        name
+        for name, field in row.fields.items()
+        if field.source not in (None, COMPUTED)
+    ]
+    needed = with_key_fields(schema, [*planned, *joined])
+    return tuple(name for name in row.fields_of(None) if name not in needed)
+
+
+def _with_nulls(batch: Batch, names: Sequence[str]) -> Batch:
+    """The batch, with a column of nulls for each of some more fields."""
+    old = batch.columns
+    indices = {name: [at] for at, name in enumerate(names, len(old.all_names))}
+    columns = replace(
+        old, absent=(*old.absent, *names), indices={**old.indices, **indices}
+    )
+    return replace(batch, columns=columns)
+
+
 class RawRecords:
     """The records that some raw rows make, for any choice of a dataset's fields.
 
@@ -116,7 +173,11 @@ class RawRecords:
         read_budget(max_bad_rows, "`max_bad_rows`")  # Else the error names the flag.
         self._dataset, self._schemas = dataset, schemas
         self._row = row_spec(dataset.schema)
-        self._input = RawInput(dataset, rows)
+        self._input, self._future = _history_and_future(dataset, rows)
+        if self._future and zipped:
+            raise UsageError(
+                "`zip` takes one table of `rows`. Add the future's rows to it."
+            )
         self._zipped, self._joined = zipped, joined
         self._keep, self._max_bad_rows = keep, max_bad_rows
 
@@ -154,18 +215,33 @@ class RawRecords:
         if field is None or field.over == "horizon":
             return False
         if field.source == COMPUTED:
-            fields = self._dataset.schema.fields
-            read = (
-                each for each in with_inputs([name], fields) if not fields[each].compute
-            )
-            return all(map(self.has_values, read))
+            return all(map(self.has_values, _read_for(self._dataset.schema, [name])))
         if field.source is not None:
             return {*self._zipped, *self._joined}.issuperset(field.sources)
         return self._input.has(name)
 
+    def _has_one_series(self) -> bool:
+        """With no `by`, each file is a series."""
+        series, paths = self._dataset.schema.series, self._input.paths
+        return bool(
+            series
+            and series.by is None
+            and (not paths or len(list_inputs(paths).files) == 1)
+        )
+
+    def _batches(self, job: Job) -> Iterator[Batches]:
+        yield from self._input.batches(job.row, job.zipped)
+        if self._future and job.forecast:
+            absent = job.forecast.not_in_future
+            fields = {
+                n: field for n, field in job.row.fields.items() if n not in absent
+            }
+            for batches in self._future.batches(replace(job.row, fields=fields), {}):
+                yield {None: _with_nulls(batches[None], absent)}
+
     def _raw_rows(self, task: Task) -> Iterator[RawRows]:
         first = 0
-        for batches in self._input.batches(task.job.row, task.job.zipped):
+        for batches in self._batches(task.job):
             raw = RawRows(batches, first)
             yield raw
             first += len(raw)
@@ -176,9 +252,8 @@ class RawRecords:
         """The labels over the horizon that the rows have, with one value a cell."""
         return tuple(
             name
-            for name in role_names(self._dataset.schema.label)
-            if (field := self._row.fields.get(name)) and field.over == "horizon"
-            if field.sources == (None,) and not field.is_variable
+            for name in _horizon_labels(self._dataset.schema)
+            if not (field := self._row.fields[name]).is_variable
             if len(columns_of(self._dataset, name) or ()) == field.size
             if self._input.has(name)
         )
@@ -191,8 +266,11 @@ class RawRecords:
         history = tuple(
             name
             for name, field in self._row.fields.items()
-            if name in names and field.over == "window" and field.source is None
-            if label_columns.intersection(_columns(self._dataset, name))
+            if name in names and field.over == "window"
+            if field.source in (None, COMPUTED)
+            if label_columns.intersection(
+                _columns(self._dataset, *_read_for(self._dataset.schema, [name]))
+            )
         )
         label = _LABEL_CELLS if label_columns else None
         return Forecast(series.horizon, self._keep, label, history)
@@ -206,11 +284,15 @@ class RawRecords:
     ) -> Job:
         if self._keep is not None:
             series_keys.setdefault("keep", self._keep)
+        if self._future and self._has_one_series():
+            series_keys["by"] = ()  # Else the future would be another series.
         labels = self._future_labels() if forecast else ()
         projection = Projection(frozenset(names), tuple(series_keys.items()), labels)
         if projection not in self._schemas:
             self._schemas[projection] = _projected_schema(self._dataset, projection)
         schema = self._schemas[projection]
+        if self._future and forecast:
+            forecast = replace(forecast, not_in_future=_not_in_future(schema))
         unused = self._row.other_sources.keys() - row_spec(schema).other_sources
         zipped, joined = (
             {name: path for name, path in paths.items() if name not in unused}
@@ -220,7 +302,7 @@ class RawRecords:
             Transaction(""),
             schema,
             read_options(schema, join=joined, max_bad_rows=max_bad_rows, dry_run=True),
-            self._input.paths,
+            self._input.paths + (self._future.paths if self._future else ()),
             zipped,
             for_prepare=True,
             forecast=forecast,
@@ -273,18 +355,27 @@ class FeatureOptions:
     ragged: bool
     preprocess: Preprocess
 
-    def layout(self, dataset: Manifest) -> BatchLayout:
-        """The layout of the features that `load` yields for these keywords."""
+    def layout(self, dataset: Manifest, labels: Sequence[str] = ()) -> BatchLayout:
+        """The layout of the features that `load` yields for these keywords.
+
+        Its scaler knows the `labels` too, so that their scaling can be undone.
+        """
         record = record_spec(dataset.schema)
         features = choose_roles(record, self.features, self.label, None).features
-        statistics = None
-        if self.preprocess:
+        roles = choose_roles(record, features, None, None)
+
+        def statistics() -> dict[str, FieldStatistics]:
             # Any selection names the dataset. A list of all its splits is no single fold.
             everything = select(dataset, list(dataset.splits))
-            statistics = training_statistics([everything], self.preprocess)
-        roles = choose_roles(record, features, None, None)
+            return training_statistics([everything], self.preprocess)
+
         return choose_layout(
-            record, roles, stack=self.stack, ragged=self.ragged, statistics=statistics
+            record,
+            roles,
+            stack=self.stack,
+            ragged=self.ragged,
+            statistics=statistics() if self.preprocess else None,
+            scaler=fitted_scaler(record, [*roles.names, *labels], statistics),
         )
 
 

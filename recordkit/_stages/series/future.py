@@ -39,10 +39,11 @@ def _window_fields(job: Job) -> dict[str, InputField]:
 
 def row_with_blank_future(job: Job) -> RowSpec:
     """Lets any row lack a window's values: only sorting shows which are of the future."""
+    assert job.forecast is not None
     blank = {
         name: job.row.fields[name].allowing_missing()
-        for name, field in _window_fields(job).items()
-        if field.default is None
+        for name in (*_window_fields(job), *job.forecast.not_in_future)
+        if job.row.fields[name].default is None
     }
     return dataclasses.replace(job.row, fields={**job.row.fields, **blank})
 
@@ -135,6 +136,7 @@ def _without_unneeded_future(
         longest_hole = _longest_hole(job, measured)
     # A few blank rows that `carry` or `default` fills are a hole in the past instead.
     is_hole = (future <= longest_hole) & (future < forecast.horizon)
+    is_hole &= not forecast.not_in_future
     unneeded = np.where(is_hole, 0, np.maximum(future - job.series.horizon, 0))
     # A series that is all blank keeps a row, so that it counts as one with no record.
     is_all_future = unneeded == lengths
@@ -145,10 +147,28 @@ def _without_unneeded_future(
     return rows.filter(to_end > np.repeat(unneeded, lengths))
 
 
+def _only_series_with_future(
+    task: Task, label: str, rows: pa.RecordBatch
+) -> pa.RecordBatch:
+    """A file of the future says which series are to be forecast."""
+    last_rows = np.flatnonzero(rows_to_series_end(rows) == 1)
+    goes_on = _blank_rows_at_end(rows, [label], last_rows) > 0
+    if goes_on.all() or not goes_on.any():
+        return rows
+    names = [_series_name(task.job, rows, row) for row in last_rows[~goes_on].tolist()]
+    task.report.warnings.append(
+        f"{len(names):,} series of the history have no rows of the future, and so get no "
+        f"forecast: {listed(names)}."
+    )
+    return rows.filter(np.repeat(goes_on, np.diff(last_rows, prepend=-1)))
+
+
 def filled_for_forecast(
     task: Task, forecast: Forecast, rows: pa.RecordBatch
 ) -> pa.RecordBatch:
     """The forward fill of all sorted rows, in which the future needs fewer values."""
+    if forecast.not_in_future and forecast.label:
+        rows = _only_series_with_future(task, forecast.label, rows)
     rows = _without_unneeded_future(task.job, forecast, rows)
     is_future = rows_to_series_end(rows) <= task.job.series.horizon
     return forward_filled(task, rows, halo=0, is_future=is_future)
