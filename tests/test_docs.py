@@ -161,6 +161,25 @@ def test_sales_have_open_days_only(recipe, corpus):
     assert list(weekdays) == list(first_shop.dayofweek[28:35])
 
 
+def test_rooms_are_learned_from_the_names_of_photos(recipe, corpus):
+    shutil.copytree(corpus / "media/houses", "houses")
+    names = recipe("Rooms from the names")
+    rows = [split.rows for split in names["dataset"].splits.values()]
+    assert (sum(rows), rows[0] % 4) == (40, 0)  # A house has four photos.
+    assert learned(names["history"])
+    rooms = ["bathroom", "bedroom", "frontal", "kitchen"]
+    assert names["predictions"]["room"].tolist() == rooms
+    assert set(names["predictions"]["prediction"]) <= set(rooms)
+
+
+def test_a_price_is_learned_from_a_photo_and_a_table(recipe, corpus):
+    shutil.copytree(corpus / "media/houses", "houses")
+    predictions = recipe("A price from a photo")["predictions"]
+    assert len(predictions) == 10
+    assert predictions["price"][0] == pytest.approx(869_500, rel=1e-5)
+    assert (predictions["prediction"] / predictions["price"]).between(0.5, 2).all()
+
+
 def test_adult_goes_from_infer_to_83_percent(recipe, corpus):
     shutil.copy(corpus / "csv/adult.test", ".")
     assert recipe("A table from infer")["history"].history["val_accuracy"][-1] > 0.83
