@@ -160,7 +160,8 @@ def field_table(dataset: Manifest) -> TextTable:
             "null" if found.longest is None else f"{found.shortest} to {found.longest}"
         )
         shape = str(list(field.shape)).replace("None", steps)
-        start = [shortened(name), field.type.name, shape]
+        title = f"{field.transform}({name})" if field.transform else name
+        start = [shortened(title), field.type.name, shape]
         rows.append([*start, f"{found.missing:,}", _summary(field, found)])
         for title, channel in _channels(dataset, name, found).items():
             rows.append(

@@ -98,6 +98,14 @@ def test_rows_are_filtered_computed_and_transformed_alike_in_serving():
         recordkit.convert("out/train-*.gz", again, "again")
 
 
+def test_a_scaled_logarithm_is_undone_and_inspect_names_it(cli):
+    schema = "fields: {x: float32, y: {type: float32, transform: log, scale: standard}}"
+    dataset = convert("x,y\n-1,10\n1,1000\n", schema + "\nlabel: y")
+    predicted = dataset.predict(lambda x: x).prediction
+    assert list(predicted) == pytest.approx([10, 1000], rel=1e-5)
+    assert "log(y)" in str(cli("inspect", "out"))
+
+
 def test_text_that_pandas_took_for_a_number_reaches_no_expression():
     schema = "fields: {z: {type: string, store: false}, c: {type: string, compute: lower(z)}}"
     dataset = convert("z\n007\n", schema)
