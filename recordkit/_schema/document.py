@@ -8,6 +8,7 @@ from typing import Any
 
 import pydantic
 from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.error import FileMark
 
 from recordkit._base import limits
 from recordkit._base.errors import SchemaError
@@ -23,6 +24,8 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _INTEGER = re.compile(r"[+-]?\d{1,100}", re.ASCII)
 _FLOAT = re.compile(NUMBER, re.ASCII)
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*( [A-Za-z0-9_.]+)*")
+_COMMENT_LINE = re.compile(rb"(?m)^[ \t]*#.*")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 # Under these keys 007 and 1.10 are what the user typed, not the numbers 7 and 1.1.
 _AS_TYPED = {"classes", "missing", "default", "pad"}
 # Under these keys everything is text.
@@ -175,6 +178,53 @@ class _Builder:
         return merged | values
 
 
+def _as_json(data: bytes) -> str | None:
+    """The text, if it is JSON."""
+    try:
+        text = data.decode("utf-8-sig")
+        json.loads(text)
+    except RecursionError:
+        pass  # `_Builder` names the limit.
+    except ValueError:
+        return None
+    return text
+
+
+def _json_events(text: str) -> Iterator[Any]:
+    """What the YAML parser would make of valid JSON, many times as fast."""
+    mark = FileMark(None, 0, 0, 0)
+    yield events.DocumentStartEvent(mark)
+    for found in _JSON_TOKEN.finditer(text):
+        token = found[0]
+        if token == "\n":
+            mark = FileMark(None, 0, mark.line + 1, 0)
+        elif token == "{":
+            yield events.MappingStartEvent(None, None, True, mark)
+        elif token == "[":
+            yield events.SequenceStartEvent(None, None, True, mark)
+        elif token in ("}", "]"):
+            yield events.CollectionEndEvent(mark)
+        elif token.startswith('"'):
+            yield events.ScalarEvent(
+                None, None, None, json.loads(token), mark, style='"'
+            )
+        else:
+            yield events.ScalarEvent(None, None, None, token, mark)
+
+
+def _events(data: bytes, name: str) -> Iterator[Any]:
+    without_comments = _COMMENT_LINE.sub(b"", data)
+    if (text := _as_json(without_comments)) is not None:
+        return _json_events(text)
+    if len(without_comments) > limits.SCHEMA_YAML_BYTES:
+        raise SchemaError(
+            f"{name} is not valid JSON, and is over the limit of "
+            f"{limits.SCHEMA_YAML_BYTES >> 10} KiB for YAML, which is slow to read. Save "
+            f"it as JSON, which may have {limits.SCHEMA_BYTES >> 20} MiB."
+        )
+    return iter(YAML(typ="safe", pure=True).parse(data))
+
+
 def parse(data: bytes, name: str) -> tuple[object, dict[KeyPath, int]]:
     """The plain value of a schema file, and the line of each key."""
     if len(data) > limits.SCHEMA_BYTES:
@@ -182,7 +232,7 @@ def parse(data: bytes, name: str) -> tuple[object, dict[KeyPath, int]]:
             f"{name} is over the limit of {limits.SCHEMA_BYTES >> 20} MiB for a schema."
         )
     try:
-        return _Builder(iter(YAML(typ="safe", pure=True).parse(data)), name).document()
+        return _Builder(_events(data, name), name).document()
     except (YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
@@ -225,7 +275,10 @@ def flow(value: object) -> str:
 
 
 def write(plain: Mapping[str, Any], notes: Mapping[str, str] | None = None) -> str:
-    """A schema as YAML, one field a line, with `notes` as comments beside fields."""
+    """A schema as YAML, one field a line, with `notes` as comments beside fields.
+
+    One that is too large for YAML is written as JSON, with the notes above it.
+    """
     lines = []
     for key, value in plain.items():
         if key != "fields":
@@ -236,7 +289,13 @@ def write(plain: Mapping[str, Any], notes: Mapping[str, str] | None = None) -> s
             note = f"  # {printable(notes[name])}" if notes and notes.get(name) else ""
             shortest = field["type"] if len(field) == 1 else field
             lines.append(f"  {flow(name)}: {flow(shortest)}{note}")
-    return "\n".join(lines) + "\n"
+    text = "\n".join(lines) + "\n"
+    # Each line of a comment that a caller adds counts as a byte.
+    if len(text.encode()) <= limits.SCHEMA_YAML_BYTES // 2:
+        return text
+    noted = (f"{name}: {note}" for name, note in (notes or {}).items() if note)
+    comments = "".join(f"# {printable(line)}\n" for line in noted)
+    return f"{comments}{json.dumps(plain)}\n"
 
 
 class RuleError(ValueError):

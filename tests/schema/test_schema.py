@@ -232,3 +232,19 @@ def test_wrong_columns_are_named():
     assert "'a1'" in refusal_of(
         "a0,a2\n1,2\n", {"a": {"type": "float32", "shape": [3], "columns": "a0..a2"}}
     )
+
+
+def test_json_and_large_schemas_do_not_go_through_the_yaml_parser(monkeypatch):
+    monkeypatch.setattr("recordkit._schema.document.YAML", None)
+    words = [f'word "{number}" \U0001f600' for number in range(20_000)]
+    schema = Schema.read({"fields": {"a": {"type": "string", "classes": words}}})
+    assert parse_schema(f"# A note\n{schema.to_yaml()}".encode(), "text") == schema
+    for text, message in {
+        '{"fields":\n\t{"a": "int"}}': "line 2.*unknown type",
+        '{"fields": {"a": "int64",\n"a": "bool"}}': "line 2.*repeated from line 1",
+        "[" * 100_000: "nested deeper",
+        json.dumps({"missing": [0] * 200_001}): "limit of 200,000",
+        "missing: [" + "a, " * 100_000 + "]": "256 KiB for YAML.*as JSON",
+    }.items():
+        with pytest.raises(SchemaError, match=message):
+            parse_schema(text.encode(), "text")
