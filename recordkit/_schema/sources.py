@@ -80,7 +80,7 @@ class SourceSection(Section):
         """The column of `time`, or the two of `during`, or none."""
         written = self.time or self.during or ()
         columns = next(iter(written.values())) if isinstance(written, dict) else written
-        return (columns,) if isinstance(columns, str) else columns
+        return (columns,) if isinstance(columns, str) else tuple(columns)
 
     def our_time(self, series: Series | None) -> str | None:
         """The name that `time` or `during` is compared with."""

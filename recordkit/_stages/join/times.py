@@ -241,7 +241,8 @@ class TimedTable(JoinedTable):
     def join(self, raw: RawRows, report: Report) -> TableRows:
         checked, times = self._our_times(raw)
         is_good, totals = checked.good, self.totals(report)
-        keys, key = np.zeros(len(raw), np.int64), []
+        keys = np.zeros(len(raw), np.int64)
+        key: list[KeyColumn] = []
         if self._source.key:
             key, has_key, _, found = self._look_up(raw)
             is_good, keys = (
