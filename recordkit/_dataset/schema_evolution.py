@@ -106,6 +106,8 @@ def _meaning(
     Those that only settle what was an error before, such as `gap`, are not among them.
     """
     keys: dict[str, Any] = {"`timezone`": schema.timezone or "UTC"}
+    if schema.audio.rate and other.audio.rate:
+        keys["`audio.rate`"] = schema.audio.rate
     for name, field in schema.fields.items():
         if name in other.fields:
             theirs, of_field = other.fields[name], f"of the field {quoted(name)}"
