@@ -258,6 +258,11 @@ class RawRecords:
             if self._input.has(name)
         )
 
+    def _inputs_of(self, name: str) -> list[str]:
+        """The fields of the main input that a field is, or is computed from."""
+        inputs = with_inputs([name], self._dataset.schema.fields)
+        return [each for each in inputs if self._row.fields[each].source is None]
+
     def _forecast(self, names: Collection[str]) -> Forecast | None:
         series = self._dataset.schema.series
         if not series or not series.horizon or series.at:  # Events say where to cut.

@@ -282,6 +282,25 @@ label: sales
         schema_of(schema.replace("compute: 2", "over: horizon, compute: 2"))
 
 
+@pytest.mark.parametrize(
+    ("past", "label"),
+    [("2 * raw", "compute: raw"), ("2 * coalesce(raw, 0)", "columns: y")],
+)
+def test_blank_rows_of_the_future_are_no_computed_past(past, label):
+    schema = f"""
+series: {{order: t, window: 2, horizon: 2}}
+fields:
+  raw: {{type: float32, columns: y, store: false}}
+  past: {{type: float32, shape: [2], compute: {past}}}
+  future: {{type: float32, shape: [2], over: horizon, {label}}}
+label: future
+"""
+    rows = "t,y\n1,1\n2,2\n3,3\n4,4\n"
+    dataset = convert(rows, schema)
+    Path("new.csv").write_text(rows + "5,\n6,\n")
+    assert dataset.prepare("new.csv", keep="last").tolist() == [[6, 8]]
+
+
 def test_a_later_file_brings_optional_columns_and_no_shard_is_rewritten():
     old = convert("a\n1\n2\n", "fields: {a: int64}")
     schema = """

@@ -17,6 +17,7 @@ from recordkit._engine.report import Report
 from recordkit._engine.streams import Rows
 from recordkit._engine.task import Task
 from recordkit._job.job import Forecast, Job
+from recordkit._schema.computed import with_inputs
 from recordkit._schema.specs import InputField, RowSpec
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers
@@ -46,6 +47,13 @@ def row_with_blank_future(job: Job) -> RowSpec:
         if job.row.fields[name].default is None
     }
     return dataclasses.replace(job.row, fields={**job.row.fields, **blank})
+
+
+def _is_measured(job: Job, name: str) -> bool:
+    """Whether a field is, or is computed from, a column of the input that is no key."""
+    keys = {*(job.series.by or ()), job.series.order}
+    inputs = with_inputs([name], job.schema.fields)
+    return any(job.row.fields[n].source is None for n in inputs if n not in keys)
 
 
 def _blank_rows_at_end(
@@ -121,7 +129,7 @@ def _without_unneeded_future(
     measured = [
         name
         for name, field in _window_fields(job).items()
-        if field.source is None and name != forecast.label
+        if _is_measured(job, name) and name != forecast.label
     ]
     unlabelled = _blank_rows_at_end(
         rows, [forecast.label] if forecast.label else measured, last_rows
