@@ -21,7 +21,7 @@ from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest
 from recordkit._fs.listing import as_paths, list_files
 from recordkit._fs.storage import Entry
-from recordkit._schema.columns import folded
+from recordkit._schema.columns import are_bytes_and_path, folded
 from recordkit._schema.computed import fields_in_expressions
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import InputField, RowSpec, role_names
@@ -147,6 +147,8 @@ class CellReader:
         assert isinstance(batch.data, ArrowBatch)
         cells, csv = dict(batch.data.columns), self._dataset.schema.csv
         for name, field in fields.items():
+            if field.type.image_shape or are_bytes_and_path(field, batch.names(name)):
+                continue  # A file's bytes are no text to trim.
             trims = not field.type.keeps_text or (self._is_from_csv and csv.trim)
             indices = batch.columns.indices[name]
             has_words = field.type.has_vocabulary or field.type.class_names

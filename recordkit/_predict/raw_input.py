@@ -124,10 +124,11 @@ class RawInput:
             cells = list(self._objects_of(key)) or self._table[key].to_pylist()
             if files := given_files(cells, key, field):
                 columns = self._given_files[name] = tuple(
-                    f"<{name}>.{m}" for m in files
+                    f"{key}.{member}" for member in files
                 )
                 for column, values in zip(columns, files.values(), strict=True):
-                    self._table = self._table.append_column(column, values)
+                    if column not in self._table.column_names:
+                        self._table = self._table.append_column(column, values)
             elif field.shape and is_list(
                 self._table[key].type
             ):  # It is decoded already.

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 from object_stores import upload
 from PIL import Image
 from support import python
@@ -294,6 +295,78 @@ def test_bytes_are_stored_as_they_are_from_a_joined_table_too(tmp_path):
     table = table_of(tmp_path, ["x"])
     dataset = recordkit.convert(table, schema, tmp_path / "out", join=joined)
     assert everything(dataset).tolist() == [b"\x00\xff"]
+
+
+def _saved(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def _recording(rate, channels=1):
+    """A tenth of a second at a quarter of full volume."""
+    file = io.BytesIO()
+    soundfile.write(file, np.full((rate // 10, channels), 0.25), rate, format="WAV")
+    return file.getvalue()
+
+
+def test_named_arrays_fill_the_shape(tmp_path):
+    steps = np.arange(8).reshape(4, 2)
+    arrays = {
+        "long": np.asfortranarray(steps.astype(">f8")),
+        "short": steps[:1].astype("u1"),
+        "turned": steps.T,
+        "infinite": np.full((3, 2), np.inf),
+        "pickled": np.array([{}]),
+    }
+    write(tmp_path, {f"{name}.npy": _saved(array) for name, array in arrays.items()})
+    field = {"type": "float32", "shape": [3, 2], "file": "{name}.npy"}
+    table = table_of(tmp_path, list(arrays))
+
+    def convert(most, **keys):
+        schema, out = {"fields": {"x": field | keys}}, tmp_path / "out"
+        return recordkit.convert(table, schema, out, max_bad_rows=most, overwrite=True)
+
+    with pytest.raises(recordkit.DataError, match=r"length 4, not 3. Set `truncate`"):
+        convert(0)
+    dataset = convert(3, pad=-1, truncate=True)
+    padded = [[0, 1], [-1, -1], [-1, -1]]
+    assert everything(dataset).tolist() == [steps[:3].tolist(), padded]
+    turned, infinite, pickled = (reject["reason"] for reject in rejects(dataset))
+    assert turned.startswith("has the shape [2, 4], not [3, 2]")
+    assert infinite.startswith("has a value that")
+    assert "pickle" in pickled
+    assert dataset.prepare({"x": [[0, 1]]}).tolist() == [padded]
+    lists = everything(convert(3, shape=[None, 2]), ragged=True)
+    assert [each.tolist() for each in lists] == [steps.tolist(), [[0, 1]]]
+
+
+def test_named_recordings_never_mix_rates(tmp_path):
+    write(tmp_path, {"a.wav": _recording(8000), "b.wav": _recording(16000)})
+    voice = {"type": "float32", "shape": [None, 1], "file": "{name}.wav"}
+    schema, table = {"fields": {"voice": voice}}, table_of(tmp_path, ["a", "b"])
+    with pytest.raises(recordkit.DataError, match=r"b.wav has 16,000.*rate: 8000"):
+        recordkit.convert(table, schema, tmp_path / "out")
+    both = recordkit.convert(
+        table, schema | {"audio": {"rate": 8000}}, tmp_path / "out"
+    )
+    assert everything(both).shape == (2, 800, 1)
+    first = recordkit.convert(table_of(tmp_path, ["a"]), schema, tmp_path / "first")
+    resampled = first.prepare({"voice": tmp_path / "b.wav"})
+    assert resampled.shape == (1, 800, 1)
+    assert resampled[0, 400, 0] == pytest.approx(0.25, abs=0.01)
+
+
+def test_hugging_faces_recordings(tmp_path):
+    cells = [{"bytes": _recording(8000, channels), "path": None} for channels in (1, 2)]
+    schema = {"fields": {"audio": {"type": "float32", "shape": [800]}}}
+    table = pa.table({"audio": cells})
+    with pytest.raises(recordkit.DataError, match=r"row 2.*mono: true"):
+        recordkit.convert(table, schema, tmp_path / "out")
+    mixed = schema | {"audio": {"mono": True}}
+    dataset = recordkit.convert(table, mixed, tmp_path / "out")
+    assert everything(dataset).tolist() == [[0.25] * 800] * 2
+    assert dataset.prepare({"audio": _recording(8000)}).tolist() == [[0.25] * 800]
 
 
 def test_work_is_cut_by_the_size_of_the_files(tmp_path):

@@ -17,6 +17,7 @@ from recordkit._job.order_key import ZoneExamples
 from recordkit._schema.specs import COMPUTED, RowSpec
 from recordkit._schema.types.numbers import LOST_SPREAD, lost_spreads
 from recordkit._sources.batch import Batch, RowError
+from recordkit._stages.validate.files import SampleRate
 from recordkit._stages.validate.shapes import read_column, stack_channels
 from recordkit._stages.validate.values import NO_VALUE, FieldReader, as_texts
 
@@ -56,6 +57,7 @@ class Checked:
         repeats_after: By field, if it has a local time that occurs twice: the
             microseconds until each row's time occurs again, or 0.
         clipped: By field, how many values of the good rows were clipped.
+        rates: Those of the good rows' recordings.
     """
 
     def __init__(
@@ -86,6 +88,12 @@ class Checked:
         self.zones: dict[str, ZoneExamples] = {}
         self.repeats_after: dict[str, np.ndarray] = {}
         self.clipped: Counter[str] = Counter()
+        self.rates = [
+            SampleRate(name, rate)
+            for reader in readers
+            for row, name, rate in reader.recordings
+            if self.good[row]
+        ]
         for reader in readers:
             for change, value in reader.warnings.items():
                 self.warnings[reader.name, change] = value

@@ -1,25 +1,36 @@
 """Reads a field whose value is a whole file: one that a row names, or holds as bytes."""
 
+import json
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from recordkit._base import limits
-from recordkit._base.arrays import is_text, with_nulls
+from recordkit._base.arrays import fitted, is_text, offsets_of, with_nulls
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
 from recordkit._schema.columns import are_bytes_and_path, folded
 from recordkit._schema.field import FILE_PLACEHOLDER, columns_in
+from recordkit._schema.specs import InputField
+from recordkit._schema.types.base import NumberFormat
 from recordkit._schema.types.image import Image, is_image_name
 from recordkit._schema.types.text import find_missing
+from recordkit._sources import audio
 from recordkit._sources.images import TOO_LARGE
-from recordkit._stages.validate.values import NO_VALUE, FieldReader, as_texts
+from recordkit._sources.tables import as_arrow
+from recordkit._stages.validate.values import (
+    NO_VALUE,
+    FieldReader,
+    as_texts,
+    describe_location,
+)
 from recordkit._tfrecord.files import map_fetching
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9+.-]*:/")  # Also a URL, or C:/.
@@ -163,35 +174,103 @@ def _fetched(file: FileCell) -> FileCell:
     return FileCell(file.name, content=found)
 
 
-def _decoded(reader: FieldReader, content: bytes) -> bytes:
-    if not content:
-        raise DataError(_EMPTY)
-    kind = reader.field.type
-    return kind.encoded(content) if isinstance(kind, Image) else content
+def _steps(array: np.ndarray, field: InputField) -> np.ndarray:
+    """An array's values, cut to the field's shape if it says so. Raises DataError."""
+    array = np.atleast_1d(array.T if field.transpose else array)
+    length, *step = field.shape or (1,)
+    # An axis of 1 changes no value's place, so mono suits [16000] and [16000, 1].
+    if [n for n in array.shape[1:] if n != 1] != [n for n in step if n != 1]:
+        raise DataError(
+            Reason(
+                f"has the shape {list(array.shape)}, not {json.dumps(field.shape)}",
+                "Change `shape`. To mix recordings down, add `audio: {mono: true}`",
+            )
+        )
+    if length is None and array.size * 4 > limits.RECORD_BYTES:
+        raise DataError(Reason("is too long for one record", "Give a fixed `shape`"))
+    is_short = length is not None and len(array) < length and field.pad is None
+    if is_short or (length is not None and len(array) > length and not field.truncate):
+        key = "pad" if is_short else "truncate"
+        finding = f"has the length {len(array):,}, not {length:,}"
+        raise DataError(Reason(finding, f"Set `{key}`, or start the shape with null"))
+    return array[:length].flatten()
 
 
-def _refuse(reader: FieldReader, row: int, reason: Reason, name: str | None) -> None:
-    reader.refuse(np.array([row]), reason, pa.array([name], pa.string()))
+def _numbers(reader: FieldReader, row: int, name: str, content: bytes) -> pa.Array:
+    """The checked values of a recording or an array. Raises DataError."""
+    array, rate = audio.decode(content, reader.field.audio)
+    raw = as_arrow(_steps(array, reader.field))
+    parsed, clipped = reader.parse(raw, 0, NumberFormat())
+    for _, reason in parsed.faults:
+        raise DataError(replace(reason, finding=f"has a value that {reason.finding}"))
+    for change, indices in parsed.warnings.items():
+        reader.warn(change, raw, indices[0])
+    reader.clipped_rows.append(np.full(len(clipped), row))
+    if rate is not None:
+        reader.recordings.append((row, name, rate))
+    return parsed.values
 
 
-def _values(reader: FieldReader, files: Sequence[FileCell]) -> Iterator[bytes | None]:
-    """Decodes each file as it arrives, so that few are in memory at once."""
+def _decoded(reader: FieldReader, row: int, file: FileCell) -> bytes | pa.Array | None:
+    """Raises DataError, with the reason why the row is bad."""
     field = reader.field
-    is_remote = any(file.path and storage.is_remote(file.path) for file in files)
-    for row, file in enumerate(map_fetching(_fetched, files, is_remote=is_remote)):
-        value, fault = None, file.fault
-        if file.content is not None:
-            try:
-                value = _decoded(reader, file.content)
-            except DataError as error:
-                fault = error.reason
-        elif fault is None and not field.may_be_missing and not field.carry:
-            fault = NO_VALUE
-        if fault:
-            _refuse(reader, row, fault, file.name)
-        yield value
+    if file.fault:
+        raise DataError(file.fault)
+    if file.content is None:
+        if field.may_be_missing or field.carry:
+            return None
+        raise DataError(NO_VALUE)
+    if not file.content:
+        raise DataError(_EMPTY)
+    if isinstance(field.type, Image):
+        return field.type.encoded(file.content)
+    if field.type.is_binary:
+        return file.content
+    name = file.name or describe_location(reader.batch.locate(row))
+    return _numbers(reader, row, name, file.content)
+
+
+def _as_column(arrays: list[Any], field: InputField) -> pa.Array:
+    absent = np.array([array is None for array in arrays])
+    counts = np.array([0 if array is None else len(array) for array in arrays])
+    present = (array for array in arrays if array is not None)
+    values = pa.concat_arrays([pa.array([], field.type.storage_type), *present])
+    if field.is_variable:
+        return pa.ListArray.from_arrays(
+            offsets_of(counts), values, mask=pa.array(absent)
+        )
+    values = fitted(values, counts, field.size, field.pad, absent)
+    return (
+        pa.FixedSizeListArray.from_arrays(values, field.size) if field.shape else values
+    )
 
 
 def read_files(reader: FieldReader) -> pa.Array:
-    """The field's values in every row of the batch, good or bad."""
-    return pa.array(list(_values(reader, files_of(reader))), pa.binary())
+    """The field's values in every row of the batch, good or bad.
+
+    Each file is decoded as it arrives, so that few are in memory at once.
+    """
+    files, values = files_of(reader), []
+    is_remote = any(file.path and storage.is_remote(file.path) for file in files)
+    for row, file in enumerate(map_fetching(_fetched, files, is_remote=is_remote)):
+        try:
+            values.append(_decoded(reader, row, file))
+        except DataError as error:
+            values.append(None)
+            name = pa.array([file.name], pa.string())
+            reader.refuse(np.array([row]), error.reason, name)
+    if reader.field.type.is_binary:
+        return pa.array(values, pa.binary())
+    return _as_column(values, reader.field)
+
+
+@dataclass
+class SampleRate:
+    """The one rate of all recordings that rows name or hold, with the first of them."""
+
+    name: str
+    rate: int
+
+    def merge(self, later: "SampleRate") -> None:
+        if later.rate != self.rate:
+            raise audio.different_rates(later.name, later.rate, self.name, self.rate)

@@ -35,6 +35,7 @@ from recordkit._stages.validate.values import describe_location
 CLIPPED = "clipped:"  # With a field's name, a key of the report's counts.
 FILTERED = "rows_filtered"  # Another key: the rows that `where` left out.
 BAD_SOURCE_ROWS = "source_rows_rejected"  # And those of as-of sources that are bad.
+SAMPLE_RATE = "sample rate"  # A key of the report's extras.
 _ZONES, _DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
 _MOST_DEFAULTS_SHOWN = 100
 _LEAST_INT64 = str(-(2**63))
@@ -71,6 +72,8 @@ def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRow
         report.changes = checked.warnings | report.changes
         for name, count in checked.clipped.items():
             report.counts[CLIPPED + name] += count
+        for rate in checked.rates:
+            report.extras.setdefault(SAMPLE_RATE, rate).merge(rate)
         if checked.zones:
             _check_zones(task, checked)
         if task.job.options.time_range and not task.is_trial:
@@ -87,6 +90,8 @@ def account_for_source(task: Task, checked: Checked) -> None:
     task.report.changes = checked.warnings | task.report.changes
     for name, count in checked.clipped.items():
         task.report.counts[CLIPPED + name] += count
+    for rate in checked.rates:
+        task.report.extras.setdefault(SAMPLE_RATE, rate).merge(rate)
     if checked.zones:
         _check_zones(task, checked)
     if checked.rejected:

@@ -116,6 +116,7 @@ class FieldReader:
         clipped_rows: The row of each value that was clipped.
         zones: Each kind of time that the field has, with an example and its location.
         repeats_after: As in `ParseResult`.
+        recordings: The row, name and sample rate of each one that was decoded.
     """
 
     def __init__(
@@ -133,6 +134,7 @@ class FieldReader:
         self.clipped_rows: list[np.ndarray] = []
         self.zones: dict[ZoneKind, str] = {}
         self.repeats_after: np.ndarray | None = None
+        self.recordings: list[tuple[int, str, int]] = []
 
     def notation(self, numbers: NumberFormat | None = None) -> NumberFormat:
         """The field's keys, with the decimal and thousands marks of the file."""

@@ -26,6 +26,7 @@ from recordkit._job.adding import (
 from recordkit._job.job import Job
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import features_that_may_show_a_label
+from recordkit._schema.sections import Audio
 from recordkit._schema.series import shows_the_label
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.numbers import LOST_SPREAD, is_too_coarse
@@ -40,7 +41,12 @@ from recordkit._stages.series.counts import (
     series_counts,
 )
 from recordkit._stages.split.stage import check_timestamps_rise
-from recordkit._stages.validate.stage import BAD_SOURCE_ROWS, CLIPPED, FILTERED
+from recordkit._stages.validate.stage import (
+    BAD_SOURCE_ROWS,
+    CLIPPED,
+    FILTERED,
+    SAMPLE_RATE,
+)
 
 # How often records store each value of a label. Empty if there are too many values.
 _Counts = dict[Any, int]
@@ -306,6 +312,8 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
     splits = _splits(job, report)
     check_timestamps_rise(job, splits)
     schema = with_audio(schema_to_store(job, report.input.units), report.input.audio)
+    if found := report.extras.get(SAMPLE_RATE):
+        schema = with_audio(schema, Audio(rate=found.rate))
     options = job.options.cut_at(report.cuts) if report.cuts else job.options
     _check_spreads(job, report, splits)
     warnings = [*report.warnings, *_advice(job, report, splits)]
