@@ -345,7 +345,8 @@ def test_the_recipe_for_anomalies(recipe):
 
 
 def test_the_recipe_for_heartbeats(recipe):
-    names = recipe("A window at each heartbeat", "ecg")
+    with pytest.warns(recordkit.RecordkitWarning, match="1 at a run's edge"):
+        names = recipe("A window at each heartbeat", "ecg")
     found = stored("data/ecg")
     assert (found["type"].count("N"), found["type"].count("A")) == (121, 1)
     assert list(found["leads"][0][90]) == [1212, 1096]
