@@ -87,6 +87,9 @@ def _projected_schema(dataset: Manifest, projection: Projection) -> SchemaModel:
         return with_fields(dataset.schema, projection.names)
     plain = dataset.schema.to_dict()
     plain["series"].update(projection.series_keys)
+    for keys in plain["fields"].values():  # `scale_by` may name a field that is left out.
+        keys.pop("scale_by", None)
+        keys.pop("scale_channels", None)
     names = set(projection.names)
     if projection.labels:
         plain["fields"][_LABEL_CELLS] = _label_cells(dataset, projection.labels)
