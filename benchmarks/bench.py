@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from inputs import input_path, schema_path
-from measuring import Measurement, aside, measure
+from measuring import Measurement, aside, measure, warm
 
 HERE = Path(__file__).parent
 FIRST_RELEASE = "e6eecf3"
@@ -84,6 +84,19 @@ class Bench:
         source, output = self.input(workload, form), self.output(name)
         command = [self.peer_python, HERE / "peers.py", kind, source, output]
         self._keep_conversion(name, self.run(command, source, "peer"), output)
+        return output
+
+    def convert_two_logs(self, form: str, who: str = "ours") -> Path:
+        """Times the resampling and joining of two logs, by us, `pandas` or `polars`."""
+        name = f"{who} aligned {form}"
+        first, second = self.input("jittered", form), self.input("gyro", form)
+        output = self.output(name)
+        command = [self.peer_python, HERE / "aligning.py", who, first, second, output]
+        if who == "ours":
+            schema = schema_path(self.folder, "aligned")
+            command = conversion(first, schema, output, "--join", f"gyro={second}")
+        warm(second)
+        self._keep_conversion(name, self.run(command, first, who), output)
         return output
 
     def _keep_conversion(self, name: str, measured: Measurement, output: Path) -> None:

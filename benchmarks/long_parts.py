@@ -7,7 +7,7 @@ from awkward import CASES, write_case
 from bench import HERE, Bench, conversion
 from inputs import schema_path
 from measuring import aside, record_digest, require_equal
-from workloads import DEVICES, ROWS, STRIDE, WINDOW
+from workloads import BIN, DEVICES, ROWS, STRIDE, WINDOW
 
 TABLES = ("signals", "tabular")
 
@@ -19,6 +19,12 @@ def scale(bench: Bench) -> None:
     rows = 5 * ROWS["log"]
     records, _ = record_digest(bench.convert("log", "x5.csv", schema="one-series"))
     require_equal("The windows of one series", [records, _windows_in(rows)])
+
+
+def align(bench: Bench) -> None:
+    records, _ = record_digest(bench.convert_two_logs("x10.csv"))
+    bins = ROWS["jittered"] // DEVICES * 20 // BIN
+    require_equal("The windows of bins", [records, 10 * DEVICES * _windows_in(bins)])
 
 
 def shapes(bench: Bench) -> None:

@@ -25,7 +25,7 @@ class Measurement:
     output: str
 
 
-def _warm(source: Path) -> None:
+def warm(source: Path) -> None:
     """Every run finds its input in the page cache."""
     for file in sorted(source.iterdir()) if source.is_dir() else [source]:
         with file.open("rb", buffering=0) as data:
@@ -43,7 +43,7 @@ def _sample_memory(pid: int, ended: threading.Event, samples: list[int]) -> None
 
 def measure(command: list, source: Path | None, environment: dict) -> Measurement:
     if source:
-        _warm(source)
+        warm(source)
     os.sync()
     started, ended, samples = time.perf_counter(), threading.Event(), []
     process = subprocess.Popen(

@@ -48,7 +48,7 @@ def _parquet_share(path: str, share: int) -> Iterator[pa.RecordBatch]:
     return file.iter_batches(4096, groups, use_threads=False)
 
 
-def _lists(values: np.ndarray | pa.Array, length: int) -> pa.Array:
+def as_list_array(values: np.ndarray | pa.Array, length: int) -> pa.Array:
     offsets = np.arange(0, len(values) + 1, length, dtype=np.int32)
     return pa.ListArray.from_arrays(offsets, values)
 
@@ -59,18 +59,18 @@ def _as_lists(batch: pa.RecordBatch) -> pa.RecordBatch:
     if _ALL_STEPS.issubset(batch.schema.names):
         for name, steps in _STEP_COLUMNS.items():
             matrix = batch.select(steps).to_tensor().to_numpy()
-            columns[name] = _lists(matrix.ravel(), STEPS)
+            columns[name] = as_list_array(matrix.ravel(), STEPS)
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         if pa.types.is_list(column.type):
             columns[name] = column
         elif pa.types.is_string(column.type):
-            columns[name] = _lists(column.cast(pa.binary()), 1)
+            columns[name] = as_list_array(column.cast(pa.binary()), 1)
         elif name not in _ALL_STEPS:
-            columns[name] = _lists(column, 1)
+            columns[name] = as_list_array(column, 1)
     return pa.record_batch(columns)
 
 
-def _write(batches: Iterable[pa.RecordBatch], output: str, share: int) -> None:
+def write_records(batches: Iterable[pa.RecordBatch], output: str, share: int) -> None:
     import tensorflow as tf
     from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
 
@@ -81,7 +81,7 @@ def _write(batches: Iterable[pa.RecordBatch], output: str, share: int) -> None:
                 writer.write(record)
 
 
-def _on_each_core(work: object) -> None:
+def on_each_core(work: object) -> None:
     fork = multiprocessing.get_context("fork")
     processes = [fork.Process(target=work, args=[share]) for share in range(CORES)]
     for process in processes:
@@ -95,8 +95,8 @@ def _on_each_core(work: object) -> None:
 def rows(path: str, output: str) -> None:
     """pyarrow, tfx-bsl's C++ encoder and TensorFlow's GZIP writer."""
     read = _parquet_share if path.endswith(".parquet") else _csv_share
-    _on_each_core(
-        lambda share: _write(map(_as_lists, read(path, share)), output, share)
+    on_each_core(
+        lambda share: write_records(map(_as_lists, read(path, share)), output, share)
     )
 
 
@@ -112,10 +112,10 @@ def windows(path: str, output: str) -> None:
                 own[AXES].to_numpy(), (WINDOW, len(AXES))
             )
             labels = own["label"].to_numpy()[WINDOW - 1 :: STRIDE]
-            acc = _lists(views[::STRIDE].ravel(), WINDOW * len(AXES))
-            yield pa.record_batch({"acc": acc, "label": _lists(labels, 1)})
+            acc = as_list_array(views[::STRIDE].ravel(), WINDOW * len(AXES))
+            yield pa.record_batch({"acc": acc, "label": as_list_array(labels, 1)})
 
-    _on_each_core(lambda share: _write(cut(share), output, share))
+    on_each_core(lambda share: write_records(cut(share), output, share))
 
 
 if __name__ == "__main__":

@@ -151,6 +151,24 @@ def dask(parts: dict[str, Figures]) -> Rows:
         yield [name.title(), part.seconds(local), part.seconds(on_dask), ratio]
 
 
+def align(parts: dict[str, Figures]) -> Rows:
+    part, ours = parts["align"], "ours aligned csv"
+    yield ["Two logs, by", "Seconds", "Time / ours", "Memory, MB"]
+    for who, title in (
+        ("ours", "recordkit"),
+        ("pandas", "pandas"),
+        ("polars", "Polars"),
+    ):
+        name = f"{who} aligned csv"
+        ratio = f"{part.ratio(name, ours):.2f}"
+        yield [title, part.seconds(name), ratio, f"{part.megabytes(name):,}"]
+    if long := parts.get("align-long"):
+        name = "ours aligned x10.csv"
+        ratio = f"{long.median(name) / part.median(ours):.2f}"
+        title = "recordkit, ten times the rows"
+        yield [title, long.seconds(name), ratio, f"{long.megabytes(name):,}"]
+
+
 def decoding(parts: dict[str, Figures]) -> Rows:
     yield [
         "Workload",
@@ -346,6 +364,7 @@ NEEDED_PARTS = {
     peers: {*TABLES, "log"},
     release: {*TABLES},
     wide: {"wide"},
+    align: {"align"},
     dask: {"dask"},
     images: {"images"},
     derive: {"derive"},

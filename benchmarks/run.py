@@ -17,6 +17,7 @@ PARTS = {
     "signals": partial(parts.converting, workload="signals"),
     "tabular": partial(parts.converting, workload="tabular"),
     "log": parts.log,
+    "align": parts.align,
     "wide": parts.wide,
     "dask": parts.dask,
     "images": images.images,
@@ -27,6 +28,7 @@ PARTS = {
 }
 LONG_PARTS = {
     "scale": long_parts.scale,
+    "align-long": long_parts.align,
     "shapes": long_parts.shapes,
     "awkward": long_parts.awkward,
 }

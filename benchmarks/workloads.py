@@ -9,6 +9,8 @@ ROWS = {
     "signals": 200_000,
     "tabular": 2_000_000,
     "log": 10_000_000,
+    "jittered": 10_000_000,
+    "gyro": 10_000_000,
     "wide": 50_000,
     "wider": 2_000,
     "large": 1_500,
@@ -25,6 +27,7 @@ COLUMNS = {
 }
 DEVICES, WINDOW, STRIDE, AXES = 200, 128, 64, ["x", "y", "z"]
 LOG_START = 1_700_000_000_000  # Milliseconds.
+BIN = 100  # Milliseconds: five rows of a device.
 
 _WORDS = [
     ["red", "green", "blue", "amber", "violet"],
@@ -47,6 +50,12 @@ def _windows(**series: object) -> dict:
     return {"series": series, "fields": fields, "label": "label"}
 
 
+def _aligned() -> dict:
+    schema = _windows(by="device", every=BIN, gap=1000)
+    schema["fields"]["turn"] = schema["fields"]["acc"] | {"source": "gyro"}
+    return schema | {"sources": {"gyro": {"time": "time", "key": "device"}}}
+
+
 def _signal(prefix: str) -> dict:
     columns = f"{prefix}_0..{prefix}_{STEPS - 1}"
     return {"type": "float32", "shape": [STEPS], "columns": columns}
@@ -61,6 +70,7 @@ SCHEMAS = {
     ),
     "large": _labelled({"image": {"type": "float32", "shape": [250_000]}}),
     "log": _windows(by="device"),
+    "aligned": _aligned(),
     "one-series": _windows(by=[], duplicates="keep"),
     "wide": {"fields": dict.fromkeys(COLUMNS["wide"], "float32")},
     "wider": {"fields": dict.fromkeys(COLUMNS["wider"], "float32")},
@@ -128,6 +138,11 @@ def table(workload: str, first: int, rows: int) -> pa.Table:
     random = np.random.default_rng(first)
     if workload == "log":
         return _log(random, first, rows)
+    if workload in ("jittered", "gyro"):
+        random = np.random.default_rng([first, len(workload)])
+        log = _log(random, first, rows)
+        late = pa.array(log["time"].to_numpy() + random.integers(0, 20, rows))
+        return log.set_column(1, "time", late)
     if workload in COLUMNS:
         return pa.table(
             {name: _decimals(random, rows, 4) for name in COLUMNS[workload]}

@@ -21,7 +21,7 @@ import recordkit
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECIPES = ROOT / "docs/recipes.md"
 # These pages have tests of their own.
-RUN_ELSEWHERE = {"README.md", "recipes.md", "predicting.md", "series.md"}
+RUN_ELSEWHERE = {"README.md", "recipes.md", "predicting.md", "series.md", "align.md"}
 
 
 @pytest.fixture

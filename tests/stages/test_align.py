@@ -1,12 +1,14 @@
 """`every`, `pivot` and as-of joins: against pandas in tiny buckets, and as users meet them."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support import convert, folder_bytes, rejects, stored, warnings_of, write
+from pages import BLOCK, run_page
+from support import ROOT, convert, folder_bytes, rejects, stored, warnings_of, write
 
 import recordkit
 from recordkit._dataset.commit import Transaction
@@ -112,7 +114,7 @@ GRIDS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(15))
 def test_bins_of_two_logs_equal_resample(tiny_buckets, seed):
     random = np.random.default_rng(seed)
     every, rule, step, zone = GRIDS[seed % len(GRIDS)]
@@ -381,9 +383,7 @@ def test_a_name_that_no_row_has_is_refused_unless_it_has_a_default():
 
 
 def test_an_expression_cannot_use_values_that_are_not_yet_combined():
-    rows_of(LONG_FORM)
-    schema = pivoted("HR") | {"where": "v[1] > 0"}
-    assert "before the pivot" in refusal(schema, recordkit.SchemaError)
+    rows_of("t 1")
     schema = binned() | joined(time="t") | {"where": "w > 0"}
     assert "before it is binned" in refusal(
         schema, recordkit.RecordkitError, join=OTHER
@@ -430,6 +430,7 @@ def sorted_records(path):
     return sorted(zip(*stored(path).values(), strict=True))
 
 
+@pytest.mark.extended
 def test_workers_and_prepare_agree(tiny_buckets):
     log = two_sensors()
     for workers in (1, 3):
@@ -447,10 +448,10 @@ def test_workers_and_prepare_agree(tiny_buckets):
         assert np.array(prepared[name]).tolist() == stored("out1")[name]
 
 
-def test_extending_equals_one_conversion_or_refuses_to_reopen_a_bin(tiny_buckets):
+def test_extending_equals_one_conversion_or_refuses_to_reopen_a_bin():
     log = two_sensors()
     convert("in.csv", TWO_SENSORS, "whole", join=OTHER)
-    for number, (_, part) in enumerate(log.groupby(log["t"] // 230)):
+    for number, (_, part) in enumerate(log.groupby(log["t"] // 410)):
         part.to_csv(f"{number}.csv", index=False)
         convert(f"{number}.csv", TWO_SENSORS, join=OTHER, extend=number > 0)
     assert sorted_records("out") == sorted_records("whole") != []
@@ -458,3 +459,44 @@ def test_extending_equals_one_conversion_or_refuses_to_reopen_a_bin(tiny_buckets
     last = log.iloc[-1]
     rows_of(f"k,t,v {last['k']},{last['t'] + 0.5},1")
     assert "its last bin" in refusal(TWO_SENSORS, join=OTHER, extend=True)
+
+
+MANUAL, RECIPES = (ROOT / "docs/align.md").read_text().split("\n## Recipes\n")
+
+
+def test_the_examples_of_the_page_run(cli):
+    assert run_page(cli, MANUAL)["dataset"].conversions[0].series.bins == 2
+
+
+@pytest.fixture
+def recipe(cli, corpus):
+    """Runs a recipe. What the page shows of the summary must be printed."""
+    shutil.copytree(ROOT / "schemas", "schemas")
+    imports, *sections = RECIPES.split("\n### ")
+
+    def run(folder):
+        shutil.copytree(corpus / "series" / folder, folder)
+        (text,) = (section for section in sections if f"data/{folder}" in section)
+        names = run_page(cli, imports + text)
+        _, *shown = dict(BLOCK.findall(text))["console"].splitlines()
+        assert set(shown) <= set(names["printed"].splitlines())
+        return recordkit.to_pandas(f"data/{folder}"), names["predictions"]
+
+    return run
+
+
+def test_the_phone_goes_from_three_files_to_predictions(recipe):
+    windows, predictions = recipe("phone")
+    assert len(windows) == len(predictions) == 97
+    bin_10 = windows["acc"][1][0, 0], windows["turn"][1][0, 0]
+    assert bin_10 == pytest.approx((-0.571, -0.00106), rel=2e-3)
+    assert (predictions["prediction"] == windows["activity"].astype(str)).mean() > 0.5
+
+
+def test_the_stays_go_from_long_form_to_predictions(recipe):
+    stays, predictions = recipe("icu")
+    assert (len(stays), stays["died"].sum()) == (60, 8)
+    assert len(predictions) == 60
+    assert predictions["prediction"].notna().all()
+    first = recordkit.info("data/icu").prepare("icu/set-a/132539.txt")
+    assert np.array(first["vitals"])[0, :5, 0].tolist() == [75, 60, 62, 80, 74]

@@ -9,7 +9,6 @@
 """
 
 import dataclasses
-import datetime as dt
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,18 +38,16 @@ from recordkit._job.order_key import (
     FRACTION,
     OrderKeys,
     order_keys_of,
-    position_column,
-    time_as_text,
 )
 from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import MATCHED, InputField, RowSpec
-from recordkit._schema.types import TYPES
 from recordkit._sources import scanning
 from recordkit._sources.inputs import input_of
 from recordkit._sources.planning import Batches, Piece, plan_pieces, read_piece
 from recordkit._sources.tables import saved_label
 from recordkit._stages.align import bins
 from recordkit._stages.join.keys import table_key_fields
+from recordkit._stages.join.times import TimeSpan, time_readings
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import field_values, numbers, order_keys
 from recordkit._stages.validate.fields import Checked, check
@@ -62,8 +59,6 @@ _ASKER, _POSITION = "asker", "position"  # An element's index, and the row in it
 _EXACT_TIME = ("time", "time fraction")  # With `every`, ORDER is the start of the bin.
 _BEFORE_OURS = -(1 << 30)  # At equal times, the source's rows come first.
 _TOTALS = "as of:"  # In the report's extras, before the source's name.
-
-_Time = tuple[float, bool]  # And whether it is a timestamp.
 
 
 def _sort_columns(key: Sequence[pa.Array], times: OrderKeys) -> dict[str, np.ndarray]:
@@ -111,41 +106,28 @@ class _SourceReader:
         }
         # With the name of ours, so that their time zones are compared.
         self._time = our_time_field(row, source)
-        ours, theirs = row.fields[self._time], row.time_joins[source].theirs
-        time = self._any_time = dataclasses.replace(
-            position_column(theirs[0], job.schema.missing, is_time=None, asked_by=""),
-            timezone=job.schema.timezone,
-        )
-        spelling = section if section.format or section.unit else ours
-        self._is_spelled_as_ours = spelling is ours and ours.type.is_time
-        if spelling is section or ours.type.counts_microseconds:
-            time = dataclasses.replace(
-                time,
-                type=ours.type if ours.type.is_duration else TYPES["timestamp"],
-                format=spelling.format,
-                unit=spelling.unit,
-                century_start=ours.century_start,
-                when_missing=ours.when_missing,
+        (column,) = row.time_joins[source].theirs
+        self.specs = [
+            RowSpec(
+                {self._time: time, **self._key, **self._values}, row.csv_of(source), {}
             )
-        fields = {self._time: time, **self._key, **self._values}
-        self.row = RowSpec(fields, row.csv_of(source), {})
+            for time in time_readings(row.fields[self._time], column, section)
+        ]
 
-    def _check(self, batches: Batches) -> tuple[Checked, InputField]:
-        """Times that are not spelled as ours are may still be in ISO 8601, or numbers."""
-        checked, time = check(batches, self.row), self.row.fields[self._time]
-        if self._is_spelled_as_ours and checked.bad_in(self._time).all():
-            fields = {**self.row.fields, self._time: self._any_time}
-            again = check(batches, dataclasses.replace(self.row, fields=fields))
-            if not again.bad_in(self._time).all():
-                return again, self._any_time
-        return checked, time
+    def _check(self, batches: Batches) -> tuple[Checked, RowSpec]:
+        """Takes the first way to read the time that fits any row."""
+        for spec in self.specs:
+            checked = check(batches, spec)
+            if not checked.bad_in(self._time).all():
+                return checked, spec
+        return check(batches, self.specs[0]), self.specs[0]
 
     def rows(self, task: Task, batches: Batches) -> pa.RecordBatch:
-        checked, time_field = self._check(batches)
+        checked, spec = self._check(batches)
         account_for_source(task, checked)
         values = checked.all_columns
         key = [keys.keys_as_text(values[name], f) for name, f in self._key.items()]
-        times, found = order_keys_of(values[self._time], time_field), {}
+        times, found = order_keys_of(values[self._time], spec.fields[self._time]), {}
         if self._job.has_bins:
             found = dict(zip(_EXACT_TIME, (times.whole, times.fraction), strict=True))
             times = bins.bin_starts(self._job, times)
@@ -173,7 +155,9 @@ def _plan_source_scans(task: Task, _askers: object) -> Iterator[_SourcePart]:
     for source in job.row.as_of:
         listing = scanning.list_inputs([job.options.join[source]], by_number=True)
         task.report.warnings += listing.warnings
-        bound = scanning.bound(input_of(_SourceReader(job, source).row), listing.files)
+        bound = scanning.bound(
+            input_of(_SourceReader(job, source).specs[0]), listing.files
+        )
         for scan in scanning.scan_tasks([(bound, listing.files)]):
             yield _SourcePart(next(indices), source, scan)
 
@@ -197,7 +181,7 @@ def _sort_source(task: Task, part: _SourcePart) -> Iterator[Chunk]:
     task.input_rows = part.source_rows
     reader = _SourceReader(task.job, part.source)
     sorter = Sorter(task, SORT_KEY, _BEFORE_OURS + part.index)
-    for batches in read_piece(piece, reader.row, stopped=task.raise_if_stopped):
+    for batches in read_piece(piece, reader.specs[0], stopped=task.raise_if_stopped):
         task.raise_if_stopped()
         yield from sorter.add(reader.rows(task, batches), part.source)
     yield from sorter.flush()
@@ -292,11 +276,9 @@ def _matching_rows(
     return np.where(distances <= within + rounding, rows, -1)
 
 
-def _extremes(rows: pa.RecordBatch) -> list[_Time]:
-    times = order_keys(rows)
-    values = times.as_doubles()
-    ends = (values.argmin(), values.argmax())
-    return [(float(values[at]), bool(times.is_time[at])) for at in ends]
+def _time_span(job: Job, source: str, rows: pa.RecordBatch) -> TimeSpan:
+    ours = job.row.fields[our_time_field(job.row, source)]
+    return TimeSpan.of(order_keys(rows), np.arange(len(rows)), ours)
 
 
 @dataclass
@@ -310,8 +292,8 @@ class _Totals:
     inner_rows_matched: int = 0
     # Several buckets may take an edge. So each is listed, by its key, with its rows.
     edges_matched: dict[tuple[int, ...], int] = dataclasses.field(default_factory=dict)
-    our_extremes: list[_Time] = dataclasses.field(default_factory=list)
-    their_extremes: list[_Time] = dataclasses.field(default_factory=list)
+    our_times: TimeSpan | None = None
+    their_times: TimeSpan | None = None
 
     def merge(self, later: "_Totals") -> None:
         self.matched += later.matched
@@ -319,8 +301,10 @@ class _Totals:
         self.rows += later.rows
         self.inner_rows_matched += later.inner_rows_matched
         self.edges_matched |= later.edges_matched
-        self.our_extremes += later.our_extremes
-        self.their_extremes += later.their_extremes
+        if later.our_times:
+            self.our_times = later.our_times | self.our_times
+        if later.their_times:
+            self.their_times = later.their_times | self.their_times
 
     def count_matches(self, theirs: pa.RecordBatch, rows: np.ndarray) -> None:
         """`theirs` has a bucket's rows, and up to one of a neighbour at each end."""
@@ -352,11 +336,14 @@ def _look_up(task: Task, sides: _Sides, edges: list[_Edges | None]) -> Iterator[
     if sides.theirs:
         parts.append(sides.theirs.view())
         totals.rows = int(numbers(parts[-1], columns.ROWS_IN_BIN).sum())
-        totals.their_extremes = _extremes(parts[-1])
+        totals.their_times = _time_span(task.job, source, parts[-1])
     parts += [e.rows[:1] for e in others if e.index > sides.index][:1]
     if sides.ours:
         ours = columns.concatenated([part.read() for part in sides.ours])
-        totals.unmatched, totals.our_extremes = len(ours), _extremes(ours)
+        totals.unmatched, totals.our_times = (
+            len(ours),
+            _time_span(task.job, source, ours),
+        )
     if not (sides.ours and parts):
         yield _Found(sides.index, totals)
         return
@@ -378,15 +365,6 @@ def _totals_of(found: _Found) -> _Totals:
     return found.totals
 
 
-def _describe_range(extremes: list[_Time], field: InputField) -> str:
-    def text(value: float, is_time: bool) -> str:
-        if field.type.is_duration:
-            return str(dt.timedelta(microseconds=value))
-        return time_as_text(int(value)) if is_time else f"{value:.16g}"
-
-    return f"from {text(*min(extremes))} to {text(*max(extremes))}"
-
-
 def _check_totals(task: Task, parts: list[_Totals]) -> Iterator[bool]:
     """Refuses a source in which nothing matches, before that makes every row a bad one."""
     job = task.job
@@ -397,14 +375,10 @@ def _check_totals(task: Task, parts: list[_Totals]) -> Iterator[bool]:
                 totals.merge(part)
         if totals.matched or not (totals.unmatched and totals.rows):
             continue
-        path, field = (
-            job.options.join[source],
-            job.row.fields[our_time_field(job.row, source)],
-        )
+        path = job.options.join[source]
         finding = (
             f"No row has a match in {saved_label(path) or path}. Our times go "
-            f"{_describe_range(totals.our_extremes, field)}, and its times "
-            f"{_describe_range(totals.their_extremes, field)}."
+            f"{totals.our_times}, and its times {totals.their_times}."
         )
         if job.for_prepare:  # A few rows may well have no match.
             task.report.warnings.append(finding)

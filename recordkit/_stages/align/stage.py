@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from recordkit._base.errors import DataError, Reason, SchemaError
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import listed, quoted, suggestion
 from recordkit._engine.distributed_sort import Chunk, Sorter
 from recordkit._engine.report import Report
@@ -18,7 +18,6 @@ from recordkit._engine.task import Task
 from recordkit._job.job import Job, key_fields, our_time_field
 from recordkit._job.keys import keys_as_text
 from recordkit._job.order_key import order_keys_of
-from recordkit._schema.computed import fields_in_expressions
 from recordkit._sources.batch import Batch
 from recordkit._stages.align import as_of
 from recordkit._stages.validate.fields import check
@@ -110,15 +109,8 @@ def _names_in(batch: Batch) -> _PivotNames:
 
 
 def _count_names(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
-    schema = task.job.schema
-    in_expressions = fields_in_expressions(schema.where, schema.fields)
     for raw in batches:
         names = _names_in(raw.batches[None])
-        for name in sorted(set(names.wanted.values()).intersection(in_expressions)):
-            raise SchemaError(
-                f"An expression sees one row of the input, before the pivot, so it cannot "
-                f"use {quoted(name)}. Use fields that read the file's own columns."
-            )
         task.report.extras.setdefault(_PIVOT, _PivotNames()).merge(names)
         yield raw
 
