@@ -12,7 +12,7 @@ from recordkit._engine.stage import Elements, InMemory, Stage
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
-from recordkit._stages.align.stage import ALIGN
+from recordkit._stages.align import ALIGN
 from recordkit._stages.derive import DERIVE, TRANSFORM
 from recordkit._stages.join.stage import JOIN
 from recordkit._stages.measure_files import MEASURE_FILES

@@ -17,7 +17,7 @@ from recordkit._job.job import Job
 from recordkit._job.options import read_options
 from recordkit._schema.model import read_schema
 from recordkit._stages import plan
-from recordkit._stages.align.as_of import as_of_counts
+from recordkit._stages.series.as_of import as_of_counts
 from recordkit._stages.series.counts import series_counts
 
 NONE = -1.0
@@ -30,7 +30,7 @@ def tiny_buckets(monkeypatch, small_pieces):
     monkeypatch.setattr(
         "recordkit._engine.distributed_sort.bucket_bytes", lambda total: 900
     )
-    monkeypatch.setattr("recordkit._stages.align.bins._PART_BYTES", 2000)
+    monkeypatch.setattr("recordkit._stages.series.bins._PART_BYTES", 2000)
 
 
 def records(schema, inputs="in.csv", **options):
@@ -353,6 +353,16 @@ def test_expressions_see_the_values_of_an_as_of_join():
     schema = joined() | {"where": "w IS NOT NULL"}
     schema["fields"]["v"] = {"type": "int64", "compute": "t + w"}
     assert values(schema, join=OTHER) == [6, 7]
+
+
+def test_rows_keep_their_matches_when_they_are_dealt_out_anew_for_files(monkeypatch):
+    monkeypatch.setattr("recordkit._stages.measure_files.piece_bytes", lambda total: 1)
+    rows_of("t 1 5 9"), rows_of("t,w 1,10 5,50 9,90", "other.csv")
+    for time in (1, 5, 9):
+        write(f"notes/{time}.txt", "a note")
+    schema = joined()
+    schema["fields"]["note"] = {"type": "bytes", "file": "notes/{t}.txt"}
+    assert values(schema, "w", join=OTHER) == [10, 50, 90]
 
 
 LONG_FORM = "t,name,value,ward 0,HR,70,a 0,ph,7,a 1,Age,54,a 12,HR,80,b 13,HR,90,b"

@@ -12,6 +12,7 @@ from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import listed, quoted
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows
+from recordkit._job.grid import bin_starts
 from recordkit._job.job import Job, our_time_field
 from recordkit._job.order_key import (
     OrderKeys,
@@ -23,7 +24,6 @@ from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import InputField, RowSpec
 from recordkit._schema.types import TYPES
 from recordkit._sources.batch import Batch, Origins, RowError
-from recordkit._stages.align.bins import bin_starts
 from recordkit._stages.join.keys import key_text
 from recordkit._stages.join.table import (
     JoinedTable,

@@ -11,6 +11,10 @@ has one. A window that crosses a cut belongs to the segment with its last row.
 4. `clocks` refuses restarts and holes, `windows` lays out the records, and
    `aggregations` makes their values.
 
+With `every` or `pivot`, `bins` combines each segment's rows after step 1. A pivot needs
+no more, as the reader gives each name a column with holes. `bins` then adds the empty
+bins, and `as_of` finds their values in other sources.
+
 `stage` has these steps. `forward_fill` can make a row bad, which ends its run, so steps
 2 and 3 are done once more for it, beforehand. `tails` keeps the last rows of each
 series for --extend, and `future` handles the rows of a forecast that are still to come.

@@ -25,8 +25,9 @@ from recordkit._fs import storage
 from recordkit._job.job import Job, clock_fields
 from recordkit._job.options import Options
 from recordkit._schema.series import SeriesSpec
-from recordkit._stages.align import as_of, bins
 from recordkit._stages.series import (
+    as_of,
+    bins,
     clocks,
     columns,
     events,

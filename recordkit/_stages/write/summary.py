@@ -30,12 +30,12 @@ from recordkit._schema.sections import Audio
 from recordkit._schema.series import shows_the_label
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.numbers import LOST_SPREAD, is_too_coarse
-from recordkit._stages.align.as_of import as_of_counts, as_of_unmatched
-from recordkit._stages.align.stage import other_names
+from recordkit._stages.align import other_names
 from recordkit._stages.join.stage import (
     join_counts,
     unmatched_rows,
 )
+from recordkit._stages.series.as_of import as_of_counts, as_of_unmatched
 from recordkit._stages.series.counts import (
     series_by_split,
     series_counts,

@@ -1,4 +1,9 @@
-"""The steps of Align on raw rows: as-of joins, and the count of a pivot's names."""
+"""Align: gives raw rows the values of as-of sources, and counts a pivot's names.
+
+`series/as_of.py` does the looking up. Validate then sees the values like any joined ones.
+With `every`, it is the bins that are looked up, the empty ones too. Those exist only
+once a series is sorted, so CutSeries does that.
+"""
 
 import dataclasses
 from collections import Counter
@@ -19,7 +24,7 @@ from recordkit._job.job import Job, key_fields, our_time_field
 from recordkit._job.keys import keys_as_text
 from recordkit._job.order_key import order_keys_of
 from recordkit._sources.batch import Batch
-from recordkit._stages.align import as_of
+from recordkit._stages.series import as_of
 from recordkit._stages.validate.fields import check
 from recordkit._stages.validate.values import AlreadyRead
 
@@ -29,7 +34,7 @@ _MOST_OTHER_NAMES = 100  # Of those that no field takes, the first in the alphab
 
 def _sort_our_times(task: Task, stream: Stream[RawRows]) -> Iterator[Chunk]:
     """A first pass over the rows, which reads only their times and keys."""
-    row, sorter, first = task.job.row, Sorter(task, as_of.SORT_KEY), 0
+    row, sorter = task.job.row, Sorter(task, as_of.SORT_KEY)
     for raw in stream.batches(task.trial()):
         for source in row.as_of:
             time, key = our_time_field(row, source), key_fields(row, source)
@@ -38,11 +43,10 @@ def _sort_our_times(task: Task, stream: Stream[RawRows]) -> Iterator[Chunk]:
             values = checked.all_columns
             texts = [keys_as_text(values[name], fields[name]) for name in key]
             times = order_keys_of(values[time], fields[time])
-            rows = as_of.our_times(texts, times, stream.index, first)
+            rows = as_of.our_times(texts, times, stream.index, raw.first)
             # Which of two equal local times a row has, only its series shows.
             is_clear = checked.good & (checked.repeats_after.get(time, 0) == 0)
             yield from sorter.add(rows.filter(is_clear), source)
-        first += len(raw)
     yield from sorter.flush()
 
 
@@ -58,16 +62,15 @@ def _no_value(job: Job, source: str) -> Reason:
 def _add_values(
     task: Task, batches: Iterable[RawRows], matches: list[as_of.Matches]
 ) -> Iterator[RawRows]:
-    job, first = task.job, 0
+    job = task.job
     found = {source: as_of.MatchedValues(source, matches) for source in job.row.as_of}
     for raw in batches:
         inputs = dict(raw.batches)
         for source, values in found.items():
-            columns = values.columns_for(job.row.fields_of(source), first, len(raw))
+            columns = values.columns_for(job.row.fields_of(source), raw.first, len(raw))
             joined = AlreadyRead(raw.batches[None], columns, _no_value(job, source))
             inputs[source] = cast(Batch, joined)
         yield dataclasses.replace(raw, batches=inputs)
-        first += len(raw)
 
 
 def _pass_matches_on(
@@ -98,13 +101,13 @@ def _names_in(batch: Batch) -> _PivotNames:
         names.wanted |= {each: name for each in taken if each in columns.pivoted}
     written, meant = batch.pivot_names
     counts = np.bincount(written.indices.to_numpy()).tolist()
-    for text, name, count in zip(
+    for text, taken_as, count in zip(
         written.dictionary.to_pylist(), meant, counts, strict=True
     ):
-        if name is None:
+        if taken_as is None:
             names.others[text.decode(errors="backslashreplace")] += count
         else:
-            names.found.add(name)
+            names.found.add(taken_as)
     return names
 
 

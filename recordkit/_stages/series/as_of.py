@@ -33,6 +33,7 @@ from recordkit._engine.spill import Stored, compacted, store
 from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
 from recordkit._job import keys
+from recordkit._job.grid import bin_starts
 from recordkit._job.job import Job, key_fields, our_time_field
 from recordkit._job.order_key import (
     FRACTION,
@@ -45,17 +46,16 @@ from recordkit._sources import scanning
 from recordkit._sources.inputs import input_of
 from recordkit._sources.planning import Batches, Piece, plan_pieces, read_piece
 from recordkit._sources.tables import saved_label
-from recordkit._stages.align import bins
 from recordkit._stages.join.keys import table_key_fields
 from recordkit._stages.join.times import TimeSpan, time_readings
-from recordkit._stages.series import columns
+from recordkit._stages.series import bins, columns
 from recordkit._stages.series.columns import field_values, numbers, order_keys
 from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.stage import account_for_source
 
 _KEY = "key"
 SORT_KEY = (_KEY, columns.ORDER, columns.ORDER_FRACTION)
-_ASKER, _POSITION = "asker", "position"  # An element's index, and the row in it.
+_ASKER, _POSITION = "asker", "position"  # An element's index, and the row's number.
 _EXACT_TIME = ("time", "time fraction")  # With `every`, ORDER is the start of the bin.
 _BEFORE_OURS = -(1 << 30)  # At equal times, the source's rows come first.
 _TOTALS = "as of:"  # In the report's extras, before the source's name.
@@ -78,7 +78,7 @@ def _sort_columns(key: Sequence[pa.Array], times: OrderKeys) -> dict[str, np.nda
 def our_times(
     key: Sequence[pa.Array], times: OrderKeys, asker: int, first: int = 0
 ) -> pa.RecordBatch:
-    """What to sort for the rows of the element `asker`, from its row `first` on."""
+    """What to sort for the rows of the element `asker`, which are numbered from `first`."""
     count = len(times.whole)
     address = {_ASKER: np.full(count, asker), _POSITION: first + np.arange(count)}
     return columns.downcast(pa.record_batch(_sort_columns(key, times) | address))
@@ -130,7 +130,7 @@ class _SourceReader:
         times, found = order_keys_of(values[self._time], spec.fields[self._time]), {}
         if self._job.has_bins:
             found = dict(zip(_EXACT_TIME, (times.whole, times.fraction), strict=True))
-            times = bins.bin_starts(self._job, times)
+            times = bin_starts(self._job, times)
         found |= _sort_columns(key, times)
         found |= {columns.field_column(name): values[name] for name in self._values}
         is_usable = checked.good
@@ -438,7 +438,7 @@ class MatchedValues:
     def columns_for(
         self, fields: Mapping[str, InputField], first: int, count: int
     ) -> dict[str, pa.Array]:
-        """By field, the values of `count` rows from the element's row `first` on."""
+        """By field, the values of `count` rows from the number `first` on."""
         start, stop = np.searchsorted(self._positions, [first, first + count]).tolist()
         rows = np.full(count, -1)
         rows[self._positions[start:stop] - first] = np.arange(stop - start)
