@@ -79,15 +79,16 @@ def _chosen_sheet(path: str, workbook: Any, name: str | None) -> Any:
     from python_calamine import SheetTypeEnum, SheetVisibleEnum
 
     sheets = [s for s in workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+    load = functools.partial(workbook.get_sheet_by_name, load_merged_cells=False)
     names = [sheet.name for sheet in sheets]
     if name is None:
         visible = (s.name for s in sheets if s.visible == SheetVisibleEnum.Visible)
-        filled = [s for s in map(workbook.get_sheet_by_name, visible) if s.height]
+        filled = [s for s in map(load, visible) if s.height]
         if len(filled) <= 1:
             return next(iter(filled), None)
         finding = f"{path} has the sheets {listed([s.name for s in filled], 20)}"
     elif name in names:
-        return workbook.get_sheet_by_name(name)
+        return load(name)
     else:
         finding = f"{path} has no sheet {quoted(name)}, but {listed(names, 20)}"
     remedy = "Set `csv.sheet` to the one to read"

@@ -69,10 +69,13 @@ class _Header:
 def _parse_header(head: BinaryIO) -> _Header:
     formats = np.lib.format
     try:
-        if formats.read_magic(head) == (1, 0):
+        version = formats.read_magic(head)
+        if version == (1, 0):
             shape, is_fortran, dtype = formats.read_array_header_1_0(head)
         else:
             shape, is_fortran, dtype = formats.read_array_header_2_0(head)
+        if version == (3, 0) and dtype.names:  # It differs from 2 only by being UTF-8.
+            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
     except (ValueError, SyntaxError, tokenize.TokenError):
         raise DataError(_NO_ARRAY) from None
     return _Header(shape or (1,), is_fortran, dtype, head.tell())

@@ -66,7 +66,10 @@ def is_column(value: object) -> bool:
 
 def is_table(value: object) -> bool:
     """Whether it is a dict of columns, or gives Arrow batches as any DataFrame does."""
-    return isinstance(value, Mapping) or hasattr(type(value), "__arrow_c_stream__")
+    kind = type(value)
+    is_series = hasattr(kind, "dtype")  # It may hold paths.
+    is_stream = hasattr(kind, "__arrow_c_stream__") and not is_series
+    return is_stream or isinstance(value, Mapping)
 
 
 def _is_null(value: object) -> bool:
@@ -190,6 +193,13 @@ def _as_stream(data: Any) -> pa.RecordBatchReader:
             f"The {type(data).__name__} is no table ({error}). Give a DataFrame, or a "
             "dict of columns."
         ) from None
+    for column in stream.schema:
+        if pa.types.is_interval(column.type) or pa.types.is_union(column.type):
+            raise UsageError(
+                f"The column {quoted(column.name)} has the type {column.type}, which "
+                "cannot be read. Leave it out, or cast it: DuckDB's epoch() gives an "
+                "interval's seconds."
+            )
     schema = _schema_without_views(stream.schema)
     return stream if schema == stream.schema else stream.cast(schema)
 

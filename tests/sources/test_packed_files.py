@@ -41,6 +41,15 @@ def archive(members):
     return file.getvalue()
 
 
+def with_shared_text(text, rows):
+    """Excel stores a text once, however many cells have it."""
+    book = zipfile.ZipFile(io.BytesIO(workbook(data=[["word"], *[[0]] * rows])))
+    members = {n: book.read(n).replace(b't="n"', b't="s"') for n in book.namelist()}
+    return archive(
+        members | {"xl/sharedStrings.xml": f"<sst><si><t>{text}</t></si></sst>"}
+    )
+
+
 def arrow(new):
     file, table = pa.BufferOutputStream(), pa.table(ROWS)
     with new(
@@ -144,8 +153,12 @@ def test_a_small_workbook_cannot_take_all_memory(monkeypatch):
     with pytest.raises(recordkit.DataError, match="limit of 20,000,000 cells"):
         recordkit.infer("far.xlsx")
     monkeypatch.setattr(limits, "TEXT_DOCUMENT_BYTES", 1 << 20)
-    repeated = workbook(data=[["word"], *[["a" * 30_000]] * 50])
-    assert "limit of 1 MiB" in refusal(repeated, {"word": "string"}, "in.xlsx")
+    fields, text = {"word": "string"}, "a" * 30_000
+    assert converted(with_shared_text(text, 2), fields, "in.xlsx") == {
+        "word": [text] * 2
+    }
+    for large in (with_shared_text(text, 50), workbook(data=[[text]] * 50)):
+        assert "limit of 1 MiB" in refusal(large, fields, "in.xlsx")
 
 
 @pytest.mark.parametrize(

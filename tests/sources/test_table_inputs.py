@@ -53,6 +53,11 @@ def test_a_table_serves_every_call(kind):
     assert stored("joined")["x"] == [-2.0, 0.5, 1.25]
 
 
+def test_a_series_of_paths_is_no_table():
+    convert(pd.Series([write("in.csv", "n\n4\n")]), {"fields": {"n": "int64"}})
+    assert stored() == {"n": [4]}
+
+
 def test_a_stream_is_never_held_whole(monkeypatch):
     monkeypatch.setattr(tables, "_GROUP_BYTES", 8000)
     start, held = pa.total_allocated_bytes(), []
@@ -88,6 +93,7 @@ def test_a_dict_may_have_arrays_of_any_rank():
     [
         (ROWS | {"x": [1.0]}, "differ in length: 'word' has 3, 'x' has 1"),
         (ROWS | {"word": "abc"}, "its 'word' is a str"),
+        (duckdb.connect().sql("SELECT INTERVAL 1 DAY AS i"), "'i' has the type"),
         (pa.chunked_array([[1]]), "The ChunkedArray is no table"),
         (pa.table(ROWS).slice(0, 0).to_reader(), "has no data rows"),
     ],
