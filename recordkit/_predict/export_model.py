@@ -1,7 +1,6 @@
 """`export_model`: what `prepare` and `predict` do around a model, as a SavedModel's graph."""
 
 import dataclasses
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +31,7 @@ from recordkit._predict.outputs import (
     output_reader,
     outputs_by_name,
 )
-from recordkit._schema.field import Field
+from recordkit._schema.field import TRANSFORMS, Field
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.specs import InputField, StoredField
 from recordkit._schema.types.base import NumberFormat, spelled
@@ -43,7 +42,7 @@ from recordkit._schema.types.number_text import NUMBER
 _TRANSFORMS = {"log": (tf.math.log, tf.exp), "log1p": (tf.math.log1p, tf.math.expm1)}
 # The keys of a field that need more than its own value, and so are left to the caller.
 _CALLERS_KEYS = {
-    "compute", "source", "file", "take", "over", "carry", "combine",
+    "compute", "columns", "source", "file", "take", "over", "carry", "combine",
     "transpose", "separator", "strip", "literals", "format", "unit",
 }  # fmt: skip
 # What comes before an image's orientation in EXIF, in either byte order.
@@ -184,8 +183,8 @@ class _RawField:
         if field.pad is not None:
             pad = np.array(field.pad.as_py(), lists.dtype.as_numpy_dtype)
         if not field.pads_at_start:
-            return lists.to_tensor(pad, [None, *field.shape])
-        backwards = tf.reverse(lists, [1]).to_tensor(pad, [None, *field.shape])
+            return lists.to_tensor(pad, shape=[None, *field.shape])
+        backwards = tf.reverse(lists, [1]).to_tensor(pad, shape=[None, *field.shape])
         return tf.reverse(backwards, [1])
 
     def _is_missing(self, values: Any) -> Any:
@@ -207,6 +206,10 @@ class _RawField:
             is_whole = tf.math.is_finite(values) & tf.equal(values, tf.round(values))
             values = self._refuse(values, ~is_whole, "is not a whole number")
             values = tf.cast(values, tf.int64)
+            if kind.is_bool:
+                values = self._refuse(
+                    values, (values < 0) | (values > 1), "is not 0 or 1"
+                )
         if kind.class_names:
             values, is_missing = self._class_indexes(values, is_missing)
         elif not (kind.is_text or kind.is_bool):
@@ -258,7 +261,7 @@ class _RawField:
                 values = self._refuse(values, outside, f"is beyond its `{key}`")
         if transform := self.stored.transform:
             apply, _ = _TRANSFORMS[transform]
-            has_none = ~(apply(values) > -math.inf) & ~is_missing
+            has_none = (values <= TRANSFORMS[transform].above) & ~is_missing
             values = apply(self._refuse(values, has_none, f"has no {transform}"))
         return values
 
@@ -274,7 +277,9 @@ class _RawField:
             notes.append("microseconds" + " since 1970 in UTC" * kind.is_time)
         if field.default is not None and self.dtype != tf.int64:
             notes.append(f"{'empty' if self.dtype == tf.string else 'NaN'} if missing")
-        keys = self.keys.model_dump(include=_CALLERS_KEYS, exclude_defaults=True)
+        keys = self.keys.model_dump(
+            mode="json", include=_CALLERS_KEYS, exclude_defaults=True
+        )
         notes += [f"you apply `{key}: {value}`" for key, value in keys.items()]
         return printable(f"{self.name}: {'; '.join(notes)}")
 

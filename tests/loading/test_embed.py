@@ -141,6 +141,10 @@ def test_without_concatenating_each_feature_keeps_its_shape():
     assert shapes == {"x": (2, 1), "grid": (2, 3, 2), "steps": (2, 2, 1), "id": (2, 5)}
     assert encoded["x"].numpy().tolist() == [[-1], [1]]
     inputs = dataset.keras_inputs()
+    assert (model(inputs)["x"].shape, model(inputs)["id"].shape) == (
+        (None, 1),
+        (None, 5),
+    )
     mean = keras.layers.GlobalAveragePooling1D()(model(inputs)["steps"])
     alone = keras.Model(inputs, mean)(batch)[0, 0]
     assert float(alone) == pytest.approx(float(encoded["steps"][0, 0, 0]))

@@ -4,6 +4,7 @@ Only Keras's built-in layers and operations are used, so a saved model needs no 
 """
 
 import itertools
+import math
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -278,8 +279,8 @@ def _by_itself(
 ) -> Any:
     """One encoded feature. A single number is `[batch, 1]`, as layers need it."""
     encoded = encoder.in_shape(_KERAS, name, values, steps.__getitem__)
-    if len(encoded.shape) == 1:
-        return ops.expand_dims(encoded, -1)
+    if not encoder.fields[name].schema_shape:  # It may come with an axis of 1.
+        return ops.reshape(encoded, (-1, math.prod(encoded.shape[1:])))
     is_sequence = name in steps and len(encoded.shape) == 3
     return _masked(encoded, steps[name]) if is_sequence else encoded
 
