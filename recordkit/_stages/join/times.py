@@ -24,7 +24,7 @@ from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import InputField, RowSpec
 from recordkit._schema.types import TYPES
 from recordkit._sources.batch import Batch, Origins, RowError
-from recordkit._stages.join.keys import key_text
+from recordkit._stages.join.keys import KeyColumn, key_text
 from recordkit._stages.join.table import (
     JoinedTable,
     JoinTotals,
