@@ -11,6 +11,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from pages import BLOCK, run_page
@@ -178,6 +179,31 @@ def test_a_price_is_learned_from_a_photo_and_a_table(recipe, corpus):
     assert len(predictions) == 10
     assert predictions["price"][0] == pytest.approx(869_500, rel=1e-5)
     assert (predictions["prediction"] / predictions["price"]).between(0.5, 2).all()
+
+
+def test_a_linear_model_beats_the_last_value_on_etth1(recipe, corpus):
+    shutil.copy(corpus / "series/ETTh1.csv.gz", ".")
+    errors = recipe("ETTh1")["errors"]
+    dataset = recordkit.info("data/ett")
+    assert [split.rows for split in dataset.splits.values()] == [8449, 2785, 2785]
+    assert round(dataset.statistics()["past"].channels[0].mean, 3) == 7.984
+    assert errors == pytest.approx({"linear": 0.4, "last value": 1.3}, abs=0.05)
+
+
+def test_rossmann_is_forecast_in_euros_for_each_store_and_date(recipe, corpus):
+    shutil.copytree(corpus / "series/rossmann", ".", dirs_exist_ok=True)
+    with pytest.warns(recordkit.RecordkitWarning, match="no rows of the future"):
+        checked = recipe("Rossmann: a forecast")["checked"]
+    error = (checked["prediction"] - checked["sales"]).abs().mean()
+    assert error < 0.2 * checked["sales"].mean()
+    sales, days = pd.read_csv("sales.csv.gz"), pd.read_csv("test.csv.gz")
+    days = days[days["Store"].isin(sales["store"])].set_index(["Store", "Date"])
+    forecast = pd.read_csv("forecast.csv")
+    keys = list(zip(forecast["store"], forecast["date"].str[:10], strict=True))
+    assert sorted(keys) == sorted(days.index)
+    means = forecast.groupby("store")["prediction"].mean()
+    recent = sales[sales["date"] >= "2015-06"].groupby("store")["sales"].mean()
+    assert (means / recent[means.index]).between(0.8, 1.2).all()
 
 
 def test_adult_goes_from_infer_to_83_percent(recipe, corpus):

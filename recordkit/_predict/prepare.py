@@ -87,7 +87,9 @@ def _projected_schema(dataset: Manifest, projection: Projection) -> SchemaModel:
         return with_fields(dataset.schema, projection.names)
     plain = dataset.schema.to_dict()
     plain["series"].update(projection.series_keys)
-    for keys in plain["fields"].values():  # `scale_by` may name a field that is left out.
+    for keys in plain[
+        "fields"
+    ].values():  # `scale_by` may name a field that is left out.
         keys.pop("scale_by", None)
         keys.pop("scale_channels", None)
     names = set(projection.names)
@@ -260,11 +262,6 @@ class RawRecords:
             if len(columns_of(self._dataset, name) or ()) == field.size
             if self._input.has(name)
         )
-
-    def _inputs_of(self, name: str) -> list[str]:
-        """The fields of the main input that a field is, or is computed from."""
-        inputs = with_inputs([name], self._dataset.schema.fields)
-        return [each for each in inputs if self._row.fields[each].source is None]
 
     def _forecast(self, names: Collection[str]) -> Forecast | None:
         series = self._dataset.schema.series

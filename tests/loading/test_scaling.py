@@ -1,8 +1,10 @@
 """`scale` and `scale_by`, against NumPy's own mean and spread, and forecasts with them."""
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from support import convert, write
 
 import recordkit
@@ -154,6 +156,16 @@ def test_only_the_training_split_gives_the_scale_and_extending_keeps_it():
     convert(pd.DataFrame({"x": [6], "y": 7}), other, "other")
     with pytest.raises(recordkit.UsageError, match="`scale` of 'x'"):
         recordkit.batches(["out", "other"])
+
+
+def test_an_exported_model_scales_and_undoes_as_predict_does():
+    dataset = convert(readings(), schema(BY_PAST))
+    layers = [keras.layers.Flatten(), keras.layers.Dense(2)]
+    model = keras.Sequential([dataset.keras_inputs(), *layers])
+    dataset.export_model(model, "model", quiet=True)
+    loaded = tf.saved_model.load("model")
+    served = loaded.serve({"past": raw("past").astype("float32")})
+    close(served["prediction"], np.stack(dataset.predict(model)["prediction"]))
 
 
 def test_long_predictions_have_a_row_for_each_step_and_channel():
