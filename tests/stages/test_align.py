@@ -266,6 +266,17 @@ def test_any_text_is_counted_and_a_table_by_series_fills_empty_bins():
     assert found[["v", "y"]].to_numpy().tolist() == [[2, 7], [0, 7], [1, 7]]
 
 
+def test_a_value_that_is_the_same_in_all_rows_is_so_in_all_bins():
+    rows_of("t,v 0,0.1 1,0.1 2,0.1 10,0.1")
+    assert values(binned(window=2) | {"fields": {"v": "float64"}}) == [0.1]
+
+
+def test_a_bad_row_is_a_missing_value_of_its_bin(small_pieces):
+    rows_of("t,v 0,1 " + "1,oops " * 200 + "never,5 2,3 10,4")
+    found, report = records(binned(), max_bad_rows=201)
+    assert (found["v"].tolist(), report.rejected) == ([2, 4], 201)
+
+
 def test_the_hour_that_local_time_repeats_has_two_bins(tiny_buckets):
     clock = ["01:30", "02:10", "02:50", "02:10", "02:50", "03:30"]
     rows_of(

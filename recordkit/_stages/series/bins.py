@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, changes, flat, offsets_of
 from recordkit._base.errors import DataError
@@ -70,7 +71,15 @@ def _combined(column: pa.Array, field: InputField, starts: np.ndarray) -> pa.Arr
         counts = np.add.reduceat(is_valid.astype(np.int64), starts).ravel()
         return shaped(pa.array(counts).cast(field.type.storage_type, safe=False), field)
     stops = np.append(starts[1:], len(column))
-    return aggregate(str(field.combine), column, field, starts, stops)
+    combined = aggregate(str(field.combine), column, field, starts, stops)
+    if field.combine == "mean" and field.take == "same":
+        # The mean of three times 0.1 is not 0.1, and would seem to vary from bin to bin.
+        low, high = (
+            aggregate(how, column, field, starts, stops) for how in ("min", "max")
+        )
+        means = pc.if_else(pc.equal(flat(low), flat(high)), flat(low), flat(combined))
+        return shaped(means, field)
+    return combined
 
 
 def combine_fields(
