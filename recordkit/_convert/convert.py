@@ -198,12 +198,12 @@ def convert(
 
     Args:
         inputs: A file, folder or glob, or a list of these: CSV, Parquet, JSON Lines,
-            TFRecords or a dataset. Or a DataFrame or an Arrow table.
+            TFRecords or a dataset. Or a DataFrame, any Arrow data or a dict of arrays.
         schema: A YAML or JSON file, a dict or a `Schema`. With `append` or `extend` the
             default is the dataset's, and for TFRecords it is what they hold.
         output: The dataset's folder: local, gs:// or s3://. It must be given.
         zip: For each `source` of the schema, a file whose rows pair with the input's.
-            It may be a DataFrame or an Arrow table.
+            It may be a table, as `inputs` may.
         join: For each `source` with a `key`, the table to look rows up in. Likewise.
         split: The name of the one split, `train` by default, or fractions such as
             `{"train": 0.8, "test": 0.2}`.

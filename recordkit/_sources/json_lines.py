@@ -13,7 +13,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -450,7 +450,7 @@ def _sampled_blocks(
 
 
 class JsonLinesSource(FileSource):
-    unit = "line"
+    unit: ClassVar[Literal["line", "row"]] = "line"
     blocks = staticmethod(_blocks)
 
     def recognises(self, path: str, head: bytes) -> bool:
