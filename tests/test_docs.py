@@ -148,6 +148,20 @@ def test_liked_films_are_split_in_time(recipe, corpus):
     assert (table.liked.sum(), table.genres.map(len).sum()) == (51_580, 265_576)
 
 
+def test_spoken_digits_hold_a_speaker_out(recipe, corpus):
+    shutil.copytree(corpus / "media/digits", "digits")
+    names = recipe("Spoken digits")
+    assert learned(names["history"])
+    assert (len(names["predictions"]), len(names["one"])) == (6, 1)
+    assert names["dataset"].rows_read == 103_350
+    train, test = (recordkit.to_pandas("data/digits", s) for s in ("train", "test"))
+    assert (len(train), set(test.speaker)) == (24, {"theo"})
+    assert "theo" not in set(train.speaker)
+    sound = names["dataset"].prepare("digits/0_jackson_0.wav")[0, :, 0]
+    assert (sound[:3] * 32_768).tolist() == [-369, -431, -475]
+    assert np.flatnonzero(sound)[-1] == 5147
+
+
 def test_sales_have_open_days_only(recipe, corpus):
     shutil.copy(corpus / "series/rossmann/sales.csv.gz", ".")
     names = recipe("Sales on open days")
