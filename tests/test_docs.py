@@ -206,7 +206,7 @@ def test_a_linear_model_beats_the_last_value_on_etth1(recipe, corpus):
 
 def test_rossmann_is_forecast_in_euros_for_each_store_and_date(recipe, corpus):
     shutil.copytree(corpus / "series/rossmann", ".", dirs_exist_ok=True)
-    with pytest.warns(recordkit.RecordkitWarning, match="no rows of the future"):
+    with pytest.warns(recordkit.RecordkitWarning, match="37 series|793 gave no"):
         checked = recipe("Rossmann: a forecast")["checked"]
     error = (checked["prediction"] - checked["sales"]).abs().mean()
     assert error < 0.2 * checked["sales"].mean()

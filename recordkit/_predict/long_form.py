@@ -1,5 +1,6 @@
 """`predict(long=True)`: a row for each step and channel of each record's label."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ def _steps_and_channels(dataset: Manifest, label: str) -> tuple[range, list[Any]
         rows = series and (series.horizon if field.over == "horizon" else series.window)
         step = 1 if field.take == "first" else rows or 1
         steps = range(step, step + 1)
-    count = int(np.prod(shape))
+    count = math.prod(filter(None, shape))
     columns = (
         field.source if isinstance(field.source, tuple) else columns_of(dataset, label)
     )
