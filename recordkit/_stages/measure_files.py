@@ -70,11 +70,11 @@ def measure_files(task: Task, stream: Stream[RawRows]) -> Iterator[MeasuredStrea
 
 
 def _rows_between(
-    task: Task, source: Callable[[Task], Iterator[RawRows]], start: int, stop: float
+    task: Task, source: Callable[[Task], Iterator[RawRows]], start: float, stop: float
 ) -> Iterator[RawRows]:
     """Some of a stream's rows, counted from its first. Only they count as progress."""
     for raw in source(task.trial()):
-        low, high = max(start, 0), int(min(stop, len(raw)))
+        low, high = int(max(start, 0)), int(min(stop, len(raw)))
         if low < high:
             batches = {
                 name: batch.slice(low, high) for name, batch in raw.batches.items()

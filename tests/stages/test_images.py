@@ -183,6 +183,15 @@ def test_a_folder_for_each_class(tmp_path):
         assert_near(dataset.prepare(rows), BLUE)
 
 
+def test_a_dataset_is_extended_with_the_same_fit_only(tmp_path):
+    dataset = converted(tmp_path, [flat()], fit="stretch")
+    more = pa.table({"image": [flat(BLUE)]})
+    with pytest.raises(recordkit.RecordkitError, match="`fit`"):
+        recordkit.convert(more, {"fields": {"image": IMAGE}}, dataset.path, extend=True)
+    dataset = recordkit.convert(more, output=dataset.path, extend=True)
+    assert_near(everything(dataset)[:, 0, 0], [RED, BLUE])
+
+
 def _png_that_claims(width, height):
     content = bytearray(flat())
     content[16:24] = struct.pack(">II", width, height)

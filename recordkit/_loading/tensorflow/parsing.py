@@ -55,7 +55,13 @@ def _decode_images(image: Image, stored: tf.Tensor) -> tf.Tensor:
         return tf.ensure_shape(pixels, shape)
 
     signature = tf.TensorSpec(shape, tf.uint8)
-    return tf.map_fn(graph_function(decode), stored, fn_output_signature=signature)
+    # Batches are decoded side by side already.
+    return tf.map_fn(
+        graph_function(decode),
+        stored,
+        parallel_iterations=1,
+        fn_output_signature=signature,
+    )
 
 
 TF_DATA = Operations(
