@@ -295,7 +295,7 @@ def write(plain: Mapping[str, Any], notes: Mapping[str, str] | None = None) -> s
         return text
     noted = (f"{name}: {note}" for name, note in (notes or {}).items() if note)
     comments = "".join(f"# {printable(line)}\n" for line in noted)
-    return f"{comments}{json.dumps(plain)}\n"
+    return f"{comments}{json.dumps(plain, indent=1)}\n"
 
 
 class RuleError(ValueError):
