@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import changes
+from recordkit._base.arrays import as_mask, changes
 from recordkit._base.wording import counted, listed, quoted
-from recordkit._check.sample import RecordSample
+from recordkit._check.sample import RecordSample, Steps
 from recordkit._check.subject import (
     EXAMPLES,
     FALSE_ALARMS,
@@ -29,6 +29,7 @@ from recordkit._check.subject import (
     Subject,
 )
 from recordkit._dataset import origins
+from recordkit._schema.specs import StoredField
 from recordkit._stages import equal_rows
 from recordkit._stages.origins import series_columns
 
@@ -110,6 +111,15 @@ def _hash(
     return equal_rows.combined(
         (equal_rows.fingerprint(columns[n]) for n in names), rows
     )
+
+
+def _has_content(column: pa.Array, field: StoredField) -> np.ndarray:
+    """Which pictures or recordings are neither missing nor silent."""
+    if field.shape:
+        return np.asarray(Steps(column, 1).level_and_spread()[1][:, 0] > 0)
+    if field.default is None:
+        return as_mask(column.is_valid())
+    return as_mask(pc.not_equal(field.filled(column), field.default))
 
 
 def _grouped(entries: pa.Table) -> pa.Table:
@@ -241,7 +251,16 @@ class LeakFinder:
         for key in subject.keys:
             if not columns.keys() >= set(key.names):
                 continue
-            if key.kind == "features":
+            if key.media:
+                (name,) = key.names
+                kept = np.flatnonzero(_has_content(columns[name], subject.fields[name]))
+                is_all = key.names == subject.features
+                hashes = features if is_all else _hash(columns, key.names, rows)
+                if len(kept):
+                    self._add(
+                        key, split, records[kept], hashes[kept], labels.take(kept)
+                    )
+            elif key.kind == "features":
                 self._add(key, split, records, features, labels)
             else:
                 self._add(
@@ -310,8 +329,10 @@ class LeakFinder:
         if not found:
             return
         fields = {name: subject.fields[name] for name in key.names}
-        sample = RecordSample.concat(samples)
-        chance = equal_rows.chance_of_equal_rows(sample.columns, fields)
+        chance = 0.0  # That two pictures or recordings are equal.
+        if not key.media:
+            sample = RecordSample.concat(samples)
+            chance = equal_rows.chance_of_equal_rows(sample.columns, fields)
         for pair, matches in found.items():
             # A few rows that very many records have are states, such as a sensor at rest.
             most_states = max(1, _MOST_COMMON_STATES * self.distinct[key][pair[1]])
@@ -321,7 +342,7 @@ class LeakFinder:
             comparisons = first * second / (2 if pair[0] == pair[1] else 1)
             expected = _MARGIN * comparisons * chance
             if equal_rows.poisson_tail(suspects.keys, expected) <= FALSE_ALARMS:
-                yield from _copies(subject, pair, suspects, matches.conflicting)
+                yield from _copies(subject, key, pair, suspects, matches.conflicting)
 
     def _shared_rows(self) -> Iterator[Finding]:
         found = {pair: _SharedRows() for pair in _pairs_of_windows(self._subject)}
@@ -348,10 +369,18 @@ class LeakFinder:
 
 
 def _copies(
-    subject: Subject, pair: _Pair, equal: _Matches, conflicting: _Matches
+    subject: Subject, key: Key, pair: _Pair, equal: _Matches, conflicting: _Matches
 ) -> Iterator[Finding]:
-    """The findings about records that have equal features."""
+    """The findings about records that have equal features, or one equal picture.
+
+    Records that differ in other features are no duplicates, and may differ in label.
+    """
     first, second = pair
+    are_all_equal = key.names == subject.features
+    if first == second and not are_all_equal:
+        return
+    field = key.names[0] if key.media else None
+    what = f"{key.media} in {quoted(field)}" if key.media else "features"
 
     def named(split: str, record: int) -> str:
         index = RecordIndex(split, record)
@@ -366,23 +395,23 @@ def _copies(
         )
         return (
             f"{counted(matches.rows, 'record')} of {quoted(second)} have the same "
-            f"features as one of {quoted(first)}{difference}: {'; '.join(examples)}."
+            f"{what} as one of {quoted(first)}{difference}: {'; '.join(examples)}."
         )
 
     if first == second:
         examples = ", ".join(named(first, record) for record, _ in equal.examples)
         message = (
-            f"{counted(equal.rows, 'record')} of {quoted(first)} repeat the features of "
+            f"{counted(equal.rows, 'record')} of {quoted(first)} repeat the {what} of "
             f"an earlier one. There are copies of {examples}. Remove them from the "
             "input, unless they are meant to count more."
         )
-        yield Finding("duplicates", "warning", None, (first,), message)
+        yield Finding("duplicates", "warning", field, (first,), message)
         return
     remedy = "Remove the copies from the input"
     if not subject.follow_in_time(pair):
         remedy += ", or convert with --group-by a column that they share"
-    yield Finding("leak", "error", None, pair, f"{described(equal)} {remedy}.")
-    if conflicting.keys:
+    yield Finding("leak", "error", field, pair, f"{described(equal)} {remedy}.")
+    if conflicting.keys and are_all_equal:
         found = described(conflicting, f", but another {listed(subject.labels)}")
         message = f"{found} Correct the labels, and remove the copies."
         yield Finding("label_conflict", "error", subject.labels[0], pair, message)

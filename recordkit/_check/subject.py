@@ -11,6 +11,7 @@ from recordkit._base.wording import quoted, suggestion
 from recordkit._dataset import origins
 from recordkit._dataset.info import Conversion, Shard
 from recordkit._dataset.selection import main_split, splittings_in_time, whole_splits
+from recordkit._inspect.media import media_fields
 from recordkit._inspect.opening import Description
 from recordkit._inspect.restoring import as_rows, restored_batch
 from recordkit._inspect.tables import statistics_by_split
@@ -69,6 +70,7 @@ class Key(NamedTuple):
 
     kind: Literal["features", "id", "group", "series"]
     names: tuple[str, ...]
+    media: str | None = None  # "picture" or "recording", for one feature that is such.
 
 
 class RecordIndex(NamedTuple):
@@ -119,7 +121,10 @@ class Subject:
         return tuple(name for name in names if name != self.record.id)
 
     def _keys(self) -> list[Key]:
-        keys = [Key("features", self.features)] if self.features else []
+        media = media_fields(self.dataset.schema)
+        keys = [Key("features", (n,), media[n]) for n in self.features if n in media]
+        if self.features and self.features not in (key.names for key in keys):
+            keys.insert(0, Key("features", self.features))
         groups = dict.fromkeys([self.group_by, self.dataset.grouping.group_by])
         keys += [Key("group", (name,)) for name in groups if name is not None]
         series, id = self.dataset.schema.series, self.record.id

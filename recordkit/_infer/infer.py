@@ -6,7 +6,7 @@ and whether the rows are a log (`logs`). Last, the columns become the fields of 
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,8 +30,9 @@ from recordkit._infer.draft import (
     finish,
 )
 from recordkit._infer.fields import row_fields
+from recordkit._infer.file_columns import FileColumns
 from recordkit._infer.logs import Log, LogFinder, with_clocks
-from recordkit._infer.recordings import infer_recordings
+from recordkit._infer.media import are_images, infer_media
 from recordkit._infer.records import infer_if_records
 from recordkit._infer.sample import TableSample, combine, read_sample
 from recordkit._infer.values import Column, UnstorableError
@@ -94,8 +95,8 @@ class _Draft:
         )
         return LogFinder(columns, self.sample.file_rows, self.labels, has_names)
 
-    def guess_label(self, log: Log | None) -> None:
-        taken = {self.id, *self.sample.left_out}
+    def guess_label(self, log: Log | None, file_columns: Iterable[str]) -> None:
+        taken = {self.id, *self.sample.left_out, *file_columns}
         in_log = {*log.by, log.order} if log else set()
         found = roles.guess_label(self.sample, taken)
         if found and found[0] in in_log:
@@ -215,12 +216,17 @@ def _infer_table(
     labels = _choose_labels(sample, labels)
     if sample.csv is not None:
         propose_number_format(sample.columns, sample.csv, sample.doubts)
-    names = list(sample.columns)
-    draft = _Draft(sample, labels, find_role(names, "id", id))
-    for name in names:
-        draft.guess(name)
+    draft = _Draft(sample, labels, find_role(list(sample.columns), "id", id))
+    files = FileColumns(sample)
+    if not window:
+        files.find(with_role={*labels, draft.id})
+    for name in sample.columns:
+        if name in files.columns:
+            draft.columns[name] = files.columns[name]
+        else:
+            draft.guess(name)
     finder = draft.log_finder()
-    log = finder.find()
+    log = None if files.columns else finder.find()
     if window:
         finder, log = finder.in_long_form() or (finder, log)
         log = log or finder.assume()
@@ -230,7 +236,7 @@ def _infer_table(
             "and `series.order`."
         )
     if not draft.labels:
-        draft.guess_label(log)
+        draft.guess_label(log, files.columns)
     if draft.id is None and (guessed := roles.guess_id(draft.columns, draft.labels)):
         draft.id = guessed
         draft.notes.append("The id is a guess, from its name.")
@@ -242,7 +248,7 @@ def _infer_table(
         sample.doubts += doubts
     else:
         fields, features = row_fields(draft.columns, {*draft.labels, draft.id})
-        rest = draft.other_keys(features)
+        rest = draft.other_keys(features) | {"audio": files.audio}
     doubts = all_doubts(fields, [*sample.doubts, *_doubts_about_files(sample)])
     heading = [*_heading(sample), *draft.notes]
     return finish(fields, rest, heading, sample.left_out, doubts, closing), doubts
@@ -270,11 +276,14 @@ def infer_schema(
         sample = combine([_TABLE], {_TABLE: sample_table(inputs, _TABLE)})
         return _infer_table(sample, labels, id, window)
     paths = as_paths(inputs)
+    if are_images(paths):
+        found = list_inputs(paths, images=True)
+        return infer_media(found.files, labels, id, window, found.warnings)
     if window is None and (schema := infer_if_records(paths, labels, id, quiet=quiet)):
         return schema, []
     found = list_inputs(paths, by_number=window is not None)
     if all(file.path.lower().endswith(audio.SUFFIXES) for file in found.files):
-        return infer_recordings(found.files, labels, id, window)
+        return infer_media(found.files, labels, id, window, found.warnings)
     sample = read_sample(found.files, given)
     sample.doubts += found.warnings
     return _infer_table(sample, labels, id, window)

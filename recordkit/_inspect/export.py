@@ -2,10 +2,11 @@ r"""`export`: records back to a file of rows, with the schema that converts it a
 
 Text that a spreadsheet would take for a formula, or that CSV cannot hold as it is, is
 written in Python's notation: '=1+1', '' or b'\x00'. A field's `literals` undoes that.
+Pictures and recordings do not suit text, so they become files that the rows name.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,11 +17,13 @@ import pyarrow.parquet as pq
 from recordkit._base.arrays import as_mask, binary_parts, is_list, is_text, matching
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import quoted
+from recordkit._dataset.finding import dataset_at
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs import storage
-from recordkit._fs.listing import Paths
-from recordkit._inspect import restoring
+from recordkit._fs.listing import Paths, as_paths
+from recordkit._inspect import media, restoring
 from recordkit._inspect.opening import open_records
+from recordkit._schema.field import columns_in
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, stored_schema
 from recordkit._schema.types.text import literal
@@ -158,9 +161,57 @@ def _has_nan(column: pa.Array) -> bool:
     return pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0
 
 
+def _with_files(
+    batches: _Batches, names: Collection[str], output: str, rate: int | None
+) -> Iterator[pa.RecordBatch]:
+    """Writes the values of these fields in a folder, and puts paths in their place."""
+    folder, done = f"{output}.files", 0
+    storage.make_folder(folder)
+    for batch in batches:
+        for number, name in enumerate(names, 1):
+            column = batch[name]
+            cells: list[str | None] = []
+            wav_rate = rate if is_list(column.type) else None
+            files = (
+                media.as_wav_files(column, wav_rate) if wav_rate else column.to_pylist()
+            )
+            for row, content in enumerate(files, done + 1):
+                if content is None:
+                    cells.append(None)
+                    continue
+                suffix = "wav" if wav_rate else media.image_suffix(content)
+                file_name = f"{row:06}-{number}.{suffix}"
+                with storage.open_output(storage.join(folder, file_name)) as file:
+                    file.write(content)
+                # With ./ before it, no name starts like a formula.
+                cells.append(f"./{storage.name_of(folder)}/{file_name}")
+            paths = pa.array(cells, pa.string())
+            batch = batch.set_column(batch.schema.get_field_index(name), name, paths)
+        done += len(batch)
+        yield batch
+
+
+def _fields_for_files(model: SchemaModel, extension: str) -> list[str]:
+    """Parquet holds pictures and recordings itself."""
+    names = [] if extension == "parquet" else list(media.media_fields(model))
+    for name in names:
+        if columns_in(f"{{{name}}}") != (name,):
+            raise UsageError(
+                f"A schema's `file` cannot name the column {quoted(name)}. Export to "
+                ".parquet."
+            )
+    return names
+
+
 def _schema_text(model: SchemaModel, extension: str, with_nan: Iterable[str]) -> str:
     """The schema that reads the exported file."""
     schema, fields = stored_schema(model).to_dict(), record_spec(model).fields
+    if model.audio.rate:
+        schema["audio"] = {"rate": model.audio.rate}
+    in_files = _fields_for_files(model, extension)
+    for name in in_files:
+        schema["fields"][name]["file"] = f"{{{name}}}"
+    in_cells = {name: field for name, field in fields.items() if name not in in_files}
     for name in with_nan:
         # NaN is missing on the way in, so only this default brings it back.
         schema["fields"][name]["default"] = ".nan"
@@ -169,10 +220,10 @@ def _schema_text(model: SchemaModel, extension: str, with_nan: Iterable[str]) ->
         names = pa.array(list(fields), pa.string())
         if not _guarded(names).equals(names):
             schema["csv"]["names"] = list(fields)
-        for name, field in fields.items():
+        for name, field in in_cells.items():
             if is_text(field.type.exported) and not field.shape:
                 schema["fields"][name]["literals"] = True
-    has_bytes = any(field.type.exported == pa.binary() for field in fields.values())
+    has_bytes = any(field.type.exported == pa.binary() for field in in_cells.values())
     note = _BASE64_NOTE if has_bytes and extension == "jsonl" else ""
     return note + read_schema(schema).to_yaml()
 
@@ -194,7 +245,10 @@ def export(
             f"{quoted(output, 300)}."
         )
     files, model = open_records(path, split, schema, quiet=quiet)
+    if schema is None and (dataset := dataset_at(as_paths(path))):
+        model = model.model_copy(update={"audio": dataset.schema.audio})
     fields = record_spec(model).fields
+    in_files = _fields_for_files(model, extension)
     rows = 0
     with_nan: set[str] = set()
 
@@ -211,7 +265,10 @@ def export(
             storage.creating(output) as file,
         ):
             columns = restoring.empty_batch(fields).schema
-            _WRITERS[extension](file, columns, counting(batches))
+            batches = counting(batches)
+            if in_files:
+                batches = _with_files(batches, in_files, output, model.audio.rate)
+            _WRITERS[extension](file, columns, batches)
             file.flush()
             with storage.creating(schema_file) as beside:
                 beside.write(_schema_text(model, extension, with_nan).encode())

@@ -159,7 +159,7 @@ def field_table(dataset: Manifest) -> TextTable:
         steps = (
             "null" if found.longest is None else f"{found.shortest} to {found.longest}"
         )
-        shape = str(list(field.shape)).replace("None", steps)
+        shape = str(list(field.schema_shape)).replace("None", steps)
         title = f"{field.transform}({name})" if field.transform else name
         start = [shortened(title), field.type.name, shape]
         rows.append([*start, f"{found.missing:,}", _summary(field, found)])

@@ -9,6 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from recordkit._base.wording import printable, quoted, size_of
 from recordkit._dataset.info import Manifest
 from recordkit._inspect import tables
+from recordkit._inspect.media import image_suffix
 from recordkit._inspect.tables import MOST_CHANNELS, TextTable, shortened
 from recordkit._schema.resolve import record_spec
 
@@ -98,6 +99,12 @@ def record_text(dataset: Manifest, number: int, record: Mapping[str, Any]) -> st
     rows: TextTable = []
     for name, value in record.items():
         field = fields[name]
+        if field.type.image_shape and value is not None:
+            shape, size = list(field.schema_shape), size_of(len(value))
+            rows.append(
+                [shortened(name), f".{image_suffix(value)} image {shape}, {size}"]
+            )
+            continue
         if not (field.type.is_number and field.shape and len(value) > _MOST_ITEMS):
             rows.append([shortened(name), _shown(value)])
             continue

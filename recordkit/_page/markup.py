@@ -4,8 +4,9 @@ Each function gives `Html`, and escapes every other string that it is given. So 
 text stays text wherever it is put.
 """
 
+import base64
 import html
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -83,6 +84,16 @@ def cards(items: Sequence[Html]) -> Html:
     return folded(items, _CARDS_IN_SIGHT, lambda some: tag("div", *some, css="cards"))
 
 
+def pictures(jpegs: Mapping[str, bytes]) -> Html:
+    """Each under its title. They are part of the page, which asks for no file."""
+    images = []
+    for title, jpeg in jpegs.items():
+        source = f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+        element = tag("img", src=source, alt=title, title=title)
+        images.append(Html(element.removesuffix("</img>")))  # It has no end tag.
+    return tag("div", *images, css="pictures")
+
+
 def _colour(index: int) -> str:
     """The CSS class of a split's or a channel's colour."""
     return f"c{index % _COLOURS}"
@@ -137,11 +148,22 @@ def event_mark(across: float) -> Html:
     return tag("line", tag("title", "event"), css="event", x1=x, x2=x, y2="100%")
 
 
+def _steps_to_draw(signal: np.ndarray) -> np.ndarray:
+    """The lowest and the highest step of each pixel, so that a wave keeps its outline."""
+    steps = np.flatnonzero(np.isfinite(signal))
+    if len(steps) <= _WIDTH:
+        return steps
+    extremes = [
+        part[[signal[part].argmin(), signal[part].argmax()]]
+        for part in np.array_split(steps, _WIDTH)
+    ]
+    return np.unique(extremes)
+
+
 def line(
     signal: np.ndarray, low: float, high: float, colour: int, marks: Sequence[Html] = ()
 ) -> Html:
-    """One channel, thinned to a point for each pixel, in front of the `marks`."""
-    steps = np.linspace(0, len(signal) - 1, min(len(signal), _WIDTH)).astype(int)
-    steps = steps[np.isfinite(signal[steps])]
+    """One channel, in front of the `marks`."""
+    steps = _steps_to_draw(signal)
     across, up = steps / max(len(signal) - 1, 1), scaled(signal[steps], low, high)
     return _svg("signal", [*marks, _shape("polyline", across, up, colour)])

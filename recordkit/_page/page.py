@@ -3,6 +3,7 @@
 Each section is a function that gives its markup, which is empty if it has nothing to show.
 """
 
+import contextlib
 import importlib.resources
 import itertools
 import json
@@ -26,6 +27,7 @@ from recordkit._inspect.tables import MOST_CHANNELS, shortened
 from recordkit._page import markup
 from recordkit._page.markup import Html, joined, tag
 from recordkit._schema.specs import StoredField
+from recordkit._schema.types.image import thumbnail
 from recordkit._tfrecord.decoder import restored
 
 _FINDINGS_IN_SIGHT = 6
@@ -35,6 +37,7 @@ _MOST_BINS, _FEWEST_BINS = 30, 8
 _MOST_SIGNAL_FIELDS = 6
 _MOST_EXAMPLES = 24  # One for each class.
 _EXAMPLES_WITHOUT_CLASSES = 4
+_THUMBNAILS, _THUMBNAIL_PIXELS = 6, 128  # Of one class, and along a side.
 _FEWEST_STEPS = 4  # Fewer make no line worth drawing.
 _MOST_REJECTS = 20
 _REJECTS_BYTES = 1 << 20  # Enough of the file of rejects for its first lines.
@@ -88,8 +91,10 @@ def _commonest_words(subject: Subject) -> Iterator[Html]:
             yield _shares(name, by_split, _MOST_WORDS)
 
 
-def _example_rows(subject: Subject, sample: RecordSample) -> dict[int, str]:
-    """Rows of the sample that are worth showing, each with its class if there are classes."""
+def _rows_by_class(
+    subject: Subject, sample: RecordSample
+) -> list[tuple[str, np.ndarray]]:
+    """The sample's rows of each of the first classes. Without classes, in a few parts."""
     for label in subject.labels:
         field, found = (
             subject.fields[label],
@@ -98,15 +103,43 @@ def _example_rows(subject: Subject, sample: RecordSample) -> dict[int, str]:
         if found is None or field.shape or tables.class_counts(field, found) is None:
             continue
         stored = doubles(sample.columns[label])
-        examples = {}
+        classes = []
         for value in np.unique(finite(stored))[:_MOST_EXAMPLES].astype(int):
             rows = np.flatnonzero(stored == value)
             name = field.type.class_names[value] if field.type.class_names else value
-            # A class's first record often catches the change from the one before.
-            examples[int(rows[len(rows) // 2])] = shortened(str(name))
-        return examples
+            classes.append((shortened(str(name)), rows))
+        return classes
+    parts = np.array_split(np.arange(len(sample)), _EXAMPLES_WITHOUT_CLASSES)
+    return [("", rows) for rows in parts if len(rows)]
+
+
+def _example_rows(subject: Subject, sample: RecordSample) -> dict[int, str]:
+    """Rows of the sample that are worth showing, each with its class if there are classes."""
+    classes = _rows_by_class(subject, sample)
+    if any(name for name, _ in classes):
+        # A class's first record often catches the change from the one before.
+        return {int(rows[len(rows) // 2]): name for name, rows in classes}
     rows = np.linspace(0, len(sample) - 1, _EXAMPLES_WITHOUT_CLASSES).astype(int)
     return dict.fromkeys(rows.tolist(), "")
+
+
+def _picture_cards(subject: Subject, sample: RecordSample, name: str) -> Iterator[Html]:
+    for class_name, rows in _rows_by_class(subject, sample):
+        jpegs = {}
+        for row in rows[:: max(len(rows) // _THUMBNAILS, 1)][:_THUMBNAILS]:
+            if stored := sample.columns[name][row].as_py():
+                with contextlib.suppress(OSError):  # Others' records may hold anything.
+                    jpegs[str(sample.indices[row])] = thumbnail(
+                        stored, _THUMBNAIL_PIXELS
+                    )
+        title = f"{shortened(name)}: {class_name}" if class_name else shortened(name)
+        yield markup.card(title, markup.pictures(jpegs), "", "")
+
+
+def _pictures(subject: Subject, sample: RecordSample) -> Iterator[Html]:
+    for name, field in subject.fields.items():
+        if field.type.image_shape and name in sample.columns:
+            yield markup.cards(list(_picture_cards(subject, sample, name)))
 
 
 def _labels_in_time(
@@ -316,6 +349,7 @@ def page(found: Description, *, quiet: bool = True) -> str:
             _shares(name, counts, _MOST_CLASSES)
             for name, counts in tables.balances(dataset)
         ),
+        "Sample pictures": joined(_pictures(subject, seen.samples[subject.training])),
         "Sample signals": joined(_signals(subject, seen.samples[subject.training])),
         "Histograms": _histograms(seen, findings),
         "Commonest words": joined(_commonest_words(subject)),

@@ -53,7 +53,7 @@ class Image(Bytes):
     """A record holds one bytes value, so the field's shape is kept here, not in its spec."""
 
     name = "image"
-    keys = ("fit",)  # type: ignore[assignment]
+    keys = ("fit",)
     tensor = "uint8"
 
     def __init__(self, shape: tuple[int, ...] = (), fit: Fit = "crop") -> None:
@@ -167,6 +167,26 @@ def _opened(content: bytes) -> "Picture":
     from PIL import Image as pillow
 
     return pillow.open(io.BytesIO(content), formats=_FORMATS)
+
+
+def upright_shape(content: bytes) -> tuple[int, ...] | None:
+    """An image file's height, width and 1 or 3 channels. None if it is no image."""
+    try:
+        picture = _opened(content)
+        is_on_its_side = picture.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
+    except Exception:  # Pillow raises many kinds for a damaged file.
+        return None
+    is_grey = picture.mode.startswith(("1", "I")) or picture.mode in ("L", "LA")
+    sides = picture.size if is_on_its_side else picture.size[::-1]
+    return *sides, 1 if is_grey else 3
+
+
+def thumbnail(stored: bytes, side: int) -> bytes:
+    """A JPEG that is at most so many pixels high and wide. Raises OSError."""
+    picture, file = _opened(stored), io.BytesIO()
+    picture.thumbnail((side, side))
+    _in_mode(picture, "RGB").save(file, "JPEG", quality=80)
+    return file.getvalue()
 
 
 def _is_plain(picture: "Picture", content: bytes) -> bool:

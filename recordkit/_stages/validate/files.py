@@ -174,6 +174,11 @@ def _fetched(file: FileCell) -> FileCell:
     return FileCell(file.name, content=found)
 
 
+def named_content(start: str, table: str, name: str) -> bytes | None:
+    """What a table's cell gives under a `file` with that start. None for a bad row."""
+    return _fetched(_below(_root(start, table), name)).content
+
+
 def _steps(array: np.ndarray, field: InputField) -> np.ndarray:
     """An array's values, cut to the field's shape if it says so. Raises DataError."""
     array = np.atleast_1d(array.T if field.transpose else array)
