@@ -192,6 +192,12 @@ def _apply_step(run_step: Callable[..., Any], bag: db.Bag, *sides: db.Bag) -> db
     return bag.map_partitions(run_step, *map(_as_list, sides))
 
 
+def _reports_of(outputs: db.Bag) -> db.Bag:
+    """These tasks go first: until they have run, Dask keeps the step's rows twice."""
+    with dask.annotate(priority=1):
+        return outputs.map_partitions(operator.itemgetter(1))
+
+
 class Graph:
     """The collections of one conversion, in the order in which they were laid out.
 
@@ -243,7 +249,7 @@ class OnDask(Elements[T]):
         )
         build = functools.partial(_apply_step, run_step)
         outputs: OnDask[Any] = OnDask(graph, build, self, *side_inputs)
-        graph.reports.append(outputs._map_partitions(operator.itemgetter(1)))
+        graph.reports.append(OnDask(graph, _reports_of, outputs))
         return outputs._map_partitions(operator.itemgetter(0))
 
     def group_by(self, key: Callable[[T], Hashable]) -> "OnDask[list[T]]":

@@ -24,6 +24,10 @@ SERIES = {
     "fields": {"x": {"type": "float32", "shape": [4], "carry": 2}},
     "series": {"by": "device", "order": "n", "window": 4, "stride": 1, "gap": "none"},
 }
+AS_OF = {
+    "fields": {**FIELDS, "z": {"type": "float32", "source": "other", "columns": "x"}},
+    "sources": {"other": {"key": "device", "time": {"n": "n"}, "within": 5}},
+}
 STRATIFIED = {"split": HALVES, "split_mode": "stratified"}
 
 
@@ -66,7 +70,9 @@ def measure(monkeypatch):
 
     def measure(rows, schema, options):
         output, source = f"out-{rows}", log(rows)
-        if "sources" in schema:
+        if schema is AS_OF:
+            options = {"join": {"other": source}}
+        if schema is JOINED:
             table = "".join(f"d{n},{n}\n" for n in range(rows // 10))
             options = {"join": {"devices": write("table.csv", "device,size\n" + table)}}
         if options.get("extend"):
@@ -99,10 +105,11 @@ def measure(monkeypatch):
         (TABLE, {**STRATIFIED, "group_by": "device"}),
         (TABLE, {"split": HALVES, "split_by": "n"}),
         (JOINED, {}),
+        (AS_OF, {}),
         (SERIES, {}),
         (SERIES, {"extend": True}),
     ],
-    ids=["shuffle", "stratified", "groups", "cuts", "join", "series", "tails"],
+    ids=["shuffle", "stratified", "groups", "cuts", "join", "asof", "series", "tails"],
 )
 def test_what_grows_with_the_rows_is_shared_among_tasks(measure, schema, options):
     few_sides, few_largest, _ = measure(FEW, schema, options)
