@@ -39,11 +39,11 @@ def _some_cells(column: RawColumn) -> list[bytes]:
 
 
 def _names_in(column: RawColumn) -> list[str]:
-    """Some cells, if they are the names of files that a field can decode."""
+    """Some cells, if most are the names of files that a field can decode."""
     names = [cell.decode(errors="replace") for cell in _some_cells(column)]
     suffixes = (*audio.SUFFIXES, ".npy")
-    are_files = all(is_image_name(n) or n.lower().endswith(suffixes) for n in names)
-    return names if are_files else []
+    of_files = [n for n in names if is_image_name(n) or n.lower().endswith(suffixes)]
+    return of_files if 2 * len(of_files) > len(names) else []
 
 
 def _read(start: str, table: str, names: Sequence[str]) -> list[bytes]:
@@ -146,20 +146,22 @@ class FileColumns:
     def find(self, with_role: Collection[str | None]) -> None:
         """Also makes one column of each of Hugging Face's pairs in the sample."""
         raw = self._sample.columns
-        kept, taken = {}, set(with_role)
+        kept: dict[str, RawColumn] = {}
+        in_pairs: set[str] = set()  # The columns of paths that a field has taken.
         for name, values in raw.items():
             stem = name.removesuffix(".bytes")
             paths = None if stem in raw else raw.get(f"{stem}.path")
-            if name in taken or not (column := self._guess(name, paths)):
+            is_taken = name in with_role or name in in_pairs
+            if is_taken or not (column := self._guess(name, paths)):
                 kept[name] = values
                 continue
             if paths is not None:
                 name, values = stem, paths if values.are_all_null else values
-                taken.add(f"{stem}.path")
+                in_pairs.add(f"{stem}.path")
             _give_default(column, values)
             kept[name], self.columns[name] = values, column
-        for name in taken - set(with_role):
-            kept.pop(str(name), None)
+        for name in in_pairs.difference(with_role):
+            kept.pop(name, None)
         self._sample.columns = kept
         if self._recordings:
             self.audio, channels = audio_section(self._formats, self._sample.doubts)

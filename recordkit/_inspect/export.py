@@ -5,6 +5,7 @@ written in Python's notation: '=1+1', '' or b'\x00'. A field's `literals` undoes
 Pictures and recordings do not suit text, so they become files that the rows name.
 """
 
+import hashlib
 import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -161,32 +162,35 @@ def _has_nan(column: pa.Array) -> bool:
     return pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0
 
 
+def _write_file(content: bytes, folder: str, row: int) -> str:
+    """Gives the cell that names it. With ./ before it, none starts like a formula.
+
+    The name has a hash, so that the rows of an earlier export keep their own files.
+    """
+    suffix = "wav" if content.startswith(b"RIFF") else media.image_suffix(content)
+    name = f"{row:06}-{hashlib.sha256(content).hexdigest()[:12]}.{suffix}"
+    with storage.creating(storage.join(folder, name)) as file:
+        file.write(content)
+    return f"./{storage.name_of(folder)}/{name}"
+
+
 def _with_files(
-    batches: _Batches, names: Collection[str], output: str, rate: int | None
+    batches: _Batches, names: Collection[str], folder: str, rate: int | None
 ) -> Iterator[pa.RecordBatch]:
-    """Writes the values of these fields in a folder, and puts paths in their place."""
-    folder, done = f"{output}.files", 0
-    storage.make_folder(folder)
+    """Writes the values of these fields as files, and puts paths in their place."""
+    done = 0
     for batch in batches:
-        for number, name in enumerate(names, 1):
-            column = batch[name]
-            cells: list[str | None] = []
-            wav_rate = rate if is_list(column.type) else None
-            files = (
-                media.as_wav_files(column, wav_rate) if wav_rate else column.to_pylist()
-            )
-            for row, content in enumerate(files, done + 1):
-                if content is None:
-                    cells.append(None)
-                    continue
-                suffix = "wav" if wav_rate else media.image_suffix(content)
-                file_name = f"{row:06}-{number}.{suffix}"
-                with storage.open_output(storage.join(folder, file_name)) as file:
-                    file.write(content)
-                # With ./ before it, no name starts like a formula.
-                cells.append(f"./{storage.name_of(folder)}/{file_name}")
-            paths = pa.array(cells, pa.string())
-            batch = batch.set_column(batch.schema.get_field_index(name), name, paths)
+        for name in names:
+            if rate and is_list(batch[name].type):
+                files = media.as_wav_files(batch[name], rate)
+            else:
+                files = batch[name].to_pylist()
+            cells = [
+                _write_file(content, folder, row) if content else None
+                for row, content in enumerate(files, done + 1)
+            ]
+            index = batch.schema.get_field_index(name)
+            batch = batch.set_column(index, name, pa.array(cells, pa.string()))
         done += len(batch)
         yield batch
 
@@ -267,7 +271,9 @@ def export(
             columns = restoring.empty_batch(fields).schema
             batches = counting(batches)
             if in_files:
-                batches = _with_files(batches, in_files, output, model.audio.rate)
+                batches = _with_files(
+                    batches, in_files, f"{output}.files", model.audio.rate
+                )
             _WRITERS[extension](file, columns, batches)
             file.flush()
             with storage.creating(schema_file) as beside:

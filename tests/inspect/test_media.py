@@ -132,8 +132,27 @@ def test_an_export_converts_to_the_same_records(extension):
     before, after = (list(head(describe([name]), None, 9)) for name in "ab")
     assert (len(before), before) == (3, after)
     if extension != "parquet":
-        assert Path(f"{done.output}.files/000003-1.jpg").read_bytes() == picture(2)
-        assert soundfile.info(f"{done.output}.files/000003-2.wav").samplerate == 8000
+        (photo,), (voice,) = (
+            Path(f"{done.output}.files").glob(f"000003-*.{s}") for s in ("jpg", "wav")
+        )
+        assert photo.read_bytes() == picture(2)
+        assert soundfile.info(voice).samplerate == 8000
+
+
+def test_recordings_as_input_files_are_checked_and_exported():
+    write("train/a/1.wav", recording(1))
+    write("train/b/2.wav", recording(2))
+    Path("test/b").mkdir(parents=True)
+    soundfile.write("test/b/3.flac", *soundfile.read("train/a/1.wav", dtype="int16"))
+    schema = recordkit.infer("train")
+    recordkit.convert("train", schema, "a")
+    recordkit.convert("test", schema, "a", append=True, split="test")
+    errors = [f.kind for f in recordkit.check("a").findings if f.severity == "error"]
+    assert errors == ["leak", "label_conflict"]
+    done = export("a", "rows.csv")
+    recordkit.convert(done.output, done.schema_file, "b")
+    before, after = (list(head(describe([name]), None, 9)) for name in "ab")
+    assert (len(before), before) == (2, after)
 
 
 def test_a_long_waveform_keeps_its_peaks():
