@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from support import write
+from support import ROOT, write
 
 import recordkit
 
@@ -29,3 +29,17 @@ def run_page(cli, text, names=None):
             write(target or "stdout", out)
             names["printed"] += out
     return names
+
+
+def section(page, title):
+    """A page's opening, which has its imports, and the section with that title."""
+    opening, *sections = (ROOT / "docs" / page).read_text().split("\n## ")
+    (text,) = (text for text in sections if text.startswith(title))
+    return opening + text
+
+
+def shown_output(text):
+    """The lines that the `console` blocks show as their commands' output."""
+    consoles = [code for kind, code in BLOCK.findall(text) if kind == "console"]
+    lines = {line for code in consoles for line in code.splitlines()}
+    return {line for line in lines if not line.startswith("$")}

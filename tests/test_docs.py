@@ -14,15 +14,23 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from pages import BLOCK, run_page
-from support import ROOT, python
+from pages import BLOCK, run_page, section
+from support import ROOT, convert, python, stored
 
 import recordkit
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RECIPES = ROOT / "docs/recipes.md"
 # These pages have tests of their own.
-RUN_ELSEWHERE = {"README.md", "recipes.md", "predicting.md", "series.md", "align.md"}
+RUN_ELSEWHERE = {
+    "README.md",
+    "align.md",
+    "converting.md",
+    "joins.md",
+    "models.md",
+    "predicting.md",
+    "recipes.md",
+    "series.md",
+}
 
 
 @pytest.fixture
@@ -33,11 +41,8 @@ def run(cli):
 
 
 @pytest.fixture
-def recipe(run):
-    imports, *sections = RECIPES.read_text().split("\n## ")
-    return lambda title: run(
-        imports + next(section for section in sections if section.startswith(title))
-    )
+def example(run):
+    return lambda title: run(section("models.md", title))
 
 
 def spec(*shape, dtype=tf.float32):
@@ -61,14 +66,14 @@ def test_the_examples_of_a_page_run(run, page):
     assert Path("stdout").exists() or list(Path("data").glob("*/manifest.json"))
 
 
-def test_features_and_targets_in_two_files(recipe):
-    names = recipe("Features and targets")
+def test_the_joins_run_and_zipped_rows_are_paired(run):
+    names = run((ROOT / "docs/joins.md").read_text())
     assert names["train"].element_spec == (spec(None, 10), spec(None, 2))
     assert names["history"].history["loss"][-1] < 0.1  # Only true pairs can be learned.
 
 
-def test_named_scalars_train_at_batch_sizes_1_and_19(recipe):
-    names = recipe("Columns as named inputs")
+def test_named_scalars_train_at_batch_sizes_1_and_19(example):
+    names = example("Columns as named inputs")
     first, second = names["histories"]
     assert (list(names["inputs"]), first.params["steps"], second.params["steps"]) == (
         ["age", "height"],
@@ -78,8 +83,8 @@ def test_named_scalars_train_at_batch_sizes_1_and_19(recipe):
     assert second.history["loss"][0] < first.history["loss"][0]
 
 
-def test_four_columns_give_batch_by_4_both_ways(recipe):
-    names = recipe("Several columns")
+def test_four_columns_give_batch_by_4_both_ways(example):
+    names = example("Several columns")
     for train in (names["joined"], names["stacked"]):
         assert train.element_spec[0] == spec(None, 4)
         np.testing.assert_array_equal(
@@ -88,8 +93,8 @@ def test_four_columns_give_batch_by_4_both_ways(recipe):
     assert learned(*names["histories"])
 
 
-def test_several_inputs_two_outputs_and_a_weight(recipe):
-    names = recipe("Several inputs")
+def test_several_inputs_two_outputs_and_a_weight(example):
+    names = example("Several inputs")
     assert names["train"].element_spec == (
         {
             "city": spec(None, dtype=tf.string),
@@ -107,8 +112,8 @@ def test_several_inputs_two_outputs_and_a_weight(recipe):
     assert weighted == pytest.approx(plain / 2, rel=1e-4)
 
 
-def test_one_signal_now_and_another_later(recipe):
-    names = recipe("One signal now")
+def test_one_signal_now_and_another_later(example):
+    names = example("One signal now")
     by_hand = recordkit.load(
         "train.tfrecord.gz",
         schema=names["schema"],
@@ -127,105 +132,38 @@ def test_one_signal_now_and_another_later(recipe):
     assert learned(*names["histories"])
 
 
-def test_house_prices_give_a_submission_in_dollars(recipe, corpus):
-    shutil.copytree(corpus / "house_prices", ".", dirs_exist_ok=True)
-    names = recipe("House prices")
-    dataset, submission = names["dataset"], names["pd"].read_csv("submission.csv")
-    assert (dataset.rows_written, dataset.rows_filtered) == (1456, 4)
-    found = dataset.splits["train"].statistics
-    assert found["SalePrice"].mean == pytest.approx(12.02195, abs=1e-5)
-    assert found["TotalSF"].mean == pytest.approx(2551.30, abs=0.01)
-    assert (list(submission), len(submission)) == (["Id", "SalePrice"], 1459)
-    assert 150_000 < submission.SalePrice.median() < 180_000
+def test_the_page_on_converting_adds_next_months_rows(run):
+    random = np.random.default_rng(0)
+    for name, first in (("january.csv", 0), ("february.csv", 300)):
+        orders = {
+            "order": range(first, first + 300),
+            "city": random.choice(["Oslo", "Rome", name], 300),
+            "price": random.normal(first, 9, 300).round(2),
+            "returned": random.random(300) < 0.3,
+        }
+        pd.DataFrame(orders).to_csv(name, index=False)
+    run((ROOT / "docs/converting.md").read_text())
+    extended = recordkit.info("data/sales")
+    both = convert(
+        ["january.csv", "february.csv"], "sales.yaml", split="train=0.8,test=0.2"
+    )
+    for split in ("train", "test"):
+        assert stored("data/sales", split) == stored("out", split)
+        for name, expected in both.statistics(split).items():
+            close = {
+                key: pytest.approx(getattr(expected, key)) for key in ("mean", "std")
+            }
+            assert vars(extended.statistics(split)[name]) == vars(expected) | close
 
 
-def test_liked_films_are_split_in_time(recipe, corpus):
-    shutil.copytree(corpus / "movielens", ".", dirs_exist_ok=True)
-    assert learned(recipe("Liked films")["history"])
-    dataset = recordkit.info("data/ratings")
-    assert (dataset.rows_written, dataset.splits["train"].rows) == (100_022, 84_945)
-    table = recordkit.to_pandas("data/ratings", "train+test")
-    assert (table.liked.sum(), table.genres.map(len).sum()) == (51_580, 265_576)
-
-
-def test_spoken_digits_hold_a_speaker_out(recipe, corpus):
-    shutil.copytree(corpus / "media/digits", "digits")
-    names = recipe("Spoken digits")
-    assert learned(names["history"])
-    assert (len(names["predictions"]), len(names["one"])) == (6, 1)
-    assert names["dataset"].rows_read == 103_350
-    train, test = (recordkit.to_pandas("data/digits", s) for s in ("train", "test"))
-    assert (len(train), set(test.speaker)) == (24, {"theo"})
-    assert "theo" not in set(train.speaker)
-    sound = names["dataset"].prepare("digits/0_jackson_0.wav")[0, :, 0]
-    assert (sound[:3] * 32_768).tolist() == [-369, -431, -475]
-    assert np.flatnonzero(sound)[-1] == 5147
-
-
-def test_sales_have_open_days_only(recipe, corpus):
-    shutil.copy(corpus / "series/rossmann/sales.csv.gz", ".")
-    names = recipe("Sales on open days")
-    assert names["dataset"].rows_written == 10_848
-    assert learned(names["history"])
-    rows = names["pd"].read_csv("sales.csv.gz")
-    assert names["dataset"].rows_filtered == (rows.open == 0).sum()
-    first_shop = rows[(rows.open == 1) & (rows.store == 25)].sort_values("date")
-    table = recordkit.to_pandas("data/sales")
-    past = np.log1p(first_shop.sales[:28].to_numpy())
-    (weekdays,) = table.weekday[[np.allclose(each, past) for each in table.past]]
-    assert list(weekdays) == list(first_shop.dayofweek[28:35])
-
-
-def test_rooms_are_learned_from_the_names_of_photos(recipe, corpus):
-    shutil.copytree(corpus / "media/houses", "houses")
-    names = recipe("Rooms from the names")
-    rows = [split.rows for split in names["dataset"].splits.values()]
-    assert (sum(rows), rows[0] % 4) == (40, 0)  # A house has four photos.
-    assert learned(names["history"])
-    rooms = ["bathroom", "bedroom", "frontal", "kitchen"]
-    assert names["predictions"]["room"].tolist() == rooms
-    assert set(names["predictions"]["prediction"]) <= set(rooms)
-
-
-def test_a_price_is_learned_from_a_photo_and_a_table(recipe, corpus):
-    shutil.copytree(corpus / "media/houses", "houses")
-    predictions = recipe("A price from a photo")["predictions"]
-    assert len(predictions) == 10
-    assert predictions["price"][0] == pytest.approx(869_500, rel=1e-5)
-    assert (predictions["prediction"] / predictions["price"]).between(0.5, 2).all()
-
-
-def test_a_linear_model_beats_the_last_value_on_etth1(recipe, corpus):
-    shutil.copy(corpus / "series/ETTh1.csv.gz", ".")
-    errors = recipe("ETTh1")["errors"]
-    dataset = recordkit.info("data/ett")
-    assert [split.rows for split in dataset.splits.values()] == [8449, 2785, 2785]
-    assert round(dataset.statistics()["past"].channels[0].mean, 3) == 7.984
-    assert errors == pytest.approx({"linear": 0.4, "last value": 1.3}, abs=0.05)
-
-
-def test_rossmann_is_forecast_in_euros_for_each_store_and_date(recipe, corpus):
-    shutil.copytree(corpus / "series/rossmann", ".", dirs_exist_ok=True)
-    with pytest.warns(recordkit.RecordkitWarning, match="37 series|793 gave no"):
-        checked = recipe("Rossmann: a forecast")["checked"]
-    error = (checked["prediction"] - checked["sales"]).abs().mean()
-    assert error < 0.2 * checked["sales"].mean()
-    sales, days = pd.read_csv("sales.csv.gz"), pd.read_csv("test.csv.gz")
-    days = days[days["Store"].isin(sales["store"])].set_index(["Store", "Date"])
-    forecast = pd.read_csv("forecast.csv")
-    keys = list(zip(forecast["store"], forecast["date"].str[:10], strict=True))
-    assert sorted(keys) == sorted(days.index)
-    means = forecast.groupby("store")["prediction"].mean()
-    recent = sales[sales["date"] >= "2015-06"].groupby("store")["sales"].mean()
-    assert (means / recent[means.index]).between(0.8, 1.2).all()
-
-
-def test_adult_goes_from_infer_to_83_percent(recipe, corpus):
-    shutil.copy(corpus / "csv/adult.test", ".")
-    assert recipe("A table from infer")["history"].history["val_accuracy"][-1] > 0.83
-    assert (
-        len(BLOCK.findall(RECIPES.read_text())[-1][1].splitlines()) <= 8
-    )  # Ten, with two lines of imports.
+def test_the_page_on_predicting_gives_several_tags_a_row(run):
+    words = np.random.default_rng(0).choice([-1, 1], (400, 3))
+    tags = [np.array(["sport", "money", "health"])[row > 0].tolist() for row in words]
+    articles = pd.DataFrame(words, columns=["w1", "w2", "w3"]).assign(tags=tags)
+    articles.to_csv("articles.csv", index=False)
+    tagged = run((ROOT / "docs/predicting.md").read_text())["tagged"]
+    assert {len(found) for found in tagged["prediction"]} == {0, 1, 2, 3}
+    assert list(map(list, tagged["prediction"])) == list(map(list, tagged["tags"]))
 
 
 def test_the_demo_learns(cli):
@@ -246,6 +184,8 @@ def test_the_demo_learns(cli):
 def test_links_lead_somewhere_and_public_names_are_documented():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            if target.startswith("https://"):
+                continue
             path = page.parent / (target or page.name)
             assert path.exists(), (page, target)
             headings = (

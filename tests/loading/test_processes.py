@@ -50,7 +50,7 @@ def two_workers():
 
 def test_two_workers_train_one_model_by_the_loop_in_the_docs():
     convert(SIGNALS_CSV, SIGNALS_SCHEMA, "data/signals")
-    page = (ROOT / "docs/training.md").read_text()
+    page = (ROOT / "docs/training.md").read_text().partition("## Several workers")[2]
     (loop,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
     report = "print([history[0], sum(history[-3:]) / 3, float(model.get_weights()[0].sum())])"
     first, second = side_by_side(loop + report, two_workers())

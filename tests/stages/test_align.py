@@ -1,13 +1,12 @@
 """`every`, `pivot` and as-of joins: against pandas in tiny buckets, and as users meet them."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pages import BLOCK, run_page
+from pages import run_page
 from support import ROOT, convert, folder_bytes, rejects, stored, warnings_of, write
 
 import recordkit
@@ -482,42 +481,8 @@ def test_extending_equals_one_conversion_or_refuses_to_reopen_a_bin():
     assert "its last bin" in refusal(TWO_SENSORS, join=OTHER, extend=True)
 
 
-MANUAL, RECIPES = (ROOT / "docs/align.md").read_text().split("\n## Recipes\n")
+MANUAL = (ROOT / "docs/align.md").read_text()
 
 
 def test_the_examples_of_the_page_run(cli):
     assert run_page(cli, MANUAL)["dataset"].conversions[0].series.bins == 2
-
-
-@pytest.fixture
-def recipe(cli, corpus):
-    """Runs a recipe. What the page shows of the summary must be printed."""
-    shutil.copytree(ROOT / "schemas", "schemas")
-    imports, *sections = RECIPES.split("\n### ")
-
-    def run(folder):
-        shutil.copytree(corpus / "series" / folder, folder)
-        (text,) = (section for section in sections if f"data/{folder}" in section)
-        names = run_page(cli, imports + text)
-        _, *shown = dict(BLOCK.findall(text))["console"].splitlines()
-        assert set(shown) <= set(names["printed"].splitlines())
-        return recordkit.to_pandas(f"data/{folder}"), names["predictions"]
-
-    return run
-
-
-def test_the_phone_goes_from_three_files_to_predictions(recipe):
-    windows, predictions = recipe("phone")
-    assert len(windows) == len(predictions) == 97
-    bin_10 = windows["acc"][1][0, 0], windows["turn"][1][0, 0]
-    assert bin_10 == pytest.approx((-0.571, -0.00106), rel=2e-3)
-    assert (predictions["prediction"] == windows["activity"].astype(str)).mean() > 0.5
-
-
-def test_the_stays_go_from_long_form_to_predictions(recipe):
-    stays, predictions = recipe("icu")
-    assert (len(stays), stays["died"].sum()) == (60, 8)
-    assert len(predictions) == 60
-    assert predictions["prediction"].notna().all()
-    first = recordkit.info("data/icu").prepare("icu/set-a/132539.txt")
-    assert np.array(first["vitals"])[0, :5, 0].tolist() == [75, 60, 62, 80, 74]

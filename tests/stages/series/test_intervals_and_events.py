@@ -1,15 +1,13 @@
 """Sources with `during`, `series.at`, the column _matched and the type duration."""
 
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pages import run_page
-from support import ROOT, convert, converted, refusal, stored, write
+from support import convert, converted, refusal, stored, write
 from test_against_pandas import cut_everywhere
 from without_beam import as_dicts, dry_job
 
@@ -324,31 +322,3 @@ def test_durations_that_could_be_misread_are_refused():
 def test_keys_that_do_not_fit_are_refused(keys, message):
     with pytest.raises(recordkit.SchemaError, match=message):
         recordkit.Schema.read({"fields": {"v": "int64"}, **keys})
-
-
-@pytest.fixture
-def recipe(cli, corpus):
-    def run(title, folder):
-        shutil.copytree(corpus / "series" / folder, folder)
-        imports, *sections = (ROOT / "docs/recipes.md").read_text().split("\n## ")
-        return run_page(cli, imports + next(s for s in sections if s.startswith(title)))
-
-    return run
-
-
-def test_the_recipe_for_anomalies(recipe):
-    names = recipe("Anomalies", "nab")
-    dataset = recordkit.info("data/nab")
-    found = pd.concat(recordkit.to_pandas("data/nab", name) for name in dataset.splits)
-    assert (dataset.rows_read, len(found), found.anomaly.sum()) == (67_740, 5_591, 639)
-    assert len(names["predictions"]) == 333
-
-
-def test_the_recipe_for_heartbeats(recipe):
-    with pytest.warns(recordkit.RecordkitWarning, match="1 at a run's edge"):
-        names = recipe("A window at each heartbeat", "ecg")
-    found = stored("data/ecg")
-    assert (found["type"].count("N"), found["type"].count("A")) == (121, 1)
-    assert list(found["leads"][0][90]) == [1212, 1096]
-    assert names["predictions"]["type"].tolist() == found["type"]
-    assert "122 used, 1 at a run's edge, 0 outside the data" in names["printed"]
