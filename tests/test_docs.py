@@ -232,6 +232,11 @@ def test_every_public_call_has_a_full_docstring():
 
 def test_the_readme_learns_the_log_and_shows_its_first_lines(run):
     readme = (ROOT / "README.md").read_text()
-    predictions = run(readme)["predictions"]
+    names = run(readme)
+    predictions = names["predictions"]
     assert (predictions["prediction"] == predictions["activity"]).mean() > 0.9
+    windows, _ = next(iter(recordkit.batches("data/log", "test")))
+    served = tf.saved_model.load("served")
+    answers = served.serve({"motion": windows})["prediction"].numpy().astype(str)
+    assert list(answers) == list(predictions["prediction"][: len(windows)])
     assert "".join(Path("schemas/log.csv").read_text().splitlines(True)[:3]) in readme
