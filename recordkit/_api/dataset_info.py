@@ -2,13 +2,14 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from recordkit._api.schema import Schema, as_schema
 from recordkit._base import lazy
-from recordkit._base.errors import UsageError
+from recordkit._base.errors import RecordkitWarning, UsageError
 from recordkit._dataset import manifest
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import SplitChoice, cross_validation, select
@@ -411,9 +412,11 @@ class DatasetInfo(Manifest):
         features = trained_features(features, label, preprocess)
         options = FeatureOptions(features, label, stack, ragged, preprocess)
         # What is wrong with the model shows now, and not when a caller needs it.
-        self.predict(
-            model, f"{next(iter(self.splits))}[:8]", logits=logits, **vars(options)
-        )
+        with warnings.catch_warnings():
+            # They would be about a slice that the caller never asked for.
+            warnings.simplefilter("ignore", RecordkitWarning)
+            first_records = f"{next(iter(self.splits))}[:8]"
+            self.predict(model, first_records, logits=logits, **vars(options))
         roles = choose_roles(record_spec(self.schema), features, label, None)
         labels = role_names(roles.label)
         layout = options.layout(self, labels)
