@@ -19,7 +19,11 @@ from support import ROOT, convert, python, stored
 
 import recordkit
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 # These pages have tests of their own.
 RUN_ELSEWHERE = {
     "README.md",
