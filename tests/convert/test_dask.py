@@ -42,6 +42,10 @@ SERIES = {
     "label": "y",
     "series": {"by": "device", "order": "t", "window": 8, "stride": 2},
 }
+DERIVED = {
+    "where": "x > 100",
+    "fields": {"x": "float32", "twice": {"type": "float32", "compute": "2 * x"}},
+}
 HALVES = "train=0.5,test=0.5"
 ROWS = 6000
 LESS_MONITORING = {  # It would take more processor time than the conversions.
@@ -101,8 +105,9 @@ def assert_as_local(dataset, inputs, schema, **options):
         (TABLE, {"shuffle": True, "split": HALVES}),
         (TABLE, {"split": HALVES, "split_mode": "stratified"}),
         (SERIES, {"shuffle": True}),
+        (DERIVED, {}),
     ],
-    ids=["plain", "shuffled", "stratified", "series"],
+    ids=["plain", "shuffled", "stratified", "series", "derived"],
 )
 def test_the_records_and_their_order_are_those_of_a_local_run(
     cluster, schema, options, monkeypatch
@@ -215,7 +220,7 @@ def peak_memory(processes, ended):
 
 @pytest.mark.extended
 def test_an_input_of_four_times_the_memory_limit_is_shuffled(tmp_path):
-    limit, row_bytes = 500 * 10**6, 10_000
+    limit, row_bytes = 800 * 10**6, 10_000
     rows = 4 * limit // row_bytes
     with open("in.csv", "w") as file:
         file.write("n,data\n")
@@ -235,7 +240,6 @@ def test_an_input_of_four_times_the_memory_limit_is_shuffled(tmp_path):
             ended.set()
     os.remove("in.csv")
     in_launcher, *in_workers = peaks.result()
-    print(before, in_launcher, in_workers)
     assert max(in_workers) < 0.95 * limit  # There a nanny would end the worker.
     assert in_launcher - before < limit / 5
     batches = recordkit.batches("out", batch_size=1000, shuffle=False)
