@@ -14,13 +14,18 @@ from recordkit._base.errors import DataError, UsageError, warn
 from recordkit._base.wording import listed
 from recordkit._convert.running import Runner, choose_runner, run_job, writing
 from recordkit._dataset import commit, manifest
-from recordkit._dataset.finding import InputSplit, input_splits
+from recordkit._dataset.finding import InputSplit, dataset_at, input_splits
 from recordkit._dataset.info import Conversion, Manifest
+from recordkit._dataset.schema_evolution import (
+    reads_its_own_records,
+    units_of,
+    with_units,
+)
 from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._fs.storage import PathLike
 from recordkit._infer.records import infer_if_records
-from recordkit._job.adding import schema_and_options
+from recordkit._job.adding import schema_and_options, with_audio
 from recordkit._job.flags import Flags, flags_among, whole_number
 from recordkit._job.job import Job
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
@@ -134,9 +139,24 @@ def _convert_each(call: _Call, splits: Mapping[str, InputSplit]) -> Manifest:
     )
 
 
+def _is_applied_already(call: _Call, schema: SchemaModel, paths: Sequence[str]) -> bool:
+    """Whether the input is a dataset that the schema made, and would change again."""
+    if call.zipped or call.flags.join or reads_its_own_records(schema):
+        return False
+    dataset = dataset_at(paths)
+    if dataset is None:
+        return False
+    own = dataset.schema
+    as_stored = with_units(with_audio(schema, own.audio), units_of(own))
+    return as_stored.to_dict() == own.to_dict()
+
+
 def _with_schema(call: _Call, paths: Sequence[str]) -> _Call:
     """TFRecords need no schema, since one can be inferred from them."""
-    if call.schema or (call.flags.is_addition and manifest.find(call.output)):
+    schema = call.schema
+    if schema is None and call.flags.is_addition and manifest.find(call.output):
+        schema = manifest.read(call.output).schema
+    if schema and not _is_applied_already(call, schema, paths):
         return call
     schema = infer_if_records(paths, everything=True, quiet=call.runner.quiet)
     return replace(call, schema=schema)

@@ -22,7 +22,7 @@ from recordkit._engine.task import Monitor
 from recordkit._fs import storage
 from recordkit._job.adding import check_output
 from recordkit._job.job import Job, StillRunningError
-from recordkit._stages.origins import input_grouping, refuse_second_transform
+from recordkit._stages.origins import input_grouping
 from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
 if TYPE_CHECKING:
@@ -143,7 +143,6 @@ def _checked(job: Job) -> tuple[Job, Listing]:
     paths = [entry.path for entry in listing.files[None]]
     if grouping := input_grouping(paths):
         job = dataclasses.replace(job, input_grouping=grouping)
-        refuse_second_transform(job, paths)
     check_output(job, listing.files[None])
     try:
         bound_inputs(job, listing)

@@ -64,8 +64,11 @@ def fewest_columns(dataset: Manifest, schema: SchemaModel) -> int:
     return count - sum(position > last for position in labels)
 
 
-def needs_footer(dataset: Manifest, schema: SchemaModel) -> bool:
-    """Whether `schema` skips the dataset's footer, and that did not look like data."""
+def known_footer(dataset: Manifest, schema: SchemaModel) -> str | None:
+    """The dataset's footer if that looked like data, or else an empty text.
+
+    None unless `schema` skips a footer as the dataset's does.
+    """
     lines = dataset.schema.csv.skip_footer
-    looked_like_data = dataset.conversions[0].skipped_data
-    return bool(lines) and schema.csv.skip_footer == lines and not looked_like_data
+    is_skipped = lines and schema.csv.skip_footer == lines
+    return dataset.conversions[0].skipped_data if is_skipped else None

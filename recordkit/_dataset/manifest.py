@@ -18,6 +18,7 @@ from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec
 
 NAME = "manifest.json"
+_FOOTER_IN_WARNING = re.compile(r"`csv.skip_footer` leaves out .(.*)., which looks")
 FORMAT_VERSION = 3  # What is written. Every earlier one is read.
 FILE_NAME = re.compile(
     r"\w+-[0-9a-f]{8}-\d{5}-of-\d{5}\.(tfrecord(\.gz)?|parquet)"
@@ -97,10 +98,9 @@ def _with_skipped_data(dataset: Manifest) -> Manifest:
     """Formats 1 and 2 say only in a warning that a footer looked like data."""
     conversions = []
     for each in dataset.conversions:
-        was_warned = any(
-            "`csv.skip_footer` leaves out" in text for text in each.warnings
-        )
-        conversions.append(dataclasses.replace(each, skipped_data=was_warned))
+        warned = _FOOTER_IN_WARNING.search("\n".join(each.warnings))
+        footer = warned[1] if warned else ""
+        conversions.append(dataclasses.replace(each, skipped_data=footer))
     return dataclasses.replace(dataset, conversions=tuple(conversions))
 
 

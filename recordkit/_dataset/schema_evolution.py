@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from recordkit._base.wording import listed, quoted
 from recordkit._schema.computed import fields_in, fields_in_expressions, with_inputs
-from recordkit._schema.field import type_of
+from recordkit._schema.field import Field, type_of
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec, series_spec, stored_schema
 from recordkit._schema.specs import InputField, RecordSpec, StoredField, role_names
@@ -180,6 +180,21 @@ def units_of(schema: SchemaModel) -> dict[str, str | None]:
     return {name: field.unit for name, field in schema.fields.items()}
 
 
+def reads_its_own_records(schema: SchemaModel) -> bool:
+    """Whether the schema, given the records that it made, would store them as they are."""
+
+    def is_repeatable(field: Field) -> bool:
+        is_made = field.file or field.compute or field.source or not field.store
+        is_renamed = field.columns and (not field.shape or type_of(field).image_shape)
+        # Rounding can take a restored value past its bound.
+        has_bounds = field.transform and (field.min, field.max) != (None, None)
+        is_rewritten = field.transpose or field.literals
+        return not (is_made or is_renamed or has_bounds or is_rewritten)
+
+    has_sections = schema.series or schema.where or schema.path
+    return not has_sections and all(map(is_repeatable, schema.fields.values()))
+
+
 def _is_no_value(field: InputField, token: Token) -> bool:
     """Whether the field could never have stored the token as a value."""
     notation = NumberFormat(format=field.format, unit=field.unit, strip=field.strip)
@@ -222,9 +237,7 @@ def widened(old: SchemaModel, new: SchemaModel) -> SchemaModel:
         keys: dict[str, Any] = plain["fields"][name]
         old_field = record_spec(old).fields[name]
         if field.may_be_missing and not old_field.may_be_missing:
-            is_transformed = field.transform is not None
-            written = new.to_dict()["fields"] if is_transformed else stored
-            keys["default"] = written[name]["default"]
+            keys["default"] = stored[name]["default"]
         if field.optional:
             keys["optional"] = True
         known = len(old_field.type.class_names)

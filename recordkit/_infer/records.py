@@ -314,6 +314,8 @@ def _schema_of_dataset(
 ) -> SchemaModel:
     schema = stored_schema(dataset.schema).to_dict()
     names = list(schema["fields"])
+    if dataset.schema.audio.rate:
+        schema["audio"] = {"rate": dataset.schema.audio.rate}
     if labels:
         schema["label"] = as_role(find_labels(names, labels))
     if id is not None:

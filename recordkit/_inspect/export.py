@@ -24,7 +24,7 @@ from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
 from recordkit._inspect import media, restoring
 from recordkit._inspect.opening import open_records
-from recordkit._schema.field import columns_in
+from recordkit._schema.field import TRANSFORMS, columns_in
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, stored_schema
 from recordkit._schema.types.text import literal
@@ -174,6 +174,16 @@ def _write_file(content: bytes, folder: str, row: int) -> str:
     return f"./{storage.name_of(folder)}/{name}"
 
 
+def _untransformed(batch: pa.RecordBatch, fields: restoring.Fields) -> pa.RecordBatch:
+    """The values that `transform` took, as the schema beside them applies it again."""
+    for at, (name, field) in enumerate(fields.items()):
+        if field.transform:
+            restore = TRANSFORMS[field.transform].restore
+            column = restoring.map_values(restore, batch[name])
+            batch = batch.set_column(at, name, column.cast(batch[name].type))
+    return batch
+
+
 def _with_files(
     batches: _Batches, names: Collection[str], folder: str, rate: int | None
 ) -> Iterator[pa.RecordBatch]:
@@ -269,7 +279,7 @@ def export(
             storage.creating(output) as file,
         ):
             columns = restoring.empty_batch(fields).schema
-            batches = counting(batches)
+            batches = counting(_untransformed(batch, fields) for batch in batches)
             if in_files:
                 batches = _with_files(
                     batches, in_files, f"{output}.files", model.audio.rate

@@ -19,7 +19,7 @@ from recordkit._base.wording import quoted
 from recordkit._dataset.additions import check_room, nothing_to_extend
 from recordkit._dataset.commit import Transaction, dataset_before
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.input_files import fewest_columns, fingerprint, needs_footer
+from recordkit._dataset.input_files import fewest_columns, fingerprint, known_footer
 from recordkit._dataset.schema_evolution import (
     change_of_meaning,
     units_of,
@@ -163,7 +163,7 @@ def schema_and_options(
             options,
             known_columns=_known_columns(old, schema),
             fewest_columns=fewest_columns(old, schema),
-            needs_footer=needs_footer(old, schema),
+            known_footer=known_footer(old, schema),
         )
         if may_compare and not options.unrelated:
             options = _compared_with(old, options)

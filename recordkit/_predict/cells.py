@@ -6,17 +6,20 @@ put back where the dataset's words leave no doubt, and is refused otherwise.
 """
 
 import dataclasses
+import io
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base.arrays import is_text, matching
-from recordkit._base.errors import DataError, Reason
+from recordkit._base.errors import DataError, Reason, UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest
 from recordkit._fs.listing import as_paths, list_files
@@ -70,12 +73,57 @@ def _respelled(words: Iterable[str], kind: pa.DataType) -> list[str]:
     return list(texts.filter(pc.not_equal(spelled, texts)).to_pylist())
 
 
+def _is_picture(value: object) -> bool:
+    """Whether it is one image of Pillow's, or an array of its pixels."""
+    if isinstance(value, np.ndarray):
+        return value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3, 4))
+    pillow = sys.modules.get("PIL.Image")
+    return pillow is not None and isinstance(value, pillow.Image)
+
+
+def _as_files(value: Any) -> Any:
+    """A picture as a file that loses nothing, or several as a list. Other values stay."""
+    if not _is_picture(value):
+        is_batch = isinstance(value, np.ndarray) and value.ndim > 2
+        is_many = is_batch or isinstance(value, list | tuple)
+        return list(map(_as_files, value)) if is_many else value
+    from PIL import Image, ImageOps
+
+    if isinstance(value, np.ndarray):
+        if value.dtype != np.uint8:
+            raise UsageError(
+                f"An image's pixels are uint8, from 0 to 255, not {value.dtype}. Scale "
+                "them to that range, and use `astype('uint8')`."
+            )
+        value = Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value)
+    upright, file = ImageOps.exif_transpose(value), io.BytesIO()
+    is_colour_model = upright.mode in ("CMYK", "YCbCr", "HSV")  # PNG has none of these.
+    (upright.convert("RGB") if is_colour_model else upright).save(
+        file, "PNG", compress_level=0
+    )
+    return file.getvalue()
+
+
+def _with_files(rows: Any, names: Collection[str]) -> Any:
+    """One dict or several, with files in place of the pictures under these names."""
+    if isinstance(rows, Mapping):
+        return {k: _as_files(v) if k in names else v for k, v in rows.items()}
+    if isinstance(rows, list | tuple):
+        return [_with_files(row, names) for row in rows]
+    return rows
+
+
 def images_as_dicts(rows: Any, row: RowSpec) -> Any:
     """Bare images as the rows of the only image field. Other `rows` stay as they are.
 
     So do files if the dataset was made from such, since their paths give columns too.
     """
     names = [name for name, field in row.fields.items() if field.type.image_shape]
+    if names:
+        columns = (
+            column for name in names for column in row.fields[name].columns or ()
+        )
+        rows = _with_files(_as_files(rows), {*names, *columns})
     each = rows if isinstance(rows, list | tuple) else [rows]
     if len(names) != 1 or not each:
         return rows
@@ -137,7 +185,7 @@ class CellReader:
     ) -> None:
         self._dataset, self._label, self._objects_of = dataset, label, objects_of
         self._is_from_csv = any(
-            layout.startswith("CSV")
+            layout.startswith(("CSV", "Excel"))
             for conversion in dataset.conversions
             for layout in conversion.dialects
         )

@@ -426,7 +426,7 @@ def export_model(
         )
     }
 
-    def serve(features: Mapping[str, Any]) -> dict[str, Any]:
+    def recordkit_serve(features: Mapping[str, Any]) -> dict[str, Any]:
         decoded = {field.name: field.decoded(features[field.name]) for field in fields}
         operations = dataclasses.replace(TF_DATA, decode_images=_fitted_images)
         return server.answers(layout.batch(operations, decoded), decoded)
@@ -438,10 +438,14 @@ def export_model(
     archive = keras.export.ExportArchive()
     archive.track(model)
     examples = tf.TensorSpec([None], tf.string, "examples")
-    for function, takes in ((serve, specs), (serve_examples, examples)):
+    endpoints = {
+        "serve": (recordkit_serve, specs),  # `predict` knows it by the function's name.
+        "serve_examples": (serve_examples, examples),
+    }
+    for endpoint, (function, takes) in endpoints.items():
         traced = tf.function(function, input_signature=[takes], autograph=False)
         traced.get_concrete_function()
-        archive.add_endpoint(function.__name__, traced)
+        archive.add_endpoint(endpoint, traced)
     archive.write_out(path, verbose=False)
     text, folder = _description(dataset, fields), storage.join(path, "assets.extra")
     storage.make_folder(folder)

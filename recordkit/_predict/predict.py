@@ -317,13 +317,26 @@ def _warn_of_nan(records: pd.DataFrame, names: Sequence[str]) -> None:
     )
 
 
+def _is_from_export_model(model: Any) -> bool:
+    """Whether it is such a SavedModel or its `serve`, whose graph keeps a function's name."""
+    serve = getattr(model, "serve", model)
+    graphs = getattr(serve, "concrete_functions", [serve])
+    return any("recordkit_serve" in str(getattr(each, "name", "")) for each in graphs)
+
+
 def _check_call(
     model: Any, split: SplitChoice, rows: RawRecords | None, batch_size: object
 ) -> None:
+    if _is_from_export_model(model):
+        raise UsageError(
+            "What `export_model` wrote takes raw values and answers in the label's units, "
+            "so `predict` would scale and decode twice. Give `predict` the Keras model, "
+            "or call `serve` yourself, with raw values."
+        )
     if not callable(model):
         raise UsageError(
             "`model` must be a Keras model or a function of a batch of features, not a "
-            f"{type(model).__name__}. Of an exported model, give its `serve`."
+            f"{type(model).__name__}. After Keras's `model.export`, give its `serve`."
         )
     if rows is not None and split is not None:
         raise UsageError("`split` and `rows` exclude each other. Give one.")

@@ -234,19 +234,20 @@ class RawRecords:
             and (not paths or len(list_inputs(paths).files) == 1)
         )
 
-    def _batches(self, job: Job) -> Iterator[Batches]:
-        yield from self._input.batches(job.row, job.zipped)
+    def _batches(self, job: Job, warnings: list[str]) -> Iterator[Batches]:
+        yield from self._input.batches(job.row, job.zipped, warnings)
         if self._future and job.forecast:
             absent = job.forecast.not_in_future
             fields = {
                 n: field for n, field in job.row.fields.items() if n not in absent
             }
-            for batches in self._future.batches(replace(job.row, fields=fields), {}):
+            row = replace(job.row, fields=fields)
+            for batches in self._future.batches(row, {}, warnings):
                 yield {None: _with_nulls(batches[None], absent)}
 
     def _raw_rows(self, task: Task) -> Iterator[RawRows]:
         first = 0
-        for batches in self._batches(task.job):
+        for batches in self._batches(task.job, task.report.warnings):
             raw = RawRows(batches, first)
             yield raw
             first += len(raw)
@@ -331,7 +332,7 @@ def concatenated(batches: Sequence[Rows]) -> Rows:
 
 def _warnings(job: Job, report: Report) -> Iterator[str]:
     """Those of a conversion, and what only its summary would show."""
-    yield from report.warnings
+    yield from dict.fromkeys(report.warnings)
     counts = series_counts(report) if job.has_series else None
     if counts and counts.short_series:
         yield (

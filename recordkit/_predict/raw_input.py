@@ -13,7 +13,7 @@ from recordkit._base.arrays import is_list
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest, columns_of
-from recordkit._dataset.input_files import fewest_columns, needs_footer
+from recordkit._dataset.input_files import fewest_columns, known_footer
 from recordkit._fs.listing import as_paths
 from recordkit._predict.cells import CellReader, given_files, images_as_dicts
 from recordkit._schema.columns import are_bytes_and_path, folded
@@ -150,7 +150,7 @@ class RawInput:
             unbound = dataclasses.replace(
                 unbound,
                 fewest_columns=fewest_columns(dataset, schema),
-                needs_footer=needs_footer(dataset, schema),
+                known_footer=known_footer(dataset, schema),
             )
         is_known = self._dataset.conversions[0].splitting is not None
         if not is_known or any(row.fields[name].is_stacked for name in unbound.fields):
@@ -246,15 +246,17 @@ class RawInput:
         has_objects = isinstance(self._rows, Mapping) or is_pandas(self._rows)
         return self._rows.get(column, ()) if has_objects else ()
 
-    def batches(self, row: RowSpec, paths: Mapping[str, str]) -> Iterator[Batches]:
-        """The rows, with those of the zipped `paths` beside them."""
+    def batches(
+        self, row: RowSpec, paths: Mapping[str, str], warnings: list[str]
+    ) -> Iterator[Batches]:
+        """The rows, with those of the zipped `paths` beside them. Adds to `warnings`."""
         main = self._input(row)
         zipped = [
             (self._input(row, name), list_inputs([path]).files)
             for name, path in paths.items()
         ]
         if self._table is None:
-            yield from read_whole([(main, self._files), *zipped], row)
+            yield from read_whole([(main, self._files), *zipped], row, warnings)
             return
         if self._dicts == [] or (self._dicts is None and not len(self._table)):
             return
@@ -269,6 +271,6 @@ class RawInput:
             write_table(table, path)
             main = dataclasses.replace(main, label=self._label)
             for batches in read_whole(
-                [(main, list_inputs([path]).files), *zipped], row
+                [(main, list_inputs([path]).files), *zipped], row, warnings
             ):
                 yield batches | {None: reader.as_converted(batches[None], main.fields)}

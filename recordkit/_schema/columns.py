@@ -1,6 +1,8 @@
 """Finds each field's columns among a file's column names."""
 
+import difflib
 import fnmatch
+import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -309,6 +311,29 @@ def absent_fields(header: Header, fields: Mapping[str, InputField]) -> list[str]
         if field.optional and not _finds_anything(header, field.columns or (name,))
         if not (field.shape and header.find(name) is not None)
     ]
+
+
+def _is_misspelling(first: str, second: str) -> bool:
+    """Names with other numbers, such as floor1 and floor2, are meant to differ."""
+    first, second = (re.sub(r"[\W_]", "", folded(name)) for name in (first, second))
+    is_close = difflib.get_close_matches(first[:200], [second[:200]], 1, 0.8)
+    return bool(is_close) and _DIGITS.findall(first) == _DIGITS.findall(second)
+
+
+def refuse_misspelt(
+    absent: Mapping[str, InputField], unused: Sequence[str], found: int
+) -> None:
+    """A misspelt optional column would give its default in every row."""
+    for name, field in absent.items():
+        for wanted, other in itertools.product(field.columns or (name,), unused):
+            if _is_misspelling(wanted, other):
+                error = ColumnError(
+                    f"there is no column {quoted(wanted)}, but an unused {quoted(other)}",
+                    f"If that is meant, correct its name or the field's `columns`. If "
+                    f"not, rename it, or add an empty column {quoted(wanted)}",
+                )
+                error.field, error.found = name, found
+                raise error
 
 
 def resolve(

@@ -53,9 +53,19 @@ Over = Literal["window", "horizon"]
 class Transform:
     """A function that is stored in place of a field's values, and its inverse."""
 
-    apply: Callable[[np.ndarray], np.ndarray]
+    function: Callable[[np.ndarray], np.ndarray]
     undo: Callable[[np.ndarray], np.ndarray]
     above: int  # Only greater values are in its domain.
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """Works in doubles, so that a float32 from `restore` is stored as it was."""
+        return self.function(values.astype(np.float64)).astype(values.dtype)
+
+    def restore(self, stored: pa.Array) -> pa.Array:
+        """The values as the input had them, but for rounding. Nulls stay."""
+        values = self.undo(stored.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        is_null = stored.is_null().to_numpy(zero_copy_only=False)
+        return pa.array(values, mask=is_null).cast(stored.type)
 
 
 TRANSFORMS = {
@@ -64,7 +74,16 @@ TRANSFORMS = {
 }
 
 # The keys that describe a record. All others say how it is made from the input.
-STORED_KEYS = ("type", "shape", "classes", "default", "multi_hot", "embed")
+STORED_KEYS = (
+    "type",
+    "shape",
+    "classes",
+    "default",
+    "multi_hot",
+    "embed",
+    "transform",
+    "fit",
+)
 # The keys whose values are written as the field's input is.
 CONSTANT_KEYS = ("default", "pad", "min", "max")
 # In `file`: a column's name, and perhaps a width to fill with zeros, as in {id:05}.

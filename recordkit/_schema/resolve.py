@@ -227,11 +227,9 @@ def stored_schema(schema: SchemaModel) -> SchemaModel:
     written, plain["fields"] = plain["fields"], {}
     for name, field in _stored_fields(schema).items():
         kept = {k: v for k, v in written[name].items() if k in STORED_KEYS}
-        default = _stored_constant(field, "default", schema.timezone)
+        default = constant_of(field, "default", schema.timezone)
         is_local = schema.timezone and type_of(field).is_time
-        if default is not None and (
-            field.format or field.unit or is_local or field.transform
-        ):
+        if default is not None and (field.format or field.unit or is_local):
             kept["default"] = default.as_py()  # It may be spelled by one of those keys.
         scaling = scale_keys(schema.fields, name, only_labels(schema))
         plain["fields"][name] = kept | scaling

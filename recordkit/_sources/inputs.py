@@ -16,6 +16,7 @@ from recordkit._schema.columns import (
     Header,
     absent_fields,
     folded,
+    refuse_misspelt,
     resolve,
 )
 from recordkit._schema.field import selects_many
@@ -84,7 +85,7 @@ class Input:
     column_count: int | None = None  # Of the first file, if columns go by position.
     # What CSV files must have in common with those that a dataset was made from.
     fewest_columns: int = 0
-    needs_footer: bool = False
+    known_footer: str | None = None
     for_prepare: bool = False  # Then no remedy can change the schema, or name a flag.
     pivot: tuple[str, str] | None = None  # The columns of its names and its values.
 
@@ -220,6 +221,13 @@ class ColumnFinder:
         absent = absent_fields(header, self.input.fields)
         present = {n: spec for n, spec in self.input.fields.items() if n not in absent}
         indices = resolve(header, present, self.input.binding)
+        if absent:
+            used = set[int]().union(*indices.values())
+            unused = [name for at, name in enumerate(names) if at not in used]
+            fields = self.input.fields
+            refuse_misspelt(
+                {name: fields[name] for name in absent}, unused, len(fields)
+            )
         indices |= {name: [at] for at, name in enumerate(absent, len(header.names))}
         pivot = tuple(map(header.index, self.input.pivot or ()))
         path = self.input.path

@@ -37,6 +37,7 @@ from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._schema.columns import ColumnError, folded, holds_lists
+from recordkit._schema.field import TRANSFORMS
 from recordkit._schema.specs import InputField, StoredField
 from recordkit._schema.types.base import Token, spelled
 from recordkit._sources.arrow import ArrowBatch
@@ -210,9 +211,15 @@ class _KeyReader:
         return self._values.take(pa.array(offsets[:-1], mask=counts != 1))
 
 
-def _defaults_as_nulls(column: pa.Array, field: StoredField) -> pa.Array:
+def _as_given(column: pa.Array, field: StoredField, has_holes: bool) -> pa.Array:
+    """Undoes the field's `transform` and, if it `has_holes`, its `default`."""
+    if not (has_holes or field.transform):
+        return column
     values = flat(column)
-    values = with_nulls(values, as_mask(pc.equal(values, field.default)))
+    if has_holes:
+        values = with_nulls(values, as_mask(pc.equal(values, field.default)))
+    if field.transform:
+        values = TRANSFORMS[field.transform].restore(values)
     if field.is_variable:
         return pa.ListArray.from_arrays(offsets_of(list_lengths(column)), values)
     return (
@@ -234,8 +241,8 @@ class _DatasetLayout:
 
     def decode(self, block: Block) -> tuple[list[pa.Array], list[RowError]]:
         found = block.columns(self.fields)
-        for name in self.with_holes:
-            found[name] = _defaults_as_nulls(found[name], self.fields[name])
+        for name, field in self.fields.items():
+            found[name] = _as_given(found[name], field, name in self.with_holes)
         return [restored(found[name], self.fields[name]) for name in self.fields], []
 
 

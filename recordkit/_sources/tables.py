@@ -28,6 +28,7 @@ from recordkit._base.wording import quoted
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._schema.columns import folded
+from recordkit._schema.types.duration import duration_as_text
 from recordkit._sources.arrow import ArrowBatch, ArrowLayout, plain
 from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, batches_of_one_file
 from recordkit._sources.extension_types import class_names
@@ -179,6 +180,38 @@ def _schema_without_views(schema: pa.Schema) -> pa.Schema:
     return pa.schema(_without_views(pa.struct(schema)), schema.metadata)
 
 
+def _needs_text(kind: pa.DataType) -> bool:
+    """DuckDB has intervals and unions, which Parquet cannot hold."""
+    return bool(pa.types.is_interval(kind) or pa.types.is_union(kind))
+
+
+def _as_text(value: object) -> bytes | None:
+    """An interval is spelled as a duration, unless it has months, which vary in length."""
+    if not isinstance(value, pa.MonthDayNano):
+        return _as_bytes(value)
+    microseconds = value.days * 86_400_000_000 + value.nanoseconds // 1000
+    months = f"{value.months} months " if value.months else ""
+    return (months + duration_as_text(microseconds)).encode()
+
+
+def _with_text(stream: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """The stream with text, which is judged row by row, in the columns that need it."""
+    fields = (
+        f.with_type(pa.binary()) if _needs_text(f.type) else f for f in stream.schema
+    )
+    schema = pa.schema(fields, stream.schema.metadata)
+
+    def converted(column: pa.Array) -> pa.Array:
+        if not _needs_text(column.type):
+            return column
+        return pa.array(map(_as_text, column.to_pylist()), pa.binary())
+
+    batches = (
+        pa.record_batch(list(map(converted, batch.columns)), schema) for batch in stream
+    )
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
 def _as_stream(data: Any) -> pa.RecordBatchReader:
     if isinstance(data, Mapping):
         data = _from_columns(data)
@@ -193,13 +226,8 @@ def _as_stream(data: Any) -> pa.RecordBatchReader:
             f"The {type(data).__name__} is no table ({error}). Give a DataFrame, or a "
             "dict of columns."
         ) from None
-    for column in stream.schema:
-        if pa.types.is_interval(column.type) or pa.types.is_union(column.type):
-            raise UsageError(
-                f"The column {quoted(column.name)} has the type {column.type}, which "
-                "cannot be read. Leave it out, or cast it: DuckDB's epoch() gives an "
-                "interval's seconds."
-            )
+    if any(map(_needs_text, stream.schema.types)):
+        stream = _with_text(stream)
     schema = _schema_without_views(stream.schema)
     return stream if schema == stream.schema else stream.cast(schema)
 

@@ -12,13 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import as_mask
-from recordkit._base.errors import UsageError
-from recordkit._base.wording import quoted
 from recordkit._dataset import origins
 from recordkit._dataset.finding import listed_shard
 from recordkit._dataset.info import Grouping, combined_grouping
 from recordkit._dataset.selection import splittings_in_time
 from recordkit._engine.spill import compacted
+from recordkit._fs.storage import Entry
 from recordkit._job.job import Job
 from recordkit._job.keys import hash_texts, keys_as_text, mix
 from recordkit._sources.batch import Batch
@@ -79,20 +78,6 @@ def group_or_series_hashes(
     return hashes, is_known & as_mask(found[origins.LAST].is_valid())
 
 
-def refuse_second_transform(job: Job, paths: Sequence[str]) -> None:
-    """The shards of a dataset have their values transformed already."""
-    names = [name for name, field in job.record.fields.items() if field.transform]
-    for listed in filter(None, map(listed_shard, paths)) if names else ():
-        for name in names:
-            theirs = listed.dataset.schema.fields.get(name)
-            if theirs and theirs.transform:
-                raise UsageError(
-                    f"{listed.dataset.path} stores the {theirs.transform} of "
-                    f"{quoted(name)} already. Leave `transform` out, or convert the rows "
-                    "that its records were made from, for `predict` to undo it."
-                )
-
-
 def input_grouping(paths: Sequence[str]) -> Grouping | None:
     """Which records belong together in the datasets that some files are shards of."""
     datasets = {
@@ -107,6 +92,15 @@ def input_grouping(paths: Sequence[str]) -> Grouping | None:
         each for dataset in datasets.values() for each in splittings_in_time(dataset)
     )
     return dataclasses.replace(grouping, cut_in_time=next(in_time, None))
+
+
+def copies_unrelated_split(job: Job, files: Sequence[Entry]) -> bool:
+    """Whether the job copies a later split of a dataset, which --unrelated added to."""
+    listed = listed_shard(files[0].path) if job.transaction.part else None
+    return listed is not None and any(
+        run.unrelated and listed.split in run.splits
+        for run in listed.dataset.conversions[1:]
+    )
 
 
 class OriginFinder:

@@ -211,3 +211,12 @@ def test_the_movielens_recipe(cli, corpus):
     rows = pd.DataFrame({"userId": [1, 1], "movieId": [31, 1]})
     table = dataset.predict(model, rows=rows, join={"movies": "movielens/movies.csv"})
     assert_same(names["answers"], table)
+
+
+def test_predict_refuses_what_would_scale_twice():
+    fields = {"x": {"type": "float32", "scale": "standard"}, "y": "float32"}
+    dataset = convert({"x": [1.0, 5], "y": [2.0, 3]}, {"fields": fields, "label": "y"})
+    served = exported(dataset, model_of(dataset, keras.layers.Dense(1)))
+    for model in (served, served.serve, served.signatures["serving_default"]):
+        with pytest.raises(recordkit.UsageError, match="twice"):
+            dataset.predict(model)

@@ -10,7 +10,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support import convert, converted, refusal, stored, write
+from support import convert, converted, refusal, rejects, stored, write
 
 import recordkit
 from recordkit._base import limits
@@ -101,6 +101,21 @@ def test_a_sheets_title_and_totals_are_left_out_as_in_csv():
     assert schema.to_dict()["csv"] == {"skip_footer": 1}
     convert(path, schema)
     assert stored()["x"] == [row[3] for row in body]
+
+
+def test_line_breaks_in_cells_do_not_count_as_rows():
+    rows = [
+        ["n", "a\nnote"],
+        [1, "a\n\nb"],
+        ["x", "c\nd"],
+        [3, "e"],
+        ["y", "f"],
+        [5, "g"],
+    ]
+    path = write("in.xlsx", workbook(data=rows))
+    dataset = convert(path, {"fields": {"n": "int64"}}, max_bad_rows=2)
+    assert [row["line"] for row in rejects()] == [3, 5]
+    assert dataset.conversions[0].dialects == {"Excel, header on line 1": 1}
 
 
 def test_a_bad_cell_is_named_by_its_row_in_the_sheet():

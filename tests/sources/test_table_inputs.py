@@ -93,7 +93,6 @@ def test_a_dict_may_have_arrays_of_any_rank():
     [
         (ROWS | {"x": [1.0]}, "differ in length: 'word' has 3, 'x' has 1"),
         (ROWS | {"word": "abc"}, "its 'word' is a str"),
-        (duckdb.connect().sql("SELECT INTERVAL 1 DAY AS i"), "'i' has the type"),
         (pa.chunked_array([[1]]), "The ChunkedArray is no table"),
         (pa.table(ROWS).slice(0, 0).to_reader(), "has no data rows"),
     ],
@@ -106,12 +105,22 @@ def test_what_is_no_table_is_refused(table, message):
 def test_prepare_is_told_of_no_flag_or_schema_key():
     table = "n,x\n" + "".join(f"{n},0.5\n" for n in range(8))
     schema = {"fields": {"n": "int64", "x": "float32"}, "csv": {"skip_footer": 1}}
-    dataset = convert(write("in.csv", table), schema)
+    dataset = convert(write("in.csv", table + "End\n"), schema)
     two_tables = write("two.csv", f"{table}\nOther readings\na,b\n1,2\n3,4\nEnd\n")
     with pytest.raises(recordkit.DataError, match=r"a separate file\.$"):
         dataset.prepare(two_tables)
     files = [write("a.csv", table + "End of data\n"), write("b.csv", table)]
-    with pytest.raises(recordkit.DataError, match=r"such as 'End of data'\.$"):
+    with pytest.raises(recordkit.DataError, match="Add 1 line such as 'End of data'"):
         dataset.prepare(files)
     write("b.csv", table + "End of data\n")
     assert len(dataset.prepare(files)["n"]) == 16
+
+
+def test_duckdbs_intervals_and_unions_are_judged_only_if_a_field_reads_them():
+    query = """SELECT 1 AS n, INTERVAL 26 HOUR + INTERVAL 1 DAY AS span,
+        INTERVAL 1 MONTH AS month, 7::UNION(a INT, b TEXT) AS either"""
+    fields = {"n": "int64", "span": "duration", "either": "int64"}
+    convert(duckdb.connect().sql(query), {"fields": fields})
+    assert stored() == {"n": [1], "span": [pd.Timedelta(hours=50)], "either": [7]}
+    with pytest.raises(recordkit.DataError, match="'1 months 0:00:00'"):
+        convert(duckdb.connect().sql(query), {"fields": {"month": "duration"}}, "b")

@@ -93,9 +93,9 @@ def test_rows_are_filtered_computed_and_transformed_alike_in_serving():
             extend=True,
             split="train",
         )
-    with pytest.raises(UsageError, match="stores the log1p of 'price' already"):
-        again = {"fields": {"price": {"type": "float32", "transform": "log1p"}}}
-        recordkit.convert("out/train-*.gz", again, "again")
+    again = {"fields": {"price": {"type": "float32", "transform": "log1p"}}}
+    recordkit.convert("out/train-*.gz", again, "again")
+    assert list(recordkit.to_pandas("again").price) == stored("train")["price"]
 
 
 def test_a_scaled_logarithm_is_undone_and_inspect_names_it(cli):
@@ -339,3 +339,18 @@ recordkit.convert("in.csv", schema, "out").prepare({"a": 1})
 sys.exit("duckdb" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["flor_area", "Floor Area", "floorArea"])
+def test_a_misspelt_optional_column_is_refused(name):
+    schema = """
+fields:
+  n: int64
+  floor_area: {type: int64, optional: true, default: -1}
+"""
+    with pytest.raises(recordkit.DataError, match=f"but an unused '{name}'"):
+        convert(f"n,{name}\n1,5\n", schema)
+    convert(f"n,{name},floor_area\n1,5,\n", schema)
+    assert stored()["floor_area"] == [-1]
+    convert("n,floor_area_2\n1,5\n", schema, overwrite=True)
+    assert stored()["floor_area"] == [-1]

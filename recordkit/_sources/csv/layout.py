@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +21,10 @@ from recordkit._sources.csv.sniff.dialect import read_samples, unusual_keys
 from recordkit._sources.csv.sniff.header import HeaderMatch, Matcher, match_header
 from recordkit._sources.csv.sniff.sample import commonest, read_footer
 from recordkit._sources.csv.sniff.table_ends import Hint, TableEnds
+from recordkit._sources.excel import is_workbook
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 from recordkit._sources.protocol import WHOLE_FILE
-from recordkit._sources.text_file import can_be_cut
+from recordkit._sources.text_file import can_be_cut, open_text
 
 _SEPARATOR_NAMES = {
     ",": "comma",
@@ -46,6 +48,14 @@ class CsvLayout:
     # The header and its units, which recur where files were joined end to end.
     header_lines: tuple[bytes, ...]
     hints: tuple[Hint, ...] = ()
+    # Only of a workbook: the lines of its text that a line break in a cell starts.
+    lines_in_cells: tuple[int, ...] | None = None
+
+    def shown(self, lines: Any) -> Any:
+        """The numbers that messages give to a line, or to an array: a sheet's rows."""
+        if not self.lines_in_cells:
+            return lines
+        return lines - np.searchsorted(self.lines_in_cells, lines, "right")
 
     @property
     def width(self) -> int:
@@ -80,9 +90,11 @@ class CsvLayout:
     def __str__(self) -> str:
         separator, options = self.dialect.separator, self.options
         has_header = options.header is not False
+        as_csv = f"CSV, {_SEPARATOR_NAMES.get(separator, repr(separator))}-separated"
+        header_line = self.shown(self.preamble_lines + 1)
         notes = [
-            f"CSV, {_SEPARATOR_NAMES.get(separator, repr(separator))}-separated",
-            f"header on line {self.preamble_lines + 1}" if has_header else "no header",
+            as_csv if self.lines_in_cells is None else "Excel",
+            f"header on line {header_line}" if has_header else "no header",
         ]
         skipped = {
             "skipped": 0 if has_header else self.preamble_lines,
@@ -162,6 +174,17 @@ def _find_header(path: str, input: Input, matcher: Matcher) -> HeaderMatch:
         raise DataError(Reason(finding, keys=keys)) from None
 
 
+def _lines_in_cells(
+    path: str, options: Csv, dialect: Dialect
+) -> tuple[int, ...] | None:
+    if not is_workbook(path):
+        return None
+    with open_text(path, options) as stream:
+        lines = Lines(stream.read(), dialect)
+    row_starts, _ = lines.rows()
+    return tuple((np.setdiff1d(np.arange(len(lines)), row_starts) + 1).tolist())
+
+
 def open_csv(file: Entry, finder: ColumnFinder, matcher: Matcher) -> OpenCsv:
     """Raises EmptyFileError, or DataError if `matcher` takes no row for the header."""
     match, options = _find_header(file.path, finder.input, matcher), finder.input.csv
@@ -178,6 +201,7 @@ def open_csv(file: Entry, finder: ColumnFinder, matcher: Matcher) -> OpenCsv:
         trailing_separators=cells - len(match.names),
         preamble_lines=(first_line if header is None else sample[header].line) - 1,
         header_lines=_header_lines(match),
+        lines_in_cells=_lines_in_cells(file.path, options, sample.dialect),
     )
     fields = finder.input.fields.values()
     missing = {spelled(token) for field in fields for token in field.missing}

@@ -108,7 +108,7 @@ class CsvBatch:
 
     @property
     def lines(self) -> np.ndarray:
-        return self._location[0]
+        return np.asarray(self.layout.shown(self._location[0]))
 
     @property
     def empty_rows_before(self) -> np.ndarray | int:
@@ -169,7 +169,7 @@ class CsvBatch:
             if hint.is_refused:
                 keys = {f"csv.{hint.key}": hint.value}
                 yield (
-                    self.lines == hint.line,
+                    self._location[0] == hint.line,
                     Reason("is no data", hint.remedy, keys=keys),
                 )
         if layout.dialect.quote == '"' and not layout.dialect.escape:
@@ -204,8 +204,9 @@ class CsvBatch:
 
     def not_data(self, bad_rows: np.ndarray) -> dict[int, str]:
         remedies = {h.line: h.remedy for h in self.layout.hints if not h.is_refused}
-        hinted = bad_rows[np.isin(self.lines[bad_rows], list(remedies))]
-        return {row: remedies[self.lines[row]] for row in hinted.tolist()}
+        lines, _ = self._location
+        hinted = bad_rows[np.isin(lines[bad_rows], list(remedies))]
+        return {row: remedies[lines[row]] for row in hinted.tolist()}
 
 
 def _texts(span: Range[CsvLayout]) -> Iterator[bytearray]:

@@ -25,7 +25,7 @@ from recordkit._sources.csv.layout import CsvLayout, OpenCsv, too_few_columns
 from recordkit._sources.csv.number_format import PointEvidence, refuse_ambiguous_points
 from recordkit._sources.csv.sniff.classify import Row
 from recordkit._sources.csv.sniff.sample import TAIL_BYTES, CsvRows
-from recordkit._sources.csv.sniff.table_ends import Hint
+from recordkit._sources.csv.sniff.table_ends import END_OF_DATA, Hint
 from recordkit._sources.protocol import WHOLE_FILE, FileRanges, Range, Scan, ScanRequest
 from recordkit._sources.text_file import LineTooLongError, last_lines, lines_starting_in
 
@@ -158,18 +158,25 @@ def _skipped_data(opened: OpenCsv, footer: bytes) -> dict[str, Row]:
     }
 
 
+def _check_is_footer(opened: OpenCsv, row: Row, known_footer: str) -> None:
+    """New input for a dataset may skip a row like data only if the dataset's had its like."""
+    if opened.ends.is_like(row, known_footer):
+        return
+    lines = counted(opened.layout.options.skip_footer or 0, "line")
+    raise DataError(
+        f"{opened.file.path} has a row of data, {quoted(row.text)}, where the dataset's "
+        f"input had a footer, so `csv.skip_footer` would lose that row. Add {lines} such "
+        f"as {END_OF_DATA!r} to the end of the file, in place of any footer that it has."
+    )
+
+
 def scan_sections(opened: OpenCsv, request: ScanRequest) -> Scan:
     file, match, input = opened.file, opened.match, request.finder.input
     layout = replace(opened.layout, hints=tuple(opened.ends.hints_at_start()))
     data, footer = opened.data_and_footer()
     skipped = _skipped_data(opened, footer)
-    if input.needs_footer and "skip_footer" in skipped:
-        raise DataError(
-            f"{file.path} has a row of data, {quoted(skipped['skip_footer'].text)}, where "
-            "the dataset's input had a footer, so `csv.skip_footer` would lose that row. "
-            f"Add {counted(input.csv.skip_footer or 0, 'line')} such as 'End of data' "
-            "to the end of the file."
-        )
+    if input.known_footer is not None and (row := skipped.pop("skip_footer", None)):
+        _check_is_footer(opened, row, input.known_footer)
     is_replaced = match.header is not None and input.csv.names
     header = match.sample.names(match.header or 0) if is_replaced else []
     facts = _FileFacts(
@@ -184,14 +191,17 @@ def scan_sections(opened: OpenCsv, request: ScanRequest) -> Scan:
         _scan_section(opened, facts, data, offsets, request.stopped)
         for offsets in request.sections
     ]
-    warnings = {
-        key: f"{file.path}: `csv.{key}` leaves out {quoted(row.text)}, which looks like "
-        "data. If it is, convert this file with a lower number there."
+    remedy = "convert this file with a lower number there"
+    if input.for_prepare:
+        remedy = "give the file the lines that the dataset's input had there"
+    warnings = [
+        f"{file.path}: `csv.{key}` leaves out {quoted(row.text)}, which looks like "
+        f"data. If it is, {remedy}."
         for key, row in skipped.items()
         if opened.ends.body.numbers_in(row)
-    }
-    skipped_data = "skip_footer" in warnings
-    return Scan(layout, sections, list(warnings.values()), skipped_data=skipped_data)
+    ]
+    skipped_data = facts.skipped_data.text if facts.skipped_data else ""
+    return Scan(layout, sections, warnings, skipped_data=skipped_data)
 
 
 def _true_counts(sections: Sequence[CsvSection]) -> Iterator[tuple[int, _Count]]:
@@ -206,8 +216,9 @@ def _true_counts(sections: Sequence[CsvSection]) -> Iterator[tuple[int, _Count]]
         if section.ends_at_long_line:
             raise too_long(path, line + section.lines, quoted=count.in_quotes)
         if count.second_table is not None:
+            start = section.facts.layout.shown(line + count.second_table)
             finding = (
-                f"{path}, line {line + count.second_table}: a second table starts here, "
+                f"{path}, line {start}: a second table starts here, "
                 "and its rows would be mixed with the first one's"
             )
             remedy = "Give each table a separate file"
@@ -254,7 +265,9 @@ def file_ranges(sections: Sequence[CsvSection]) -> FileRanges:
             ranges.append(span)
             stop = count.offset
     path, repeated = facts.file.path, sum(count.repeated_headers for _, count in counts)
-    warnings = [f"{path}, line {h.line}: {h.warning}" for h in hints if h.warning]
+    warnings = [
+        f"{path}, line {layout.shown(h.line)}: {h.warning}" for h in hints if h.warning
+    ]
     return FileRanges(ranges[::-1], repeated, warnings)
 
 
@@ -285,16 +298,11 @@ def _check_footers(files: Sequence[_FileFacts]) -> None:
     with_footer = next((facts for facts in files if not facts.skipped_data), None)
     for facts in files:
         if with_footer and (row := facts.skipped_data):
-            remedy = (
-                "End that file with a footer of as many lines, such as 'End of data'"
-                if facts.for_prepare
-                else "Take the key out, and leave the footers out as bad rows, with "
-                "--max-bad-rows"
-            )
             raise DataError(
                 f"{facts.file.path} ends in a row of data, {quoted(row.text)}, where "
                 f"{with_footer.file.path} has a footer, so `csv.skip_footer` would lose "
-                f"that row. {remedy}."
+                "that row. Take the key out, and leave the footers out as bad rows, with "
+                "--max-bad-rows."
             )
 
 

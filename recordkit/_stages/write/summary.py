@@ -35,6 +35,7 @@ from recordkit._stages.join.stage import (
     join_counts,
     unmatched_rows,
 )
+from recordkit._stages.origins import copies_unrelated_split
 from recordkit._stages.series.as_of import as_of_counts, as_of_unmatched
 from recordkit._stages.series.counts import (
     series_by_split,
@@ -344,6 +345,6 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         skipped_data=report.input.skipped_data,
         shuffled=job.options.shuffle,
         refit=job.options.refit,
-        unrelated=job.options.unrelated,
+        unrelated=job.options.unrelated or copies_unrelated_split(job, report.files),
     )
     return manifest.assemble(job.output, schema, splits, (conversion,))

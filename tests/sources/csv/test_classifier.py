@@ -158,6 +158,32 @@ def test_a_file_like_the_datasets_own_is_taken_in_any_format(version, footer):
     assert recordkit.info("out").prepare("a.csv")["sold"].tolist() == [10, 20, 30]
 
 
+@pytest.mark.parametrize(
+    ("table", "footer", "later_footer"),
+    [
+        ("shop,sold\na,10\nb,20\nc,30\n", "TRAILER,3\n", "TRAILER,17\n"),
+        ("shop,town\na,Rome\nb,Oslo\nc,Bern\n", "END,Monday\n", "END,Friday\n"),
+        ("shop\na\nb\nc\n", "EOF\n", "EOF\n"),
+    ],
+)
+def test_a_footer_that_looks_like_data_is_known_again(table, footer, later_footer):
+    schema = {"fields": {"shop": "string"}, "csv": {"skip_footer": 1}}
+    dataset = convert(write("a.csv", table + footer), schema)
+    with pytest.raises(recordkit.DataError, match="Add 1 line such as 'End of data'"):
+        dataset.prepare(write("b.csv", table))
+    for end in (footer, later_footer, "End of data\n"):
+        assert len(dataset.prepare(write("b.csv", table + end))) == 3
+
+
+def test_prepare_warns_of_a_row_that_is_skipped_as_units():
+    schema = {"fields": SALES, "csv": {"skip_after_header": 1}}
+    dataset = convert(
+        write("a.csv", sales().replace("\n", "\n,kg,people\n", 1)), schema
+    )
+    with pytest.warns(recordkit.RecordkitWarning, match="leaves out 'a, 10"):
+        dataset.prepare(write("b.csv", sales()))
+
+
 @pytest.mark.parametrize("repeats", [2, 9000], ids=["short", "long"])
 @pytest.mark.parametrize(
     "start", ["By year\nshop,sold,staff", "By year\n\nyear,sold", "town,people,area"]

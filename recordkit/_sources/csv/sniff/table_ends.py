@@ -25,6 +25,7 @@ from recordkit._sources.csv.sniff.classify import (
     without_copies,
 )
 
+END_OF_DATA = "End of data"  # A footer that is never taken for data.
 _TAIL_ROWS = 300
 _UNIT = re.compile(
     r"[/°%^²³µμ·\[(]|^(deg\w*|[kmcnuMGh]?(m|g|s|l|L|V|A|W|Wh|J|N|T|Pa|Hz|bar|mol|[Oo]hm)"
@@ -255,8 +256,16 @@ class TableEnds:
 
     def could_be_data(self, row: Row) -> bool:
         """Whether a row that a key of the schema skips is like the data."""
-        is_odd = self.body.words_in(row) or _as_footer(row, self.body)
+        words = set(self.body.words_in(row)).difference(self.missing)
+        is_odd = words or _as_footer(row, self.body) or row.text == END_OF_DATA
         return row.fits(self.width) and not is_odd
+
+    def is_like(self, row: Row, footer: str) -> bool:
+        """Whether a row is that footer, or starts with its word, as no row of data does."""
+        name, others = row.cells[0], without_copies(self.body.rows, [row])
+        has_its_name = row.kind(0) is CellKind.WORD and footer.startswith(f"{name}, ")
+        is_unique = all(other.cells[0] != name for other in others)
+        return row.text == footer or (has_its_name and is_unique)
 
     def starts_second_table(self, rows: Sequence[Row]) -> bool:
         """Whether the `rows` after a blank line are titles, a header and numbers."""
