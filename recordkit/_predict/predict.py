@@ -320,8 +320,8 @@ def _warn_of_nan(records: pd.DataFrame, names: Sequence[str]) -> None:
 def _is_from_export_model(model: Any) -> bool:
     """Whether it is such a SavedModel or its `serve`, whose graph keeps a function's name."""
     serve = getattr(model, "serve", model)
-    graphs = getattr(serve, "concrete_functions", [serve])
-    return any("recordkit_serve" in str(getattr(each, "name", "")) for each in graphs)
+    graphs = getattr(serve, "concrete_functions", ())
+    return any("recordkit_serve" in str(graph.name) for graph in graphs)
 
 
 def _check_call(

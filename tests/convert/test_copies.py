@@ -73,3 +73,13 @@ def test_a_copy_knows_which_splits_are_unrelated():
     copy = convert("out", None, "copy")
     assert [run.unrelated for run in copy.conversions] == [False, True]
     assert recordkit.check("copy").ok
+
+
+@pytest.mark.parametrize("name", ["transform", "compute", "transpose", "every"])
+def test_a_dataset_is_added_to_another_of_the_same_schema(name):
+    schema = yaml.safe_load(SCHEMAS[name])
+    convert(write("in.csv", ROWS), schema)
+    convert(write("more.csv", ROWS.replace("7,8,49", "7,9,50")), schema, "more")
+    before = stored()
+    convert("more", None, extend=True, unrelated=True)
+    assert stored() == {key: before[key] + new for key, new in stored("more").items()}

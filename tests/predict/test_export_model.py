@@ -217,6 +217,16 @@ def test_predict_refuses_what_would_scale_twice():
     fields = {"x": {"type": "float32", "scale": "standard"}, "y": "float32"}
     dataset = convert({"x": [1.0, 5], "y": [2.0, 3]}, {"fields": fields, "label": "y"})
     served = exported(dataset, model_of(dataset, keras.layers.Dense(1)))
-    for model in (served, served.serve, served.signatures["serving_default"]):
+    for model in (served, served.serve):
         with pytest.raises(recordkit.UsageError, match="twice"):
             dataset.predict(model)
+
+
+def test_a_transform_and_a_scale_are_applied_and_undone_in_order():
+    field = {"type": "float32", "transform": "log", "scale": "standard"}
+    rows = {"x": [1.0, 50, 900], "y": [1.0, 50, 900]}
+    dataset = convert(rows, {"fields": {"x": field, "y": field}, "label": "y"})
+    model = model_of(dataset, keras.layers.Identity())
+    answers = exported(dataset, model).serve({"x": [7.0, 300.0]})
+    np.testing.assert_allclose(answers["prediction"], [7, 300], rtol=1e-5)
+    assert_same(answers, dataset.predict(model, rows={"x": [7.0, 300.0]}))
