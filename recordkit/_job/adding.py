@@ -18,6 +18,7 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import quoted
 from recordkit._dataset.additions import check_room, nothing_to_extend
 from recordkit._dataset.commit import Transaction, dataset_before
+from recordkit._dataset.finding import listed_shard
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.input_files import fewest_columns, fingerprint, known_footer
 from recordkit._dataset.schema_evolution import (
@@ -174,13 +175,23 @@ def schema_and_options(
     return schema, options
 
 
-def _check_meaning(old: Manifest, job: Job) -> None:
+def _are_filtered(entries: Sequence[Entry], where: str) -> bool:
+    """Whether the files are shards of datasets that applied this `where` already."""
+    shards = (listed_shard(entry.path) for entry in entries)
+    return bool(entries) and all(
+        shard is not None and shard.dataset.schema.where == where for shard in shards
+    )
+
+
+def _check_meaning(old: Manifest, job: Job, entries: Sequence[Entry]) -> None:
     """Refuses a schema that changes what is stored. An appended split may differ more."""
     names, first = job.options.split_names, old.conversions[0]
     is_appended = bool(names) and set(names).isdisjoint(first.splits)
     before = old.schema
     if job.options.no_label:
         before = unlabelled_schema(before)
+    if before.where and not job.schema.where and _are_filtered(entries, before.where):
+        before = before.model_copy(update={"where": None})
     same_split = job.options.extend and not is_appended
     if why := change_of_meaning(before, job.schema, same_split=same_split):
         raise UsageError(
@@ -222,7 +233,7 @@ def check_output(job: Job, entries: Sequence[Entry]) -> Manifest | None:
     labelled = not options.no_label
     check_room(old, job.schema, options.split_names, options.mode, labelled=labelled)
     if old and options.is_addition:
-        _check_meaning(old, job)
+        _check_meaning(old, job, entries)
     is_labelled_addition = options.earlier_grouping is not None and labelled
     if old and (options.extend or is_labelled_addition):
         _check_is_new(old, entries, job.label)
