@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,9 +9,6 @@ from inputs import input_path, schema_path
 from measuring import Measurement, aside, measure, warm
 
 HERE = Path(__file__).parent
-FIRST_RELEASE = "e6eecf3"
-# With -P, `-m recordkit` does not find the checkout before the first release.
-PYTHON = [sys.executable, "-P"]
 
 
 class Bench:
@@ -21,10 +17,6 @@ class Bench:
         self.peer_python = peer_python
         self.turns = range(repeats)
         self.runs: dict[str, list[dict]] = {}
-        self._environments = {
-            "ours": {"PYTHONPATH": str(HERE.parent)},
-            "release": {"PYTHONPATH": str(_unpack_first_release(folder))},
-        }
 
     def input(self, workload: str, form: str) -> Path:
         return aside(input_path, self.folder, workload, form)
@@ -40,50 +32,34 @@ class Bench:
         self.runs.setdefault(name, []).append(figures)
         print(name, json.dumps(figures), flush=True)
 
-    def attempt(
-        self, command: list, source: Path | None = None, who: str = "ours"
-    ) -> Measurement:
-        return measure(command, source, self._environments.get(who, {}))
+    def run(self, command: list, source: Path | None = None) -> Measurement:
+        return measure(command, source, {"PYTHONPATH": str(HERE.parent)})
 
-    def run(
-        self, command: list, source: Path | None = None, who: str = "ours"
-    ) -> Measurement:
-        measured = self.attempt(command, source, who)
-        if measured.status:
-            raise SystemExit(f"{command} failed:\n{measured.output}")
-        return measured
-
-    def script(self, script: str, *arguments: object, who: str = "ours") -> dict:
+    def script(self, script: str, *arguments: object) -> dict:
         """What one of the benchmark's scripts reports in its last line."""
-        measured = self.run([sys.executable, HERE / script, *arguments], who=who)
+        measured = self.run([sys.executable, HERE / script, *arguments])
         return json.loads(measured.output.splitlines()[-1])
-
-    def command(self, name: str, *arguments: object) -> None:
-        """Times a command of ours."""
-        measured = self.run([*PYTHON, "-m", "recordkit", *arguments])
-        self.keep(name, seconds=measured.seconds, memory=measured.memory)
 
     def convert(
         self,
         workload: str,
         form: str,
         *options: object,
-        who: str = "ours",
         schema: str | None = None,
     ) -> Path:
-        """Times a conversion by `ours` or the first `release`, and gives its output."""
+        """Times a conversion of ours, and gives its output."""
         schema = schema or workload
-        name = " ".join([who, schema, form, *map(str, options)])
+        name = " ".join(["ours", schema, form, *map(str, options)])
         source, output = self.input(workload, form), self.output(name)
         command = conversion(source, schema_path(self.folder, schema), output, *options)
-        self._keep_conversion(name, self.run(command, source, who), output)
+        self._keep_conversion(name, self.run(command, source), output)
         return output
 
     def peer(self, kind: str, workload: str, form: str) -> Path:
         name = f"peer {workload} {form}"
         source, output = self.input(workload, form), self.output(name)
         command = [self.peer_python, HERE / "peers.py", kind, source, output]
-        self._keep_conversion(name, self.run(command, source, "peer"), output)
+        self._keep_conversion(name, self.run(command, source), output)
         return output
 
     def convert_two_logs(self, form: str, who: str = "ours") -> Path:
@@ -96,7 +72,7 @@ class Bench:
             schema = schema_path(self.folder, "aligned")
             command = conversion(first, schema, output, "--join", f"gyro={second}")
         warm(second)
-        self._keep_conversion(name, self.run(command, first, who), output)
+        self._keep_conversion(name, self.run(command, first), output)
         return output
 
     def _keep_conversion(self, name: str, measured: Measurement, output: Path) -> None:
@@ -106,14 +82,4 @@ class Bench:
 
 def conversion(source: Path, schema: Path, output: Path, *options: object) -> list:
     paths = [source, "--schema", schema, "--output", output]
-    return [*PYTHON, "-m", "recordkit", "convert", *paths, *options]
-
-
-def _unpack_first_release(folder: Path) -> Path:
-    unpacked, archive = folder / FIRST_RELEASE, folder / f"{FIRST_RELEASE}.tar"
-    if not unpacked.exists():
-        command = ["git", "archive", "--output", archive, FIRST_RELEASE, "recordkit"]
-        subprocess.run(command, cwd=HERE.parent, check=True)
-        shutil.unpack_archive(archive, unpacked)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", unpacked], check=True)
-    return unpacked
+    return [sys.executable, "-m", "recordkit", "convert", *paths, *options]

@@ -1,4 +1,4 @@
-"""The part `images`: 10,000 JPEGs to 224 by 224, and an epoch of them through tf.data.
+"""The part `images`: 4,000 JPEGs to 224 by 224, and an epoch of them through tf.data.
 
 The part also runs this file, for all that needs TensorFlow:
 
@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 from bench import Bench, conversion
-from measuring import aside, record_digest, require_equal
+from measuring import PartError, aside, record_digest, require_equal
 from PIL import Image
 
-IMAGES = int(os.environ.get("BENCH_IMAGES", 10_000))
+IMAGES = 4_000
 DISTINCT = 100  # The others are hard links, which spares the time to make them.
 SIDE, BATCH, CLASSES = 224, 32, ["0", "1", "2", "3"]
 # In grey levels, of squares of 8 by 8: the usual resize skips pixels, and ours averages.
@@ -72,19 +72,17 @@ def images(bench: Bench) -> None:
             "usual": [sys.executable, __file__, "convert", source, usual],
         }
         for who, command in commands.items():
-            measured = bench.run(command)
+            measured = bench.run(command, source)
             bench.keep(who, seconds=measured.seconds, memory=measured.memory)
-        for kind, figures in bench.script(
-            __file__, "read", ours, "load", "usual"
-        ).items():
-            bench.keep(f"read {kind}", **figures)
+        for kind, rate in bench.script(__file__, "read", ours, "load", "usual").items():
+            bench.keep(f"read {kind}", rate=rate)
     require_equal(
         "The numbers of images",
         [record_digest(ours)[0], record_digest(usual)[0], IMAGES],
     )
     difference = bench.script(__file__, "compare", ours, usual)["difference"]
     if difference > MOST_DIFFERENCE:
-        raise SystemExit(
+        raise PartError(
             f"The pixels differ by {difference:.1f} grey levels on average."
         )
 
@@ -141,7 +139,7 @@ def _usual(folder: str, shuffle: bool):
 
 
 def read(dataset: str, *kinds: str) -> dict:
-    from readers import _epoch
+    from readers import rate_in_steps
 
     import recordkit
 
@@ -149,7 +147,7 @@ def read(dataset: str, *kinds: str) -> dict:
         "load": recordkit.load(dataset, batch_size=BATCH, shuffle=True),
         "usual": _usual(dataset, shuffle=True),
     }
-    return {kind: _epoch(readers[kind], IMAGES // BATCH) for kind in kinds}
+    return {kind: rate_in_steps(readers[kind], IMAGES // BATCH) for kind in kinds}
 
 
 def compare(*folders: str) -> dict:

@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
-from workloads import GROUPS, LOG_START, SCHEMAS, SIGNALS, STEPS, table, tables
-
-SMALL_FILES = 2000
+from workloads import LOG_START, SCHEMAS, SIGNALS, STEPS, table, tables
 
 
 def _one_value_a_column(rows: pa.Table) -> pa.Table:
@@ -36,29 +33,10 @@ def _csv(rows: pa.Table, header: bool) -> bytes:
     return (_header(rows) if header else b"") + sink.getvalue().to_pybytes()
 
 
-def _spaces(rows: pa.Table, header: bool) -> bytes:
-    return _csv(rows, header).replace(b",", b"  ")
-
-
-def _list_cells(rows: pa.Table, header: bool) -> bytes:
-    first, second = (
-        pc.binary_join(rows[name].cast(pa.list_(pa.string())), ", ") for name in SIGNALS
-    )
-    label = rows["label"].cast(pa.string())
-    parts = rows["id"], ',"[', first, ']","[', second, ']",', label, "\n"
-    lines = pc.binary_join_element_wise(*parts, "").to_pylist()
-    return (_header(rows) if header else b"") + "".join(lines).encode()
-
-
-def _with_bad_rows(rows: pa.Table, header: bool) -> bytes:
-    """One row in 1,000 has a word in place of a number, in a column that varies."""
-    lines = _csv(rows, header).split(b"\n")
-    for at in range(500, len(lines), 1000):
-        cells = lines[at].split(b",")
-        numbers = 10 if len(cells) < 20 else 2 * STEPS
-        cells[1 + at // 1000 * 37 % numbers] = b"oops"
-        lines[at] = b",".join(cells)
-    return b"\n".join(lines)
+def _json_lines(rows: pa.Table, header: bool) -> bytes:
+    """As pandas writes them, with the 4 decimals that the CSV has."""
+    frame = rows.to_pandas()
+    return frame.to_json(orient="records", lines=True, double_precision=4).encode()
 
 
 def _write_text(
@@ -76,15 +54,6 @@ def _write_parquet(path: Path, parts: Iterable[pa.Table]) -> None:
         writer.write_table(first)
         for part in parts:
             writer.write_table(part)
-
-
-def _write_small_files(path: Path, parts: Iterable[pa.Table]) -> None:
-    path.mkdir(exist_ok=True)
-    for group, part in enumerate(parts):
-        step = len(part) * GROUPS // SMALL_FILES
-        for at in range(0, len(part), step):
-            text = _csv(part.slice(at, step), True)
-            (path / f"part-{group:02}-{at:06}.csv").write_bytes(text)
 
 
 def _write_repeated_csv(path: Path, once: Path, times: int) -> None:
@@ -118,16 +87,9 @@ def input_path(folder: Path, workload: str, form: str) -> Path:
         _write_parquet(draft, list(tables(workload)) * 3)
     elif form == "parquet":
         _write_parquet(draft, tables(workload))
-    elif form == "files":
-        _write_small_files(draft, tables(workload))
     elif form == "100.csv":
         _write_text(draft, [table(workload, 0, 100)], _csv)
     else:
-        spellings = {
-            "csv": _csv,
-            "spaces.txt": _spaces,
-            "cells.csv": _list_cells,
-            "bad.csv": _with_bad_rows,
-        }
+        spellings = {"csv": _csv, "jsonl": _json_lines}
         _write_text(draft, tables(workload), spellings[form])
     return draft.rename(path)

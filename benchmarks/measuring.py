@@ -21,13 +21,16 @@ _SECONDS_BETWEEN_SAMPLES = 0.2
 class Measurement:
     seconds: float
     memory: int  # The peak of the process and its children together.
-    status: int
     output: str
+
+
+class PartError(Exception):
+    """A program failed, or two sides of a comparison gave different results."""
 
 
 def warm(source: Path) -> None:
     """Every run finds its input in the page cache."""
-    for file in sorted(source.iterdir()) if source.is_dir() else [source]:
+    for file in source.rglob("*.*") if source.is_dir() else [source]:
         with file.open("rb", buffering=0) as data:
             while data.read(8 << 20):
                 pass
@@ -59,9 +62,11 @@ def measure(command: list, source: Path | None, environment: dict) -> Measuremen
     finally:
         ended.set()
     seconds = time.perf_counter() - started
+    if status:
+        raise PartError(f"{command} failed:\n{output}")
     # The kernel's own peak misses no spike, but counts one process.
     memory = max([*samples, usage.ru_maxrss * 1024])
-    return Measurement(seconds, memory, os.waitstatus_to_exitcode(status), output)
+    return Measurement(seconds, memory, output)
 
 
 def _shard_digest(shard: Path) -> tuple[int, int]:
@@ -91,4 +96,4 @@ def aside(function: Callable, *arguments: object) -> object:
 
 def require_equal(what: str, values: list) -> None:
     if any(value != values[0] for value in values):
-        raise SystemExit(f"{what} differ: {values}")
+        raise PartError(f"{what} differ: {values}")

@@ -1,14 +1,15 @@
 """The parts of `make bench`. The sides of a ratio take turns, since machines drift."""
 
+import shutil
 import sys
 from pathlib import Path
 
 from bench import HERE, Bench, conversion
 from inputs import schema_path
 from measuring import record_digest, require_equal
-from workloads import ROWS
+from workloads import DEVICES, ROWS, STRIDE, WINDOW
 
-# Twenty epochs of all tabular rows through tf.data would take a quarter of an hour.
+TABLES = ("signals", "tabular")
 MOST_ROWS_LOADED = 200_000
 WINDOWS = 30_000
 
@@ -17,19 +18,50 @@ def converting(bench: Bench, workload: str) -> None:
     ours, peers = set(), set()
     for form in ("x3.csv", "x3.parquet"):
         for turn in bench.turns:
-            for who in ("ours", "release"):
-                bench.convert(workload, "100.csv", who=who)
-                ours.add(bench.convert(workload, form, who=who))
+            ours.add(bench.convert(workload, form))
             if turn == 0:
                 peers.add(bench.peer("rows", workload, form))
     require_equal("Our records", [record_digest(folder) for folder in ours])
     _require_equal_when_parsed(bench, workload, min(ours), *peers)
 
 
-def reading(bench: Bench, workload: str) -> None:
-    _decoding(bench, workload)
-    _load(bench, workload)
-    _batches(bench, workload)
+def start_up(bench: Bench) -> None:
+    for _ in bench.turns:
+        bench.convert("tabular", "100.csv")
+
+
+def json_lines(bench: Bench) -> None:
+    for _ in bench.turns:
+        sides = [bench.convert("tabular", form) for form in ("csv", "jsonl")]
+    require_equal("The records of CSV and JSON Lines", list(map(record_digest, sides)))
+
+
+def load(bench: Bench) -> None:
+    for workload in TABLES:
+        options, share = ["--shards", 8], MOST_ROWS_LOADED / ROWS[workload]
+        if share < 1:
+            splits = f"train={share},rest={1 - share}"
+            options += ["--split", splits, "--split-mode", "ordered"]
+        dataset = bench.convert(workload, "parquet", *options)
+        for _ in bench.turns:
+            found = bench.script("readers.py", "time", workload, dataset)
+            require_equal("The rows of both readers", found["digests"])
+            for name, rate in found["rates"].items():
+                bench.keep(f"{name} {workload}", rate=rate)
+
+
+def memory(bench: Bench) -> None:
+    """The tables are shuffled, which takes the most memory. Each input runs once."""
+    for workload in TABLES:
+        once = record_digest(bench.convert(workload, "csv", "--shuffle"))
+        tenfold = bench.convert(workload, "x10.csv", "--shuffle")
+        expected = tuple(10 * figure for figure in once)
+        require_equal("Ten times the records", [record_digest(tenfold), expected])
+        shutil.rmtree(tenfold)
+    bench.convert("log", "csv")
+    records, _ = record_digest(bench.convert("log", "x10.csv"))
+    windows = (10 * ROWS["log"] // DEVICES - WINDOW) // STRIDE + 1
+    require_equal("Ten times the windows", [records, DEVICES * windows])
 
 
 def log(bench: Bench) -> None:
@@ -48,29 +80,21 @@ def align(bench: Bench) -> None:
     require_equal("The numbers of records", [record_digest(each)[0] for each in sides])
 
 
-def wide(bench: Bench) -> None:
-    for _ in bench.turns:
-        fields = bench.convert("wide", "csv")
-        joined = bench.convert("wide", "csv", schema="joined")
-    sums = [bench.script("readers.py", "columns", each) for each in (fields, joined)]
-    require_equal("The columns of 1,000 fields and of one", sums)
-
-
-def derive(bench: Bench) -> None:
+def compute(bench: Bench) -> None:
     for _ in bench.turns:
         for form in ("csv", "parquet"):
             bench.convert("tabular", form)
             bench.convert("tabular", form, schema="derived")
 
 
-def scaling(bench: Bench) -> None:
+def scale_by(bench: Bench) -> None:
     for _ in bench.turns:
         rates = bench.script("scaled_readers.py", bench.output("windows"), WINDOWS)
         for name, rate in rates.items():
             bench.keep(name, rate=rate)
 
 
-def dask(bench: Bench, form: str = "x3.csv") -> None:
+def dask(bench: Bench) -> None:
     """The cluster runs before the clock starts, as a user's does."""
     sys.path.append(str(HERE.parent / "tests"))
     from dask_cluster import Cluster
@@ -83,12 +107,12 @@ def dask(bench: Bench, form: str = "x3.csv") -> None:
         cluster.wait_for_workers()
         runners = {"local": ["--workers=2"], "dask": cluster.flags}
 
-        def convert(form: str, name: str, *options: str) -> None:
+        def convert(form: str, name: str) -> None:
             source, digests = bench.input("tabular", form), []
             for runner, flags in runners.items():
                 output = bench.output(runner)
                 schema = schema_path(bench.folder, "tabular")
-                command = conversion(source, schema, output, *flags, *options)
+                command = conversion(source, schema, output, *flags)
                 bench.keep(
                     f"{runner} {name}", seconds=bench.run(command, source).seconds
                 )
@@ -97,59 +121,9 @@ def dask(bench: Bench, form: str = "x3.csv") -> None:
 
         convert("100.csv", "first")  # The workers import recordkit.
         for _ in bench.turns:
-            convert(form, "plain")
-            convert(form, "shuffled", "--shuffle")
+            convert("x3.csv", "timed")
 
 
 def _require_equal_when_parsed(bench: Bench, schema: str, *folders: Path) -> None:
     digests = bench.script("readers.py", "digest", schema, *folders)
     require_equal("Our records and the peer's", list(digests.values()))
-
-
-def _decoding(bench: Bench, workload: str) -> None:
-    for _ in bench.turns:
-        dataset = bench.convert(workload, "csv")
-        exported = bench.output("exported")
-        exported.mkdir()
-        bench.command(f"verify {workload}", "verify", dataset)
-        bench.command(f"check {workload}", "check", dataset)
-        destination = exported / "rows.parquet"
-        bench.command(f"export {workload}", "export", dataset, "--output", destination)
-    again = bench.output("again")
-    bench.run(conversion(destination, exported / "rows.schema.yaml", again))
-    require_equal("Exported records", [record_digest(dataset), record_digest(again)])
-
-
-def _load(bench: Bench, workload: str) -> None:
-    options, share = ["--shards", 8], MOST_ROWS_LOADED / ROWS[workload]
-    if share < 1:
-        splits = f"train={share},rest={1 - share}"
-        options += ["--split", splits, "--split-mode", "ordered"]
-    dataset = bench.convert(workload, "parquet", *options)
-
-    def read(task: str, who: str, reader: str) -> dict:
-        kinds = f"{reader}-shuffled", f"{reader}-ordered"
-        return bench.script("readers.py", task, workload, dataset, *kinds, who=who)
-
-    ours, release, usual = ("ours", "load"), ("release", "load"), ("ours", "usual")
-    for turn in bench.turns:
-        for who, reader in (ours, release) if turn else (ours, release, usual):
-            for kind, figures in read("time", who, reader).items():
-                bench.keep(f"{who} {kind} {workload}", **figures)
-    digests = []
-    for who, reader in (ours, release, usual):
-        digests += read("rows", who, reader).values()
-    require_equal("The rows of TensorFlow's readers", digests)
-
-
-def _batches(bench: Bench, workload: str) -> None:
-    """The shards are equal, so that the peer's processes have equal shares."""
-    dataset = bench.convert(workload, "parquet", "--shards", 8)
-    readers = ["batches"] * len(bench.turns)
-    readers.insert(1, "tfrecord")
-    digests = []
-    for reader in readers:
-        epoch = bench.script("numpy_readers.py", reader, workload, dataset)
-        digests.append(epoch["digest"])
-        bench.keep(f"{reader} {workload}", rate=epoch["digest"][0] / epoch["seconds"])
-    require_equal("The rows of the NumPy readers", digests)

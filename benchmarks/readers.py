@@ -1,11 +1,7 @@
 """The parts of the benchmark that need TensorFlow. Each prints one JSON object.
 
-readers.py digest SCHEMA FOLDER...    fingerprints the records in each folder
-readers.py rows SCHEMA FOLDER KIND... fingerprints the batches of each reader
-readers.py time SCHEMA FOLDER KIND... times an epoch of each reader
-readers.py drain SCHEMA FOLDER KIND   reads one epoch, so that memory can be measured
-readers.py first FOLDER               times a shuffled `load` up to its first batch
-readers.py columns FOLDER             fingerprints all features, side by side
+readers.py digest SCHEMA FOLDER...  fingerprints the records in each folder
+readers.py time SCHEMA FOLDER       times a shuffled epoch of each reader
 """
 
 import glob
@@ -40,7 +36,7 @@ def _records(folder: str, pattern: str) -> tf.data.Dataset:
     return tf.data.TFRecordDataset(files, "GZIP", num_parallel_reads=AUTO)
 
 
-def _usual(schema: str, folder: str, shuffle: bool) -> tf.data.Dataset:
+def _usual(schema: str, folder: str) -> tf.data.Dataset:
     """As the tf.data guide advises: parallel reads, batched parsing and prefetch."""
     spec = recordkit.Schema.read(SCHEMAS[schema]).feature_spec()
     del spec["id"]
@@ -50,24 +46,12 @@ def _usual(schema: str, folder: str, shuffle: bool) -> tf.data.Dataset:
         label = features.pop("label")
         return features, label
 
-    records = _records(folder, "train-*")
-    if shuffle:
-        records = records.shuffle(10_000)
+    records = _records(folder, "train-*").shuffle(10_000)
     return records.batch(BATCH).map(parse, AUTO).prefetch(AUTO)
 
 
-def _reader(kind: str, schema: str, folder: str) -> tf.data.Dataset:
-    who, order = kind.split("-")
-    if who == "usual":
-        return _usual(schema, folder, order == "shuffled")
-    return recordkit.load(folder, batch_size=BATCH, shuffle=order == "shuffled")
-
-
-def _epoch(dataset: tf.data.Dataset, steps: int) -> dict:
-    """As `fit` takes batches: Python calls a graph, which takes the next one.
-
-    Then the iterator is freed, which may wait for the thread of tf.data's autotuner.
-    """
+def rate_in_steps(dataset: tf.data.Dataset, steps: int) -> float:
+    """Rows a second as `fit` takes them: Python calls a graph, which takes one batch."""
 
     @tf.function(input_signature=[tf.data.IteratorSpec(dataset.element_spec)])
     def step(batches: tf.data.Iterator) -> tf.Tensor:
@@ -78,10 +62,29 @@ def _epoch(dataset: tf.data.Dataset, steps: int) -> dict:
     batches = iter(dataset)
     for _ in range(steps):
         step(batches)
-    ended = time.perf_counter()
-    del batches
-    wait = time.perf_counter() - ended
-    return {"rate": steps * BATCH / (ended - started), "wait": wait}
+    return steps * BATCH / (time.perf_counter() - started)
+
+
+def _rate_in_graph(dataset: tf.data.Dataset, steps: int) -> float:
+    """Rows a second if one call takes all batches, as with `steps_per_execution`."""
+
+    @tf.function(input_signature=[tf.data.IteratorSpec(dataset.element_spec)])
+    def epoch(batches: tf.data.Iterator) -> tf.Tensor:
+        labels = 0
+        for _ in tf.range(steps):
+            labels += tf.size(next(batches)[1])
+        return labels
+
+    epoch.get_concrete_function()
+    started = time.perf_counter()
+    batches = iter(dataset)
+    return int(epoch(batches)) / (time.perf_counter() - started)
+
+
+def _rate_in_numpy(folder: str) -> float:
+    started = time.perf_counter()
+    batches = recordkit.batches(folder, batch_size=BATCH, shuffle=True)
+    return sum(len(label) for _, label in batches) / (time.perf_counter() - started)
 
 
 def digest(schema: str, *folders: str) -> dict:
@@ -94,38 +97,20 @@ def digest(schema: str, *folders: str) -> dict:
     return digests
 
 
-def rows(schema: str, folder: str, *kinds: str) -> dict:
-    return {kind: _digest(_reader(kind, schema, folder)) for kind in kinds}
-
-
-def timed(schema: str, folder: str, *kinds: str) -> dict:
+def timed(schema: str, folder: str) -> dict:
     steps = recordkit.info(folder).splits["train"].rows // BATCH
-    return {kind: _epoch(_reader(kind, schema, folder), steps) for kind in kinds}
-
-
-def drain(schema: str, folder: str, kind: str) -> dict:
-    is_empty = kind == "nothing"
-    dataset = tf.data.Dataset.range(9) if is_empty else _reader(kind, schema, folder)
-    return {"batches": sum(1 for _ in dataset)}
-
-
-def first(folder: str) -> dict:
-    started = time.perf_counter()
-    next(iter(recordkit.load(folder, batch_size=BATCH, shuffle=True)))
-    return {"seconds": time.perf_counter() - started}
-
-
-def columns(folder: str) -> dict:
-    return {"digest": _digest(recordkit.load(folder, batch_size=4096, stack=True))}
+    readers = {
+        "load": recordkit.load(folder, batch_size=BATCH, shuffle=True),
+        "usual": _usual(schema, folder),
+    }
+    digests = [_digest(dataset) for dataset in readers.values()]
+    rates = {"batches": _rate_in_numpy(folder)}
+    for way, rate in {"graph": _rate_in_graph, "steps": rate_in_steps}.items():
+        for name, dataset in readers.items():
+            rates[f"{name} {way}"] = rate(dataset, steps)
+    return {"rates": rates, "digests": digests}
 
 
 if __name__ == "__main__":
-    task = {
-        "digest": digest,
-        "rows": rows,
-        "time": timed,
-        "drain": drain,
-        "first": first,
-        "columns": columns,
-    }
-    print(json.dumps(task[sys.argv[1]](*sys.argv[2:])))
+    task = {"digest": digest, "time": timed}[sys.argv[1]]
+    print(json.dumps(task(*sys.argv[2:])))

@@ -11,9 +11,6 @@ ROWS = {
     "log": 10_000_000,
     "jittered": 10_000_000,
     "gyro": 10_000_000,
-    "wide": 50_000,
-    "wider": 2_000,
-    "large": 1_500,
 }
 GROUPS = 20  # Tables that a workload is made in, and row groups of its Parquet file.
 FLOATS = [f"f{n}" for n in range(6)]
@@ -21,10 +18,6 @@ INTS = [f"i{n}" for n in range(4)]
 TEXTS = [f"s{n}" for n in range(3)]
 SIGNALS = {"Signal A": "a", "Signal B": "b"}
 STEPS = 150
-COLUMNS = {
-    "wide": [f"c{n}" for n in range(1000)],
-    "wider": [f"c{n}" for n in range(2000)],
-}
 DEVICES, WINDOW, STRIDE, AXES = 200, 128, 64, ["x", "y", "z"]
 LOG_START = 1_700_000_000_000  # Milliseconds.
 BIN = 100  # Milliseconds: five rows of a device.
@@ -68,13 +61,8 @@ SCHEMAS = {
         | dict.fromkeys(INTS, "int64")
         | dict.fromkeys(TEXTS, "string")
     ),
-    "large": _labelled({"image": {"type": "float32", "shape": [250_000]}}),
     "log": _windows(by="device"),
     "aligned": _aligned(),
-    "one-series": _windows(by=[], duplicates="keep"),
-    "wide": {"fields": dict.fromkeys(COLUMNS["wide"], "float32")},
-    "wider": {"fields": dict.fromkeys(COLUMNS["wider"], "float32")},
-    "joined": {"fields": {"c": {"type": "float32", "shape": [1000], "columns": "c*"}}},
 }
 SCHEMAS["derived"] = SCHEMAS["tabular"] | {
     "where": "i1 > 0",  # It keeps 99% of the rows, so that little work is saved.
@@ -116,10 +104,6 @@ def _tabular(random: np.random.Generator, label: np.ndarray) -> dict:
     return columns
 
 
-def _large(random: np.random.Generator, label: np.ndarray) -> dict:
-    return {"image": _lists(random.random((len(label), 250_000), np.float32))}
-
-
 def _log(random: np.random.Generator, first: int, rows: int) -> pa.Table:
     """The devices take turns, every 20 ms. A label lasts for 1,000 steps."""
     step, device = np.divmod(np.arange(first, first + rows), DEVICES)
@@ -143,12 +127,8 @@ def table(workload: str, first: int, rows: int) -> pa.Table:
         log = _log(random, first, rows)
         late = pa.array(log["time"].to_numpy() + random.integers(0, 20, rows))
         return log.set_column(1, "time", late)
-    if workload in COLUMNS:
-        return pa.table(
-            {name: _decimals(random, rows, 4) for name in COLUMNS[workload]}
-        )
     label = random.integers(0, 3, rows)
-    features = {"signals": _signals, "tabular": _tabular, "large": _large}[workload]
+    features = {"signals": _signals, "tabular": _tabular}[workload]
     ids = [f"id{number:08}" for number in range(first, first + rows)]
     return pa.table({"id": ids, **features(random, label), "label": label})
 
