@@ -28,6 +28,7 @@ from recordkit._schema.sections import Csv
 from recordkit._sources import text_file
 from recordkit._sources.arrow import ArrowBatch
 from recordkit._sources.batch import BLOCK_BYTES, FileName, RowError
+from recordkit._sources.flat_json import flat_columns
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 from recordkit._sources.protocol import (
     SAMPLE_PARTS,
@@ -239,6 +240,15 @@ class _JsonLayout:
 
     def __str__(self) -> str:
         return "JSON Lines"
+
+    def flat_batch(self, text: bytes, first: int) -> ArrowBatch | None:
+        """The quick way to a batch, which only some lines allow."""
+        if self.parents:
+            return None
+        columns = flat_columns(text, self.columns.names, self.columns.wanted)
+        if columns is None:
+            return None
+        return ArrowBatch(columns, np.arange(first, first + text.count(b"\n")))
 
     def batch(self, path: str, lines: _ParsedLines) -> ArrowBatch:
         wanted = {self.columns.names[at]: at for at in self.columns.wanted}
@@ -480,6 +490,10 @@ class JsonLinesSource(FileSource):
             path, first = span.file.path, span.first
             with reading(span.file):
                 for _, text in self.blocks(path, span.extent, BLOCK_BYTES):
+                    if (flat := span.layout.flat_batch(text, first)) is not None:
+                        first += flat.rows
+                        yield flat
+                        continue
                     lines = _ParsedLines(text, first, keep_blanks=span.keeps_blanks)
                     first += len(text.splitlines())
                     if lines.rows:

@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import convert, numbered, refusal, rejects, stored, warnings_of, write
 
 import recordkit
 from recordkit._base import limits
 from recordkit._sources import json_lines
+from recordkit._sources.flat_json import flat_columns
 
 NUMBERS = {"fields": {"n": "int64"}}
 
@@ -206,3 +209,51 @@ def test_infer_then_convert(monkeypatch, budget):
         assert found[name] == [row[name] for row in rows]
     assert found["user.zip"] == [row["user"]["zip"] for row in rows]
     assert found["late"][251:] == list(range(251, 300))
+
+
+KEYS = ["a", "b.c", "é: {,}", "", "unread"]
+FLAT_VALUES = st.one_of(
+    st.none(), st.booleans(), st.integers(), st.floats(allow_infinity=False),
+    st.text("{}[]:, nNé'1", max_size=5),
+)  # fmt: skip
+FLAT_TEXTS = st.builds(
+    lambda rows, marks, end: "".join(
+        json.dumps(row, ensure_ascii=False, separators=marks) + end for row in rows
+    ).encode(),
+    st.lists(
+        st.dictionaries(st.sampled_from(KEYS), FLAT_VALUES, min_size=1),
+        min_size=1,
+        max_size=4,
+    ),
+    st.sampled_from([(",", ":"), (", ", ": ")]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+
+
+def parsed_by_python(text):
+    parsed = json_lines._ParsedLines(text, 1)
+    assert not parsed.errors()
+    assert parsed.keys.keys() <= set(KEYS)
+    return {at: parsed.column(KEYS[at], of_lists=False) for at in range(4)}
+
+
+@settings(derandomize=True, deadline=None)
+@given(FLAT_TEXTS)
+def test_flat_lines_are_cut_as_python_parses_them(text):
+    assert flat_columns(text, KEYS, range(4)) == parsed_by_python(text)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(FLAT_TEXTS, st.data())
+def test_a_changed_line_is_cut_rightly_or_left_to_python(text, data):
+    at = data.draw(st.integers(0, len(text) - 1))
+    for byte in b'"\\{}[:, 0-.e\t\r\n\xff':
+        for rest in (text[at:], text[at + 1 :]):
+            changed = text[:at] + bytes([byte]) + rest
+            if (columns := flat_columns(changed, KEYS, range(4))) is not None:
+                assert columns == parsed_by_python(changed)
+
+
+@pytest.mark.parametrize("line", [b'{"a":1,"a":2}\n', b'{"unread":1,"unread":2}\n'])
+def test_a_repeated_key_is_left_to_python(line):
+    assert flat_columns(line, KEYS, [0]) is None
