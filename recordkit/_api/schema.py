@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from recordkit._fs.listing import Paths
-from recordkit._infer.infer import infer_schema
 from recordkit._loading.layout import needing_tensorflow
 from recordkit._schema.model import (
     SchemaLike,
@@ -121,5 +120,7 @@ def infer(
         schema = recordkit.infer("schemas/signals.csv", label="label", id="id")
         recordkit.convert("schemas/signals.csv", schema, "data/signals")
     """
+    from recordkit._infer.infer import infer_schema
+
     schema, _ = infer_schema(inputs, label=label, id=id, csv=csv, window=window)
     return as_schema(schema)

@@ -37,6 +37,8 @@ from recordkit._engine.task import BEFORE_ALL, Call, Monitor, StoppedError
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
 # At Python's own 700, looking for cycles adds about 0.2 s to the imports.
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
+# At Python's own 10, what the imports leave is searched a second time, for 0.1 s.
+_COLLECTIONS_BETWEEN_OLDER_ONES = 100
 LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
 # The rest start when a call needs them: one large file that cannot be cut never does.
 _STARTED_AT_ONCE = 3
@@ -65,7 +67,7 @@ def tune_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 64 << 20)
         mallopt(_TOP_PAD, 32 << 20)
         mallopt(_MMAP_THRESHOLD, 16 << 20)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_OLDER_ONES)
 
 
 def worker_died(cause: str) -> DataError:

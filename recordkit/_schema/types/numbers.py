@@ -113,7 +113,10 @@ def _cast_what_fits(text: pa.Array) -> pa.Array:
 
 
 def parse_doubles(text: pa.Array) -> np.ndarray:
-    """Text in plain notation as doubles. What is missing or no number is NaN."""
+    """Text in plain notation as doubles. What is missing or no number is NaN.
+
+    A parser in NumPy beats Arrow's only on short numbers, not on those that pandas writes.
+    """
     text, numbers = with_nulls(text, byte_lengths(text) == 0), np.empty(len(text))
     for start in range(0, len(text), _SLICE):
         parsed = _cast_what_fits(text.slice(start, _SLICE))
