@@ -6,7 +6,7 @@ INSTALL = -m pip install --quiet --constraint constraints.txt
 COMPILE = -m compileall -q recordkit
 PYTEST = -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-all test-tfx lint bench bench-long schema
+.PHONY: demo test test-all test-tfx lint bench schema
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m recordkit convert schemas/signals.csv --schema schemas/signals.yaml --output data/demo \
@@ -41,9 +41,6 @@ lint: $(VENV)/.test
 bench: .venv-bench/.installed .venv-peer/.installed
 	.venv-bench/bin/python $(COMPILE)
 	.venv-bench/bin/python benchmarks/run.py --peer-python .venv-peer/bin/python $(BENCH)
-
-bench-long:
-	$(MAKE) bench BENCH="--long $(BENCH)"
 
 schema: $(VENV)/.installed
 	$(BIN)/python -c "import json; from recordkit._schema.model import json_schema; \

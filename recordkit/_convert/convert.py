@@ -24,7 +24,6 @@ from recordkit._dataset.schema_evolution import (
 from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._fs.storage import PathLike
-from recordkit._infer.records import infer_if_records
 from recordkit._job.adding import schema_and_options, with_audio
 from recordkit._job.flags import Flags, flags_among, whole_number
 from recordkit._job.job import Job
@@ -158,6 +157,8 @@ def _with_schema(call: _Call, paths: Sequence[str]) -> _Call:
         schema = manifest.read(call.output).schema
     if schema and not _is_applied_already(call, schema, paths):
         return call
+    from recordkit._infer.records import infer_if_records
+
     schema = infer_if_records(paths, everything=True, quiet=call.runner.quiet)
     return replace(call, schema=schema)
 
