@@ -220,7 +220,7 @@ class Conversion:
         inputs: The files that it read, but for zipped and joined ones.
         columns: The input columns of each field that does not just take its namesake.
         column_count: How many columns the input had, if they went by position.
-        skipped_data: The row that `csv.skip_footer` left out, if it looked like data.
+        skipped_data: By the key of `csv` that left it out, a row that looked like data.
         tails: The file with the last rows of its series, from which --extend goes on.
     """
 
@@ -253,7 +253,7 @@ class Conversion:
     inputs: tuple[InputFile, ...] = ()
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     column_count: int | None = None
-    skipped_data: str = ""
+    skipped_data: dict[str, str] = field(default_factory=dict)
     tails: Shard | None = None
 
 

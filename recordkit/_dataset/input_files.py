@@ -64,11 +64,14 @@ def fewest_columns(dataset: Manifest, schema: SchemaModel) -> int:
     return count - sum(position > last for position in labels)
 
 
-def known_footer(dataset: Manifest, schema: SchemaModel) -> str | None:
-    """The dataset's footer if that looked like data, or else an empty text.
+def known_skips(dataset: Manifest, schema: SchemaModel) -> dict[str, str]:
+    """The keys of `csv` with which `schema` skips the lines that the dataset's did.
 
-    None unless `schema` skips a footer as the dataset's does.
+    Each has the row that it left out, if that looked like data, or else an empty text.
     """
-    lines = dataset.schema.csv.skip_footer
-    is_skipped = lines and schema.csv.skip_footer == lines
-    return dataset.conversions[0].skipped_data if is_skipped else None
+    return {
+        key: dataset.conversions[0].skipped_data.get(key, "")
+        for key in ("skip_rows", "skip_after_header", "skip_footer")
+        if (lines := getattr(schema.csv, key))
+        and lines == getattr(dataset.schema.csv, key)
+    }

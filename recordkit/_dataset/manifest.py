@@ -18,7 +18,7 @@ from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec
 
 NAME = "manifest.json"
-_FOOTER_IN_WARNING = re.compile(r"`csv.skip_footer` leaves out .(.*)., which looks")
+_SKIPPED_IN_WARNING = re.compile(r"`csv.(skip_\w+)` leaves out .(.*)., which looks")
 FORMAT_VERSION = 3  # What is written. Every earlier one is read.
 FILE_NAME = re.compile(
     r"\w+-[0-9a-f]{8}-\d{5}-of-\d{5}\.(tfrecord(\.gz)?|parquet)"
@@ -95,12 +95,11 @@ def _decoded(folder: str, data: bytes) -> dict[str, Any]:
 
 
 def _with_skipped_data(dataset: Manifest) -> Manifest:
-    """Formats 1 and 2 say only in a warning that a footer looked like data."""
+    """Formats 1 and 2 say only in a warning that a skipped row looked like data."""
     conversions = []
     for each in dataset.conversions:
-        warned = _FOOTER_IN_WARNING.search("\n".join(each.warnings))
-        footer = warned[1] if warned else ""
-        conversions.append(dataclasses.replace(each, skipped_data=footer))
+        skipped = dict(_SKIPPED_IN_WARNING.findall("\n".join(each.warnings)))
+        conversions.append(dataclasses.replace(each, skipped_data=skipped))
     return dataclasses.replace(dataset, conversions=tuple(conversions))
 
 

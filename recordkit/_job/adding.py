@@ -20,7 +20,7 @@ from recordkit._dataset.additions import check_room, nothing_to_extend
 from recordkit._dataset.commit import Transaction, dataset_before
 from recordkit._dataset.finding import listed_shard
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.input_files import fewest_columns, fingerprint, known_footer
+from recordkit._dataset.input_files import fewest_columns, fingerprint, known_skips
 from recordkit._dataset.schema_evolution import (
     change_of_meaning,
     units_of,
@@ -164,7 +164,7 @@ def schema_and_options(
             options,
             known_columns=_known_columns(old, schema),
             fewest_columns=fewest_columns(old, schema),
-            known_footer=known_footer(old, schema),
+            known_skips=known_skips(old, schema),
         )
         if may_compare and not options.unrelated:
             options = _compared_with(old, options)

@@ -60,7 +60,7 @@ class Options(Flags):
         groups_as_written: 7 and 7.0 are two groups, as they were before format 3.
         known_columns: The columns that fields took when the dataset was first written.
         fewest_columns: How many columns a CSV file without a header must have.
-        known_footer: `csv.skip_footer` may take no row of data but one like this.
+        known_skips: These keys of `csv` may skip no row of data but one like theirs.
     """
 
     join: dict[str, str]
@@ -75,7 +75,7 @@ class Options(Flags):
     groups_as_written: bool = False
     known_columns: Binding = field(default_factory=dict)
     fewest_columns: int = 0
-    known_footer: str | None = None
+    known_skips: dict[str, str] = field(default_factory=dict)
 
     @property
     def level(self) -> int | None:

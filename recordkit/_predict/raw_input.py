@@ -13,7 +13,7 @@ from recordkit._base.arrays import is_list
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest, columns_of
-from recordkit._dataset.input_files import fewest_columns, known_footer
+from recordkit._dataset.input_files import fewest_columns, known_skips
 from recordkit._fs.listing import as_paths
 from recordkit._predict.cells import CellReader, given_files, images_as_dicts
 from recordkit._schema.columns import are_bytes_and_path, folded
@@ -150,7 +150,7 @@ class RawInput:
             unbound = dataclasses.replace(
                 unbound,
                 fewest_columns=fewest_columns(dataset, schema),
-                known_footer=known_footer(dataset, schema),
+                known_skips=known_skips(dataset, schema),
             )
         is_known = self._dataset.conversions[0].splitting is not None
         if not is_known or any(row.fields[name].is_stacked for name in unbound.fields):

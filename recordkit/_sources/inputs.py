@@ -85,7 +85,7 @@ class Input:
     column_count: int | None = None  # Of the first file, if columns go by position.
     # What CSV files must have in common with those that a dataset was made from.
     fewest_columns: int = 0
-    known_footer: str | None = None
+    known_skips: Mapping[str, str] = field(default_factory=dict)
     for_prepare: bool = False  # Then no remedy can change the schema, or name a flag.
     pivot: tuple[str, str] | None = None  # The columns of its names and its values.
 

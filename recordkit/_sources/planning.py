@@ -74,7 +74,7 @@ class InputSummary:
     rows: int = 0
     blank_rows: int = 0
     repeated_headers: int = 0
-    skipped_data: str = ""  # The first footer that looks like data.
+    skipped_data: dict[str, str] = field(default_factory=dict)  # As in `Scan`.
     dialects: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)  # Of durations, by field.
@@ -167,7 +167,7 @@ def _rows_of_input(
         parts_by_source[first.source].append(parts)
         found = first.source.ranges(parts)
         summary.repeated_headers += found.repeated_headers
-        summary.skipped_data = summary.skipped_data or first.scan.skipped_data
+        summary.skipped_data = {**first.scan.skipped_data, **summary.skipped_data}
         summary.warnings += [*first.scan.warnings, *found.warnings]
         rows = 0
         for span in _keeping_blanks(found.ranges) if is_zipped else found.ranges:

@@ -98,7 +98,8 @@ class Scan:
     # For a field whose columns hold counts of a unit, such as durations: those units.
     units: Mapping[str, frozenset[str]] = field(default_factory=dict)
     column_count: int | None = None  # If the columns go by position.
-    skipped_data: str = ""  # What `csv.skip_footer` leaves out, if it looks like data.
+    # By the key of `csv` that leaves it out, a row that looks like data.
+    skipped_data: Mapping[str, str] = field(default_factory=dict)
     audio: Audio | None = None  # What a recording is like, as it is read.
 
 

@@ -68,7 +68,7 @@ def bound_inputs(job: Job, listing: Listing) -> list[tuple[Input, list[Entry]]]:
             unbound = dataclasses.replace(
                 unbound,
                 fewest_columns=job.options.fewest_columns,
-                known_footer=job.options.known_footer,
+                known_skips=job.options.known_skips,
             )
         bound = scanning.bound(unbound, files)
         if bound.binding:

@@ -5,7 +5,7 @@ Going through the sections in order then picks the count that is true.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +31,16 @@ from recordkit._sources.text_file import LineTooLongError, last_lines, lines_sta
 
 # A second table is looked for in so many lines after each of a block's first gaps.
 _TABLE_START_LINES, _GAPS_PER_BLOCK = 8, 5
+# What each key skips, a line that can stand for it, and where.
+_SKIPPED_LINES = {
+    "skip_rows": ("a title or a header", "Title", "to the start of the file"),
+    "skip_after_header": ("units", "---", "under the header"),
+    "skip_footer": (
+        "a footer",
+        END_OF_DATA,
+        "to the end of the file, in place of any footer that it has",
+    ),
+}
 
 
 @dataclass
@@ -158,15 +168,26 @@ def _skipped_data(opened: OpenCsv, footer: bytes) -> dict[str, Row]:
     }
 
 
-def _check_is_footer(opened: OpenCsv, row: Row, known_footer: str) -> None:
-    """New input for a dataset may skip a row like data only if the dataset's had its like."""
-    if opened.ends.is_like(row, known_footer):
-        return
-    lines = counted(opened.layout.options.skip_footer or 0, "line")
+def _is_known(
+    opened: OpenCsv, key: str, row: Row, known_skips: Mapping[str, str]
+) -> bool:
+    """Whether the dataset's input had the like of a skipped row that looks like data.
+
+    Raises DataError if the row stands where that input had none such.
+    """
+    if key not in known_skips:
+        return False
+    if opened.ends.is_like(row, known_skips[key]):
+        return True
+    may_be_no_data = known_skips[key] or not opened.ends.body.numbers_in(row)
+    if key != "skip_footer" and may_be_no_data:
+        return False
+    kind, example, place = _SKIPPED_LINES[key]
+    lines = counted(getattr(opened.layout.options, key), "line")
     raise DataError(
         f"{opened.file.path} has a row of data, {quoted(row.text)}, where the dataset's "
-        f"input had a footer, so `csv.skip_footer` would lose that row. Add {lines} such "
-        f"as {END_OF_DATA!r} to the end of the file, in place of any footer that it has."
+        f"input had {kind}, so `csv.{key}` would lose that row. Add {lines} such as "
+        f"{example!r} {place}."
     )
 
 
@@ -174,9 +195,11 @@ def scan_sections(opened: OpenCsv, request: ScanRequest) -> Scan:
     file, match, input = opened.file, opened.match, request.finder.input
     layout = replace(opened.layout, hints=tuple(opened.ends.hints_at_start()))
     data, footer = opened.data_and_footer()
-    skipped = _skipped_data(opened, footer)
-    if input.known_footer is not None and (row := skipped.pop("skip_footer", None)):
-        _check_is_footer(opened, row, input.known_footer)
+    skipped = {
+        key: row
+        for key, row in _skipped_data(opened, footer).items()
+        if not _is_known(opened, key, row, input.known_skips)
+    }
     is_replaced = match.header is not None and input.csv.names
     header = match.sample.names(match.header or 0) if is_replaced else []
     facts = _FileFacts(
@@ -198,9 +221,9 @@ def scan_sections(opened: OpenCsv, request: ScanRequest) -> Scan:
         f"{file.path}: `csv.{key}` leaves out {quoted(row.text)}, which looks like "
         f"data. If it is, {remedy}."
         for key, row in skipped.items()
-        if opened.ends.body.numbers_in(row)
+        if opened.ends.body.numbers_in(row) or input.known_skips.get(key)
     ]
-    skipped_data = facts.skipped_data.text if facts.skipped_data else ""
+    skipped_data = {key: row.text for key, row in skipped.items()}
     return Scan(layout, sections, warnings, skipped_data=skipped_data)
 
 

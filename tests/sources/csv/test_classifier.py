@@ -175,13 +175,29 @@ def test_a_footer_that_looks_like_data_is_known_again(table, footer, later_foote
         assert len(dataset.prepare(write("b.csv", table + end))) == 3
 
 
-def test_prepare_warns_of_a_row_that_is_skipped_as_units():
+def test_prepare_loses_no_row_in_the_place_of_units():
     schema = {"fields": SALES, "csv": {"skip_after_header": 1}}
-    dataset = convert(
-        write("a.csv", sales().replace("\n", "\n,kg,people\n", 1)), schema
-    )
-    with pytest.warns(recordkit.RecordkitWarning, match="leaves out 'a, 10"):
+    dataset = convert(write("a.csv", sales().replace("\n", "\n,kg,men\n", 1)), schema)
+    with pytest.raises(recordkit.DataError, match="such as '---' under the header"):
         dataset.prepare(write("b.csv", sales()))
+    write("b.csv", sales().replace("\n", "\n---\n", 1))
+    assert dataset.prepare("b.csv")["sold"].tolist() == [10, 20, 30]
+
+
+def test_prepare_loses_no_row_in_the_place_of_a_title():
+    rows, fields = "1,2\n3,4\n5,6\n", {"n": {"type": "int64", "columns": 0}}
+    schema = {"fields": fields, "csv": {"skip_rows": 1, "header": False}}
+    dataset = convert(write("a.csv", f"Readings\n{rows}"), schema)
+    with pytest.raises(recordkit.DataError, match="such as 'Title' to the start"):
+        dataset.prepare(write("b.csv", rows))
+    assert dataset.prepare(write("b.csv", f"Title\n{rows}")).tolist() == [1, 3, 5]
+
+
+def test_prepare_warns_if_it_cannot_tell_units_from_data():
+    schema = {"fields": {"shop": "string"}, "csv": {"skip_after_header": 1}}
+    dataset = convert(write("a.csv", "shop,town\nname,place\na,Rome\nb,Oslo\n"), schema)
+    with pytest.warns(recordkit.RecordkitWarning, match="leaves out 'a, Rome'"):
+        dataset.prepare(write("b.csv", "shop,town\na,Rome\nb,Oslo\n"))
 
 
 @pytest.mark.parametrize("repeats", [2, 9000], ids=["short", "long"])
