@@ -270,8 +270,9 @@ class DatasetInfo(Manifest):
 
         Returns:
             The features of all the records as one batch, as `load` yields it, in NumPy.
-            It suits a model's `predict_on_batch` or `serve`. Keras's own `predict`
-            refuses text, and rounds float64. Series with an `order` come in the order
+            It suits a model's `predict_on_batch`, but not what `export_model` wrote.
+            Keras's own `predict` refuses text, and rounds float64.
+            Series with an `order` come in the order
             that `convert` gives them; `predict` says which is which.
 
         Raises:
@@ -317,7 +318,7 @@ class DatasetInfo(Manifest):
 
         Args:
             model: A Keras model, or a function from a batch of features to outputs,
-                such as an exported model's `serve`.
+                such as the `serve` of Keras's `model.export`.
             split: The records to predict. It may be a slice.
             rows: Raw rows in place of a split, as for `prepare`.
             columns: Further fields to show beside the id, or `_file` and `_row`.

@@ -260,12 +260,12 @@ class TableEnds:
         is_odd = words or _as_footer(row, self.body) or row.text == END_OF_DATA
         return row.fits(self.width) and not is_odd
 
-    def is_like(self, row: Row, footer: str) -> bool:
-        """Whether a row is that footer, or starts with its word, as no row of data does."""
+    def is_like(self, row: Row, text: str) -> bool:
+        """Whether a row has that text, or starts with its word, as no row of data does."""
         name, others = row.cells[0], without_copies(self.body.rows, [row])
-        has_its_name = row.kind(0) is CellKind.WORD and footer.startswith(f"{name}, ")
+        has_its_name = row.kind(0) is CellKind.WORD and text.startswith(f"{name}, ")
         is_unique = all(other.cells[0] != name for other in others)
-        return row.text == footer or (has_its_name and is_unique)
+        return row.text == text or (has_its_name and is_unique)
 
     def starts_second_table(self, rows: Sequence[Row]) -> bool:
         """Whether the `rows` after a blank line are titles, a header and numbers."""
