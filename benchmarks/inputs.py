@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 from workloads import LOG_START, SCHEMAS, SIGNALS, STEPS, table, tables
@@ -34,9 +35,14 @@ def _csv(rows: pa.Table, header: bool) -> bytes:
 
 
 def _json_lines(rows: pa.Table, header: bool) -> bytes:
-    """As pandas writes them, with the 4 decimals that the CSV has."""
-    frame = rows.to_pandas()
-    return frame.to_json(orient="records", lines=True, double_precision=4).encode()
+    """With no spaces, and each number spelled as in the CSV."""
+    parts = []
+    for name in rows.column_names:
+        quote = '"' if pa.types.is_string(rows[name].type) else ""
+        start = "," if parts else "{"
+        parts += [f'{start}"{name}":{quote}', rows[name].cast(pa.string()), quote]
+    lines = pc.binary_join_element_wise(*parts, "}\n", "")
+    return "".join(lines.to_pylist()).encode()
 
 
 def _write_text(
