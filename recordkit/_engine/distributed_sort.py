@@ -40,10 +40,10 @@ _SAMPLES_A_CHUNK = 128
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly over 0 to 1.
 
 # Pairs of a number of buckets and a size: buckets grow to keep to that number, until
-# they have that size. So a small job has work for 16 cores in buckets that are worth a
-# task, a larger one for 64, and a huge one has buckets that still fit in memory.
+# they have that size. So a small job has work for 16 cores, and a huge one has buckets
+# that still fit in memory. More buckets would cost time: each reads from every chunk.
 _SMALLEST_BUCKET = 2 * _MIB
-_BUCKET_GROWTH = ((16, 8 * _MIB), (64, 24 * _MIB), (512, 256 * _MIB))
+_BUCKET_GROWTH = ((16, 24 * _MIB), (512, 256 * _MIB))
 
 
 def _ranks(part: pa.Array) -> np.ndarray:

@@ -76,10 +76,12 @@ class Stored:
 
 
 def with_values(column: pa.Array, values: pa.DataType) -> pa.Array:
-    """A column of single values or of lists, with its values in another type."""
+    """A column of single values or of lists, in another type that holds its values."""
     if pa.types.is_fixed_size_list(column.type):
-        return column.cast(pa.list_(values, column.type.list_size))
-    return column.cast(pa.list_(values) if is_list(column.type) else values)
+        values = pa.list_(values, column.type.list_size)
+    elif is_list(column.type):
+        values = pa.list_(values)
+    return column.cast(values, safe=False)
 
 
 def downcast(column: pa.Array) -> pa.Array:

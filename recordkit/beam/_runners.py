@@ -5,6 +5,7 @@ Dataflow or another runner, the job is submitted and then waited for.
 """
 
 import contextlib
+import functools
 import logging
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
     PipelineOptions,
     SetupOptions,
+    TypeOptions,
     WorkerOptions,
 )
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -37,6 +39,15 @@ from recordkit.beam._stages import add_conversion
 _SECONDS_BETWEEN_UPDATES = 0.1
 # Beam only feeds our pool, which it can reach from this process alone.
 _FIXED_OPTIONS = {"direct_num_workers": 1, "direct_running_mode": "in_memory"}
+
+
+class _OptionsWithCachedViews(PipelineOptions):
+    """Beam asks for several views for each transform, and builds a parser for each view.
+
+    Views share their values, so an earlier one is as good as a new one.
+    """
+
+    view_as = functools.lru_cache(maxsize=32)(PipelineOptions.view_as)
 
 
 def _fix_options(options: PipelineOptions) -> None:
@@ -59,6 +70,9 @@ def run_embedded(
     """Runs a job whose pool is open, and shows its progress meanwhile."""
     options = PipelineOptions([]) if options is None else options
     _fix_options(options)
+    options = options.view_as(_OptionsWithCachedViews)
+    # Our elements have no types, and Beam would read every step's bytecode to guess them.
+    options.view_as(TypeOptions).pipeline_type_check = False
     # The runner is named, because DirectRunner first tries to download Prism.
     pipeline = beam.Pipeline(FnApiRunner(), options)
     add_conversion(pipeline, job)

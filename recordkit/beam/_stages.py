@@ -1,5 +1,6 @@
 """Lays the plan of a conversion out on Beam: a PTransform a stage, a ParDo a step."""
 
+import functools
 import pickle
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -23,6 +24,7 @@ from recordkit.beam._errors import marked_errors
 T = TypeVar("T")
 U = TypeVar("U")
 _REPORTS = "reports"  # The tag of a step's second output.
+_Maps = tuple[Callable[[Any], Any], ...]  # Functions to apply, one after another.
 
 
 class _RunStep(beam.DoFn):
@@ -33,9 +35,10 @@ class _RunStep(beam.DoFn):
     """
 
     def __init__(
-        self, pickled_job: bytes, step: Step[Any], number: int, heavy: bool
+        self, pickled_job: bytes, maps: _Maps, step: Step[Any], number: int, heavy: bool
     ) -> None:
         self._pickled_job = pickled_job
+        self._maps = maps
         self._step = step
         self._number = number
         self._heavy = heavy
@@ -45,6 +48,7 @@ class _RunStep(beam.DoFn):
 
     @no_annotations
     def process(self, element: Any, *side_inputs: Any) -> Iterator[Any]:
+        element = _mapped(element, self._maps)
         task = TaskId(self._number, index_of(element))
         call = Call(self._pickled_job, task, self._step, (element, *side_inputs))
         job = unpickle_job(self._pickled_job)
@@ -74,16 +78,20 @@ def _output(result: Any) -> Any:
 
 # Without `no_annotations`, Beam would choose coders by these functions' types.
 @no_annotations
-def _call(element: T, function: Callable[[T], U]) -> U:
-    return function(element)
+def _mapped(element: Any, maps: _Maps) -> Any:
+    for function in maps:
+        element = function(element)
+    return element
 
 
 @no_annotations
-def _with_key(element: T, key: Callable[[T], Hashable]) -> tuple[Hashable, T]:
+def _with_key(
+    element: Any, maps: _Maps, key: Callable[[Any], Hashable]
+) -> tuple[Hashable, Any]:
+    element = _mapped(element, maps)
     return key(element), element
 
 
-@no_annotations
 def _as_group(pair: tuple[Hashable, Iterable[T]]) -> Group[T]:
     return Group(*pair)
 
@@ -105,37 +113,48 @@ class _Graph:
 
 
 class _OnBeam(Elements[T]):
-    def __init__(self, graph: _Graph, pcollection: PCollection) -> None:
-        self._graph = graph
-        self.pcollection = pcollection
+    """The elements of `source`, once `maps` have been applied to them.
 
-    def _then(self, name: str, transform: beam.PTransform) -> "_OnBeam[Any]":
-        label = self._graph.label(name)
-        return _OnBeam(self._graph, self.pcollection | label >> transform)
+    Beam takes about 10 ms to set up a ParDo, so the next one applies the maps too.
+    """
+
+    def __init__(self, graph: _Graph, source: PCollection, maps: _Maps = ()) -> None:
+        self._graph = graph
+        self._source = source
+        self._maps = maps
+
+    def _then(self, name: str, transform: beam.PTransform) -> Any:
+        return self._source | self._graph.label(name) >> transform
+
+    @functools.cached_property
+    def pcollection(self) -> PCollection:
+        if not self._maps:
+            return self._source
+        return self._then(name_of(self._maps[-1]), beam.Map(_mapped, self._maps))
 
     def apply(self, stage: Stage) -> "_OnBeam[Any]":
         outputs = self.pcollection | stage.name >> _StageTransform(self._graph, stage)
         return _OnBeam(self._graph, outputs["elements"])
 
     def map(self, function: Callable[[T], U]) -> "_OnBeam[U]":
-        return self._then(name_of(function), beam.Map(_call, function))
+        return _OnBeam(self._graph, self._source, (*self._maps, function))
 
     def flat_map(
         self, step: Step[U], *side_inputs: Elements[Any], heavy: bool = False
     ) -> "_OnBeam[U]":
         graph = self._graph
         run = beam.ParDo(
-            _RunStep(graph.pickled_job, step, len(graph.reports), heavy),
+            _RunStep(graph.pickled_job, self._maps, step, len(graph.reports), heavy),
             *(AsList(_pcollection(side)) for side in side_inputs),
         ).with_outputs(_REPORTS, main="results")
-        outputs = self.pcollection | graph.label(name_of(step)) >> run
+        outputs = self._then(name_of(step), run)
         graph.reports.append(outputs[_REPORTS])
         return _OnBeam(graph, outputs.results)
 
     def group_by(self, key: Callable[[T], Hashable]) -> "_OnBeam[list[T]]":
-        keyed = self._then("with_keys", beam.Map(_with_key, key))
-        groups = keyed._then("group_by_key", beam.GroupByKey())
-        return groups._then("as_groups", beam.Map(_as_group))
+        keyed = self._then("with_keys", beam.Map(_with_key, self._maps, key))
+        groups = keyed | self._graph.label("group_by_key") >> beam.GroupByKey()
+        return _OnBeam(self._graph, groups, (_as_group,))
 
     def flatten(self, *others: Elements[T]) -> "_OnBeam[T]":
         parts = [_pcollection(part) for part in (self, *others)]

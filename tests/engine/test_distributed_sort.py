@@ -93,6 +93,6 @@ def test_buckets_are_even_whatever_the_keys(keys):
 
 
 def test_buckets_fit_in_memory_and_give_many_cores_work():
-    for total, least in ((10**8, 16), (10**9, 64), (10**12, 512)):
+    for total, least in ((10**8, 16), (2 * 10**9, 64), (10**12, 512)):
         assert total / sort.bucket_bytes(total) >= least
         assert sort.bucket_bytes(total) <= (24 if total < 10**10 else 256) << 20

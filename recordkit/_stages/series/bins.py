@@ -213,8 +213,9 @@ def _follows_a_gap(job: Job, bins: pa.RecordBatch) -> np.ndarray:
         ).ravel()
         for part in _ORDER_PARTS
     }
-    twice = columns.without_fields(bins).take(np.arange(len(bins)).repeat(2))
-    is_gap = gaps(job, columns.with_columns(twice, both_ends), job.series.gap)
+    if columns.HAS_OFFSET in bins.schema.names:
+        both_ends[columns.HAS_OFFSET] = numbers(bins, columns.HAS_OFFSET).repeat(2)
+    is_gap = gaps(job, pa.record_batch(both_ends), job.series.gap)
     return np.append(False, is_gap[1::2]) & ~columns.is_stored(bins)
 
 

@@ -90,7 +90,16 @@ def downcast(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def numbers(rows: pa.RecordBatch, column: str) -> np.ndarray:
-    return widened(rows[column]).to_numpy(zero_copy_only=False)
+    """A column that has no nulls. NumPy unpacks and widens faster than Arrow does."""
+    values = rows[column]
+    if pa.types.is_boolean(values.type) and len(values):
+        packed = np.frombuffer(values.buffers()[1], np.uint8)
+        bits = np.unpackbits(
+            packed, count=values.offset + len(values), bitorder="little"
+        )
+        return bits[values.offset :].view(bool)
+    found = values.to_numpy(zero_copy_only=False)
+    return found.astype(np.int64, copy=False) if found.dtype.kind == "i" else found
 
 
 def order_keys(rows: pa.RecordBatch) -> OrderKeys:

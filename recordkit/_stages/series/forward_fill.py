@@ -50,9 +50,11 @@ def _fill(column: pa.Array, field: InputField, run_start: np.ndarray) -> _Filled
     """`run_start` has the first row of each row's run."""
     values = flat(column)
     is_null = as_mask(values.is_null()).reshape(len(column), -1)
+    if not (field.carry and values.null_count):
+        return _FilledField(field, column, np.zeros_like(is_null), is_null)
     row = np.arange(len(column))[:, None]
     last_valid = np.maximum.accumulate(np.where(is_null, -1, row), axis=0)
-    earliest = np.maximum(run_start[:, None], row - (field.carry or 0))
+    earliest = np.maximum(run_start[:, None], row - field.carry)
     is_filled = is_null & (last_valid >= earliest)
     source = np.where(is_filled, last_valid, row) * field.size + np.arange(field.size)
     column = shaped(values.take(source.ravel()), field)
