@@ -12,7 +12,7 @@ os.environ.update(
     NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="2"
 )
 
-pytest_plugins = ["object_stores"]
+pytest_plugins = ["object_stores", "quicker_beam"]
 
 settings.register_profile(
     "seeded",

@@ -1,0 +1,36 @@
+"""Spares Beam from working the same things out again for every transform.
+
+Most of a tiny conversion's time goes into that, and the tests run thousands. Conversions
+in a process of their own, as from the command line, run on Beam as it is.
+"""
+
+import functools
+
+import pytest
+
+
+def once_a_class(specs_of):
+    """A DoFn's state and timers follow from its class. Ours have none."""
+    known = {}
+
+    def remembered(dofn):
+        if type(dofn) not in known:
+            known[type(dofn)] = specs_of(dofn)
+        return known[type(dofn)]
+
+    return remembered
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quicker_beam():
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.transforms import userstate
+
+    # All views of some options share their values, so one of each class will do.
+    view_as = functools.lru_cache(maxsize=64)(PipelineOptions.view_as)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            userstate, "get_dofn_specs", once_a_class(userstate.get_dofn_specs)
+        )
+        patch.setattr(PipelineOptions, "view_as", view_as)
+        yield
