@@ -58,8 +58,8 @@ def memory(bench: Bench) -> None:
         expected = tuple(10 * figure for figure in once)
         require_equal("Ten times the records", [record_digest(tenfold), expected])
         shutil.rmtree(tenfold)
-    bench.convert("log", "csv")
-    records, _ = record_digest(bench.convert("log", "x10.csv"))
+    bench.convert("log", "csv", schema="repeated-log")
+    records, _ = record_digest(bench.convert("log", "x10.csv", schema="repeated-log"))
     windows = (10 * ROWS["log"] // DEVICES - WINDOW) // STRIDE + 1
     require_equal("Ten times the windows", [records, DEVICES * windows])
 

@@ -100,7 +100,7 @@ def compute(part: Figures) -> Rows:
 def memory(part: Figures) -> Rows:
     yield ["Input", "Seconds", "Memory, MB", "Ten times the rows, s", "Memory, MB"]
     inputs = {f"{name}, shuffled": f"ours {name} {{}} --shuffle" for name in TABLES}
-    for title, pattern in (inputs | {"log": "ours log {}"}).items():
+    for title, pattern in (inputs | {"log": "ours repeated-log {}"}).items():
         row = [title]
         for name in map(pattern.format, ("csv", "x10.csv")):
             row += [part.seconds(name), part.megabytes(name)]

@@ -62,6 +62,7 @@ SCHEMAS = {
         | dict.fromkeys(TEXTS, "string")
     ),
     "log": _windows(by="device"),
+    "repeated-log": _windows(by="device", gap="none"),  # Its copies lie hours apart.
     "aligned": _aligned(),
 }
 SCHEMAS["derived"] = SCHEMAS["tabular"] | {
