@@ -1,5 +1,6 @@
 """Turns columns into the arrays that a batch holds, as `load` would yield them."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from recordkit._loading.layout import BatchLayout, batch_values
 from recordkit._loading.preprocessing import LookUp, Operations
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.image import Image
+
+_STEPS_AT_ONCE = 8
 
 
 def _cast(array: np.ndarray, dtype: str) -> np.ndarray:
@@ -47,8 +50,15 @@ def _sum(values: np.ndarray, axes: tuple[int, ...]) -> Any:
 
 
 def _broadcast_to(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Likewise, a copy for each step is faster to compute with than a broadcast."""
-    return values.repeat(shape[1], axis=1) if len(shape) == 3 else values
+    """Likewise, a copy for each step is faster to compute with than a broadcast.
+
+    `repeat` is slow for a few bytes, so it copies several steps at a time.
+    """
+    if len(shape) != 3:
+        return values
+    (rows, _, channels), times = values.shape, math.ceil(shape[1] / _STEPS_AT_ONCE)
+    copies = values.repeat(_STEPS_AT_ONCE, axis=1)[:, None].repeat(times, axis=1)
+    return copies.reshape(rows, times * _STEPS_AT_ONCE, channels)[:, : shape[1]]
 
 
 _NUMPY = Operations(

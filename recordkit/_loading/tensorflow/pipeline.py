@@ -250,7 +250,10 @@ class _Pipeline:
         plan, blocks = self._plan, _shuffled_blocks(self._plan)
         if self._moves_faster_parsed():
             return self._batched(_shuffled_rows(plan, self._parsed(blocks)))
-        return self._batches_of(_shuffled_rows(plan, blocks).rebatch(self._block_rows))
+        pools = _shuffled_rows(plan, blocks)
+        if self._is_cut_before_parsing():
+            return self._parsed(self._batched(pools))
+        return self._batched(self._parsed(pools.rebatch(self._block_rows)))
 
     def _moves_faster_parsed(self) -> bool:
         if self._has_lists or len(self._plan.layout.fields) > _FEW_FIELDS:
