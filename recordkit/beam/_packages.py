@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from recordkit._base.errors import DataError
 
 NO_STAGING = "skip"  # Beam's value of --requirements_cache for staging no library.
-_UNUSED_BY_WORKERS = {"tensorflow", "keras", "rich"}
+_UNUSED_BY_WORKERS = {"tensorflow", "tensorflow-metadata", "keras", "rich"}
 # Beam's image has these. Its other packages were built against that very protobuf.
 _LEFT_TO_THE_IMAGE = {"apache-beam", "google-cloud-storage", "packaging", "protobuf"}
 _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: recordkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
