@@ -33,6 +33,8 @@ from recordkit._stages.read import Listing
 from recordkit._stages.write.commit import publish
 
 _SECONDS_BETWEEN_UPDATES = 0.02
+_SECONDS_BETWEEN_MEMORY_CHECKS = 1
+_MOST_SECONDS_PAUSED = 60
 _PICKLED_LIBRARIES = ("numpy", "pandas", "pyarrow", "pydantic")
 _START_WORKERS = "`dask worker ADDRESS --nworkers auto --nthreads 1`"
 
@@ -160,6 +162,35 @@ def _check_paths(client: Client, job: Job, listing: Listing) -> None:
             )
 
 
+class _MemoryWatch:
+    """Dask pauses a worker that is near its memory limit, and would wait without end."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._checked_at = self._working_at = time.monotonic()
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if now - self._checked_at < _SECONDS_BETWEEN_MEMORY_CHECKS:
+            return
+        self._checked_at = now
+        workers = self._client.scheduler_info(n_workers=-1)["workers"]
+        paused = [name for name in workers if workers[name]["status"] == "paused"]
+        if paused:
+            release = dask_graph.release_memory
+            self._client.run(release, workers=paused, on_error="ignore")
+        counts = [worker["metrics"]["task_counts"] for worker in workers.values()]
+        are_all_paused = 0 < len(paused) == len(workers)
+        if not are_all_paused or any(count.get("executing") for count in counts):
+            self._working_at = now
+        elif now - self._working_at > _MOST_SECONDS_PAUSED:
+            raise DataError(
+                "Dask has paused all its workers, because they are near their memory "
+                "limit. Start them with a higher --memory-limit, and run the same "
+                "command again."
+            )
+
+
 class _Launcher:
     """Hands a job's graph to Dask, from one grouping to the next."""
 
@@ -168,6 +199,7 @@ class _Launcher:
     ) -> None:
         self._client, self._job, self._show = client, job, show
         self._monitor = Monitor()
+        self._memory = _MemoryWatch(client)
         self._rows_by_task: dict[tuple[int, ...], int] = {}
         self._bags: dict[Any, Any] = {}  # By their node of the graph.
         client.subscribe_topic(job.run, self._receive)
@@ -207,6 +239,7 @@ class _Launcher:
         while waiting:
             time.sleep(_SECONDS_BETWEEN_UPDATES)
             self._show(self._monitor)
+            self._memory.check()
             ended = {future for future in waiting if future.done()}
             for future in ended:
                 if future.status != "finished":

@@ -18,6 +18,7 @@ import dask
 import dask.bag as db
 import dask.dataframe as dd
 import pandas as pd
+import pyarrow as pa
 from distributed import futures_of, get_worker
 
 from recordkit._engine.report import PickledReport, TaskId
@@ -87,6 +88,12 @@ async def stop_all(run: str) -> None:
     stop_from(run, BEFORE_ALL)
     while any(monitor.run == run for monitor in _RUNNING.copy()):
         await asyncio.sleep(0.05)
+
+
+def release_memory() -> None:
+    """On a worker: returns freed memory to the system. Dask counts it as used."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 def _run_call(run: str, call: Call) -> list[Any]:

@@ -193,7 +193,10 @@ def when_rows_are_read(monkeypatch, action):
 def test_ctrl_c_cancels_the_job_and_leaves_the_folder_as_it_was(cluster, monkeypatch):
     convert(numbered(3, "old.csv"), NUMBERED)
     before = folder_bytes()
-    when_rows_are_read(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
+    # A real signal would be ignored where the tests run in the background.
+    when_rows_are_read(
+        monkeypatch, lambda: signal.default_int_handler(signal.SIGINT, None)
+    )
     with pytest.raises(KeyboardInterrupt):
         on_dask(cluster, log(), TABLE, shuffle=True, overwrite=True)
     with cluster.client() as client:
@@ -209,6 +212,16 @@ def test_a_killed_worker_changes_nothing(cluster, monkeypatch):
     cluster.add_worker()
     assert_as_local(dataset, log(), TABLE, shuffle=True)
     prepare_workers(cluster)
+
+
+def test_workers_that_stay_paused_end_the_job(tmp_path, monkeypatch):
+    monkeypatch.setattr("recordkit._convert.dask_cluster._MOST_SECONDS_PAUSED", 2)
+    with Cluster(tmp_path) as small:
+        small.add_worker("150MB")  # Its imports alone pass that.
+        small.wait_for_workers()
+        with pytest.raises(recordkit.DataError, match="higher --memory-limit"):
+            on_dask(small, log(), TABLE, shuffle=True)
+    assert not Path("out").exists()
 
 
 def peak_memory(processes, ended):
