@@ -37,6 +37,10 @@ class SourceSection(Section):
     direction: Literal["backward", "nearest"] = described(
         "With nearest, that row may be later than ours.", "backward"
     )
+    restarts: Literal["sort"] | None = described(
+        "With sort, its time may step back and go over the same range again. Default: "
+        "that is an error."
+    )
     during: _During | None = described(
         "Takes the row whose interval holds our time: [start, end], or "
         "{ours: [start, end]}."
@@ -64,6 +68,8 @@ class SourceSection(Section):
             raise ValueError("a source has `time` or `during`, not both")
         if not self.time and (self.within is not None or self.direction == "nearest"):
             raise ValueError("`within` and `direction` need `time`")
+        if not self.time and self.restarts:
+            raise ValueError("`restarts` needs `time`")
         if not self.during and (self.overlap or self.closed == "both"):
             raise ValueError("`closed` and `overlap` need `during`")
         Span.of(self.within, "within")

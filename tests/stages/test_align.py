@@ -123,7 +123,7 @@ def test_bins_of_two_logs_equal_resample(tiny_buckets, seed):
     schema = {
         "timezone": zone,
         "series": SERIES | {"every": every},
-        "sources": {"other": {"time": "t", "key": "k"}},
+        "sources": {"other": {"time": "t", "key": "k", "restarts": "sort"}},
         "fields": KEYS
         | {"v": FLOAT | {"combine": how}}
         | {"w": FLOAT | {"combine": their_how, "source": "other", "columns": "v"}},
@@ -157,6 +157,7 @@ def test_an_as_of_join_equals_merge_asof(tiny_buckets, seed):
         "4s" if seed & 8 else "1h",
     )
     source = {"time": {"t": "t"}, "key": key, "within": within, "direction": direction}
+    source["restarts"] = "sort"  # A few shuffled rows may look like two recordings.
     schema = {
         "series": SERIES | {"gap": "none"} if is_series else None,
         "sources": {"other": source},
@@ -324,7 +325,69 @@ def test_two_recordings_are_not_combined_in_silence():
         "t,v "
         + " ".join(f"{time + start},1" for start in (0, 0.5) for time in range(30))
     )
-    assert "jumps back" in refusal(binned())
+    message = refusal(binned())
+    assert "jumps back" in message
+    assert "new_run" not in message  # It does not go with `every`.
+    assert values(binned(restarts="sort")) == [1, 1, 1]
+
+
+def long_form_of(rows, **series):
+    """Writes rows of (t, name, value, run), and gives a schema for them."""
+    rows_of("t,name,value,run " + " ".join(",".join(map(str, row)) for row in rows))
+    pivot = {"names": "name", "values": "value"}
+    return {
+        "series": {"by": [], "order": "t", "pivot": pivot, "window": 1} | series,
+        "fields": {"t": "float64", "a": FLOAT, "b": FLOAT},
+    }
+
+
+@pytest.mark.parametrize("every", [None, 1])
+@pytest.mark.parametrize("offset", [0, 0.5])
+@pytest.mark.parametrize("name_first", [False, True])
+def test_two_recordings_in_long_form_are_refused(every, offset, name_first):
+    rows = [
+        (time + run * offset, name, run, run)
+        for run in (0, 1)
+        for time in range(10)
+        for name in "ab"
+    ]
+    if name_first:
+        rows.sort(key=lambda row: row[1])
+    schema = long_form_of(rows, every=every)
+    with pytest.raises(recordkit.DataError, match="jumps back") as caught:
+        records(schema)
+    lines = (11, 12) if name_first else (20, 22)
+    assert "line {}\n  in.csv, line {}\n".format(*lines) in str(caught.value)
+    assert "new_run" not in str(caught.value) and "duplicates" not in str(caught.value)
+
+    apart = values(long_form_of(rows, every=every, by="run"), "a")
+    assert sorted(apart) == [0] * 10 + [1] * 10
+    merged = values(long_form_of(rows, every=every, restarts="sort"), "a")
+    assert merged == ([0, 1] if offset and not every else [0.5]) * 10
+
+
+@pytest.mark.parametrize("every", [None, 1])
+@pytest.mark.parametrize("times", [range(30), range(29, -1, -1)])
+def test_long_form_may_list_one_name_after_another(tiny_buckets, every, times):
+    names = ["b", "unused", "a", "unused"]
+    rows = [
+        (time, name, time, run) for name in names for run in (0, 1) for time in times
+    ]
+    found = values(long_form_of(rows, every=every, by="run"), "a")
+    assert found == [*range(30)] * 2
+
+
+@pytest.mark.parametrize("every", [None, 2])
+def test_two_recordings_in_an_as_of_source_are_refused(every):
+    rows_of("t,run 2,0 4,0")
+    rows = [f"{time},{run},{run + 5}" for run in (0, 1) for time in range(10)]
+    rows_of("t,run,w " + " ".join(rows), "other.csv")
+    series = {"series": binned(every)["series"]} if every else {}
+    with pytest.raises(recordkit.DataError, match="source 'other'") as caught:
+        records(joined() | series, join=OTHER)
+    assert "other.csv, line 11\n  other.csv, line 12\n" in str(caught.value)
+    assert values(joined(key="run") | series, "w", join=OTHER) == [5, 5]
+    assert values(joined(restarts="sort") | series, "w", join=OTHER) == [6, 6]
 
 
 def test_a_source_in_another_unit_is_refused_with_both_ranges():
@@ -486,3 +549,11 @@ MANUAL = (ROOT / "docs/align.md").read_text()
 
 def test_the_examples_of_the_page_run(cli):
     assert run_page(cli, MANUAL)["dataset"].conversions[0].series.bins == 2
+
+
+def test_long_form_is_extended():
+    halves = range(10), range(10, 20)
+    for times, options in zip(halves, ({}, {"extend": True}), strict=True):
+        rows = [(time, name, time, 0) for name in "ab" for time in times]
+        convert("in.csv", long_form_of(rows), **options)
+    assert stored()["a"] == stored()["b"] == [*range(20)]

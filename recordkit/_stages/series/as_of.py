@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from recordkit._base.arrays import as_mask, changes
 from recordkit._base.errors import DataError
+from recordkit._base.wording import quoted
 from recordkit._dataset.info import JoinCounts
 from recordkit._engine.distributed_sort import (
     Bucket,
@@ -48,7 +49,7 @@ from recordkit._sources.planning import Batches, Piece, plan_pieces, read_piece
 from recordkit._sources.tables import saved_label
 from recordkit._stages.join.keys import table_key_fields
 from recordkit._stages.join.times import TimeSpan, time_readings
-from recordkit._stages.series import bins, columns
+from recordkit._stages.series import bins, clocks, columns, ordering
 from recordkit._stages.series.columns import field_values, numbers, order_keys
 from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.stage import account_for_source
@@ -57,6 +58,13 @@ _KEY = "key"
 SORT_KEY = (_KEY, columns.ORDER, columns.ORDER_FRACTION)
 _ASKER, _POSITION = "asker", "position"  # An element's index, and the row's number.
 _EXACT_TIME = ("time", "time fraction")  # With `every`, ORDER is the start of the bin.
+_PLACE_IN_SOURCE = [
+    columns.INPUT_INDEX,
+    columns.FILE,
+    columns.ROW,
+    columns.LINE_OFFSET,
+    columns.HAS_LINES,
+]
 _BEFORE_OURS = -(1 << 30)  # At equal times, the source's rows come first.
 _TOTALS = "as of:"  # In the report's extras, before the source's name.
 
@@ -122,7 +130,8 @@ class _SourceReader:
                 return checked, spec
         return check(batches, self.specs[0]), self.specs[0]
 
-    def rows(self, task: Task, batches: Batches) -> pa.RecordBatch:
+    def rows(self, task: Task, batches: Batches, first: int) -> pa.RecordBatch:
+        """`first` is how many of the source's rows come before these."""
         checked, spec = self._check(batches)
         account_for_source(task, checked)
         values = checked.all_columns
@@ -133,6 +142,8 @@ class _SourceReader:
             times = bin_starts(self._job, times)
         found |= _sort_columns(key, times)
         found |= {columns.field_column(name): values[name] for name in self._values}
+        found |= ordering.origin_columns(batches[None])
+        found[columns.INPUT_INDEX] = first + np.arange(len(checked.good))
         is_usable = checked.good
         for name in self._key:
             is_usable = is_usable & as_mask(values[name].is_valid())
@@ -181,9 +192,11 @@ def _sort_source(task: Task, part: _SourcePart) -> Iterator[Chunk]:
     task.input_rows = part.source_rows
     reader = _SourceReader(task.job, part.source)
     sorter = Sorter(task, SORT_KEY, _BEFORE_OURS + part.index)
+    first = piece.first_row
     for batches in read_piece(piece, reader.specs[0], stopped=task.raise_if_stopped):
         task.raise_if_stopped()
-        yield from sorter.add(reader.rows(task, batches), part.source)
+        yield from sorter.add(reader.rows(task, batches, first), part.source)
+        first += batches[None].rows
     yield from sorter.flush()
 
 
@@ -207,8 +220,22 @@ class _Sides:
     edges: _Edges | None
 
 
-def _source_bins(job: Job, source: str, parts: list[pa.RecordBatch]) -> pa.RecordBatch:
-    rows = sorted_rows(parts, (_KEY, *_EXACT_TIME))
+def _refuse_restarts(job: Job, source: str, rows: pa.RecordBatch) -> None:
+    """Our times would take their values now from one recording, now from the other."""
+    if job.schema.sources[source].restarts:
+        return
+    if restart := clocks.find_restart(rows, changes(numbers(rows, _KEY))):
+        before, after = (columns.where(rows, row) for row in restart)
+        raise DataError(
+            f"In the source {quoted(source)}, the time jumps back and goes over the same "
+            f"range again:\n  {before}\n  {after}\n"
+            "Sorting would zip two recordings together. Name what tells them apart in "
+            f"`sources.{source}.key`. If the rows do belong between each other, add "
+            f"`restarts: sort` to `sources.{source}`."
+        )
+
+
+def _source_bins(job: Job, source: str, rows: pa.RecordBatch) -> pa.RecordBatch:
     starts = np.flatnonzero(changes(*(numbers(rows, name) for name in SORT_KEY)))
     names = _value_fields(job, source)
     fields = {name: f for name, f in job.series.fields.items() if name in names}
@@ -227,10 +254,12 @@ def _separate_sides(task: Task, bucket: Bucket) -> Iterator[_Sides]:
     if not theirs:
         yield _Sides(bucket.index, source, ours, None, None)
         return
+    rows = sorted_rows(theirs, (_KEY, *_EXACT_TIME) if task.job.has_bins else SORT_KEY)
+    _refuse_restarts(task.job, source, rows)
+    rows = rows.drop_columns(_PLACE_IN_SOURCE)
     if task.job.has_bins:
-        rows = _source_bins(task.job, source, theirs)
+        rows = _source_bins(task.job, source, rows)
     else:
-        rows = sorted_rows(theirs, SORT_KEY)
         ones = np.ones(len(rows), np.int8)
         rows = columns.with_columns(rows, {columns.ROWS_IN_BIN: ones})
     edges = _Edges(bucket.index, source, compacted(rows.take([0, len(rows) - 1])))

@@ -170,6 +170,9 @@ def _is_usable(job: Job, rows: pa.RecordBatch, starts: np.ndarray) -> np.ndarray
 
 def combine_rows(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
     """One row for each bin or time. `rows` are sorted, and have all of each one's rows."""
+    rows = rows.select(
+        [name for name in rows.schema.names if name != columns.PIVOT_NAME]
+    )
     is_stored = columns.is_stored(rows)
     if is_stored.all():  # A dataset's tails have been combined already.
         return rows

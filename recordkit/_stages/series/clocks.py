@@ -196,31 +196,65 @@ def zipped_series(starts: np.ndarray, input_indices: np.ndarray) -> np.ndarray |
     return None if row is None else in_input_order[series == series[row]]
 
 
+def find_restart(rows: pa.RecordBatch, starts: np.ndarray) -> tuple[int, int] | None:
+    """Of sorted rows, the two between which a clock restarts, if one does."""
+    zipped = zipped_series(starts, numbers(rows, columns.INPUT_INDEX))
+    if zipped is None:
+        return None
+    steps = np.diff(zipped)
+    jump = int((steps * np.sign(np.median(steps))).argmin())  # The largest step back.
+    return int(zipped[jump]), int(zipped[jump + 1])
+
+
 def _refuses_restarts(job: Job) -> bool:
-    """Long form may list one name after another, and so go over each time again."""
-    is_sorted = job.series.order is not None and not job.series.pivot
+    is_sorted = job.series.order is not None
     return is_sorted and job.series.restarts is None and _has_input_order(job)
+
+
+def _name_by_name(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Sorted long form, with each name's rows together. Unused names are left out."""
+    rows = columns.without_fields(rows).filter(~columns.is_stored(rows))
+    rows = rows.filter(numbers(rows, columns.PIVOT_NAME) != columns.OTHER_NAME)
+    return rows.take(np.argsort(numbers(rows, columns.PIVOT_NAME), kind="stable"))
+
+
+def _restart_remedies(spec: SeriesSpec) -> str:
+    """Only the keys that go with this `series` section."""
+    apart = (
+        "If the clock restarted, add `restarts: new_run` to `series`. If these are "
+        "different series, name what tells them apart in `series.by`."
+    )
+    if spec.combines_rows:
+        apart = (
+            "If the clock restarted, or these are different series, name what tells "
+            "them apart in `series.by`."
+        )
+    twice = (
+        "" if spec.pivot else "; if they are the same rows twice, `duplicates: first`"
+    )
+    return f"{apart} If the rows do belong between each other, add `restarts: sort`{twice}."
 
 
 def refuse_restarts(job: Job, rows: pa.RecordBatch) -> None:
     """Raises DataError if sorted rows show a restart that the schema does not expect."""
     if not _refuses_restarts(job):
         return
-    zipped = zipped_series(series_starts(rows), numbers(rows, columns.INPUT_INDEX))
-    if zipped is None:
-        return
-    steps = np.diff(zipped)
-    jump = int((steps * np.sign(np.median(steps))).argmin())  # The largest step back.
-    before, after = zipped[jump : jump + 2].tolist()
-    raise DataError(
-        f"In one series, {quoted(job.series.order)} jumps back and goes over the same "
-        f"range again:\n  {where(rows, before)}\n  {where(rows, after)}\n"
-        f"Sorting would zip two recordings together. {clock_change_hint(job, rows, after)}"
-        "If the clock restarted, add `restarts: new_run` to `series`. If these are "
-        "different series, name what tells them apart in `series.by`. If the rows do "
-        "belong between each other, add `restarts: sort`; if they are the same rows "
-        "twice, `duplicates: first`."
-    )
+    if job.series.pivot:
+        # Long form may list one name after another, and so go over each time again.
+        rows = _name_by_name(rows)
+        if not len(rows):
+            return
+        starts = series_starts(rows) | changes(numbers(rows, columns.PIVOT_NAME))
+    else:
+        starts = series_starts(rows)
+    if restart := find_restart(rows, starts):
+        before, after = restart
+        raise DataError(
+            f"In one series, {quoted(job.series.order)} jumps back and goes over the same "
+            f"range again:\n  {where(rows, before)}\n  {where(rows, after)}\n"
+            "Sorting would zip two recordings together. "
+            f"{clock_change_hint(job, rows, after)}{_restart_remedies(job.series)}"
+        )
 
 
 def refuse_falling_time(job: Job, rows: pa.RecordBatch) -> None:
@@ -371,7 +405,9 @@ def check_clock(job: Job, segment: SegmentRows) -> LargestHole:
         rows = rows.slice(0, max(start, 0))
     if not len(rows):
         return LargestHole()
-    if not job.has_bins:  # Their rows have been judged.
+    if (
+        not job.series.combines_rows
+    ):  # Otherwise that was done before they were combined.
         refuse_restarts(job, rows)
     if not refuses_holes(job.series):
         return LargestHole()

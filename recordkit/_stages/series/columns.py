@@ -37,6 +37,10 @@ SORT_TIME, REPEATS_AFTER = "sort time", "repeats after"  # See `clocks.sort_time
 # Only with `every`: the key that rows are sorted by, and how many a bin was made of.
 BIN, ROWS_IN_BIN = "bin", "rows in bin"
 
+# Only with `pivot`, until rows are combined: a number for the row's name.
+PIVOT_NAME = "pivot name"
+OTHER_NAME = -1  # Of the names that no field takes.
+
 GROUP, GROUP_HASH = "group", "group hash"  # Only with --group-by.
 SPLIT = "split"  # Only with --split-by, and in tails.
 

@@ -25,6 +25,7 @@ from recordkit._job.order_key import (
     order_keys_of,
     splits_from,
 )
+from recordkit._sources.batch import Batch
 from recordkit._stages.join.stage import key_hashes
 from recordkit._stages.origins import file_column, relative_files
 from recordkit._stages.series import clocks, columns
@@ -44,15 +45,22 @@ def _refusal(
     return DataError(describe_reject(fault))
 
 
-def _origin_columns(batch: CheckedRows) -> Columns:
-    main = batch.raw.batches[None]
-    origins = main.origins
+def origin_columns(batch: Batch) -> Columns:
+    """The columns by which `where` names a row."""
+    origins = batch.origins
     return {
-        columns.FILE: file_column(main),
+        columns.FILE: file_column(batch),
         columns.ROW: origins.rows,
         columns.LINE_OFFSET: origins.lines - origins.rows,
-        columns.HAS_LINES: pa.repeat("line" in main.locate(0), main.rows),
+        columns.HAS_LINES: pa.repeat("line" in batch.locate(0), batch.rows),
     }
+
+
+def _pivot_name_numbers(batch: Batch) -> np.ndarray:
+    written, meant = batch.pivot_names
+    number_of = {name: number for number, name in enumerate(batch.columns.pivoted)}
+    distinct = [number_of[name] if name else columns.OTHER_NAME for name in meant]
+    return np.array(distinct)[written.indices.to_numpy()]
 
 
 def _hashes_and_texts(job: Job, batch: CheckedRows, name: str) -> tuple[Keys, pa.Array]:
@@ -230,9 +238,11 @@ def _kept(rows: pa.RecordBatch, batch: CheckedRows) -> pa.RecordBatch:
 def with_keys(task: Task, batch: CheckedRows) -> pa.RecordBatch:
     """A batch in the columns of `columns.py`, without the rows that cannot be sorted."""
     job, checked = task.job, batch.checked
-    found = _origin_columns(batch)
+    found = origin_columns(batch.raw.batches[None])
     found |= _series_columns(job, batch, found[columns.FILE])
     found[columns.IS_GOOD] = checked.good
+    if job.series.pivot:
+        found[columns.PIVOT_NAME] = _pivot_name_numbers(batch.raw.batches[None])
     if job.continues_series:
         found[columns.TAIL_ROLE] = np.full(len(checked.good), columns.NEW, np.uint8)
     for source in job.row.as_of if job.has_bins else ():  # Bins are looked up by these.
