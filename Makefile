@@ -5,8 +5,10 @@ BIN = $(VENV)/bin
 INSTALL = -m pip install --quiet --constraint constraints.txt
 COMPILE = -m compileall -q recordkit
 PYTEST = -m pytest -n auto --maxprocesses 8 --dist worksteal
+FUZZ_TARGETS ?= csv lists times examples manifests
+FUZZ_SECONDS ?= 600
 
-.PHONY: demo test test-all test-tfx lint bench schema
+.PHONY: demo test test-all test-tfx lint fuzz bench schema
 
 demo: $(VENV)/.installed
 	$(BIN)/python -m recordkit convert schemas/signals.csv --schema schemas/signals.yaml --output data/demo \
@@ -35,6 +37,13 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It stops at the first input that gives neither a result nor a RecordkitError.
+fuzz: $(VENV)/.test
+	$(BIN)/python $(INSTALL) atheris
+	for target in $(FUZZ_TARGETS); do \
+		$(BIN)/python tests/fuzzing.py $$target -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
 
 # A plain install of its own, because the gcp extra makes Beam slower to import.
 # It is editable, so the bytecode that pip would have compiled is compiled here.
