@@ -4,8 +4,6 @@ Most of a tiny conversion's time goes into that, and the tests run thousands. Co
 in a process of their own, as from the command line, run on Beam as it is.
 """
 
-import functools
-
 import pytest
 
 
@@ -23,14 +21,10 @@ def once_a_class(specs_of):
 
 @pytest.fixture(autouse=True, scope="session")
 def quicker_beam():
-    from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.transforms import userstate
 
-    # All views of some options share their values, so one of each class will do.
-    view_as = functools.lru_cache(maxsize=64)(PipelineOptions.view_as)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             userstate, "get_dofn_specs", once_a_class(userstate.get_dofn_specs)
         )
-        patch.setattr(PipelineOptions, "view_as", view_as)
         yield

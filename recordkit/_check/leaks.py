@@ -72,7 +72,7 @@ class _Partitions:
 
 
 @dataclass
-class _Matches:
+class _SharedKeys:
     """Keys that two splits have, or that one split has more than once."""
 
     keys: int = 0
@@ -90,9 +90,11 @@ class _Matches:
 
 @dataclass
 class _PairMatches:
-    all: _Matches = field(default_factory=_Matches)
-    rare: _Matches = field(default_factory=_Matches)
-    conflicting: _Matches = field(default_factory=_Matches)  # Rare, and labels differ.
+    all: _SharedKeys = field(default_factory=_SharedKeys)
+    rare: _SharedKeys = field(default_factory=_SharedKeys)
+    conflicting: _SharedKeys = field(
+        default_factory=_SharedKeys
+    )  # Rare, and labels differ.
 
 
 @dataclass
@@ -369,7 +371,11 @@ class LeakFinder:
 
 
 def _copies(
-    subject: Subject, key: Key, pair: _Pair, equal: _Matches, conflicting: _Matches
+    subject: Subject,
+    key: Key,
+    pair: _Pair,
+    equal: _SharedKeys,
+    conflicting: _SharedKeys,
 ) -> Iterator[Finding]:
     """The findings about records that have equal features, or one equal picture.
 
@@ -389,7 +395,7 @@ def _copies(
         (id,) = subject.values_at(index, [subject.record.id])
         return f"{index} (id {quoted(id, 40)})"
 
-    def described(matches: _Matches, difference: str = "") -> str:
+    def described(matches: _SharedKeys, difference: str = "") -> str:
         examples = (
             f"{named(second, b)} = {named(first, a)}" for b, a in matches.examples
         )
@@ -432,7 +438,9 @@ def _may_share(subject: Subject, key: Key, pair: _Pair) -> bool:
     return key.kind == "series" and (subject.cut_in_time(pair) or goes_on)
 
 
-def _shared_key(subject: Subject, key: Key, pair: _Pair, matches: _Matches) -> Finding:
+def _shared_key(
+    subject: Subject, key: Key, pair: _Pair, matches: _SharedKeys
+) -> Finding:
     indices = (RecordIndex(pair[1], record) for record, _ in matches.examples)
     examples = (f"{listed(subject.values_at(at, key.names))} ({at})" for at in indices)
     severity: Severity = "error"

@@ -6,7 +6,6 @@ Only what the records cannot tell is kept here. An `id` is in the record itself.
 import itertools
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike
@@ -73,12 +72,6 @@ def order_values(order: pa.Array) -> pa.Array:
     if not fractions.any():
         return whole
     return pa.array(whole.to_numpy(zero_copy_only=False) + fractions / FRACTION)
-
-
-def order_as_doubles(order: pa.Array) -> np.ndarray:
-    """A column of `ORDER_TYPE` as numbers that sort in the same way."""
-    whole, fraction, _ = order.flatten()
-    return np.asarray(whole.to_numpy() + fraction.to_numpy() / FRACTION)
 
 
 def order_array(whole: ArrayLike, fraction: ArrayLike, is_time: ArrayLike) -> pa.Array:

@@ -34,7 +34,7 @@ from recordkit._infer.file_columns import FileColumns
 from recordkit._infer.logs import Log, LogFinder, with_clocks
 from recordkit._infer.media import are_images, infer_media
 from recordkit._infer.records import infer_if_records
-from recordkit._infer.sample import TableSample, combine, read_sample
+from recordkit._infer.sample import SAMPLE_BYTES, TableSample, combine, read_sample
 from recordkit._infer.values import Column, UnstorableError
 from recordkit._infer.windows import series_section, usual_window, window_fields
 from recordkit._schema.model import SchemaModel, read_schema
@@ -273,7 +273,7 @@ def infer_schema(
     given = checked.csv.model_dump(exclude_unset=True)
     labels = [str(label)] if isinstance(label, str | int) else list(label or ())
     if is_table(inputs):
-        sample = combine([_TABLE], {_TABLE: sample_table(inputs, _TABLE)})
+        sample = combine([_TABLE], {_TABLE: sample_table(inputs, _TABLE, SAMPLE_BYTES)})
         return _infer_table(sample, labels, id, window)
     paths = as_paths(inputs)
     if are_images(paths):

@@ -200,7 +200,7 @@ class Times(NamedTuple):
     series: np.ndarray  # A number for each row's series.
 
 
-class Pivot(NamedTuple):
+class PivotColumns(NamedTuple):
     """The columns of a log that has one measurement a row."""
 
     names: str
@@ -216,7 +216,7 @@ class Log:
     label: str | None = None  # A column of a few values that change rarely.
     usual_rows: int = 0  # Of a series.
     times: Times | None = None
-    pivot: Pivot | None = None
+    pivot: PivotColumns | None = None
 
     def __str__(self) -> str:
         series = f"each {listed(self.by)}" if self.by else "each file"
@@ -393,7 +393,7 @@ class LogFinder:
             if column.is_scalar and name not in self.labels
         }
         pairs = (
-            Pivot(names, values)
+            PivotColumns(names, values)
             for values in filter(_VALUE_NAME.fullmatch, free)
             for names in free
             if free[values].is_number and self._names_quantities(names, values)

@@ -19,7 +19,7 @@ from recordkit._sources.batch import Batch
 from recordkit._sources.protocol import FileSample
 from recordkit._sources.scanning import sample_file
 
-_SAMPLE_BYTES = 96 << 20
+SAMPLE_BYTES = 96 << 20
 _SAMPLE_FILES = 512
 _LEAST_BYTES_A_FILE = 64 << 10
 _NOT_PUNCTUATION = r"[^ -/:-@]"
@@ -168,12 +168,12 @@ def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> TableSampl
 def read_sample(files: Sequence[Entry], csv: Mapping[str, Any]) -> TableSample:
     """`csv` holds the keys of that section that the user gave."""
     chosen = files
-    if sum(file.size for file in files) > _SAMPLE_BYTES:
+    if sum(file.size for file in files) > SAMPLE_BYTES:
         chosen = files[:: math.ceil(len(files) / _SAMPLE_FILES)]
     total = max(sum(file.size for file in chosen), 1)
     found = {}
     for file in chosen:
-        budget = max(_SAMPLE_BYTES * file.size // total, _LEAST_BYTES_A_FILE)
+        budget = max(SAMPLE_BYTES * file.size // total, _LEAST_BYTES_A_FILE)
         if sampled := sample_file(file, csv, budget):
             found[file.path] = sampled
     sample = combine([file.path for file in files], found)

@@ -342,7 +342,7 @@ def _sample(table: pa.Table, layout: ArrowLayout, name: str, budget: int) -> Fil
     return FileSample(FileName(name), layout, data, length == rows, class_names=names)
 
 
-def sample_table(data: Any, label: str, budget: int = 96 << 20) -> FileSample:
+def sample_table(data: Any, label: str, budget: int) -> FileSample:
     """About `budget` bytes of anything that `is_table`, from end to end."""
     stream, finder = _as_stream(data), ColumnFinder(Input(label=label))
     layout = ArrowLayout.find("table", stream.schema, finder, None)

@@ -65,7 +65,7 @@ def stretches(data: np.ndarray, starts: np.ndarray, size: int) -> np.ndarray:
     return from_each_byte[starts].view(np.uint8).reshape(len(starts), size)
 
 
-class _Found(NamedTuple):
+class _MemberContents(NamedTuple):
     """Contents of members: the index of each one's message, its index there, and where they lie."""
 
     parents: np.ndarray | int
@@ -146,11 +146,11 @@ class Messages:
         """
         counts = np.zeros(len(self), np.int64)
         parents = np.flatnonzero(self.starts < self.stops)
-        rest, found = self[parents], list[_Found]()
+        rest, found = self[parents], list[_MemberContents]()
         while len(rest) > _FEW_MESSAGES:
             expect(self.data.take(rest.starts) == tag)
             starts, stops = rest._first_content()
-            found.append(_Found(parents, len(found), starts, stops))
+            found.append(_MemberContents(parents, len(found), starts, stops))
             rest = Messages(self.data, stops, rest.stops)
             goes_on = stops < rest.stops
             if not goes_on.all():
@@ -164,17 +164,17 @@ class Messages:
             starts, stops = _contents_one_by_one(self.data, start, stop, tag)
             counts[parent] = steps + len(starts)
             found.append(
-                _Found(parent, np.arange(steps, counts[parent]), starts, stops)
+                _MemberContents(parent, np.arange(steps, counts[parent]), starts, stops)
             )
         return self._in_order(found, offsets_of(counts)), counts
 
-    def _side_by_side(self, found: list[_Found]) -> "Messages":
+    def _side_by_side(self, found: list[_MemberContents]) -> "Messages":
         """Like `_in_order`, and quicker, where each step found one in every message."""
         starts = np.array([part.starts for part in found]).T.ravel()
         stops = np.array([part.stops for part in found]).T.ravel()
         return Messages(self.data, starts, stops)
 
-    def _in_order(self, found: list[_Found], firsts: np.ndarray) -> "Messages":
+    def _in_order(self, found: list[_MemberContents], firsts: np.ndarray) -> "Messages":
         """`firsts` has the index of each message's first member, and then the total."""
         starts, stops = np.empty((2, firsts[-1]), np.int64)
         for part in found:

@@ -112,7 +112,7 @@ def test_a_file_without_a_header_below_a_title():
 
 @pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
 def test_a_large_input_is_sampled_from_end_to_end(monkeypatch, name):
-    monkeypatch.setattr("recordkit._infer.sample._SAMPLE_BYTES", 70_000)
+    monkeypatch.setattr("recordkit._infer.sample.SAMPLE_BYTES", 70_000)
     labels = [n // 20_000 for n in range(60_000)]
     write("in.csv", "t,y\n" + "".join(f'"a\nb",{label}\n' for label in labels))
     pq.write_table(

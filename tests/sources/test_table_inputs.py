@@ -70,7 +70,7 @@ def test_a_stream_is_never_held_whole(monkeypatch):
     def stream():
         return pa.RecordBatchReader.from_batches(pa.schema({"n": "int64"}), batches())
 
-    sample = tables.sample_table(stream(), "the stream")
+    sample = tables.sample_table(stream(), "the stream", 96 << 20)
     assert not sample.whole and sample.batches[-1].column(0)[-1].as_py() > 480
     del sample
     tables.write_table(stream(), "saved.parquet")

@@ -348,7 +348,7 @@ class _Totals:
 
 
 @dataclass(frozen=True)
-class _Found:
+class _BucketMatches:
     """The matches in one bucket. Those of each asker lie together, from its start on."""
 
     index: int
@@ -358,7 +358,9 @@ class _Found:
     starts: Sequence[int] = ()
 
 
-def _look_up(task: Task, sides: _Sides, edges: list[_Edges | None]) -> Iterator[_Found]:
+def _look_up(
+    task: Task, sides: _Sides, edges: list[_Edges | None]
+) -> Iterator[_BucketMatches]:
     source, totals = sides.source, _Totals(sides.source)
     others = sorted((e for e in edges if e and e.source == source), key=index_of)
     parts = [e.rows[1:] for e in others if e.index < sides.index][-1:]
@@ -374,7 +376,7 @@ def _look_up(task: Task, sides: _Sides, edges: list[_Edges | None]) -> Iterator[
             _time_span(task.job, source, ours),
         )
     if not (sides.ours and parts):
-        yield _Found(sides.index, totals)
+        yield _BucketMatches(sides.index, totals)
         return
 
     theirs = columns.concatenated(parts)
@@ -387,10 +389,10 @@ def _look_up(task: Task, sides: _Sides, edges: list[_Edges | None]) -> Iterator[
     found = pa.record_batch({_POSITION: ours[_POSITION].take(matched), **values})
     askers, starts = np.unique(numbers(ours, _ASKER)[matched], return_index=True)
     stored = store(task, found)
-    yield _Found(sides.index, totals, stored, askers.tolist(), starts.tolist())
+    yield _BucketMatches(sides.index, totals, stored, askers.tolist(), starts.tolist())
 
 
-def _totals_of(found: _Found) -> _Totals:
+def _totals_of(found: _BucketMatches) -> _Totals:
     return found.totals
 
 
@@ -430,7 +432,9 @@ class Matches:
     rows: Stored
 
 
-def _send_back(task: Task, found: _Found, _checked: list[bool]) -> Iterator[Matches]:
+def _send_back(
+    task: Task, found: _BucketMatches, _checked: list[bool]
+) -> Iterator[Matches]:
     if found.rows:
         for at, rows in found.rows.cut(np.array(found.starts)):
             yield Matches(found.askers[at], found.totals.source, rows)
