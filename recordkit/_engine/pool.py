@@ -43,6 +43,7 @@ LEAST_INPUT = 8 << 20  # Less than this does not pay for starting a process.
 # The rest start when a call needs them: one large file that cannot be cut never does.
 _STARTED_AT_ONCE = 3
 _PIPE_CLOSED = (OSError, EOFError, pickle.UnpicklingError)
+_ANSWERS_START = b"recordkit worker\n"  # Python may print before this, as it starts.
 # Ctrl-C is for the launcher, which ends its workers. Stdout is set aside for the answers
 # before any import can print to it.
 _WORKER_SCRIPT = f"""
@@ -99,11 +100,14 @@ class WorkerProcess:
         )
         assert self._process.stdin and self._process.stdout
         self._calls, self._answers = self._process.stdin, self._process.stdout
+        self._has_answered = False
 
     def run(self, call: Call, monitor: Monitor) -> list[Any]:
         """The call's results. After any error, the worker must be ended."""
         try:
             _send(self._calls, call)
+            while not self._has_answered and (line := self._answers.readline()):
+                self._has_answered = line.endswith(_ANSWERS_START)
             while isinstance(answer := pickle.load(self._answers), int):
                 monitor.advance(answer)
                 monitor.raise_if_stopped(call.id)
@@ -156,6 +160,7 @@ def serve(answers_fd: int) -> None:
         contextlib.suppress(*_PIPE_CLOSED),
         os.fdopen(answers_fd, "wb") as answers,
     ):
+        answers.write(_ANSWERS_START)
         while True:
             call = pickle.load(sys.stdin.buffer)
             _send(answers, _answer(call, _PipeMonitor(answers)))
