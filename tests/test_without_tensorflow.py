@@ -64,5 +64,5 @@ def test_its_requirements_are_the_projects_less_the_frameworks():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lines = (ROOT / "requirements/without-tensorflow.txt").read_text().splitlines()
     assert [line for line in lines if not line.startswith("#")] == [
-        need for need in project["dependencies"] if not need.startswith(FRAMEWORKS)
+        need for need in project["dependencies"] if need.split(">")[0] not in FRAMEWORKS
     ]

@@ -6,14 +6,12 @@ COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:late
     /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 
 WORKDIR /template
-COPY pyproject.toml README.md constraints.txt ./source/
+COPY pyproject.toml README.md constraints.txt requirements/without-tensorflow.txt ./source/
 COPY recordkit ./source/recordkit
 COPY pipelines/flex_template/main.py ./
 
-# Converting needs every dependency but TensorFlow and Keras.
-RUN python -c "import tomllib; print(*tomllib.load(open('source/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
-        | grep -vE '^(tensorflow|keras)' > source/needed.txt \
-    && pip install --no-cache-dir -c source/constraints.txt -r source/needed.txt "apache-beam[gcp]" \
+# Converting needs no TensorFlow.
+RUN pip install --no-cache-dir -c source/constraints.txt -r source/without-tensorflow.txt "apache-beam[gcp]" \
     && pip install --no-cache-dir --no-deps ./source \
     && rm -r source
 

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
 import zipfile
 from pathlib import Path
 
@@ -140,19 +139,6 @@ def test_s3_with_an_image_of_ones_own_gets_a_warning(gs_store, s3_store):
     flags = ["--project=p", "--region=r", "--temp_location=gs://bucket/temp"]
     with pytest.warns(recordkit.RecordkitWarning, match="credentials are not sent"):
         check_dataflow(job, PipelineOptions([*flags, "--sdk_container_image=mine"]))
-
-
-def test_the_image_installs_every_dependency_but_those_for_training():
-    project = (ROOT / "pyproject.toml").read_text()
-    write("source/pyproject.toml", project)
-    dockerfile = (ROOT / "pipelines/flex_template/Dockerfile").read_text()
-    listing = re.search(r"RUN python(.*?)&&", dockerfile, re.DOTALL)[1]
-    subprocess.run(sys.executable + listing, shell=True, check=True)
-    assert Path("source/needed.txt").read_text().splitlines() == [
-        need
-        for need in tomllib.loads(project)["project"]["dependencies"]
-        if not need.startswith(("tensorflow", "keras"))
-    ]
 
 
 @pytest.mark.extended
