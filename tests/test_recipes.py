@@ -65,7 +65,8 @@ def test_titanic_from_two_files_to_a_submission_and_one_passenger(recipe, corpus
         row = test[:1].assign(Age="old", Cabin="")
         convert(row, dataset.schema, no_label=True, dry_run=True)
     error = str(predicting.value)
-    assert error == str(converting.value).replace("the DataFrame", "the dict")
+    finding = str(converting.value).partition("Nothing was written.")[0]
+    assert error == finding.replace("the DataFrame", "the dict") + "Correct the data."
     assert (
         re.search(
             r"```text\n(.*?) \.\.\.", section("recipes.md", "Titanic"), re.DOTALL

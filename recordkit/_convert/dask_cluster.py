@@ -180,14 +180,13 @@ class _MemoryWatch:
             release = dask_graph.release_memory
             self._client.run(release, workers=paused, on_error="ignore")
         counts = [worker["metrics"]["task_counts"] for worker in workers.values()]
-        are_all_paused = 0 < len(paused) == len(workers)
-        if not are_all_paused or any(count.get("executing") for count in counts):
+        if not paused or any(count.get("executing") for count in counts):
             self._working_at = now
         elif now - self._working_at > _MOST_SECONDS_PAUSED:
             raise DataError(
-                "Dask has paused all its workers, because they are near their memory "
-                "limit. Start them with a higher --memory-limit, and run the same "
-                "command again."
+                f"The job stands still: Dask has paused the worker {paused[0]}, which is "
+                "near its memory limit. Start the workers with a higher --memory-limit, "
+                "and run the same command again."
             )
 
 

@@ -6,6 +6,7 @@ advance, so the launcher first waits for the groups' keys. It never gets their m
 """
 
 import asyncio
+import ctypes
 import functools
 import operator
 import pickle
@@ -93,7 +94,8 @@ async def stop_all(run: str) -> None:
 def release_memory() -> None:
     """On a worker: returns freed memory to the system. Dask counts it as used."""
     pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):  # Only glibc has it.
+        trim(0)
 
 
 def _run_call(run: str, call: Call) -> list[Any]:
