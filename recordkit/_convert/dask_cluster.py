@@ -23,6 +23,7 @@ from recordkit._base.errors import DataError, RecordkitError, UsageError
 from recordkit._base.wording import quoted
 from recordkit._convert import dask_graph
 from recordkit._dataset.info import Manifest
+from recordkit._engine.pool import tune_memory
 from recordkit._engine.task import Monitor, Task
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
@@ -266,6 +267,7 @@ def run_on_dask(
     with _connect(cluster) as client:
         _check_versions(client)
         _check_paths(client, job, listing)
+        client.run(tune_memory)
         try:
             dataset = _Launcher(client, job, show).run(listing)
         except KilledWorker as error:
