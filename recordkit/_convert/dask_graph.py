@@ -184,6 +184,26 @@ def _shuffled(frames: db.Bag, keys: db.Bag) -> db.Bag:
     return bag.map_partitions(functools.partial(_as_group, list(numbers)))
 
 
+def _length(partition: Partition) -> list[int]:
+    return [len(partition)]
+
+
+def _element_at(at: int, partition: Partition) -> Partition:
+    return Partition([partition[at]])
+
+
+def _spread(bag: db.Bag, lengths: db.Bag) -> db.Bag:
+    """A partition for each element, with no shuffle. Both bags have been computed."""
+    in_order = sorted(futures_of(lengths), key=operator.attrgetter("key"))
+    partitions = zip(bag.to_delayed(optimize_graph=False), in_order, strict=True)
+    elements = [
+        dask.delayed(_element_at)(at, partition)
+        for partition, length in partitions
+        for at in range(length.result()[0])
+    ]
+    return db.from_delayed(elements) if elements else _bag_of()
+
+
 def _as_list(bag: db.Bag) -> Any:
     """All elements, as the result of one task."""
     return dask.delayed(elements_of)(bag.to_delayed(optimize_graph=False))
@@ -235,7 +255,7 @@ class OnDask(Elements[T]):
     ) -> None:
         self._graph = graph
         self.build, self.inputs = build, inputs
-        self.is_grouping = build is _shuffled
+        self.is_grouping = build in (_shuffled, _spread)
         graph.nodes.append(self)
 
     def _map_partitions(self, function: Callable[[Any], Any]) -> "OnDask[Any]":
@@ -264,6 +284,9 @@ class OnDask(Elements[T]):
     def group_by(self, key: Callable[[T], Hashable]) -> "OnDask[list[T]]":
         frames = self._map_partitions(functools.partial(_members_by_key, key))
         return OnDask(self._graph, _shuffled, frames, frames._map_partitions(_keys))
+
+    def reshuffle(self) -> "OnDask[T]":
+        return OnDask(self._graph, _spread, self, self._map_partitions(_length))
 
     def group_all(self) -> "OnDask[list[T]]":
         return OnDask(self._graph, _gathered, self)
