@@ -151,10 +151,18 @@ def reject_rows(task: Task, count: int, rejects: Iterator[Reject]) -> None:
         task.writer.add(REJECTS, memoryview("".join(some).encode()), len(some))
 
 
+def _shown(value: object, width: int = 80) -> str:
+    """A long path is cut at its start, so that the file's name stays."""
+    is_long_path = (
+        isinstance(value, str) and len(value) > width and "/" in value[-width:]
+    )
+    return f"...{quoted(str(value)[-width:])}" if is_long_path else quoted(value, width)
+
+
 def describe_reject(reject: Reject) -> str:
     """A sentence that says where a bad row is, what was found and what to do."""
     column = "" if reject["column"] is None else f", column {quoted(reject['column'])}"
-    value = "the value" if reject["value"] in (None, "") else quoted(reject["value"])
+    value = "the value" if reject["value"] in (None, "") else _shown(reject["value"])
     return f"{describe_location(reject)}{column}: {value} {reject['reason']}."
 
 

@@ -142,7 +142,7 @@ def list_files(
     yield dataclasses.replace(dataset, splits=splits, conversions=(conversion,))
 
 
-def publish(task: Task, dataset: Manifest) -> Iterator[Manifest]:
+def publish(task: Task, dataset: Manifest, *_wait_for: object) -> Iterator[Manifest]:
     job = task.job
     if not job.options.dry_run:
         dataset = commit.commit(job.transaction, dataset, job.options.mode)
@@ -162,8 +162,9 @@ def _connect(
     dataset = draft.flat_map(list_files, written)
     if job.options.earlier_grouping and not job.options.dry_run:
         dataset = without_leaks(dataset)
-    dataset.flat_map(list_spill).flat_map(remove_spill, heavy=True)
-    return dataset.flat_map(publish)
+    # Publishing deletes the work folder, which fails if its files vanish meanwhile.
+    removed = dataset.flat_map(list_spill).flat_map(remove_spill, heavy=True)
+    return dataset.flat_map(publish, removed)
 
 
 def commit_stage(reviews: Sequence[Review]) -> Stage:
