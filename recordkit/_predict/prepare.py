@@ -21,7 +21,8 @@ from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.job import NO_NUMBER, Forecast, Job
+from recordkit._job.hidden_fields import NO_NUMBER
+from recordkit._job.job import Forecast, Job
 from recordkit._job.options import read_budget, read_options
 from recordkit._loading.layout import BatchLayout, choose_layout
 from recordkit._loading.numpy.arrays import as_batch

@@ -20,7 +20,8 @@ from recordkit._engine.report import Report
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.job import Job, key_fields, our_time_field
+from recordkit._job.hidden_fields import key_fields, our_time_field
+from recordkit._job.job import Job
 from recordkit._job.keys import keys_as_text
 from recordkit._job.order_key import order_keys_of
 from recordkit._sources.batch import Batch

@@ -12,7 +12,8 @@ from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import listed, quoted
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows
-from recordkit._job.job import JOIN_KEY, Job, field_for
+from recordkit._job.hidden_fields import JOIN_KEY, field_for
+from recordkit._job.job import Job
 from recordkit._job.order_key import (
     FRACTION,
     OrderKeys,

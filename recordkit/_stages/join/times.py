@@ -13,7 +13,8 @@ from recordkit._base.wording import listed, quoted
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows
 from recordkit._job.grid import bin_starts
-from recordkit._job.job import Job, our_time_field
+from recordkit._job.hidden_fields import our_time_field
+from recordkit._job.job import Job
 from recordkit._job.order_key import (
     OrderKeys,
     ZonesSeen,

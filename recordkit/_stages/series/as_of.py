@@ -35,7 +35,8 @@ from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
 from recordkit._job import keys
 from recordkit._job.grid import bin_starts
-from recordkit._job.job import Job, key_fields, our_time_field
+from recordkit._job.hidden_fields import key_fields, our_time_field
+from recordkit._job.job import Job
 from recordkit._job.order_key import (
     FRACTION,
     OrderKeys,

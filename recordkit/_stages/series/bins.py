@@ -12,7 +12,8 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._engine.distributed_sort import sorted_rows
 from recordkit._job.grid import Grid
-from recordkit._job.job import Job, clock_fields
+from recordkit._job.hidden_fields import clock_fields
+from recordkit._job.job import Job
 from recordkit._job.order_key import OrderKeys, read_cuts
 from recordkit._schema.specs import InputField
 from recordkit._sources.inputs import FILE_COLUMN

@@ -15,7 +15,8 @@ from recordkit._base.arrays import as_mask, changes
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import order_of, sorted_rows
-from recordkit._job.job import SPLIT_FROM, Job, clock_fields, field_for
+from recordkit._job.hidden_fields import SPLIT_FROM, clock_fields, field_for
+from recordkit._job.job import Job
 from recordkit._job.order_key import OrderKeys, read_cuts
 from recordkit._schema.series import SeriesSpec
 from recordkit._schema.types.duration import MICROSECONDS

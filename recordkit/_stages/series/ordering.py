@@ -9,7 +9,8 @@ from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import Key
 from recordkit._engine.report import Reject, check_split_count
 from recordkit._engine.task import Task
-from recordkit._job.job import BY, ORDER, Job, clock_fields, field_for, key_fields
+from recordkit._job.hidden_fields import BY, ORDER, clock_fields, field_for, key_fields
+from recordkit._job.job import Job
 from recordkit._job.keys import (
     Keys,
     combined,

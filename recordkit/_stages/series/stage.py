@@ -22,7 +22,8 @@ from recordkit._engine.stage import Elements, Stage, index_of
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._fs import storage
-from recordkit._job.job import Job, clock_fields
+from recordkit._job.hidden_fields import clock_fields
+from recordkit._job.job import Job
 from recordkit._job.options import Options
 from recordkit._schema.series import SeriesSpec
 from recordkit._stages.series import (

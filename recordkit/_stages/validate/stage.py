@@ -17,7 +17,8 @@ from recordkit._engine.report import REJECTS_SHOWN, Reject, Report
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
-from recordkit._job.job import SPLIT_FROM, Job, field_for
+from recordkit._job.hidden_fields import SPLIT_FROM, field_for
+from recordkit._job.job import Job
 from recordkit._job.options import TimeRange
 from recordkit._job.order_key import (
     ZonesSeen,
