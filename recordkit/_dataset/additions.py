@@ -1,4 +1,4 @@
-"""Adds a conversion to a dataset: new splits by --append, or more rows by --extend.
+"""Makes one manifest of a dataset and an addition that `_job/adding.py` has allowed.
 
 The encoding of `preprocess` must not change under a trained model. So a split whose
 statistics change keeps the earlier ones as `fitted`, until --refit.
@@ -6,25 +6,21 @@ statistics change keeps the earlier ones as `fitted`, until --refit.
 
 import dataclasses
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Literal
+from collections.abc import Iterator, Mapping
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset import manifest
 from recordkit._dataset.info import Manifest, Split
-from recordkit._dataset.schema_evolution import difference, widened, without_label
-from recordkit._dataset.selection import Selection, fold_name, select, whole_splits
+from recordkit._dataset.schema_evolution import widened
+from recordkit._dataset.selection import Selection, select, whole_splits
 from recordkit._dataset.statistics.field_statistics import (
     FieldStatistics,
     merge_splits,
     with_vocabulary,
 )
-from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import RecordSpec
-
-Mode = Literal["create", "append", "extend", "overwrite"]
 
 _HELD_OUT = re.compile(
     r"(?i)(?<![a-z])(test(ing)?|val(id(ation)?)?|dev|eval(uation)?|hold_?out)(?![a-z])"
@@ -96,92 +92,6 @@ def unseen_words(dataset: Manifest) -> dict[str, list[str]]:
     return {name: words for name, words in unseen.items() if words}
 
 
-def nothing_to_extend(path: str) -> UsageError:
-    return UsageError(
-        f"{path} holds no dataset to extend. Check --output, or leave --extend out."
-    )
-
-
-def _fold_names(old: Manifest) -> set[str]:
-    """Names that would hide the folds of a split, or pass for one more of them."""
-    names = set()
-    for conversion in old.conversions:
-        splitting = conversion.splitting
-        if splitting and splitting.folds:
-            whole = next(iter(splitting.fractions)).removesuffix("_0")
-            names |= {whole, fold_name(whole, splitting.folds)}
-    return names
-
-
-def _check_new_splits(old: Manifest, splits: Collection[str]) -> None:
-    taken = [name for name in splits if name in old.splits]
-    if taken:
-        raise UsageError(
-            f"{old.path} already has the split {listed(taken)}. Give --split a new "
-            "name, or add rows to that split with --extend."
-        )
-    reserved = _fold_names(old).intersection(splits)
-    if reserved:
-        raise UsageError(
-            f"{old.path} has folds, which the name {listed(sorted(reserved))} would be "
-            "taken for. Give --split a new name, or add rows to them with --extend."
-        )
-
-
-def _check_extended_splits(
-    old: Manifest, splits: Collection[str], labelled: bool
-) -> None:
-    absent = [name for name in splits if name not in old.splits]
-    if absent:
-        raise UsageError(
-            f"{old.path} has no split {listed(absent)} to extend; it has "
-            f"{listed(old.splits)}. A new split needs --append."
-        )
-    for name in splits:
-        if old.splits[name].labelled and not labelled:
-            raise UsageError(
-                f"The split {quoted(name)} has a label, so its new rows need one too. "
-                "Leave --no-label out, or --append them as a separate split."
-            )
-        if labelled and not old.splits[name].labelled:
-            raise UsageError(f"The split {quoted(name)} has no label. Give --no-label.")
-
-
-def check_room(
-    old: Manifest | None,
-    schema: SchemaModel,
-    splits: Collection[str],
-    mode: Mode,
-    *,
-    labelled: bool = True,
-) -> None:
-    """Refuses to add `splits` to what the folder holds, unless `mode` allows it."""
-    if old is None or mode == "overwrite":
-        return
-    if mode == "create":
-        raise UsageError(
-            f"{old.path} already holds a dataset. Use --overwrite to replace it, "
-            "--append to add a split, or --extend to add rows."
-        )
-    if mode == "append":
-        _check_new_splits(old, splits)
-    else:
-        _check_extended_splits(old, splits, labelled)
-    record = record_spec(old.schema)
-    why = difference(
-        record if labelled else without_label(record),
-        record_spec(schema),
-        more_classes=mode == "extend",
-    )
-    if why:
-        raise UsageError(
-            f"Cannot {'append to' if mode == 'append' else 'extend'} {old.path}: {why}. "
-            "Schemas may differ only in how input is read, by a new `default`, by a new "
-            "field with `optional: true` and, with --extend, by new classes after the "
-            "old ones."
-        )
-
-
 def _with_classes(split: Split, record: RecordSpec) -> Split:
     """The split, with a count of 0 for each class that is newer than it."""
     statistics = dict(split.statistics)
@@ -232,6 +142,8 @@ def _old_words_first(old: FieldStatistics, merged: FieldStatistics) -> FieldStat
 
 
 def _check_records_are_new(old: Manifest, new: Manifest) -> None:
+    """Equal shards show a copy even where single records are often equal by chance."""
+
     def contents(dataset: Manifest) -> set[tuple[str, int, str]]:
         return {
             (name, shard.bytes, shard.checksum)

@@ -22,7 +22,7 @@ import filelock
 
 from recordkit._base.errors import DataError, RecordkitError
 from recordkit._dataset import manifest
-from recordkit._dataset.additions import Mode, check_room, combined, nothing_to_extend
+from recordkit._dataset.additions import combined
 from recordkit._dataset.info import Manifest, listed_files
 from recordkit._dataset.selection import check_sizes
 from recordkit._fs import storage
@@ -219,18 +219,16 @@ def roll_back(transaction: Transaction) -> None:
             _remove_work(output, work, manifest.find(output))
 
 
-def _dataset_after(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
+def _dataset_after(
+    transaction: Transaction, new: Manifest, is_addition: bool
+) -> Manifest:
     old = dataset_before(transaction)
-    if old is None and mode == "extend":
-        raise nothing_to_extend(new.path)
-    labelled = all(split.labelled for split in new.splits.values())
-    check_room(old, new.schema, new.splits, mode, labelled=labelled)
     check_sizes(new.path, listed_files(new))
     if transaction.started_from is not None:
         # There is something to lose, so the new files must outlast a power cut first.
         for shard in listed_files(new):
             storage.sync(storage.join(new.path, shard.file))
-    if old is None or mode not in ("append", "extend"):
+    if old is None or not is_addition:
         return new
     return combined(old, new, is_published=len(old.conversions) > transaction.part)
 
@@ -252,18 +250,7 @@ def _committed_earlier(transaction: Transaction, new: Manifest) -> Manifest | No
     return live if _names_in(new) <= _names_in(live) else None
 
 
-def _commit_once(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
-    try:
-        dataset = _dataset_after(transaction, new, mode)
-        _replace_manifest(transaction, dataset)
-    except (OSError, ConflictError):
-        if live := _committed_earlier(transaction, new):
-            return live
-        raise
-    return dataset
-
-
-def commit(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
+def commit(transaction: Transaction, new: Manifest, is_addition: bool) -> Manifest:
     """Makes `new`, whose files are in the folder, the dataset or a part of it.
 
     Readers see nothing until the transaction's last conversion calls this. It may run
@@ -271,12 +258,18 @@ def commit(transaction: Transaction, new: Manifest, mode: Mode) -> Manifest:
     """
     output = transaction.output
     if transaction.part < transaction.parts - 1:
-        dataset = _dataset_after(transaction, new, mode)
+        dataset = _dataset_after(transaction, new, is_addition)
         path = _pending_path(transaction, transaction.part)
         _write_in_work(transaction, path, manifest.to_bytes(dataset))
         return dataset
     with _with_lock(transaction, wait=True):
-        dataset = _commit_once(transaction, new, mode)
+        try:
+            dataset = _dataset_after(transaction, new, is_addition)
+            _replace_manifest(transaction, dataset)
+        except (OSError, ConflictError):
+            if (live := _committed_earlier(transaction, new)) is None:
+                raise
+            dataset = live
         # The dataset is whole by now, and a later commit deletes what this one cannot.
         with contextlib.suppress(OSError):
             for work in [transaction.work, *_abandoned_work(output)]:

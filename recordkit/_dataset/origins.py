@@ -127,31 +127,24 @@ def read_origins(selection: Selection) -> Iterator[pa.RecordBatch]:
     All batches have the same columns. Where a conversion had no group, it is null.
     """
     schema = origin_schema(selection.dataset.grouping)
-    for shard_range in selection.ranges:
-        shard, start, stop = shard_range.shard, shard_range.start, shard_range.stop
-        for batch in origins_of_shard(selection.dataset.path, shard, start, stop):
-            yield with_schema(batch, schema)
+    for part in selection.ranges:
+        stored = ShardOrigins(selection.dataset.path, part.shard, schema, part.start)
+        yield stored.read(part.rows)
 
 
-def origins_of_shard(
-    folder: str, shard: Shard, start: int, stop: int
-) -> Iterator[pa.RecordBatch]:
-    """The origins of some records of one shard, in the columns that it was written with."""
+def _stored_batches(folder: str, shard: Shard, skip: int) -> Iterator[pa.RecordBatch]:
+    """A shard's origins after the first `skip`, in the columns that it was written with."""
     assert shard.origins is not None
     path = storage.join(folder, shard.origins.file)
-    skip, left = start, stop - start
     try:
         with storage.open_input(path) as file:
             table = pq.ParquetFile(file, page_checksum_verification=True)
             if table.metadata.num_rows != shard.rows:
                 raise OSError("it has another number of rows than its shard")
             for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
-                wanted = batch.slice(min(skip, len(batch)), left)
-                skip, left = max(skip - len(batch), 0), left - len(wanted)
-                if len(wanted):
-                    yield wanted
-                if not left:
-                    return
+                if skip < len(batch):
+                    yield batch.slice(skip)
+                skip = max(skip - len(batch), 0)
     except (OSError, pa.ArrowException) as error:
         raise DataError(
             f"Cannot read {path}, which says where the records of {shard.file} "
@@ -169,11 +162,7 @@ class ShardOrigins:
         self, folder: str, shard: Shard, schema: pa.Schema, start: int = 0
     ) -> None:
         self._schema = schema
-        self._batches = (
-            origins_of_shard(folder, shard, start, shard.rows)
-            if shard.origins
-            else None
-        )
+        self._batches = _stored_batches(folder, shard, start) if shard.origins else None
         self._left_over: list[pa.RecordBatch] = []
 
     def read(self, rows: int) -> pa.RecordBatch:

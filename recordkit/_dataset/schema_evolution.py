@@ -6,7 +6,7 @@ difference. Input with no label has the dataset's schema less some fields.
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -18,7 +18,7 @@ from recordkit._schema.resolve import record_spec, row_spec, series_spec, stored
 from recordkit._schema.specs import InputField, RecordSpec, StoredField, role_names
 from recordkit._schema.types.base import NumberFormat, Token, spelled
 
-_ROLES = ("features", "label", "weight", "id")
+T = TypeVar("T")
 _SHOWN = 200  # Characters of a value in a message.
 
 
@@ -52,79 +52,58 @@ def field_difference(
     return next((each for each in candidates if each.first != each.second), None)
 
 
-def _default(field: StoredField) -> object:
-    return [] if field.default is None else field.default.as_py()
+def _in_both(ours: Mapping[str, T], theirs: Mapping[str, T]) -> list[tuple[str, T, T]]:
+    return [(name, ours[name], theirs[name]) for name in ours if name in theirs]
 
 
-def _default_difference(old: StoredField, new: StoredField) -> FieldDifference | None:
-    """Where either has no default, none of its records stores one."""
-    was, now = _default(old), _default(new)
-    if old.may_be_missing and new.may_be_missing and repr(was) != repr(now):
-        return FieldDifference("default", was, now)
-    return None
+def _key_of(name: str, key: str) -> str:
+    return f"`{key}` of the field {quoted(name)}"
 
 
-def difference(old: RecordSpec, new: RecordSpec, *, more_classes: bool) -> str | None:
-    """Why records of `new` cannot join those of `old`, if there is a reason.
-
-    With `more_classes`, a field's classes may go on where the old ones end.
-    """
-    optional = {
-        n for r in (old, new) for n, field in r.fields.items() if field.optional
-    }
-    required = [[name for name in r.fields if name not in optional] for r in (old, new)]
-    if required[0] != required[1] or not old.fields.keys() <= new.fields.keys():
-        return f"its fields are {listed(old.fields, 20)}, not {listed(new.fields, 20)}"
-    for name, was in old.fields.items():
-        now = new.fields[name]
-        if was.embed != now.embed:
-            return (
-                f"its field {quoted(name)} has the embed {was.embed}, not {now.embed}"
-            )
-        classes = len(was.type.class_names) if more_classes else None
-        if found := field_difference(was, now, classes) or _default_difference(
-            was, now
-        ):
-            return (
-                f"its field {quoted(name)} has the {found.key} "
-                f"{repr(found.first)[:_SHOWN]}, not {repr(found.second)[:_SHOWN]}"
-            )
-    for role in _ROLES:
-        was_named, named = getattr(old, role), getattr(new, role)
-        if role == "features" and isinstance(named, tuple):  # It may list new fields.
-            named = tuple(name for name in named if name in old.fields)
-        if was_named != named:
-            return f"its `{role}` is {getattr(old, role)!r}, not {getattr(new, role)!r}"
-    return None
+def _record_keys(record: RecordSpec, other: RecordSpec) -> dict[str, Any]:
+    """The roles, and what `field_difference` leaves out because readers can bridge it."""
+    features = record.features
+    if isinstance(features, tuple):  # It may list new fields.
+        features = tuple(name for name in features if name in other.fields)
+    keys: dict[str, Any] = {"`features`": features, "`label`": record.label}
+    keys |= {"`weight`": record.weight, "`id`": record.id}
+    for name, field, theirs in _in_both(record.fields, other.fields):
+        keys[_key_of(name, "embed")] = field.embed
+        # Where either has no default, none of its records stores one.
+        if field.may_be_missing and theirs.may_be_missing:
+            default = [] if field.default is None else field.default.as_py()
+            keys[_key_of(name, "default")] = default
+    return keys
 
 
-def _meaning(
-    schema: SchemaModel, other: SchemaModel, same_split: bool
-) -> dict[str, Any]:
-    """The keys that decide what a stored value means, where `other` has a say in them.
-
-    Those that only settle what was an error before, such as `gap`, are not among them.
-    """
+def _value_keys(schema: SchemaModel, other: SchemaModel) -> dict[str, Any]:
+    """The keys that decide which value a cell gives, where `other` has a say in them."""
     keys: dict[str, Any] = {"`timezone`": schema.timezone or "UTC"}
     if schema.audio.rate and other.audio.rate:
         keys["`audio.rate`"] = schema.audio.rate
-    for name, field in schema.fields.items():
-        if name in other.fields:
-            theirs, of_field = other.fields[name], f"of the field {quoted(name)}"
-            if type_of(field).is_number and field.unit and theirs.unit:
-                keys[f"`unit` {of_field}"] = field.unit
-            if all("%y" in str(each.format) for each in (field, theirs)):
-                keys[f"`century_start` {of_field}"] = field.century_start
-            if field.pad is not None and theirs.pad is not None:
-                keys[f"`pad` {of_field}"] = field.pad
-            if type_of(field).image_shape:
-                keys[f"`fit` {of_field}"] = field.fit
-            if field.compute and theirs.compute:
-                keys[f"`compute` {of_field}"] = field.compute
-            if field.clip and theirs.clip:
-                keys[f"range {of_field}"] = [field.min, field.max]
-    if same_split:
-        keys["`where`"] = schema.where
+    for name, field, theirs in _in_both(schema.fields, other.fields):
+        has_a_say = {
+            "unit": type_of(field).is_number and field.unit and theirs.unit,
+            "century_start": "%y" in str(field.format) and "%y" in str(theirs.format),
+            "pad": field.pad is not None and theirs.pad is not None,
+            "fit": type_of(field).image_shape,
+            "compute": field.compute and theirs.compute,
+            "min": field.clip and theirs.clip,
+            "max": field.clip and theirs.clip,
+        }
+        for key in filter(has_a_say.get, has_a_say):
+            keys[_key_of(name, key)] = getattr(field, key)
+    return keys
+
+
+def _row_keys(
+    schema: SchemaModel, other: SchemaModel, same_split: bool
+) -> dict[str, Any]:
+    """The keys that decide which rows make a record.
+
+    Those that only settle what was an error before, such as `gap`, are not among them.
+    """
+    keys: dict[str, Any] = {"`where`": schema.where} if same_split else {}
     series, their_series = series_spec(schema), series_spec(other)
     if series is None or their_series is None:
         return keys
@@ -136,28 +115,45 @@ def _meaning(
             "`series.stride`": series.stride,
             "`series.keep`": "last" if series.keeps_last else "all",
         }
-    for name, in_row in series.fields.items():
-        if name not in their_series.fields:
-            continue
-        takes = in_row.take, their_series.fields[name].take
+    for name, field, theirs in _in_both(series.fields, their_series.fields):
         # A test file's series stop early, so it has what remains from somewhere else.
-        if same_split or "remaining" not in takes:
-            keys[f"`take` of the field {quoted(name)}"] = in_row.take
-            keys[f"`over` of the field {quoted(name)}"] = in_row.over
+        if same_split or "remaining" not in (field.take, theirs.take):
+            keys[_key_of(name, "take")] = field.take
+            keys[_key_of(name, "over")] = field.over
     return keys
 
 
-def change_of_meaning(
-    old: SchemaModel, new: SchemaModel, *, same_split: bool
+def difference(
+    old: SchemaModel, new: SchemaModel, *, more_classes: bool, same_split: bool
 ) -> str | None:
-    """How records of `new` would mean something else. Both store the same fields.
+    """Why records of `new` would mean something else than those of `old`, if they would.
 
-    With `same_split` they join the first conversion's, so all must be cut the same way.
+    With `more_classes`, a field's classes may go on where the old ones end. With
+    `same_split` the records join the first conversion's, so all must be cut the same way.
     """
-    was, now = _meaning(old, new, same_split), _meaning(new, old, same_split)
-    for key, value in was.items():
-        if value != now[key] and repr(value) != repr(now[key]):  # NaN equals NaN.
-            return f"its {key} is {value!r}, not {now[key]!r}"
+
+    def in_words(key: str, was: object, now: object) -> str:
+        return f"its {key} is {repr(was)[:_SHOWN]}, not {repr(now)[:_SHOWN]}"
+
+    def keys(schema: SchemaModel, other: SchemaModel) -> dict[str, Any]:
+        stored = _record_keys(record_spec(schema), record_spec(other))
+        return (
+            stored | _value_keys(schema, other) | _row_keys(schema, other, same_split)
+        )
+
+    ours, theirs = record_spec(old).fields, record_spec(new).fields
+    optional = {n for each in (ours, theirs) for n in each if each[n].optional}
+    required = [[n for n in each if n not in optional] for each in (ours, theirs)]
+    if required[0] != required[1] or not ours.keys() <= theirs.keys():
+        return f"its fields are {listed(ours, 20)}, not {listed(theirs, 20)}"
+    for name, field in ours.items():
+        classes = len(field.type.class_names) if more_classes else None
+        if found := field_difference(field, theirs[name], classes):
+            return in_words(_key_of(name, found.key), found.first, found.second)
+    now = keys(new, old)
+    for key, was in keys(old, new).items():
+        if was != now[key] and repr(was) != repr(now[key]):  # NaN equals NaN.
+            return in_words(key, was, now[key])
     return None
 
 

@@ -4,7 +4,7 @@ import bisect
 import hashlib
 import itertools
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -242,16 +242,37 @@ def _read(file: pa.NativeFile, block: RecordBlock) -> bytes:
     return data
 
 
-def _origins_of(plan: ShardPlan) -> Iterator[pa.RecordBatch]:
+def _parts(
+    plan: ShardPlan, blocks: Iterable[RecordBlock]
+) -> Iterator[tuple[pa.NativeFile, RecordBlock, int, int]]:
+    """Each block with its open work file, the plan's first row in it, and how many."""
     skip, left = plan.skip, plan.rows
-    all_blocks = (block.origins for block in plan.blocks if block.origins)
-    for path, blocks in itertools.groupby(all_blocks, lambda block: block.path):
+    for path, in_file in itertools.groupby(blocks, lambda block: block.path):
         with storage.open_input(path) as file:
-            for block in blocks:
-                table = pa.ipc.open_stream(_read(file, block)).read_all()
-                wanted = table.slice(skip, left)
-                skip, left = 0, left - len(wanted)
-                yield from wanted.to_batches()
+            for block in in_file:
+                rows = min(block.rows - skip, left)
+                yield file, block, skip, rows
+                skip, left = 0, left - rows
+
+
+def _origins_of(plan: ShardPlan) -> Iterator[pa.RecordBatch]:
+    blocks = (block.origins for block in plan.blocks if block.origins)
+    for file, block, first, rows in _parts(plan, blocks):
+        table = pa.ipc.open_stream(_read(file, block)).read_all()
+        yield from table.slice(first, rows).to_batches()
+
+
+def write_file(
+    output: str, work: str, name: str, rows: int, contents: Iterable[bytes]
+) -> Shard:
+    """Writes one file of a dataset, which appears whole or not at all."""
+    size = crc = 0
+    with storage.replacing(storage.join(output, name), work) as file:
+        for data in contents:
+            file.write(data)
+            size += len(data)
+            crc = google_crc32c.extend(crc, data)
+    return Shard(name, rows, size, checksum_text(crc))
 
 
 @dataclass
@@ -279,43 +300,24 @@ class ShardWriter:
         self._open: _OpenBlock | None = None
 
     def write(self, plan: ShardPlan) -> Shard:
-        path = storage.join(self._output, plan.file)
+        output, work, last = self._output, self._work, plan.blocks[-1]
         if _is_whole_work_file(plan):
-            last = plan.blocks[-1]
-            storage.duplicate(last.path, path, self._work)
-            size, crc = last.offset + last.size, last.crc
+            storage.duplicate(last.path, storage.join(output, plan.file), work)
+            size = last.offset + last.size
+            shard = Shard(plan.file, plan.rows, size, checksum_text(last.crc))
         else:
-            size = crc = 0
-            with storage.replacing(path, self._work) as file:
-                for data in self._contents(plan):
-                    file.write(data)
-                    size += len(data)
-                    crc = google_crc32c.extend(crc, data)
-        origins = self._write_origins(plan) if plan.blocks[0].origins else None
-        return Shard(plan.file, plan.rows, size, checksum_text(crc), origins)
-
-    def _write_origins(self, plan: ShardPlan) -> Shard:
+            shard = write_file(output, work, plan.file, plan.rows, self._contents(plan))
+        if last.origins is None:
+            return shard
         name, data = origins_file(plan.file), as_parquet(_origins_of(plan))
-        with storage.replacing(storage.join(self._output, name), self._work) as file:
-            file.write(data)
-        crc = google_crc32c.value(data)
-        return Shard(name, plan.rows, len(data), checksum_text(crc))
+        return replace(shard, origins=write_file(output, work, name, plan.rows, [data]))
 
     def _contents(self, plan: ShardPlan) -> Iterator[bytes]:
-        skip, left = plan.skip, plan.rows
-        for path, blocks in itertools.groupby(plan.blocks, lambda block: block.path):
-            with storage.open_input(path) as file:
-                for block in blocks:
-                    rows = min(block.rows - skip, left)
-                    if rows == block.rows:
-                        yield _read(file, block)
-                    else:
-                        yield self._some_of(file, block, skip, rows)
-                    skip, left = 0, left - rows
-
-    def _some_of(
-        self, file: pa.NativeFile, block: RecordBlock, first: int, rows: int
-    ) -> bytes:
-        if self._open is None or self._open.block != block:
-            self._open = _OpenBlock(block, decompress(_read(file, block), self._level))
-        return compress(self._open.take(first, rows), self._level)
+        for file, block, first, rows in _parts(plan, plan.blocks):
+            if rows == block.rows:
+                yield _read(file, block)
+                continue
+            if self._open is None or self._open.block != block:
+                frames = decompress(_read(file, block), self._level)
+                self._open = _OpenBlock(block, frames)
+            yield compress(self._open.take(first, rows), self._level)

@@ -1,33 +1,36 @@
 """The rules for adding to a dataset with --append or --extend.
 
-1. The schema is the dataset's, or one whose records mean the same.
-2. New columns, durations and decimal marks are read as the first ones were.
-3. --extend splits new rows as the old ones were split: see `extending`.
-4. In a dataset that is split in time, they lie in their split's time: see `time_range`.
-5. No file is added twice.
+1. --append brings new splits, and --extend rows for those that there are.
+2. The schema is the dataset's, or one whose records mean the same.
+3. New columns, durations, decimal marks and footers are read as the first ones were.
+4. --extend splits new rows as the old ones were split: see `extending`.
+5. In a dataset that is split in time, they lie in their split's time: see `time_range`.
+6. No file is added twice.
 
 `schema_and_options` and `check_output` apply these before any row is read. Whether new
 records share groups or contents with old ones is known only once they are made, so the
 last stage of the conversion checks that.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.wording import quoted
-from recordkit._dataset.additions import check_room, nothing_to_extend
+from recordkit._base.wording import listed, quoted
 from recordkit._dataset.commit import Transaction, dataset_before
 from recordkit._dataset.finding import listed_shard
-from recordkit._dataset.info import Manifest
-from recordkit._dataset.input_files import fewest_columns, fingerprint, known_skips
+from recordkit._dataset.info import Grouping, InputFile, Manifest, columns_of
 from recordkit._dataset.schema_evolution import (
-    change_of_meaning,
+    difference,
+    label_fields,
     units_of,
     unlabelled_schema,
     with_units,
     without_label,
 )
+from recordkit._dataset.selection import fold_name
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._job.extending import (
@@ -43,6 +46,9 @@ from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.sections import Audio
+
+_END_BYTES = 64 << 10  # Read at each end of a file. Two batches of data differ there.
+_READERS = 16  # In an object store, the time goes into waiting for each request.
 
 
 def _with_decimal_mark(schema: SchemaModel, old: Manifest) -> SchemaModel:
@@ -99,6 +105,59 @@ def _known_columns(old: Manifest, schema: SchemaModel) -> Binding:
     }
 
 
+def fewest_columns(dataset: Manifest, schema: SchemaModel) -> int:
+    """How many columns new CSV without a header needs, for `schema` to find its fields.
+
+    That is as many as the dataset's input had, but for a label that stands last.
+    """
+    before, now = (row_spec(each).fields_of(None) for each in (dataset.schema, schema))
+    is_numbered = all(
+        csv.header is False and not csv.names
+        for csv in (dataset.schema.csv, schema.csv)
+    )
+    shared = before.keys() & now.keys()
+    if not is_numbered or any(before[n].columns != now[n].columns for n in shared):
+        return 0
+    labels, others = set[int](), set[int]()
+    label_names = label_fields(record_spec(dataset.schema))
+    for name, field in before.items():
+        columns = (*(columns_of(dataset, name) or ()), *(field.columns or ()))
+        positions = labels if name in label_names else others
+        positions.update(int(column) for column in columns if column.isdecimal())
+    last = max(others, default=-1)
+    count = dataset.conversions[0].column_count or max([last, *labels]) + 1
+    return count - sum(position > last for position in labels)
+
+
+def known_skips(dataset: Manifest, schema: SchemaModel) -> dict[str, str]:
+    """The keys of `csv` with which `schema` skips the lines that the dataset's did.
+
+    Each has the row that it left out, if that looked like data, or else an empty text.
+    """
+    return {
+        key: dataset.conversions[0].skipped_data.get(key, "")
+        for key in ("skip_rows", "skip_after_header", "skip_footer")
+        if (lines := getattr(schema.csv, key))
+        and lines == getattr(dataset.schema.csv, key)
+    }
+
+
+def _grouping_to_keep(old: Manifest, options: Options) -> Grouping:
+    """Format 1 does not say how it was split. Only a stored field lets us check a guess."""
+    grouping = old.grouping
+    if all(run.splitting or len(run.splits) == 1 for run in old.conversions):
+        return grouping
+    group_by = grouping.group_by or options.group_by
+    if group_by not in record_spec(old.schema).fields:
+        raise UsageError(
+            f"The first release split {old.path}, and did not note how. So new rows could "
+            "put a group in two splits, or the future in training. Convert all the input "
+            "again in one go or, if --group-by named a field, repeat it with --split and "
+            "--split-seed. If neither groups nor time matter, give --unrelated."
+        )
+    return replace(grouping, group_by=group_by, in_one_split="group")
+
+
 def _check_groups_are_known(old: Manifest, options: Options) -> None:
     """Formats 1 and 2 have no origins, so only a stored field tells a record's group."""
     grouping, unit = old.grouping, old.grouping.in_one_split
@@ -125,9 +184,10 @@ def _check_groups_are_known(old: Manifest, options: Options) -> None:
 def _compared_with(old: Manifest, options: Options) -> Options:
     """The options with what it takes to compare the new rows with those of `old`."""
     options = replace(options, time_range=allowed_time_range(old, options))
-    grouping = old.grouping
     if options.no_label:  # No model learns from these rows, or is judged on them.
-        return replace(options, earlier_grouping=replace(grouping, in_one_split=None))
+        grouping = replace(old.grouping, in_one_split=None)
+        return replace(options, earlier_grouping=grouping)
+    grouping = _grouping_to_keep(old, options)
     _check_groups_are_known(old, options)
     if grouping.in_one_split == "group":
         if options.group_by not in (None, grouping.group_by):
@@ -151,13 +211,16 @@ def schema_and_options(
     Unless `may_compare`, the new rows are not compared with those that the dataset has.
     """
     old = dataset_before(transaction) if flags.is_addition else None
-    if flags.extend:
-        if old is None:
-            raise nothing_to_extend(transaction.output)
-        schema = _schema_to_use(given, old)
+    if flags.extend and old is None:
+        raise UsageError(
+            f"{transaction.output} holds no dataset to extend. Check --output, or leave "
+            "--extend out."
+        )
+    schema = _schema_to_use(given, old)
+    if old is not None and flags.extend:
+        # Its splits come from the dataset, where the call leaves them out.
         options = extending_options(old, schema, flags)
     else:
-        schema = _schema_to_use(given, old)
         options = read_options(schema, **vars(flags))
     if old:
         options = replace(
@@ -173,6 +236,37 @@ def schema_and_options(
         # A new dataset just gets that schema, and then no split lacks anything.
         options = replace(options, no_label=old is not None)
     return schema, options
+
+
+def _check_new_splits(old: Manifest, splits: Collection[str]) -> None:
+    remedy = "Give --split a new name, or add rows with --extend."
+    if taken := [name for name in splits if name in old.splits]:
+        raise UsageError(f"{old.path} already has the split {listed(taken)}. {remedy}")
+    for splitting in (conversion.splitting for conversion in old.conversions):
+        if splitting and splitting.folds:
+            whole = next(iter(splitting.fractions)).removesuffix("_0")
+            # These names would hide the folds, or pass for one more of them.
+            if {whole, fold_name(whole, splitting.folds)}.intersection(splits):
+                raise UsageError(
+                    f"{old.path} has folds of {quoted(whole)}, which the new split would "
+                    f"be taken for. {remedy}"
+                )
+
+
+def _check_old_splits(old: Manifest, splits: Collection[str], no_label: bool) -> None:
+    for name in splits:
+        if name not in old.splits:
+            raise UsageError(
+                f"{old.path} has no split {quoted(name)} to extend; it has "
+                f"{listed(old.splits)}. A new split needs --append."
+            )
+        if old.splits[name].labelled and no_label:
+            raise UsageError(
+                f"The split {quoted(name)} has a label, so its new rows need one too. "
+                "Leave --no-label out, or --append them as a separate split."
+            )
+        if not old.splits[name].labelled and not no_label:
+            raise UsageError(f"The split {quoted(name)} has no label. Give --no-label.")
 
 
 def _are_filtered(entries: Sequence[Entry], where: str) -> bool:
@@ -192,13 +286,41 @@ def _check_meaning(old: Manifest, job: Job, entries: Sequence[Entry]) -> None:
         before = unlabelled_schema(before)
     if before.where and not job.schema.where and _are_filtered(entries, before.where):
         before = before.model_copy(update={"where": None})
-    same_split = job.options.extend and not is_appended
-    if why := change_of_meaning(before, job.schema, same_split=same_split):
+    extend = job.options.extend
+    if why := difference(
+        before, job.schema, more_classes=extend, same_split=extend and not is_appended
+    ):
         raise UsageError(
-            f"Cannot add to {old.path}: {why}, so the new records would mean something "
-            "else than the old ones. Leave --schema out, to use the dataset's; or convert "
-            "all the input again with --overwrite."
+            f"Cannot add to {old.path}: {why}. Schemas may differ only in how input is "
+            "read, by a new `default`, by a new field with `optional: true` and, with "
+            "--extend, by new classes after the old ones. Leave --schema out, to use the "
+            "dataset's; or convert all the input again with --overwrite."
         )
+
+
+def _fingerprint(path: str, size: int) -> str:
+    """A hash of the two ends of a file's first `size` bytes."""
+    digest = hashlib.blake2b(digest_size=8)
+    with storage.open_input(path) as file:
+        if size <= 2 * _END_BYTES:
+            digest.update(file.read(size))
+        else:
+            digest.update(file.read_at(_END_BYTES, 0))
+            digest.update(file.read_at(_END_BYTES, size - _END_BYTES))
+    return digest.hexdigest()
+
+
+def _input_file(entry: Entry) -> InputFile:
+    name = storage.name_of(entry.path)
+    return InputFile(name, entry.size, _fingerprint(entry.path, entry.size))
+
+
+def input_files(entries: Sequence[Entry]) -> tuple[InputFile, ...]:
+    """The files as the manifest remembers them."""
+    if not any(storage.is_remote(entry.path) for entry in entries):
+        return tuple(map(_input_file, entries))
+    with ThreadPoolExecutor(_READERS) as readers:
+        return tuple(readers.map(_input_file, entries))
 
 
 def _check_is_new(old: Manifest, entries: Sequence[Entry], label: str | None) -> None:
@@ -209,7 +331,7 @@ def _check_is_new(old: Manifest, entries: Sequence[Entry], label: str | None) ->
     by_name = {file.name: file for file in converted}
     for entry in entries:
         path, size = entry.path, entry.size
-        if size in sizes and (size, fingerprint(path, size)) in contents:
+        if size in sizes and (size, _fingerprint(path, size)) in contents:
             raise DataError(
                 f"{old.path} already holds the rows of {label or path}. Name only new "
                 "input."
@@ -217,7 +339,7 @@ def _check_is_new(old: Manifest, entries: Sequence[Entry], label: str | None) ->
         before = by_name.get(storage.name_of(path))
         if before is None or before.bytes >= size:
             continue
-        if fingerprint(path, before.bytes) == before.fingerprint:
+        if _fingerprint(path, before.bytes) == before.fingerprint:
             raise DataError(
                 f"{old.path} already holds the first rows of {path}. The file has "
                 "grown since: put the new rows in a file of their own, or convert "
@@ -225,19 +347,31 @@ def _check_is_new(old: Manifest, entries: Sequence[Entry], label: str | None) ->
             )
 
 
-def check_output(job: Job, entries: Sequence[Entry]) -> Manifest | None:
-    """The dataset in the output folder, if the job may write its input files there."""
+def check_output(
+    job: Job, entries: Sequence[Entry], found_splits: Collection[str] = ()
+) -> None:
+    """Refuses a job that may not write these input files to its output folder.
+
+    If a column names the splits, call it again with those that were found.
+    """
     old, options = dataset_before(job.transaction), job.options
-    if options.dry_run and options.mode == "create":
-        return old
-    labelled = not options.no_label
-    check_room(old, job.schema, options.split_names, options.mode, labelled=labelled)
-    if old and options.is_addition:
-        _check_meaning(old, job, entries)
-    is_labelled_addition = options.earlier_grouping is not None and labelled
-    if old and (options.extend or is_labelled_addition):
+    if old is None or options.overwrite:
+        return
+    splits = options.split_names or found_splits
+    if options.append:
+        _check_new_splits(old, splits)
+    elif options.extend:
+        _check_old_splits(old, splits, options.no_label)
+    elif options.dry_run:
+        return
+    else:
+        raise UsageError(
+            f"{old.path} already holds a dataset. Use --overwrite to replace it, "
+            "--append to add a split, or --extend to add rows."
+        )
+    _check_meaning(old, job, entries)
+    if options.extend or (options.earlier_grouping and not options.no_label):
         _check_is_new(old, entries, job.label)
-    return old
 
 
 def schema_to_store(job: Job, units: Mapping[str, str]) -> SchemaModel:
@@ -251,15 +385,3 @@ def schema_to_store(job: Job, units: Mapping[str, str]) -> SchemaModel:
             "that of the rows that the dataset has."
         )
     return schema
-
-
-def extension_warnings(old: Manifest, options: Options) -> Iterator[str]:
-    """Format 1 does not say how it was split, so the user's word must do."""
-    is_format_1 = old.conversions[0].splitting is None
-    earlier = first_splitting(old, options.split_names)
-    if is_format_1 and earlier is None and len(options.fractions) > 1:
-        yield (
-            "An earlier release wrote this dataset, and did not note how it was "
-            "split. Groups keep their splits only if --split, --group-by and "
-            "--split-seed are as they were; `recordkit check` tells."
-        )

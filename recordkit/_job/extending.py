@@ -62,7 +62,8 @@ def _with_earlier_splits(old: Manifest, flags: Flags) -> Flags:
         if len(old.conversions[0].splits) > 1:
             raise UsageError(
                 f"{old.path} does not say how it was split, since an earlier release "
-                "wrote it. Repeat --split, --group-by and --split-seed as they were."
+                "wrote it. Repeat --split, --group-by and --split-seed as they were. "
+                "Unless --group-by named a field, add --unrelated."
             )
         return replace(flags, split=default_split(old))
     if first.split_by:

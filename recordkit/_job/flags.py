@@ -14,11 +14,10 @@ from typing import Any
 from recordkit._base import limits
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.additions import Mode
 
 READING, SPLITS, WRITING = "reading", "splits and order", "writing"  # Parts of --help.
 _SEEDS = (0, 2**64 - 1)
-_MODES: tuple[Mode, ...] = ("append", "extend", "overwrite")
+_MODES = ("append", "extend", "overwrite")
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,8 @@ def _number(
 class Flags:
     """The keywords of `convert` that its docstring explains, less those on running."""
 
-    join: Mapping[str, Any] | None = (
-        None  # Each parser has a syntax for it, as for zip.
-    )
+    # Each parser has a syntax of its own for `join`, as for `zip`.
+    join: Mapping[str, Any] | None = None
     no_label: bool = _switch(READING, "the input has no label or weight")
     max_bad_rows: int | str = _text(
         READING, "N|P%", "leave out and list this many bad rows (default 0)", default=0
@@ -112,8 +110,8 @@ class Flags:
     )
 
     @property
-    def mode(self) -> Mode:
-        """What is done with the dataset that the output folder holds."""
+    def mode(self) -> str:
+        """`create`, or what is done with the dataset that the output folder holds."""
         return next((mode for mode in _MODES if getattr(self, mode)), "create")
 
     @property

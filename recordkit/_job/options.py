@@ -64,9 +64,9 @@ class Options(Flags):
     """
 
     join: dict[str, str]
-    fractions: dict[str, float]
+    fractions: dict[str, float] = field(default_factory=dict)
     split_from: dict[str, str]
-    first_split: str | None
+    first_split: str | None = None
     positional: bool
 
     earlier_grouping: Grouping | None = None
@@ -233,46 +233,29 @@ def _starts(split_from: str | Mapping[str, Any], first: str) -> dict[str, str]:
     return starts
 
 
-def _by_fractions(split: str | Mapping[str, float], folds: int | None) -> Splitting:
-    if folds is None:
-        return Splitting(fractions=_fractions(split))
-    return Splitting(fractions=_folded(_fractions(split), folds), folds=folds)
-
-
-def _splits(flags: Flags) -> Splitting:
-    """Which splits there are: by fractions, by a column's values, or cut at values."""
-    split, folds = flags.split, flags.folds
-    split_by, split_from = flags.split_by, flags.split_from
-    named = "train" if split is None else split
-    if split_by is None:
-        if split_from is not None:
+def _with_splits(options: Options, flags: Flags) -> Options:
+    """Says which splits there are: cut at values, named by a column, or by fractions."""
+    split = "train" if flags.split is None else flags.split
+    if flags.split_from is not None:
+        if flags.split_by is None or flags.folds or _has_fractions(split):
             raise UsageError(
-                "--split-from needs --split-by NAME: the number or timestamp to cut by."
+                "--split-from needs --split-by NAME: the number or timestamp to cut by. "
+                "It takes no fractions and no --folds; --split may name the earliest split."
             )
-        return _by_fractions(named, folds)
-    if split_from is None:
-        if split is None and folds is None:
-            return Splitting(split_by=str(split_by))
-        splitting = _by_fractions(named, folds)
-        if len(splitting.fractions) < 2:
-            raise UsageError(
-                "With --split-by, give --split fractions to cut at, such as "
-                "train=0.8,test=0.2. If the column names the splits, leave --split out."
-            )
-        return replace(splitting, split_by=str(split_by))
-    if folds is not None:
+        first = _split_name(split)
+        starts = _starts(flags.split_from, first)
+        return replace(options, first_split=first, split_from=starts)
+    if flags.split_by is not None and flags.split is None and not flags.folds:
+        return options
+    fractions = _fractions(split)
+    if flags.folds:
+        fractions = _folded(fractions, flags.folds)
+    if flags.split_by is not None and len(fractions) < 2:
         raise UsageError(
-            "--folds cannot go with --split-from. Give --split fractions in its place."
+            "With --split-by, give --split fractions to cut at, such as "
+            "train=0.8,test=0.2. If the column names the splits, leave --split out."
         )
-    if _has_fractions(named):
-        raise UsageError(
-            "With --split-from, --split takes no fractions, only the name of the "
-            "earliest split."
-        )
-    first = _split_name(named)
-    return Splitting(
-        split_by=str(split_by), split_from=_starts(split_from, first), first_split=first
-    )
+    return replace(options, fractions=fractions)
 
 
 def read_budget(value: int | str, option: str = "--max-bad-rows") -> int | Fraction:
@@ -343,21 +326,17 @@ def _check_against_schema(options: Options, schema: SchemaModel) -> None:
 def read_options(schema: SchemaModel, **keywords: Any) -> Options:
     """Checks keywords of `Flags`: each by itself, against the others and the schema."""
     flags = checked(Flags(**keywords))
-    splits = _splits(flags)
     is_positional = flags.split_mode == "positional"
     parsed: dict[str, Any] = {
         "join": {str(name): os.fspath(at) for name, at in (flags.join or {}).items()},
-        "split": splits.fractions or splits.first_split,
         "split_mode": "ordered" if is_positional else flags.split_mode,
         "positional": is_positional,
         "group_by": None if flags.group_by is None else str(flags.group_by),
-        "fractions": splits.fractions,
-        "split_by": splits.split_by,
-        "split_from": splits.split_from,
-        "first_split": splits.first_split,
+        "split_by": None if flags.split_by is None else str(flags.split_by),
+        "split_from": {},
         "compression": str(flags.compression).lower(),
     }
-    options = Options(**vars(flags) | parsed)
+    options = _with_splits(Options(**vars(flags) | parsed), flags)
     read_budget(options.max_bad_rows)  # Raises now, not at the first bad row.
     _check_compression(options)
     _check_split_mode(options)

@@ -13,8 +13,8 @@ from recordkit._base.arrays import is_list
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest, columns_of
-from recordkit._dataset.input_files import fewest_columns, known_skips
 from recordkit._fs.listing import as_paths
+from recordkit._job.adding import fewest_columns, known_skips
 from recordkit._predict.cells import CellReader, given_files, images_as_dicts
 from recordkit._schema.columns import are_bytes_and_path, folded
 from recordkit._schema.resolve import row_spec

@@ -157,16 +157,44 @@ def test_new_words_and_classes_come_after_the_old_ones():
     assert "has the new class 'c'" in warnings_of(dataset)
 
 
-def test_a_dataset_of_the_first_release_is_extended_by_options_given_again():
+def first_release(name):
+    """Copies one of its datasets to `out`, writes new rows, and gives its options."""
     release = ROOT / "tests/compatibility/release_1"
-    shutil.copytree(release / "hash", "out")
-    options = json.loads((release / "options.json").read_text())["hash"]
+    shutil.copytree(release / name, "out")
     write("new.csv", (release / "input.csv").read_text().replace("\nr", "\ns"))
-    with pytest.raises(recordkit.UsageError, match="Repeat --split"):
+    return json.loads((release / "options.json").read_text())[name]
+
+
+def test_a_dataset_of_the_first_release_is_extended_by_options_given_again():
+    options = first_release("hash")
+    with pytest.raises(recordkit.UsageError, match=r"Repeat --split.*--unrelated"):
         convert("new.csv", None, extend=True)
-    dataset = convert("new.csv", None, extend=True, **options)
+    dataset = convert("new.csv", None, extend=True, unrelated=True, **options)
     assert (dataset.rows_written, recordkit.verify("out").ok) == (116, True)
-    assert "An earlier release wrote this dataset" in warnings_of(dataset)
+
+
+def test_the_groups_of_the_first_release_stay_in_one_split():
+    options = first_release("hash_groups_plain")
+    before = folder_bytes()
+    for wrong, message in [
+        ({"group_by": None}, "did not note how"),
+        ({"group_by": None, "split": "train"}, "did not note how"),
+        ({"split": "test=0.3,train=0.7"}, "keeps each group in one split"),
+    ]:
+        with pytest.raises(recordkit.RecordkitError, match=message):
+            convert("new.csv", None, extend=True, **options | wrong)
+        assert folder_bytes() == before
+    assert convert("new.csv", None, extend=True, **options).rows_written == 116
+    assert set(stored()["site"]).isdisjoint(stored(split="test")["site"])
+
+
+def test_splits_that_a_column_names_are_checked_once_they_are_known():
+    convert(rows("1.csv", 0, 9), SCHEMA, split="a")
+    before = folder_bytes()
+    for mode, message in [("append", "has the split 'a'"), ("extend", "no split 'b'")]:
+        with pytest.raises(recordkit.UsageError, match=message):
+            convert(rows("2.csv", 9, 18), None, split_by="y", **{mode: True})
+        assert folder_bytes() == before
 
 
 def test_a_split_without_label_and_weight():

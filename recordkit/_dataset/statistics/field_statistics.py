@@ -5,10 +5,11 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from recordkit._base import limits
-from recordkit._dataset.statistics.summaries import pooled_moments
 from recordkit._schema.specs import StoredField
 
 
@@ -98,6 +99,40 @@ def stored_classes(field: StoredField, found: FieldStatistics) -> dict[int, int]
         default = int(field.default.as_py())
         counts[default] = counts.get(default, 0) + found.missing
     return counts
+
+
+class Moments(NamedTuple):
+    """Each array has an entry for each channel. Nulls, NaN and infinities are missing."""
+
+    present: np.ndarray
+    missing: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+
+
+def pooled_moments(parts: Iterable[tuple[Any, ...]]) -> Moments:
+    """The moments of all the parts' values together. Each part is laid out as `Moments`.
+
+    The variance is the weighted mean of each part's variance and of its squared distance
+    from the common mean. Halves and `hypot` keep that from overflowing, and distances are
+    taken from the largest part's mean, so that equal means give exactly that mean.
+    """
+    present, missing, low, high, mean, std = map(np.array, zip(*parts, strict=True))
+    shares = present / np.maximum(present.sum(axis=0), 1)
+    start = np.take_along_axis(mean, present.argmax(axis=0, keepdims=True), axis=0)[0]
+    half_distances = mean / 2 - start / 2
+    half_shift = (shares * half_distances).sum(axis=0)
+    half_spreads = np.hypot(std / 2, half_distances - half_shift)
+    return Moments(
+        present.sum(axis=0),
+        missing.sum(axis=0),
+        low.min(axis=0),
+        high.max(axis=0),
+        start + half_shift + half_shift,
+        2 * np.hypot.reduce(np.sqrt(shares) * half_spreads, axis=0),
+    )
 
 
 def _pooled_numbers(parts: Sequence[FieldStatistics]) -> dict[str, Any]:

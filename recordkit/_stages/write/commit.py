@@ -1,9 +1,9 @@
 """Commit: reviews the reports, assembles the shards, and publishes the manifest."""
 
-import dataclasses
 import functools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from recordkit._dataset import commit
 from recordkit._dataset.info import Manifest, Shard
@@ -57,13 +57,6 @@ class ShardsToWrite:
     plans: list[ShardPlan]
 
 
-@dataclass(frozen=True)
-class WrittenShard:
-    split: str
-    shard: Shard
-    vocabulary_of: str | None = None  # A field, if the file has no records.
-
-
 def merge_key(report: PickledReport) -> tuple[int, int]:
     """Reports with the same key are merged in the first round."""
     return report.task.step, report.task.element // _FAN_IN
@@ -100,52 +93,40 @@ def batch_shards(task: Task, draft: Draft) -> Iterator[ShardsToWrite]:
         yield ShardsToWrite(index, plans)
 
 
-def assemble_shards(task: Task, work: ShardsToWrite) -> Iterator[WrittenShard]:
+def assemble_shards(task: Task, work: ShardsToWrite) -> Iterator[Shard]:
     job = task.job
     writer = ShardWriter(job.output, job.work, job.options.level)
     for plan in work.plans:
         task.raise_if_stopped()
-        yield WrittenShard(plan.split, writer.write(plan))
+        yield writer.write(plan)
 
 
-def assemble_vocabularies(task: Task, draft: Draft) -> Iterator[WrittenShard]:
-    written = write_vocabularies(task.job, draft.counts, draft.vocabularies)
-    for split, name, file in written:
-        yield WrittenShard(split, file, name)
+def assemble_vocabularies(task: Task, draft: Draft) -> Iterator[Shard]:
+    yield from write_vocabularies(task.job, draft.counts, draft.vocabularies)
 
 
-def list_files(
-    task: Task, draft: Draft, written: list[WrittenShard]
-) -> Iterator[Manifest]:
+def list_files(task: Task, draft: Draft, written: list[Shard]) -> Iterator[Manifest]:
     """The new dataset, now with its files."""
-    dataset = draft.dataset
-    files: dict[str, list[Shard]] = {}
-    vocabularies: dict[str, dict[str, tuple[Shard, ...]]] = {}
-    for file in sorted(written, key=lambda file: file.shard.file):
-        if file.vocabulary_of is None:
-            files.setdefault(file.split, []).append(file.shard)
-        else:
-            vocabularies.setdefault(file.split, {})[file.vocabulary_of] = (file.shard,)
+    dataset, by_name = draft.dataset, {file.file: file for file in written}
+    files = defaultdict(list)
+    for plan in draft.plans:
+        files[plan.split].append(by_name[plan.file])
+    vocabularies: dict[str, dict[str, tuple[Shard, ...]]] = defaultdict(dict)
+    for (split, field), file in draft.vocabularies.items():
+        vocabularies[split][field] = (by_name[file],)
     splits = {
-        name: dataclasses.replace(
-            split,
-            shards=tuple(files.get(name, ())),
-            vocabularies=vocabularies.get(name, {}),
-        )
+        name: replace(split, shards=tuple(files[name]), vocabularies=vocabularies[name])
         for name, split in dataset.splits.items()
     }
-    rejects = files[REJECTS][0] if REJECTS in files else None
-    tails = files[TAILS][0] if TAILS in files else None
-    conversion = dataclasses.replace(
-        dataset.conversions[0], rejects=rejects, tails=tails
-    )
-    yield dataclasses.replace(dataset, splits=splits, conversions=(conversion,))
+    rejects, tails = (next(iter(files[name]), None) for name in (REJECTS, TAILS))
+    conversion = replace(dataset.conversions[0], rejects=rejects, tails=tails)
+    yield replace(dataset, splits=splits, conversions=(conversion,))
 
 
 def publish(task: Task, dataset: Manifest, *_wait_for: object) -> Iterator[Manifest]:
     job = task.job
     if not job.options.dry_run:
-        dataset = commit.commit(job.transaction, dataset, job.options.mode)
+        dataset = commit.commit(job.transaction, dataset, job.options.is_addition)
     task.monitor.result = dataset
     yield dataset
 

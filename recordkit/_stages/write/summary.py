@@ -9,7 +9,6 @@ from recordkit._base.errors import DataError, SchemaError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset import manifest
 from recordkit._dataset.info import Conversion, Manifest, Split
-from recordkit._dataset.input_files import input_files
 from recordkit._dataset.statistics.accumulator import LabelAccumulator
 from recordkit._dataset.statistics.field_statistics import (
     FieldStatistics,
@@ -17,30 +16,19 @@ from recordkit._dataset.statistics.field_statistics import (
     stored_classes,
 )
 from recordkit._engine.report import Report
-from recordkit._job.adding import (
-    check_output,
-    extension_warnings,
-    schema_to_store,
-    with_audio,
-)
+from recordkit._job.adding import check_output, input_files, schema_to_store, with_audio
 from recordkit._job.job import Job
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import features_that_may_show_a_label
 from recordkit._schema.sections import Audio
 from recordkit._schema.series import shows_the_label
-from recordkit._schema.specs import StoredField
+from recordkit._schema.specs import StoredField, role_names
 from recordkit._schema.types.numbers import LOST_SPREAD, is_too_coarse
 from recordkit._stages.align import other_names
-from recordkit._stages.join.stage import (
-    join_counts,
-    unmatched_rows,
-)
+from recordkit._stages.join.stage import join_counts, unmatched_rows
 from recordkit._stages.origins import copies_unrelated_split
 from recordkit._stages.series.as_of import as_of_counts, as_of_unmatched
-from recordkit._stages.series.counts import (
-    series_by_split,
-    series_counts,
-)
+from recordkit._stages.series.counts import series_by_split, series_counts
 from recordkit._stages.split.stage import check_timestamps_rise
 from recordkit._stages.validate.stage import (
     BAD_SOURCE_ROWS,
@@ -147,9 +135,9 @@ def _absent_classes(
 
 
 def _label_advice(
-    job: Job, report: Report, name: str, found: Mapping[str, FieldStatistics]
+    job: Job, report: Report, name: str, splits: Mapping[str, Split]
 ) -> Iterator[str]:
-    """`found` has the label's statistics in each split."""
+    found = {split: splits[split].statistics[name] for split in splits}
     field = job.record.fields[name]
     by_split = {
         split: _stored_counts(field, found[split], statistics.labels[name])
@@ -169,22 +157,6 @@ def _label_advice(
             "will be too. Convert with --shuffle: the buffer in `load` cannot mix a "
             "large dataset."
         )
-
-
-def _advice(job: Job, report: Report, splits: Mapping[str, Split]) -> Iterator[str]:
-    """About the splits that the records make."""
-    noun = "records" if job.has_series else "rows"
-    for split, statistics in report.statistics.items():
-        if job.options.shards and statistics.rows < job.options.shards:
-            yield (
-                f"The split {quoted(split)} has only {statistics.rows:,} {noun}, so it gets "
-                "that many shards."
-            )
-    if not splits:  # The rows only lengthen the tails of some series.
-        return
-    for name in next(iter(report.statistics.values())).labels:
-        found = {split: splits[split].statistics[name] for split in splits}
-        yield from _label_advice(job, report, name, found)
 
 
 def _check_none_is_lost(job: Job, report: Report, rows_read: int) -> None:
@@ -218,28 +190,17 @@ def _record_count(report: Report) -> int:
 
 def _came_out_empty(job: Job, report: Report, split: str) -> DataError:
     options = job.options
+    remedy = "Give it a larger fraction, use more rows or groups, or try another --split-seed"
     if options.split_from:
-        remedy = "Give --split-from values that lie within the data"
-        if job.has_series:
-            remedy += ", far enough apart for a whole record"
-    elif options.must_find_cuts:
-        remedy = "Give it a larger fraction, or shorten `series.window`"
-    elif job.grouping.has_series and not job.has_series:
         remedy = (
-            "The input's series each stay in one split: try another --split-seed or, to cut "
-            "them in time, convert the rows that its records were made from"
+            "Give --split-from values that lie within the data, a record or more apart"
         )
-    elif not job.has_series:
-        remedy = (
-            "Give it a larger fraction, use more rows or groups, or try another "
-            "--split-seed"
-        )
-    elif options.split_mode == "ordered":
+    elif options.must_find_cuts or (job.has_series and options.split_mode == "ordered"):
         remedy = "Give it a larger fraction, or shorten `series.window`"
-    else:
+    elif job.grouping.has_series:
         remedy = (
             "Each series stays in one split: use more of them, try another --split-seed, "
-            "or cut each in time with --split-mode ordered"
+            "or cut their original rows in time with --split-mode ordered"
         )
     total = counted(_record_count(report), "record" if job.has_series else "row")
     return DataError(
@@ -270,7 +231,7 @@ def _splits(job: Job, report: Report) -> dict[str, Split]:
 
 def _check_spreads(job: Job, report: Report, splits: dict[str, Split]) -> None:
     """Refuses a float32 field of which rounding has left only a few distinct values."""
-    if job.options.mode in ("append", "extend"):  # The type is settled by now.
+    if job.options.is_addition:  # The type is settled by now.
         return
     for (name, change), example in report.changes.items():
         if change != LOST_SPREAD or name not in job.record.fields:
@@ -317,10 +278,12 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         schema = with_audio(schema, Audio(rate=found.rate))
     options = job.options.cut_at(report.cuts) if report.cuts else job.options
     _check_spreads(job, report, splits)
-    warnings = [*report.warnings, *_advice(job, report, splits)]
-    if job.options.mode == "extend":
-        old = check_output(job, report.files)
-        warnings += extension_warnings(old, job.options) if old else []
+    check_output(job, report.files, splits)
+    warnings = list(report.warnings)
+    for name in role_names(job.record.label):
+        # There are no splits if the rows only lengthen the tails of some series.
+        if splits and not job.record.fields[name].shape:
+            warnings += _label_advice(job, report, name, splits)
     conversion = Conversion(
         splits=tuple(splits),
         rows_read=rows_read,

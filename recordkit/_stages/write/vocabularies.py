@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,8 +18,7 @@ import pyarrow.parquet as pq
 from recordkit._base import limits
 from recordkit._base.arrays import byte_lengths
 from recordkit._dataset.info import Shard
-from recordkit._dataset.manifest import checksum_text
-from recordkit._dataset.writer import ShardPlan
+from recordkit._dataset.writer import ShardPlan, write_file
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
@@ -118,16 +116,13 @@ def _write(job: Job, name: str, vocabulary: pa.Table) -> Shard:
     sink = pa.BufferOutputStream()
     pq.write_table(vocabulary, sink, compression="zstd")
     data = sink.getvalue().to_pybytes()
-    with storage.replacing(storage.join(job.output, name), job.work) as file:
-        file.write(data)
-    checksum = checksum_text(google_crc32c.value(data))
-    return Shard(name, len(vocabulary), len(data), checksum)
+    return write_file(job.output, job.work, name, len(vocabulary), [data])
 
 
 def write_vocabularies(
     job: Job, counts: CountFiles, files: VocabularyFiles
-) -> Iterator[tuple[str, str, Shard]]:
-    """Adds the counts up, and gives each split and field with its file."""
+) -> Iterator[Shard]:
+    """Adds the counts up, and writes the file of each split and field."""
     import duckdb  # It is slow to import.
 
     with tempfile.TemporaryDirectory() as folder:
@@ -143,7 +138,7 @@ def write_vocabularies(
                 "sum(count)::BIGINT AS count FROM counts GROUP BY ALL"
             )
             for (split, name), file in files.items():
-                yield split, name, _write(job, file, _commonest(database, split, name))
+                yield _write(job, file, _commonest(database, split, name))
 
 
 def _connect(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
