@@ -18,7 +18,7 @@ from recordkit._infer.values import Column, RawColumn, evenly
 from recordkit._schema.field import columns_in
 from recordkit._schema.sections import Audio
 from recordkit._schema.types.image import is_image_name, upright_shape
-from recordkit._sources import audio, npy
+from recordkit._sources import audio
 from recordkit._stages.validate.files import named_content
 
 _MOST_FILES = 32  # That are opened, for each column.
@@ -102,11 +102,11 @@ class FileColumns:
         arrays, formats = [], []
         for content in contents:
             with contextlib.suppress(DataError):  # `convert` reports a bad file.
-                if content.startswith(npy.SIGNATURE):
-                    arrays.append(npy.decode_array(content))
-                elif audio.AudioSource().recognises("", content) or content[0] == 0xFF:
-                    samples, rate = audio.decode(content, Audio())  # 0xFF: bare MP3.
-                    formats.append((rate or 0, samples.shape[1]))
+                array, rate = audio.decode(content, Audio())
+                if rate is None:
+                    arrays.append(array)
+                else:
+                    formats.append((rate, array.shape[1]))
         if 2 * len(formats) > len(contents):
             column = Column({"type": "float32", "shape": [None]})
             self._recordings.append(column)
