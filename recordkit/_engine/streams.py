@@ -23,8 +23,8 @@ class RawRows:
     batches: Mapping[str | None, Batch]
     first: int  # How many rows of the whole input come before these.
     is_kept: np.ndarray | None = None  # With `where`: a mask of the rows that stay.
-    # By field, what Derive has read already and Validate need not: its `Checked`.
-    checked: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # By field, the columns that Derive has read already and Validate need not.
+    checked: Mapping[str, pa.Array] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.batches[None].rows

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from recordkit._base.arrays import as_mask, flat, is_list, with_items, with_nulls
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
-from recordkit._engine.stage import Elements, Stage
-from recordkit._engine.streams import RawRows, Rows, Stream
+from recordkit._engine.stage import Stage
+from recordkit._engine.streams import RawRows, Rows
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._schema.computed import fields_in, with_inputs
@@ -26,7 +26,7 @@ from recordkit._schema.types import TYPES
 from recordkit._sources.arrow import ArrowBatch
 from recordkit._sources.batch import Batch, RowError
 from recordkit._sources.inputs import Columns
-from recordkit._stages.validate.fields import Checked, check
+from recordkit._stages.validate.fields import check
 from recordkit._stages.validate.values import as_texts
 from recordkit._tfrecord.decoder import restored
 
@@ -73,9 +73,7 @@ class _Deriver:
         self._is_bad: dict[str, np.ndarray] = {}  # By field.
         self._results: dict[str, pa.Array] = {}  # By computed field, unchecked.
         self.errors: list[RowError] = []
-        self.checked: dict[
-            str, Checked
-        ] = {}  # The fields that Validate would read alike.
+        self.checked: dict[str, pa.Array] = {}  # What Validate need not read again.
 
     def compute(self, name: str) -> None:
         """The fields that it uses must have been computed before."""
@@ -99,7 +97,9 @@ class _Deriver:
         titles = tuple(f"{name} = {fields[name].compute}" for name in names)
         columns = dict(enumerate(self._results.values()))
         results = ArrowBatch(columns, main.origins.lines, errors)
-        return Batch(results, Columns(titles, (), indices), main.row_map, main.offset)
+        return dataclasses.replace(
+            main, data=results, columns=Columns(titles, (), indices)
+        )
 
     def _check(self, name: str, field: InputField) -> tuple[pa.Array, np.ndarray]:
         batches = self._raw.batches
@@ -110,8 +110,10 @@ class _Deriver:
         is_bad = checked.bad_in(name) | self._is_bad.get(name, False)
         column = checked.all_columns[name]
         is_complete = not (is_bad.any() or column.null_count or flat(column).null_count)
-        if is_complete and _is_read_alike(self._job.row.fields[name], field):
-            self.checked[name] = checked
+        has_findings = checked.warnings or checked.rates
+        is_alike = _is_read_alike(self._job.row.fields[name], field)
+        if is_complete and is_alike and not has_findings:
+            self.checked[name] = column
         return with_nulls(restored(column, field), as_mask(column.is_null())), is_bad
 
     def _read(self, name: str) -> None:
@@ -168,15 +170,6 @@ def derive_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
         )
 
 
-def _has_expressions(job: Job) -> bool:
-    return job.schema.where is not None or bool(job.row.fields_of(COMPUTED))
-
-
-DERIVE = Stage(
-    "Derive", lambda job, streams: streams.map_batches(derive_rows), _has_expressions
-)
-
-
 def _transformed(column: pa.Array, name: str, transform: str) -> pa.Array:
     if is_list(column.type):
         items = _transformed(column.flatten(), name, transform)
@@ -203,12 +196,13 @@ def transform_records(task: Task, batches: Iterable[Rows]) -> Iterator[Rows]:
         yield dataclasses.replace(records, columns={**records.columns, **changed})
 
 
-def _transform(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
-    return streams.map_batches(transform_records)
-
-
+DERIVE = Stage(
+    "Derive",
+    lambda job, streams: streams.map_batches(derive_rows),
+    lambda job: job.schema.where is not None or bool(job.row.fields_of(COMPUTED)),
+)
 TRANSFORM = Stage(
     "Transform",
-    _transform,
+    lambda job, streams: streams.map_batches(transform_records),
     lambda job: any(field.transform for field in job.record.fields.values()),
 )

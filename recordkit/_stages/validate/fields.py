@@ -18,31 +18,33 @@ from recordkit._schema.specs import COMPUTED, RowSpec
 from recordkit._schema.types.numbers import LOST_SPREAD, lost_spreads
 from recordkit._sources.batch import Batch, RowError
 from recordkit._stages.validate.files import SampleRate
-from recordkit._stages.validate.shapes import read_column, stack_channels
-from recordkit._stages.validate.values import NO_VALUE, FieldReader, as_texts
+from recordkit._stages.validate.shapes import read_field
+from recordkit._stages.validate.values import (
+    NO_VALUE,
+    AlreadyRead,
+    FieldReader,
+    as_texts,
+)
 
 REJECTS_AT_ONCE = 4096  # A reject can take a hundred times the bytes of its row.
-_FEWEST_TOGETHER = (
-    16  # Fewer fields have so many rows in a batch that calls cost little.
-)
+_FEWEST_TOGETHER = 16  # Fewer fields have so many rows a batch that calls cost little.
 
 
 def _rejects_of(
     batch: Batch, fault: RowError, chosen: np.ndarray, remedies: Mapping[int, str]
 ) -> Iterator[tuple[int, Reject]]:
     """The row and the reject for some indices in `fault`. `remedies` replace its remedy."""
-    origins, usual_reason = batch.origins, str(fault.reason)
+    usual_reason = str(fault.reason)
     for start in range(0, len(chosen), REJECTS_AT_ONCE):
         indices = chosen[start : start + REJECTS_AT_ONCE]
-        for index, value in zip(
-            indices.tolist(), as_texts(fault.values.take(indices)), strict=True
-        ):
+        values = as_texts(fault.values.take(indices))
+        for index, value in zip(indices.tolist(), values, strict=True):
             row, reason = int(fault.rows[index]), usual_reason
             if row in remedies:
                 reason = str(Reason(fault.reason.finding, remedies[row]))
             column = None if fault.columns is None else fault.columns[index]
-            location = batch.files[origins.files[row]].locate(origins.lines[row])
-            yield row, {**location, "column": column, "value": value, "reason": reason}
+            found = {"column": column, "value": value, "reason": reason}
+            yield row, {**batch.locate(row), **found}
 
 
 class Checked:
@@ -52,6 +54,8 @@ class Checked:
         all_columns: By field, the values of all rows. A bad value is null.
         is_kept: A mask of the rows that `where` does not leave out.
         good: A mask of the good rows among those.
+        rejected: How many of them are bad.
+        filtered: How many rows are left out.
         warnings: By field and by the change that was made: a value that was changed.
         zones: By field, if the schema has no `timezone`: the kinds of times that it has.
         repeats_after: By field, if it has a local time that occurs twice: the
@@ -66,10 +70,9 @@ class Checked:
         row: RowSpec,
         readers: Sequence[FieldReader],
         all_columns: dict[str, pa.Array],
-        is_kept: np.ndarray | None = None,
+        is_kept: np.ndarray | None,
     ) -> None:
         self._batches, self._row, self.all_columns = batches, row, all_columns
-        self.readers = readers
         # Each with its input, and its field unless the whole line is at fault.
         self._faults: list[tuple[str | None, str | None, RowError]] = [
             (source, None, fault)
@@ -83,6 +86,8 @@ class Checked:
         self.good = self.is_kept.copy()
         for _, _, fault in self._faults:
             self.good[fault.rows] = False
+        self.rejected = int(np.count_nonzero(self.is_kept & ~self.good))
+        self.filtered = int(np.count_nonzero(~self.is_kept))
 
         self.warnings: dict[tuple[str, str], object] = {}
         self.zones: dict[str, ZoneExamples] = {}
@@ -112,14 +117,6 @@ class Checked:
             return self.all_columns
         keep = pa.array(self.good)
         return {name: column.filter(keep) for name, column in self.all_columns.items()}
-
-    @property
-    def rejected(self) -> int:
-        return int(np.count_nonzero(self.is_kept & ~self.good))
-
-    @property
-    def filtered(self) -> int:
-        return int(np.count_nonzero(~self.is_kept))
 
     def bad_in(self, name: str) -> np.ndarray:
         """A mask of the rows in which a field, or the line that has it, is at fault."""
@@ -210,19 +207,20 @@ def check(
     batches: Mapping[str | None, Batch],
     row: RowSpec,
     is_kept: np.ndarray | None = None,
-    earlier: Mapping[str, Checked] | None = None,
+    earlier: Mapping[str, pa.Array] | None = None,
 ) -> Checked:
     """Checks the same rows of every input. A row that is bad in one is bad in all.
 
-    `earlier` has the results for fields that need not be read again.
+    `earlier` has the columns of fields that were read already, with nothing to report.
     """
-    earlier = earlier or {}
-    read_already = {name: each.all_columns[name] for name, each in earlier.items()}
-    with_findings = {name: each.readers[0] for name, each in earlier.items()}
+    read_already = dict(earlier or {})
+    with_findings: dict[str, FieldReader] = {}
     for group in row.scalar_groups:
         batch = batches[row.fields[group[0]].source]
+        if len(group) < _FEWEST_TOGETHER or isinstance(batch, AlreadyRead):
+            continue
         names = [name for name in group if len(batch.names(name)) == 1]
-        names = [name for name in names if name not in earlier]
+        names = [name for name in names if name not in read_already]
         if len(names) >= _FEWEST_TOGETHER:
             read_already |= _read_together(batch, names, row, with_findings)
 
@@ -238,9 +236,6 @@ def check(
             FieldReader(batches[source], name, field.read_from(source), is_kept)
             for source in field.sources
         ]
-        is_stacked = field.is_stacked
-        columns[name] = (
-            stack_channels(field, by_source) if is_stacked else read_column(*by_source)
-        )
+        columns[name] = read_field(field, by_source)
         readers += by_source
     return Checked(batches, row, readers, columns, is_kept)

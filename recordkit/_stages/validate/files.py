@@ -6,13 +6,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from recordkit._base import limits
-from recordkit._base.arrays import fitted, is_text, offsets_of, with_nulls
+from recordkit._base.arrays import is_text, with_nulls
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
@@ -235,23 +234,8 @@ def _decoded(reader: FieldReader, row: int, file: FileCell) -> bytes | pa.Array 
     return _numbers(reader, row, name, file.content)
 
 
-def _as_column(arrays: list[Any], field: InputField) -> pa.Array:
-    absent = np.array([array is None for array in arrays])
-    counts = np.array([0 if array is None else len(array) for array in arrays])
-    present = (array for array in arrays if array is not None)
-    values = pa.concat_arrays([pa.array([], field.type.storage_type), *present])
-    if field.is_variable:
-        return pa.ListArray.from_arrays(
-            offsets_of(counts), values, mask=pa.array(absent)
-        )
-    values = fitted(values, counts, field.size, field.pad, absent)
-    return (
-        pa.FixedSizeListArray.from_arrays(values, field.size) if field.shape else values
-    )
-
-
-def read_files(reader: FieldReader) -> pa.Array:
-    """The field's values in every row of the batch, good or bad.
+def read_files(reader: FieldReader) -> list[bytes | pa.Array | None]:
+    """Each row's bytes or numbers. None if the row has no file, or a bad one.
 
     Each file is decoded as it arrives, so that few are in memory at once.
     """
@@ -264,9 +248,7 @@ def read_files(reader: FieldReader) -> pa.Array:
             values.append(None)
             name = pa.array([file.name], pa.string())
             reader.refuse(np.array([row]), error.reason, name)
-    if reader.field.type.is_binary:
-        return pa.array(values, pa.binary())
-    return _as_column(values, reader.field)
+    return values
 
 
 @dataclass

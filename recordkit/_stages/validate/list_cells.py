@@ -38,7 +38,6 @@ from recordkit._sources.arrow import plain
 
 # The length of a list and of the lists in it, or why the cell is no such list.
 Dims = tuple[int, ...] | Reason
-_Ambiguities = list[tuple[np.ndarray, Reason]]  # Masks of cells, with what they lack.
 
 _NOT_A_LIST = Reason(
     "is not a list such as [1, 2] or 1 2, with one kind of separator and inner lists of "
@@ -54,41 +53,15 @@ _CUT_SHORT = Reason(
     "was cut short by NumPy when it was saved ('...' stands for lost values)",
     "Save it again with `.tolist()`, or as Parquet",
 )
-_BAR_MAY_SEPARATE = Reason(
-    "is ambiguous: its | may separate the items",
-    'If it does, give the field `separator: "|"`; if not, the `separator` that does',
-    keys={"separator": "|"},
-)
-_MAY_BE_ONE_ITEM = Reason(
+_UNCLEAR_SEPARATOR = Reason(
     "is ambiguous: it may be one item or several",
     'Give the field its `separator`, such as `separator: "|"` or `separator: " "`',
-    keys={"separator": None},
 )
-_COMMA_IS_DECIMAL = Reason(
-    "is ambiguous: in this file a comma is a decimal mark",
-    "Put a space or ';' between the values",
-)
-_POINT_MAY_GROUP = Reason(
-    "is ambiguous: in this file a point may group thousands",
-    'If it does, set `csv.thousands: "."`; if not, put the list in [ ]',
-    keys={"csv.thousands": "."},
-)
-_POINT_IN_BRACKETS = Reason(
-    "is ambiguous: in this file a point groups thousands, but in [ ] it may be a "
-    "decimal mark",
-    "Put ';' between the values, and write them as the file's numbers are",
-)
-_COMMA_MAY_BE_DECIMAL = Reason(
-    "is ambiguous: it has both ';' and ',' between digits",
-    'If the commas are decimal marks, set `csv.decimal: ","`; if not, use one kind of '
-    "separator",
-    keys={"csv.decimal": ","},
-)
-_COMMAS_DIFFER = Reason(
-    "is ambiguous: some of its commas have a space after them and some do not",
-    'If those without are decimal marks, set `csv.decimal: ","`; or else, if they group '
-    'thousands, `csv.thousands: ","`; if neither, use one kind of separator',
-    keys={"csv.decimal": ","},
+_UNCLEAR_MARKS = Reason(
+    "is ambiguous: a comma, point or space in it can be read in two ways",
+    'If the numbers have decimal commas, set `csv.decimal: ","`, and if they group '
+    "thousands, `csv.thousands`. If that is not enough, write them as the file's other "
+    "numbers are, with only ';' between them and after a single one",
 )
 
 _DEEPEST = 8
@@ -159,17 +132,18 @@ def flatten(
         return dataclasses.replace(lists, notation=notation)
 
     cells = _without_numpy_calls(cells)
-    ambiguities = _unclear_separators(cells, words=words)
+    unclear_separator = _has_unclear_separator(cells, words=words)
+    unclear_marks = np.zeros(len(cells), bool)
     if not words:
         numbers = _NumberCells(cells, notation, has_steps=has_steps)
-        cells, ambiguities = numbers.cells, ambiguities + numbers.ambiguities
+        cells, unclear_marks = numbers.cells, numbers.is_ambiguous
     has_quotes = words and matching(cells, "['\"]").any()
     lists = _split_quoted(cells) if has_quotes else _split_bare(cells)
     # A thousands mark such as the apostrophe is still in the items.
     if not words and notation.thousands not in (",", "."):
         lists.notation = NumberFormat(thousands=notation.thousands)
-    for is_ambiguous, reason in reversed(ambiguities):  # The first to fit a row stays.
-        lists.refuse(is_ambiguous, reason)
+    lists.refuse(unclear_marks, _UNCLEAR_MARKS)
+    lists.refuse(unclear_separator, _UNCLEAR_SEPARATOR)
     lists.refuse(_is_cut_short(cells, lists), _CUT_SHORT)
     return lists
 
@@ -231,16 +205,17 @@ def _without_numpy_calls(cells: pa.Array) -> pa.Array:
     return cells
 
 
-def _unclear_separators(cells: pa.Array, *, words: bool) -> _Ambiguities:
-    """The cells that only the key `separator` can settle."""
-    unclear = []
+def _has_unclear_separator(cells: pa.Array, *, words: bool) -> np.ndarray:
+    """A mask of the cells that only the key `separator` can settle."""
+    is_unclear = np.zeros(len(cells), bool)
     if _contains(cells, "|"):
         quoted_item = rf"(^|[\s,;\[({{])b?(?:{_QUOTED})"
-        unquoted = pc.replace_substring_regex(cells, quoted_item, "")
-        unclear.append((matching(unquoted, r"\|"), _BAR_MAY_SEPARATE))
+        is_unclear |= matching(
+            pc.replace_substring_regex(cells, quoted_item, ""), r"\|"
+        )
     if words and _contains(cells, "("):
-        unclear.append((matching(cells, _WORDS_IN_PARENTHESES), _MAY_BE_ONE_ITEM))
-    return unclear
+        is_unclear |= matching(cells, _WORDS_IN_PARENTHESES)
+    return is_unclear
 
 
 def _is_cut_short(cells: pa.Array, lists: FlatLists) -> np.ndarray:
@@ -306,10 +281,8 @@ def _split_bare(cells: pa.Array) -> FlatLists:
     continues = continues[:-1]
 
     in_skeleton = (symbols != 0) & ~continues
-    symbols, offsets = (
-        _filtered(symbols, in_skeleton),
-        _true_before(in_skeleton, offsets),
-    )
+    symbols = _filtered(symbols, in_skeleton)
+    offsets = _true_before(in_skeleton, offsets)
     data = _filtered(data, in_item)
     starts_item = _filtered(continues.view(np.uint8), in_item) == 0
     del in_item, in_skeleton, continues  # Makes room for the items' offsets.
@@ -365,12 +338,12 @@ class _NumberCells:
 
     Attributes:
         cells: With decimal points, and no point, comma or space that groups thousands.
-        ambiguities: The cells for which that cannot be done.
+        is_ambiguous: A mask of the cells for which that cannot be done.
     """
 
     def __init__(self, cells: pa.Array, notation: NumberFormat, *, has_steps: bool):
         self.cells = cells
-        self.ambiguities: _Ambiguities = []
+        self.is_ambiguous = np.zeros(len(cells), bool)
         if notation.strip:
             self._strip_loose_signs(any_mark(notation.strip))
         if notation.decimal == ",":
@@ -414,10 +387,10 @@ class _NumberCells:
         _, may_group = self._may_group(".")
         like_python = self._where(_LIKE_PYTHON)
         if thousands == ".":
-            self.ambiguities.append((may_group & like_python, _POINT_IN_BRACKETS))
+            self.is_ambiguous |= may_group & like_python
             self._ungroup(may_group & ~like_python, ".")
         else:
-            self.ambiguities.append((may_group & ~like_python, _POINT_MAY_GROUP))
+            self.is_ambiguous |= may_group & ~like_python
 
     def _ungroup_separator(self, mark: str, decimal: str) -> None:
         """A comma or a space groups thousands only if something else separates values."""
@@ -428,17 +401,12 @@ class _NumberCells:
         else:
             doubtful, other_separator = somewhere, ";" if decimal == "," else "[;,]"
         grouped = everywhere & self._where(other_separator)
-        reason = Reason(
-            f"is ambiguous: {mark!r} may group thousands or separate two values",
-            "Put ';' between the values, and after a single one",
-        )
-        self.ambiguities.append((doubtful & ~grouped, reason))
+        self.is_ambiguous |= doubtful & ~grouped
         self._ungroup(grouped, mark)
 
     def _replace_decimal_commas(self) -> None:
         has_no_point, like_python = ~self._where(r"\."), self._where(_LIKE_PYTHON)
-        either = has_no_point & like_python & self._where(r"\d,\d")
-        self.ambiguities.append((either, _COMMA_IS_DECIMAL))
+        self.is_ambiguous |= has_no_point & like_python & self._where(r"\d,\d")
         points = pc.replace_substring(self.cells, ",", ".")
         points = pc.replace_substring(points, ". ", ", ")  # That one is a separator.
         chosen = pa.array(has_no_point & ~like_python)
@@ -446,14 +414,9 @@ class _NumberCells:
 
     def _refuse_mixed_separators(self) -> None:
         """1,5;2,5 is two numbers or four, and so is 1,5, 2,5."""
-        if _contains(self.cells, ";"):
-            self._refuse_commas_beside(";", _COMMA_MAY_BE_DECIMAL)
         data, _ = binary_parts(self.cells)
         commas = data[:-1] == ord(",")
         spaced = np.count_nonzero(commas & (data[1:] == ord(" ")))
-        if 0 < spaced < np.count_nonzero(commas):
-            self._refuse_commas_beside(r"\d, +[-+.\d]", _COMMAS_DIFFER)
-
-    def _refuse_commas_beside(self, separator: str, reason: Reason) -> None:
-        mixed = self._where(separator) & self._where(r"\d,\d")
-        self.ambiguities.append((mixed & ~self._where(_COMMAS_THAT_SEPARATE), reason))
+        if 0 < spaced < np.count_nonzero(commas) or _contains(self.cells, ";"):
+            mixed = self._where(r";|\d, +[-+.\d]") & self._where(r"\d,\d")
+            self.is_ambiguous |= mixed & ~self._where(_COMMAS_THAT_SEPARATE)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,13 +30,20 @@ from recordkit._stages.validate.list_cells import Dims, flatten
 from recordkit._stages.validate.values import NO_VALUE, AlreadyRead, FieldReader
 
 
-def read_column(reader: FieldReader) -> pa.Array:
-    """The field's values in every row of the batch, good or bad."""
+def read_field(field: InputField, readers: Sequence[FieldReader]) -> pa.Array:
+    """The field's values in every row, good or bad. Each of its inputs has a reader."""
+    return _stacked(field, readers) if field.is_stacked else _read_column(*readers)
+
+
+def _read_column(reader: FieldReader) -> pa.Array:
     if isinstance(reader.batch, AlreadyRead):
         return reader.batch.column_for(reader)
     field, count = reader.field, len(reader.columns)
     if holds_files(reader):
-        return read_files(reader)
+        values = read_files(reader)
+        if field.type.is_binary:
+            return pa.array(values, pa.binary())
+        return _from_arrays(values, field)
     if not field.shape:
         return _from_cells(reader) if count == 1 else _from_parts(reader)
     if field.is_variable and holds_lists(field, count):
@@ -59,6 +67,20 @@ def read_column(reader: FieldReader) -> pa.Array:
 
 def _as_lists(values: pa.Array, counts: np.ndarray, absent: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets_of(counts), values, mask=pa.array(absent))
+
+
+def _from_arrays(arrays: list[Any], field: InputField) -> pa.Array:
+    """From each row's values, or None."""
+    absent = np.array([array is None for array in arrays])
+    counts = np.array([0 if array is None else len(array) for array in arrays])
+    present = (array for array in arrays if array is not None)
+    values = pa.concat_arrays([pa.array([], field.type.storage_type), *present])
+    if field.is_variable:
+        return _as_lists(values, counts, absent)
+    values = fitted(values, counts, field.size, field.pad, absent)
+    return (
+        pa.FixedSizeListArray.from_arrays(values, field.size) if field.shape else values
+    )
 
 
 def _transposed_channels(field: InputField) -> int:
@@ -186,9 +208,9 @@ def _length_fault(reader: FieldReader, count: int) -> Reason | None:
     return Reason(f"{found}, not {size}", remedy)
 
 
-def stack_channels(field: InputField, readers: Sequence[FieldReader]) -> pa.Array:
+def _stacked(field: InputField, readers: Sequence[FieldReader]) -> pa.Array:
     """Reads a channel from each of several inputs, and joins them along the last axis."""
-    channels, widths = list(map(read_column, readers)), [1] * len(readers)
+    channels, widths = list(map(_read_column, readers)), [1] * len(readers)
     if not field.is_variable:
         values = interleaved(list(map(flat, channels)), widths)
         return pa.FixedSizeListArray.from_arrays(values, field.size)

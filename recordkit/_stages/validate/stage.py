@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,6 @@ FILTERED = "rows_filtered"  # Another key: the rows that `where` left out.
 BAD_SOURCE_ROWS = "source_rows_rejected"  # And those of as-of sources that are bad.
 SAMPLE_RATE = "sample rate"  # A key of the report's extras.
 _ZONES, _DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
-_MOST_DEFAULTS_SHOWN = 100
 _LEAST_INT64 = str(-(2**63))
 
 
@@ -64,49 +64,41 @@ def check_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[Rows]:
 
 def check_batches(task: Task, batches: Iterable[RawRows]) -> Iterator[CheckedRows]:
     """Checks each batch, and accounts for each of its rows in the task's report."""
-    report = task.report
+    job, report = task.job, task.report
     for raw in batches:
         checked = check(raw.batches, task.row, raw.is_kept, raw.checked)
         report.accepted += len(raw) - checked.rejected - checked.filtered
-        if checked.filtered:
-            report.counts[FILTERED] += checked.filtered
-        report.changes = checked.warnings | report.changes
-        for name, count in checked.clipped.items():
-            report.counts[CLIPPED + name] += count
-        for rate in checked.rates:
-            report.extras.setdefault(SAMPLE_RATE, rate).merge(rate)
-        if checked.zones:
-            _check_zones(task, checked)
-        if task.job.options.time_range and not task.is_trial:
-            _check_time_range(task.job, task.job.options.time_range, raw, checked)
+        report.counts[FILTERED] += checked.filtered
         if checked.rejected:
             defaults = report.extras.setdefault(_DEFAULTS, _ProposedDefaults())
             defaults.merge(_propose_defaults(task, checked))
-            reject_rows(task, checked.rejected, checked.rejects())
+        _report_findings(task, checked)
+        if job.options.time_range and not task.is_trial:
+            _check_time_range(job, job.options.time_range, raw, checked)
         yield CheckedRows(raw, checked)
 
 
 def account_for_source(task: Task, checked: Checked) -> None:
     """For the rows of an as-of source. The bad ones count like those of the input."""
-    task.report.changes = checked.warnings | task.report.changes
+    task.report.counts[BAD_SOURCE_ROWS] += checked.rejected
+    _report_findings(task, checked)
+
+
+def _report_findings(task: Task, checked: Checked) -> None:
+    """Merging refuses rates that differ, and times with and without a zone."""
+    job, report = task.job, task.report
+    report.changes = checked.warnings | report.changes
     for name, count in checked.clipped.items():
-        task.report.counts[CLIPPED + name] += count
+        report.counts[CLIPPED + name] += count
     for rate in checked.rates:
-        task.report.extras.setdefault(SAMPLE_RATE, rate).merge(rate)
+        report.extras.setdefault(SAMPLE_RATE, rate).merge(rate)
     if checked.zones:
-        _check_zones(task, checked)
-    if checked.rejected:
-        task.report.counts[BAD_SOURCE_ROWS] += checked.rejected
-        reject_rows(task, checked.rejected, checked.rejects())
-
-
-def _check_zones(task: Task, checked: Checked) -> None:
-    """Refuses times with and without a zone. Merging reports compares the tasks' too."""
-    job = task.job
-    task.report.extras.setdefault(_ZONES, ZonesSeen()).merge(ZonesSeen(checked.zones))
+        report.extras.setdefault(_ZONES, ZonesSeen()).merge(ZonesSeen(checked.zones))
     if job.options.split_from and job.split_field in checked.zones:
         field = job.row.fields[job.split_field]
         check_zones_of_cuts(job.options, field, checked.zones[job.split_field])
+    if checked.rejected:
+        reject_rows(task, checked.rejected, checked.rejects())
 
 
 def _check_time_range(
@@ -213,10 +205,8 @@ class _ProposedDefaults:
             "To store the rows with missing values, add these keys to their fields. "
             "Each should be a value that the field never has:"
         )
-        for name, text in list(self.by_field.items())[:_MOST_DEFAULTS_SHOWN]:
+        for name, text in self.by_field.items():
             yield f"  {document.flow(name)}: {{default: {text}}}"
-        if len(self.by_field) > _MOST_DEFAULTS_SHOWN:
-            yield f"  and so on, for {len(self.by_field) - _MOST_DEFAULTS_SHOWN:,} more"
         if not all_seen:
             yield "Later rows may need more; --dry-run looks at them all."
 
@@ -252,9 +242,7 @@ def _unused_value(field: InputField, column: pa.Array) -> str | None:
     return None  # Every class and truth value is a real one.
 
 
-def _connect(
-    job: Job, streams: Elements[Stream[RawRows]]
-) -> Elements[Stream[Rows]] | Elements[Stream[CheckedRows]]:
+def _connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Any]:
     if job.has_series:  # There, bad rows go on, because they end runs.
         return streams.map_batches(check_batches)
     return streams.map_batches(check_rows)

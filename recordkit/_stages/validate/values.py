@@ -20,7 +20,7 @@ from recordkit._schema.types.base import (
 )
 from recordkit._schema.types.numbers import LOST_SPREAD, lost_spreads
 from recordkit._schema.types.text import find_missing, read_literals
-from recordkit._sources.batch import Batch, FileName, Origins, RowError
+from recordkit._sources.batch import Batch, RowError
 
 NO_VALUE = Reason("is missing", "Fill it in, or give the field a `default`")
 _ROUNDED_ID = Reason(
@@ -61,6 +61,11 @@ def as_texts(values: pa.Array) -> list[str | None]:
     return [None if value is None else str(value) for value in values.to_pylist()]
 
 
+def _refuse(parsed: ParseResult, is_bad: np.ndarray, reason: Reason) -> None:
+    parsed.refuse(is_bad, reason)
+    parsed.values = with_nulls(parsed.values, is_bad)
+
+
 def _apply_range(parsed: ParseResult, field: InputField) -> np.ndarray:
     """Clips or refuses what is out of range. Returns the indices that it clipped."""
     clipped = np.zeros(0, np.int64)
@@ -79,21 +84,15 @@ def _apply_range(parsed: ParseResult, field: InputField) -> np.ndarray:
         else:
             shown = field.type.restore(pa.array([bound])).cast(pa.string())[0]
             remedy = "Correct it, or store the bound instead with `clip: true`"
-            reason = Reason(f"is {side}, {shown}", remedy, keys={"clip": True})
-            parsed.refuse(outside, reason)
-            parsed.values = with_nulls(parsed.values, outside)
+            _refuse(parsed, outside, Reason(f"is {side}, {shown}", remedy))
+    if field.transform:
+        above = TRANSFORMS[field.transform].above
+        reason = Reason(
+            f"is not above {above}, so it has no {field.transform}",
+            "Leave such rows out with `where`, or raise them with `min` and `clip: true`",
+        )
+        _refuse(parsed, as_mask(pc.less_equal(parsed.values, above)), reason)
     return clipped
-
-
-def _refuse_outside_domain(parsed: ParseResult, transform: str) -> None:
-    above = TRANSFORMS[transform].above
-    outside = as_mask(pc.less_equal(parsed.values, above))
-    reason = Reason(
-        f"is not above {above}, so it has no {transform}",
-        "Leave such rows out with `where`, or raise them with `min` and `clip: true`",
-    )
-    parsed.refuse(outside, reason)
-    parsed.values = with_nulls(parsed.values, outside)
 
 
 def _refuse_rounded_ids(parsed: ParseResult, written: np.ndarray) -> None:
@@ -103,8 +102,7 @@ def _refuse_rounded_ids(parsed: ParseResult, written: np.ndarray) -> None:
     fractions = np.flatnonzero(is_rounded & (written != np.floor(written)))
     printed = parsed.values.take(fractions).cast(pa.string()).cast(pa.float64())
     is_rounded[fractions] = printed.to_numpy() != written[fractions]
-    parsed.refuse(is_rounded, _ROUNDED_ID)
-    parsed.values = with_nulls(parsed.values, is_rounded)
+    _refuse(parsed, is_rounded, _ROUNDED_ID)
 
 
 class FieldReader:
@@ -169,8 +167,6 @@ class FieldReader:
         if field.is_id and parsed.unrounded is not None:
             _refuse_rounded_ids(parsed, parsed.unrounded)
         clipped = _apply_range(parsed, field)
-        if field.transform:
-            _refuse_outside_domain(parsed, field.transform)
         if parsed.values.null_count and field.needs_a_value:
             absent = as_mask(parsed.values.is_null()) & ~parsed.faulty()
             parsed.refuse(absent, field.when_missing or NO_VALUE)
@@ -181,9 +177,7 @@ class FieldReader:
         if self._is_kept is not None and self.field.type.is_time:
             # The zones of the rows that `where` leaves out must not count.
             raw = with_nulls(raw, np.repeat(~self._is_kept, width))
-        parsed, clipped = self.parse(raw, first_column)
-        offsets = np.arange(0, len(raw) + 1, width)
-        self._collect(raw, parsed, clipped, offsets, first_column, width)
+        parsed = self._read(raw, np.arange(0, len(raw) + 1, width), first_column, width)
         self.repeats_after = parsed.repeats_after
         self._check_spread(raw, parsed, width)
         return parsed.values
@@ -192,8 +186,7 @@ class FieldReader:
         self, raw: pa.Array, item_format: NumberFormat, column: int, counts: np.ndarray
     ) -> pa.Array:
         """Reads the items of one column of lists. `counts` has the number in each row."""
-        parsed, clipped = self.parse(raw, column, item_format)
-        self._collect(raw, parsed, clipped, offsets_of(counts), column, 1)
+        parsed = self._read(raw, offsets_of(counts), column, 1, item_format)
         shape = self.field.shape
         self._check_spread(raw, parsed, (shape[-1] or 1) if len(shape) > 1 else 1)
         return parsed.values
@@ -224,16 +217,16 @@ class FieldReader:
         )
         return DataError(Reason(finding, remedy))
 
-    def _collect(
+    def _read(
         self,
         raw: pa.Array,
-        parsed: ParseResult,
-        clipped: np.ndarray,
         offsets: np.ndarray,
         first_column: int,
         width: int,
-    ) -> None:
+        item_format: NumberFormat | None = None,
+    ) -> ParseResult:
         """Each row's values start at its offset, and come from `width` columns in turn."""
+        parsed, clipped = self.parse(raw, first_column, item_format)
         for indices, reason in parsed.faults:
             # A row is rejected for its first bad value, and a list may have millions.
             bad_before = np.searchsorted(indices, offsets)
@@ -250,6 +243,7 @@ class FieldReader:
             self.zones.setdefault(kind, f"{quoted(value)} ({where})")
         if len(clipped):
             self.clipped_rows.append(np.searchsorted(offsets[1:], clipped, "right"))
+        return parsed
 
     def _check_spread(self, raw: pa.Array, parsed: ParseResult, channels: int) -> None:
         """Warns if float32 is too coarse for all the values, or for those of a channel."""
@@ -274,13 +268,8 @@ class AlreadyRead:
     columns: Mapping[str, pa.Array]  # By field.
     when_missing: Reason
 
-    @property
-    def origins(self) -> Origins:
-        return self.main.origins
-
-    @property
-    def files(self) -> Mapping[int, FileName]:
-        return self.main.files
+    def locate(self, row: int) -> dict[str, str | int]:
+        return self.main.locate(row)
 
     def errors(self) -> list[RowError]:
         return []
@@ -290,9 +279,6 @@ class AlreadyRead:
 
     def names(self, field: str) -> Sequence[str]:
         return [field]
-
-    def scalars(self, fields: Sequence[str]) -> None:
-        return None
 
     def column_for(self, reader: FieldReader) -> pa.Array:
         field, column = reader.field, self.columns[reader.name]
