@@ -7,11 +7,12 @@ import pytest
 from support import NUMBERED, convert, numbered, python, stored, write
 
 import recordkit
+from recordkit._engine import pool
 
 # Libraries are imported first: they choose their own ways by the system's name.
 WITHOUT_UNIX_CALLS = """
 import ctypes, os, subprocess, sys
-import apache_beam, filelock, joblib, pandas, psutil, rich.progress, secrets, tempfile
+import apache_beam, filelock, pandas, psutil, rich.progress, secrets, tempfile
 import concurrent.futures.thread
 for name in ("register_at_fork", "sysconf", "sched_getaffinity", "fork", "pread", "getuid"):
     vars(os).pop(name, None)
@@ -74,15 +75,26 @@ def test_splits_that_differ_only_in_case_share_no_file_name():
     assert recordkit.verify("out").records == 50
 
 
-def test_the_default_number_of_workers_is_the_containers_quota(monkeypatch):
-    from recordkit._engine.pool import Pool
-
-    asked, start = [], Pool.__init__
+@pytest.mark.parametrize(
+    ("files", "workers"),
+    [
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu.max": "9900000 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_the_default_number_of_workers_is_the_containers_quota(
+    files, workers, monkeypatch
+):
+    for name, text in files.items():
+        write(f"cgroup/{name}", text + "\n")
+    monkeypatch.setattr(pool, "_CGROUP", Path("cgroup"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    asked, start = [], pool.Pool.__init__
     monkeypatch.setattr(
-        "joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: 1
-    )
-    monkeypatch.setattr(
-        Pool, "__init__", lambda *given: asked.append(given[2]) or start(*given)
+        pool.Pool, "__init__", lambda *given: asked.append(given[2]) or start(*given)
     )
     convert(numbered(5), NUMBERED)
-    assert asked == [1]
+    assert asked == [workers]

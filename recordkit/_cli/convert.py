@@ -269,13 +269,12 @@ def _print_result(
 def _convert(arguments: argparse.Namespace) -> int:
     """Check rows against a schema, and write them as sharded TFRecords."""
     started = time.monotonic()
-    from recordkit._convert.convert import convert
-    from recordkit._convert.running import is_for_dask
+    from recordkit._convert.convert import convert, is_for_dask
 
     keywords = dict(vars(arguments))
     del keywords["command"], keywords["json"]
     if arguments.beam_args and not is_for_dask(arguments.runner, arguments.beam_args):
-        from recordkit.beam._flags import check_known
+        from recordkit.beam._runners import check_known
 
         check_known(arguments.beam_args, map(spelled, keywords))
     for name in _NAMED_FILES:

@@ -1,83 +1,261 @@
-"""`convert`: from a call's arguments to the jobs that it means."""
+"""`convert`: makes jobs of a call, and runs them while it holds the output folder."""
 
 import contextlib
+import functools
+import importlib.util
 import os
+import re
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import joblib
-
 from recordkit._api.dataset_info import DatasetInfo, as_dataset_info
-from recordkit._base.errors import DataError, UsageError, warn
-from recordkit._base.wording import listed
-from recordkit._convert.running import Runner, choose_runner, run_job, writing
+from recordkit._base.errors import DataError, RecordkitError, UsageError, warn
+from recordkit._base.progress import Progress
+from recordkit._base.wording import listed, quoted
 from recordkit._dataset import commit, manifest
-from recordkit._dataset.finding import InputSplit, dataset_at, input_splits
-from recordkit._dataset.info import Conversion, Manifest
+from recordkit._dataset.finding import dataset_at, input_splits
+from recordkit._dataset.info import Manifest
 from recordkit._dataset.schema_evolution import (
+    label_fields,
     reads_its_own_records,
     units_of,
+    unlabelled_schema,
     with_units,
 )
+from recordkit._engine.pool import Pool, usable_cores
+from recordkit._engine.task import Monitor
 from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._fs.storage import PathLike
-from recordkit._job.adding import schema_and_options, with_audio
+from recordkit._job.adding import check_output, schema_and_options, with_audio
 from recordkit._job.flags import Flags, flags_among, whole_number
-from recordkit._job.job import Job
+from recordkit._job.job import Job, StillRunningError
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._sources.tables import is_table, saved_sources, write_table
+from recordkit._stages.origins import input_grouping
+from recordkit._stages.read import Listing, bound_inputs, list_inputs
 
 _MOST_WORKERS = 1024
+_FILE_BYTES_A_BYTE = 1000  # A guess at how much larger than a table its files are.
+_DASK = re.compile(r"(--runner=)?(dask|[\w.]*daskrunner)|--dask_.*")
 
 
-@dataclass(frozen=True)
-class _Call:
-    """The arguments of `convert`, but for the input."""
-
-    schema: SchemaModel | None
-    output: str
-    zipped: Mapping[str, Any]  # Paths or tables, as is `join` among the flags.
-    flags: Flags
-    runner: Runner
+def is_for_dask(runner: str | None, flags: Sequence[str]) -> bool:
+    """Whether the call names Dask's runner, or gives one of its flags."""
+    words = [word.lower() for word in (runner or "", *flags)]
+    return any(_DASK.fullmatch(word) for word in words)
 
 
-def _convert(
-    call: _Call, transaction: commit.Transaction, inputs: Any, flags: Flags
-) -> Manifest:
-    """Runs one job on paths or on a table, with the call's flags or with changed ones."""
-    with (
-        tempfile.TemporaryDirectory(
-            prefix="recordkit-", ignore_cleanup_errors=True
-        ) as scratch,
-        saved_sources(call.zipped) as zipped,
-        saved_sources(flags.join) as joined,
-    ):
-        schema, options = schema_and_options(
-            call.schema,
-            transaction,
-            replace(flags, join=joined),
-            # The splits of an input are appended one by one, but to the user they are
-            # one new dataset, and stay as they are.
-            may_compare=call.flags.is_addition,
-        )
-        label = f"the {type(inputs).__name__}" if is_table(inputs) else None
-        paths = (os.path.join(scratch, "table.parquet"),) if label else inputs
-        job = Job(transaction, schema, options, paths, zipped, label, launched=True)
-        if label:
-            write_table(inputs, paths[0])
-        return run_job(job, call.runner, scratch)
+def _flag_for_fewer_columns(job: Job, listing: Listing) -> str | None:
+    """Advice on a flag with which an addition would do without the columns it lacks."""
+    options, record = job.options, job.record
+    if options.is_addition and 0 < len(label_fields(record)) < len(record.fields):
+        with contextlib.suppress(RecordkitError):
+            bound_inputs(replace(job, schema=unlabelled_schema(job.schema)), listing)
+            return "If this input has no label, give --no-label."
+    if group := options.earlier_grouping and options.earlier_grouping.group_by:
+        with contextlib.suppress(RecordkitError):
+            bound_inputs(replace(job, options=replace(options, group_by=None)), listing)
+            return (
+                f"The dataset keeps each {quoted(group)} in one split. If the new rows "
+                "are all of other ones, give --unrelated."
+            )
+    return None
 
 
-def _transaction(call: _Call) -> contextlib.AbstractContextManager[commit.Transaction]:
-    entry = storage.stat(call.output)
+def _checked(job: Job) -> tuple[Job, Listing]:
+    """Refuses what the output folder, the listings and the first headers show."""
+    listing = list_inputs(job)
+    if grouping := input_grouping([entry.path for entry in listing.files[None]]):
+        job = replace(job, input_grouping=grouping)
+    check_output(job, listing.files[None])
+    try:
+        bound_inputs(job, listing)
+    except DataError as error:
+        if advice := _flag_for_fewer_columns(job, listing):
+            raise DataError(f"{error} {advice}") from None
+        raise
+    return job, listing
+
+
+def _anchored(job: Job) -> Job:
+    """The job with paths that mean the same in any working folder."""
+    joined = {name: storage.anchored(path) for name, path in job.options.join.items()}
+    return replace(
+        job,
+        inputs=tuple(map(storage.anchored, job.inputs)),
+        zipped={name: storage.anchored(path) for name, path in job.zipped.items()},
+        options=replace(job.options, join=joined),
+    )
+
+
+def _show(job: Job, progress: Progress, monitor: Monitor) -> None:
+    progress.show(monitor.done, monitor.total)
+    # A small job prints nothing, unless it was run for its forecast.
+    while monitor.notices and (progress.is_shown or job.options.dry_run):
+        progress.say(monitor.notices.pop(0))
+
+
+class _Runner:
+    """Runs jobs on this machine, on a Dask cluster, or on a runner of Beam's.
+
+    Beam and Dask take a second to import, so that waits until they are needed.
+
+    Attributes:
+        is_local: Jobs run on this machine.
+        outlives_us: A job goes on if this process ends.
+    """
+
+    def __init__(
+        self, name: str | None, flags: Sequence[str], workers: int, quiet: bool
+    ) -> None:
+        if isinstance(flags, str):
+            raise UsageError("`beam_args` is a list of flags, not one string.")
+        self._name, self._flags, self._workers, self.quiet = name, flags, workers, quiet
+        self._dask, self.outlives_us = None, False
+        if is_for_dask(name, flags):
+            if importlib.util.find_spec("distributed") is None:
+                raise UsageError(
+                    "DaskRunner needs the dask extra. Install recordkit again as "
+                    "recordkit[dask]."
+                )
+            from recordkit._convert.dask_cluster import Cluster
+
+            self._dask = Cluster(name, flags)
+        elif name or flags:
+            from recordkit.beam._runners import beam_options, check_known, runner_name
+
+            if flags:
+                check_known(flags)
+            runner = runner_name(beam_options(name, flags))
+            self.outlives_us = runner not in ("direct", "fnapi")
+        self.is_local = not self._dask and not self.outlives_us
+
+    def run(self, job: Job, scratch: str) -> Manifest:
+        """The dataset after the job. The caller removes the local folder `scratch`."""
+        if self.is_local:
+            return self._run_here(job, scratch)
+        if job.options.dry_run or job.label:
+            raise UsageError(
+                "--dry-run and tables in memory work with the local runner only. Leave "
+                "out --runner, or else --dry-run, and save any table as Parquet."
+            )
+        if not self._dask:
+            return self._submit(job)
+        job, listing = _checked(_anchored(job))
+        with Progress("rows", self.quiet) as progress:
+            return self._dask.run(job, listing, functools.partial(_show, job, progress))
+
+    def _run_here(self, job: Job, scratch: str) -> Manifest:
+        job, listing = _checked(job)
+        job = replace(job, spill=job.work if job.transaction.holds_lock else scratch)
+        size = listing.size * (_FILE_BYTES_A_BYTE if job.row.names_files else 1)
+        with (
+            Pool(job.run, self._workers, size) as pool,
+            Progress("rows", self.quiet) as progress,
+        ):
+            # By now mistakes are refused, and the workers start meanwhile.
+            from recordkit.beam._runners import beam_options, run_embedded
+
+            options = beam_options(self._name, self._flags)
+            show = functools.partial(_show, job, progress)
+            return run_embedded(job, options, pool.monitor, show)
+
+    def _submit(self, job: Job) -> Manifest:
+        from recordkit.beam._dataflow import check_dataflow
+        from recordkit.beam._runners import beam_options, runner_name, submit, wait
+
+        options = beam_options(self._name, self._flags)
+        if runner_name(options) == "dataflow":
+            check_dataflow(job, options)
+        job, _ = _checked(job)
+        wait(submit(_anchored(job), options))
+        return commit.result_of(job.transaction)
+
+
+@contextlib.contextmanager
+def _output_folder(output: str) -> Iterator[None]:
+    """Makes a local folder, and after a failure removes it again if it is empty."""
+    if storage.is_remote(output):
+        yield
+        return
+    new = [path for path in (Path(output), *Path(output).parents) if not path.exists()]
+    storage.make_folder(output)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for path in new:
+                path.rmdir()
+        raise
+
+
+@contextlib.contextmanager
+def _writing(
+    output: str, runner: _Runner, dry_run: bool
+) -> Iterator[commit.Transaction]:
+    """A transaction on the output folder, which a failure leaves as it was."""
+    entry = storage.stat(output)
     if entry and not entry.is_folder:
-        raise UsageError(f"{call.output} is a file. --output takes a folder.")
-    if call.flags.dry_run:
-        return contextlib.nullcontext(commit.begin(call.output))
-    return writing(call.output, call.runner)
+        raise UsageError(f"{output} is a file. --output takes a folder.")
+    if dry_run:
+        yield commit.begin(output)
+        return
+    holds_lock = runner.is_local and not storage.is_remote(output)
+    with (
+        _output_folder(output),
+        commit.locked(output) if holds_lock else contextlib.nullcontext(),
+    ):
+        transaction = commit.begin(output, holds_lock=holds_lock)
+        try:
+            yield transaction
+        except BaseException as error:
+            has_lost_touch = isinstance(error, KeyboardInterrupt | StillRunningError)
+            # A submitted job may still be running, and then needs its work folder.
+            if not (runner.outlives_us and has_lost_touch):
+                commit.roll_back(transaction)
+            raise
+
+
+def _is_applied_already(schema: SchemaModel, paths: Sequence[str]) -> bool:
+    """Whether the input is a dataset that the schema made, and would change again."""
+    dataset = None if reads_its_own_records(schema) else dataset_at(paths)
+    if dataset is None:
+        return False
+    as_stored = with_units(
+        with_audio(schema, dataset.schema.audio), units_of(dataset.schema)
+    )
+    return as_stored.to_dict() == dataset.schema.to_dict()
+
+
+def _parts(
+    inputs: Any, schema: SchemaModel | None, output: str, flags: Flags
+) -> list[tuple[Any, Flags]]:
+    """The input and flags of each job. An input with splits has one job for each."""
+    splits = {} if is_table(inputs) else input_splits(inputs)
+    if splits and storage.absolute(inputs[0]) == output:
+        raise UsageError(f"{inputs[0]} is the input too. Give another --output.")
+    chooses_splits = flags.split or flags.split_by or flags.split_from or flags.folds
+    if not splits or chooses_splits or flags.extend:
+        if len(splits) > 1:
+            _check_pooling_is_meant(flags, inputs[0], list(splits))
+        return [(inputs, flags)]
+
+    parts = []
+    for name, split in splits.items():
+        lacks_label = not split.labelled and schema is not None and bool(schema.label)
+        parts.append(
+            (
+                split.paths,
+                replace(flags, split=name, no_label=flags.no_label or lacks_label),
+            )
+        )
+        if not flags.dry_run:
+            flags = replace(flags, append=True, overwrite=False)
+    return parts
 
 
 def _check_pooling_is_meant(flags: Flags, path: str, splits: Sequence[str]) -> None:
@@ -95,89 +273,65 @@ def _check_pooling_is_meant(flags: Flags, path: str, splits: Sequence[str]) -> N
         )
 
 
-def _raise_warnings(conversions: Sequence[Conversion]) -> None:
+def _convert(
+    inputs: Any,
+    schema: SchemaModel | None,
+    output: str,
+    zipped: Mapping[str, Any] | None,
+    flags: Flags,
+    runner: _Runner,
+) -> Manifest:
+    """Runs all the jobs of a call, which make one commit."""
+    if not is_table(inputs):
+        inputs = as_paths(inputs)
+        if schema is None and flags.is_addition and (old := manifest.find(output)):
+            schema = old.schema
+        has_sources = zipped or flags.join
+        if schema is None or (not has_sources and _is_applied_already(schema, inputs)):
+            # TFRecords need no schema, since one can be inferred from them.
+            from recordkit._infer.records import infer_if_records
+
+            schema = infer_if_records(inputs, everything=True, quiet=runner.quiet)
+
+    parts, results = _parts(inputs, schema, output, flags), []
+    with (
+        _writing(output, runner, flags.dry_run) as transaction,
+        tempfile.TemporaryDirectory(
+            prefix="recordkit-", ignore_cleanup_errors=True
+        ) as scratch,
+        saved_sources(zipped) as zipped_paths,
+        saved_sources(flags.join) as joined_paths,
+    ):
+        for part, (paths, part_flags) in enumerate(parts):
+            if not flags.dry_run:
+                transaction = replace(transaction, part=part, parts=len(parts))
+            fitted, options = schema_and_options(
+                schema,
+                transaction,
+                replace(part_flags, join=joined_paths),
+                # The splits of an input are appended one by one, but to the user they
+                # are one new dataset, and stay as they are.
+                may_compare=flags.is_addition,
+            )
+            label = None
+            if is_table(inputs):
+                label = f"the {type(inputs).__name__}"
+                paths = (os.path.join(scratch, "table.parquet"),)
+            job = Job(
+                transaction, fitted, options, paths, zipped_paths, label, launched=True
+            )
+            if label:
+                write_table(inputs, paths[0])
+            results.append(runner.run(job, scratch))
+
+    conversions = tuple(result.conversions[-1] for result in results)
     for conversion in conversions:
         for message in conversion.warnings:
             warn(message)
-
-
-def _convert_one(call: _Call, inputs: Any) -> Manifest:
-    with _transaction(call) as transaction:
-        dataset = _convert(call, transaction, inputs, call.flags)
-    _raise_warnings(dataset.conversions[-1:])
-    return dataset
-
-
-def _has_label(call: _Call) -> bool:
-    return (call.schema or manifest.read(call.output).schema).label is not None
-
-
-def _convert_each(call: _Call, splits: Mapping[str, InputSplit]) -> Manifest:
-    """Keeps the input's splits apart: each is one conversion, and all are one commit."""
-    is_dry_run = call.flags.dry_run
-    results: list[Manifest] = []
-    with _transaction(call) as transaction:
-        for part, (name, split) in enumerate(splits.items()):
-            flags = replace(call.flags, split=name)
-            if not split.labelled and _has_label(call):
-                flags = replace(flags, no_label=True)
-            if not is_dry_run:
-                transaction = replace(transaction, part=part, parts=len(splits))
-                if part > 0:
-                    flags = replace(flags, append=True, overwrite=False)
-            results.append(_convert(call, transaction, split.paths, flags))
-    conversions = tuple(result.conversions[-1] for result in results)
-    _raise_warnings(conversions)
-    if not is_dry_run:
+    if not flags.dry_run or len(results) == 1:
         return results[-1]
-    return manifest.assemble(
-        call.output,
-        results[0].schema,
-        {name: split for result in results for name, split in result.splits.items()},
-        conversions,
-    )
-
-
-def _is_applied_already(call: _Call, schema: SchemaModel, paths: Sequence[str]) -> bool:
-    """Whether the input is a dataset that the schema made, and would change again."""
-    if call.zipped or call.flags.join or reads_its_own_records(schema):
-        return False
-    dataset = dataset_at(paths)
-    if dataset is None:
-        return False
-    own = dataset.schema
-    as_stored = with_units(with_audio(schema, own.audio), units_of(own))
-    return as_stored.to_dict() == own.to_dict()
-
-
-def _with_schema(call: _Call, paths: Sequence[str]) -> _Call:
-    """TFRecords need no schema, since one can be inferred from them."""
-    schema = call.schema
-    if schema is None and call.flags.is_addition and manifest.find(call.output):
-        schema = manifest.read(call.output).schema
-    if schema and not _is_applied_already(call, schema, paths):
-        return call
-    from recordkit._infer.records import infer_if_records
-
-    schema = infer_if_records(paths, everything=True, quiet=call.runner.quiet)
-    return replace(call, schema=schema)
-
-
-def _convert_any(call: _Call, inputs: Any) -> Manifest:
-    if is_table(inputs):
-        return _convert_one(call, inputs)
-    paths = as_paths(inputs)
-    call = _with_schema(call, paths)
-    splits = input_splits(paths)
-    if splits and storage.absolute(paths[0]) == call.output:
-        raise UsageError(f"{paths[0]} is the input too. Give another --output.")
-    flags = call.flags
-    chooses_splits = flags.split or flags.split_by or flags.split_from or flags.folds
-    if splits and not chooses_splits and not flags.extend:
-        return _convert_each(call, splits)
-    if len(splits) > 1:
-        _check_pooling_is_meant(flags, paths[0], list(splits))
-    return _convert_one(call, paths)
+    splits = {name: split for each in results for name, split in each.splits.items()}
+    return manifest.assemble(output, results[0].schema, splits, conversions)
 
 
 def convert(
@@ -276,19 +430,12 @@ def convert(
     folder = os.fspath(output)
     if not folder:
         raise UsageError("--output is empty. Name a folder.")
-    if workers is None:
-        workers = joblib.cpu_count()  # It heeds a container's quota.
-    call = _Call(
-        schema=None if schema is None else read_schema(schema),
-        output=storage.absolute(folder),
-        zipped=zip or {},
-        flags=flags,
-        runner=choose_runner(
-            runner, beam_args, whole_number("workers", workers, 1, _MOST_WORKERS), quiet
-        ),
-    )
+    model = None if schema is None else read_schema(schema)
+    workers = usable_cores() if workers is None else workers
+    workers = whole_number("workers", workers, 1, _MOST_WORKERS)
+    chosen = _Runner(runner, beam_args, workers, quiet)
     try:
-        dataset = _convert_any(call, inputs)
+        dataset = _convert(inputs, model, storage.absolute(folder), zip, flags, chosen)
     except OSError as error:
         raise DataError(
             f"Could not convert to {folder}: {str(error).rstrip('.')}. Check the free "

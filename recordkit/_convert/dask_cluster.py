@@ -12,9 +12,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from distributed import Client, Future, KilledWorker, futures_of
 from distributed.comm import CommClosedError
@@ -38,56 +37,6 @@ _SECONDS_BETWEEN_MEMORY_CHECKS = 1
 _MOST_SECONDS_PAUSED = 60
 _PICKLED_LIBRARIES = ("numpy", "pandas", "pyarrow", "pydantic")
 _START_WORKERS = "`dask worker ADDRESS --nworkers auto --nthreads 1`"
-
-
-@dataclass(frozen=True)
-class Cluster:
-    address: str
-    timeout: float  # The seconds to wait for the scheduler, and then for a worker.
-
-
-def read_flags(runner: str | None, flags: Sequence[str]) -> Cluster:
-    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
-    parser.add_argument("--runner", default=runner or "")
-    parser.add_argument("--dask_client_address")
-    parser.add_argument("--dask_connection_timeout", type=float, default=10)
-    try:
-        known, unknown = parser.parse_known_args(flags)
-    except argparse.ArgumentError as error:
-        raise UsageError(f"DaskRunner's flags: {error}.") from None
-    if "dask" not in known.runner.lower():
-        raise UsageError("Dask's flags need --runner DaskRunner. Add it to the call.")
-    if unknown:
-        raise UsageError(
-            f"DaskRunner does not know {quoted(unknown[0].partition('=')[0])}. Its flags "
-            "are --dask_client_address and --dask_connection_timeout."
-        )
-    if not known.dask_client_address:
-        raise UsageError(
-            "DaskRunner needs --dask_client_address, such as tcp://HOST:8786. To start "
-            f"a cluster, run `dask scheduler` on HOST, and {_START_WORKERS} on each "
-            "machine. To use only this machine, leave out --runner."
-        )
-    return Cluster(known.dask_client_address, known.dask_connection_timeout)
-
-
-def _connect(cluster: Cluster) -> Client:
-    try:
-        client = Client(cluster.address, timeout=cluster.timeout, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"Cannot reach a Dask scheduler at {quoted(cluster.address, 300)}: {error}. "
-            "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
-        ) from None
-    try:
-        client.wait_for_workers(1, cluster.timeout)
-    except TimeoutError:
-        client.close()
-        raise UsageError(
-            f"The Dask scheduler at {cluster.address} has no workers. Start some with "
-            f"{_START_WORKERS}, or wait longer with --dask_connection_timeout SECONDS."
-        ) from None
-    return client
 
 
 @functools.cache  # A process keeps the code that it has loaded, even after an upgrade.
@@ -260,29 +209,76 @@ class _Launcher:
                 self._client.run(stop, self._job.run, task, on_error="ignore")
 
 
-def run_on_dask(
-    job: Job, listing: Listing, cluster: Cluster, show: Callable[[Monitor], None]
-) -> Manifest:
-    """Runs a job and commits it, and shows its progress meanwhile."""
-    with _connect(cluster) as client:
-        _check_versions(client)
-        _check_paths(client, job, listing)
-        client.run(tune_memory)
+def _refuse_flags(finding: str) -> NoReturn:
+    raise UsageError(
+        f"Dask's flags are --dask_client_address and --dask_connection_timeout: {finding}."
+    )
+
+
+class Cluster:
+    """The cluster that a call's flags name."""
+
+    def __init__(self, runner: str | None, flags: Sequence[str]) -> None:
+        parser = argparse.ArgumentParser(add_help=False)
+        parser.error = _refuse_flags  # type: ignore[method-assign]
+        parser.add_argument("--runner", default=runner or "")
+        parser.add_argument("--dask_client_address")
+        parser.add_argument("--dask_connection_timeout", type=float, default=10)
+        given = parser.parse_args(flags)
+        if "dask" not in given.runner.lower():
+            _refuse_flags("they need --runner DaskRunner")
+        if not given.dask_client_address:
+            raise UsageError(
+                "DaskRunner needs --dask_client_address, such as tcp://HOST:8786. To "
+                f"start a cluster, run `dask scheduler` on HOST, and {_START_WORKERS} on "
+                "each machine. To use only this machine, leave out --runner."
+            )
+        self._address = given.dask_client_address
+        self._timeout = (
+            given.dask_connection_timeout
+        )  # For the scheduler, then a worker.
+
+    def _connect(self) -> Client:
         try:
-            dataset = _Launcher(client, job, show).run(listing)
-        except KilledWorker as error:
-            raise DataError(
-                f"Several Dask workers died at one task, the last at "
-                f"{error.last_worker.address}. See their logs, and raise their "
-                "--memory-limit if memory ran out."
-            ) from error
-        except (CancelledError, CommClosedError) as error:
-            raise DataError(
-                f"Lost touch with the Dask scheduler at {cluster.address}. See its log, "
-                "and run the same command again."
-            ) from error
-        finally:
-            # Tasks stop at their next batch. Only then is it safe to clean up.
-            if client.status == "running":
-                client.run(dask_graph.stop_all, job.run, on_error="ignore")
-    return next(publish(Task(job), dataset))
+            client = Client(self._address, timeout=self._timeout, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UsageError(
+                f"Cannot reach a Dask scheduler at {quoted(self._address, 300)}: {error}. "
+                "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
+            ) from None
+        try:
+            client.wait_for_workers(1, self._timeout)
+        except TimeoutError:
+            client.close()
+            raise UsageError(
+                f"The Dask scheduler at {self._address} has no workers. Start some with "
+                f"{_START_WORKERS}, or wait longer with --dask_connection_timeout SECONDS."
+            ) from None
+        return client
+
+    def run(
+        self, job: Job, listing: Listing, show: Callable[[Monitor], None]
+    ) -> Manifest:
+        """Runs a job and commits it, and shows its progress meanwhile."""
+        with self._connect() as client:
+            _check_versions(client)
+            _check_paths(client, job, listing)
+            client.run(tune_memory)
+            try:
+                dataset = _Launcher(client, job, show).run(listing)
+            except KilledWorker as error:
+                raise DataError(
+                    f"Several Dask workers died at one task, the last at "
+                    f"{error.last_worker.address}. See their logs, and raise their "
+                    "--memory-limit if memory ran out."
+                ) from error
+            except (CancelledError, CommClosedError) as error:
+                raise DataError(
+                    f"Lost touch with the Dask scheduler at {self._address}. See its log, "
+                    "and run the same command again."
+                ) from error
+            finally:
+                # Tasks stop at their next batch. Only then is it safe to clean up.
+                if client.status == "running":
+                    client.run(dask_graph.stop_all, job.run, on_error="ignore")
+        return next(publish(Task(job), dataset))

@@ -19,14 +19,15 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import math
 import os
 import pickle
 import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import IO, Any, Self
 
 from recordkit._base.errors import DataError
@@ -54,7 +55,24 @@ os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 from {__name__} import serve
 serve(answers)
 """
-_POOLS: dict[str, "Pool"] = {}  # By the `run` of their job.
+# Under these, a container's quota is a processor time and its period: cgroup v2, and v1.
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+# The open pools of this process, by the `run` of their job. Beam cannot carry a pool.
+POOLS: dict[str, "Pool"] = {}
+
+
+def usable_cores() -> int:
+    """The cores that this process may use. joblib tells that too, but imports slowly."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # No quota is "max", or -1.
+            text = " ".join((_CGROUP / name).read_text() for name in names)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
 
 
 def tune_memory() -> None:
@@ -166,11 +184,6 @@ def serve(answers_fd: int) -> None:
             _send(answers, _answer(call, _PipeMonitor(answers)))
 
 
-def pool_of(run: str) -> "Pool | None":
-    """The pool of a conversion that this process launched. Beam cannot carry it."""
-    return _POOLS.get(run)
-
-
 class Pool:
     """Runs the calls of one conversion, `workers` at a time, in the order of the queue.
 
@@ -190,7 +203,7 @@ class Pool:
         self._idle += (
             WorkerProcess() for _ in range(min(self._processes, _STARTED_AT_ONCE))
         )
-        _POOLS[self._run] = self
+        POOLS[self._run] = self
         return self
 
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
@@ -199,38 +212,31 @@ class Pool:
         self._queue.shutdown(cancel_futures=True)
         while self._idle:
             self._idle.pop().end()
-        del _POOLS[self._run]
+        del POOLS[self._run]
 
-    def run(self, call: Call) -> list[Any]:
-        """Runs a light call at once, in Beam's thread."""
-        return self._catching_errors(call, self._run_here)
-
-    def submit(self, call: Call) -> Future[list[Any]]:
-        """Queues a heavy call for the next free worker."""
-        return self._queue.submit(self._catching_errors, call, self._run_on_a_worker)
-
-    def _catching_errors(
-        self, call: Call, run: Callable[[Call], list[Any]]
-    ) -> list[Any]:
+    def run(self, call: Call, *, in_a_process: bool = False) -> list[Any]:
+        """Runs a call at once. A light one runs in Beam's thread."""
         try:
             self.monitor.raise_if_stopped(call.id)
-            return run(call)
+            if in_a_process:
+                return self._run_in_a_process(call)
+            return list(call.run(self.monitor))
         except StoppedError:
             return []
         except BaseException as error:
             self.monitor.fail(call.id, error)
             return []
 
+    def submit(self, call: Call) -> Future[list[Any]]:
+        """Queues a heavy call for the next free worker."""
+        return self._queue.submit(self._run_on_a_worker, call)
+
     def _run_on_a_worker(self, call: Call) -> list[Any]:
         if not self._free_threads.acquire(blocking=False):
-            return self._run_in_a_process(call)
-        try:
-            return self._run_here(call)
-        finally:
-            self._free_threads.release()
-
-    def _run_here(self, call: Call) -> list[Any]:
-        return list(call.run(self.monitor))
+            return self.run(call, in_a_process=True)
+        results = self.run(call)
+        self._free_threads.release()
+        return results
 
     def _run_in_a_process(self, call: Call) -> list[Any]:
         try:

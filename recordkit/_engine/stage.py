@@ -8,6 +8,7 @@ the same time, and in another process, so it and its elements must pickle.
 """
 
 import functools
+import operator
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -93,61 +94,42 @@ class Elements(ABC, Generic[T]):
         return self.group_by(_same_key)
 
     def co_group(
-        self,
-        others: "Elements[Any]",
-        step: Step[U],
-        *side_inputs: "Elements[Any]",
-        heavy: bool = False,
+        self, others: "Elements[Any]", step: Step[U], *, heavy: bool = False
     ) -> "Elements[U]":
-        """Runs `step(task, element, matches, *side_inputs)` on each element.
+        """Runs `step(task, element, matches)` on each element.
 
         `matches` lists the `others` that have the element's `index`.
         """
-        tagged = self.map(_tag_element).flatten(others.map(_tag_match))
-        on_group = _named_after(step, functools.partial(_run_with_matches, step))
-        return tagged.group_by(index_of).flat_map(on_group, *side_inputs, heavy=heavy)
+        groups = self.flatten(others.map(_Match)).group_by(index_of)
+        run = functools.partial(_run_with_matches, step)
+        return groups.flat_map(run, heavy=heavy)
 
     def reshuffle(self) -> "Elements[T]":
         """Lets a cluster distribute what one task made, by `index`."""
         return self.group_by(index_of).flat_map(_ungroup)
 
     def map_batches(
-        self: "Elements[Stream[Any]]",
-        function: Callable[..., Iterator[U]],
-        *arguments: Any,
+        self: "Elements[Stream[Any]]", function: Step[U], *arguments: Any
     ) -> "Elements[Stream[U]]":
         """Adds `function(task, batches, *arguments)` to each stream.
 
         It runs when a later step reads the stream.
         """
-        extend = functools.partial(_extend_stream, function, arguments)
-        return self.map(_named_after(function, extend))
+        return self.map(operator.methodcaller("then", function, *arguments))
 
 
-@dataclass(frozen=True)
-class _Tagged:
-    """An element of either input of `co_group`."""
+class _Match:
+    """Marks one of the `others` in `co_group`."""
 
-    index: int
-    is_match: bool
-    value: Any
+    def __init__(self, value: Any) -> None:
+        self.index, self.value = index_of(value), value
 
 
-def _tag_element(element: object) -> _Tagged:
-    return _Tagged(index_of(element), False, element)
-
-
-def _tag_match(element: object) -> _Tagged:
-    return _Tagged(index_of(element), True, element)
-
-
-def _run_with_matches(
-    step: Step[U], task: Task, group: list[_Tagged], *side_inputs: Any
-) -> Iterator[U]:
-    matches = [tagged.value for tagged in group if tagged.is_match]
-    for tagged in group:
-        if not tagged.is_match:
-            yield from step(task, tagged.value, matches, *side_inputs)
+def _run_with_matches(step: Step[U], task: Task, group: list[Any]) -> Iterator[U]:
+    matches = [member.value for member in group if isinstance(member, _Match)]
+    for member in group:
+        if not isinstance(member, _Match):
+            yield from step(task, member, matches)
 
 
 def _same_key(element: object) -> int:
@@ -158,23 +140,10 @@ def _ungroup(task: Task, group: list[T]) -> Iterator[T]:
     return iter(group)
 
 
-def _extend_stream(
-    function: Step[U], arguments: tuple[Any, ...], stream: Stream[Any]
-) -> Stream[U]:
-    return stream.then(function, *arguments)
-
-
-def _named_after(original: Callable[..., Any], wrapper: T) -> T:
-    """A runner's console shows a step by the name of its function."""
-    vars(wrapper)["__name__"] = name_of(original)
-    return wrapper
-
-
-def name_of(function: Callable[..., Any]) -> str:
+def name_of(step: Step[Any]) -> str:
     """The name of a function, or of the one that a `partial` calls."""
-    if isinstance(function, functools.partial) and not hasattr(function, "__name__"):
-        return name_of(function.func)
-    return getattr(function, "__name__", type(function).__name__)
+    function = step.func if isinstance(step, functools.partial) else step
+    return function.__name__
 
 
 class InMemory(Elements[T]):

@@ -14,13 +14,12 @@ from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._stages.align import ALIGN
 from recordkit._stages.derive import DERIVE, TRANSFORM
+from recordkit._stages.find_cuts import FIND_CUTS
 from recordkit._stages.join.stage import JOIN
 from recordkit._stages.measure_files import MEASURE_FILES
 from recordkit._stages.read import READ_ROWS
 from recordkit._stages.series.stage import CUT_SERIES
-from recordkit._stages.split.find_cuts import FIND_CUTS
-from recordkit._stages.split.stage import SPLIT
-from recordkit._stages.split.stratify import STRATIFY
+from recordkit._stages.split import SPLIT
 from recordkit._stages.validate.stage import VALIDATE
 from recordkit._stages.write.commit import commit_stage
 from recordkit._stages.write.shards import SHUFFLE, WRITE_SHARDS
@@ -46,14 +45,7 @@ def _needed(job: Job, *stages: Stage) -> list[Stage]:
 def write_dataset(job: Job, start: Elements[Any]) -> Elements[Manifest]:
     """A whole conversion. `start` has the one element that ReadRows takes."""
     stages = _needed(
-        job,
-        READ_ROWS,
-        *RECORD_STAGES,
-        SPLIT,
-        STRATIFY,
-        COUNT_VALUES,
-        SHUFFLE,
-        WRITE_SHARDS,
+        job, READ_ROWS, *RECORD_STAGES, SPLIT, COUNT_VALUES, SHUFFLE, WRITE_SHARDS
     )
     elements = start
     for stage in stages:

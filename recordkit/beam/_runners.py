@@ -1,17 +1,18 @@
-"""Runs a conversion's pipeline, here or on a cluster.
+"""Checks Beam's flags, and runs a conversion's pipeline, here or on a cluster.
 
 Here, Beam's embedded runner is a thread of this process and opens no socket. On
 Dataflow or another runner, the job is submitted and then waited for.
 """
 
+import argparse
 import contextlib
 import functools
 import logging
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -19,6 +20,7 @@ from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
     PipelineOptions,
     SetupOptions,
+    StandardOptions,
     TypeOptions,
     WorkerOptions,
 )
@@ -26,19 +28,55 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineState
 
 from recordkit._base.errors import DataError, RecordkitError, UsageError, warn
-from recordkit._base.wording import printable
+from recordkit._base.wording import nearest, printable, quoted
 from recordkit._dataset.info import Manifest
 from recordkit._engine.pool import worker_died
 from recordkit._engine.task import BEFORE_ALL, Monitor
 from recordkit._job.job import Job, StillRunningError, TemplateOnlyError
-from recordkit.beam._errors import error_in
-from recordkit.beam._flags import is_dataflow, stage_requirements
-from recordkit.beam._packages import build_wheel
-from recordkit.beam._stages import add_conversion
+from recordkit.beam._dataflow import build_wheel, stage_requirements
+from recordkit.beam._stages import add_conversion, error_in
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 # Beam only feeds our pool, which it can reach from this process alone.
 _FIXED_OPTIONS = {"direct_num_workers": 1, "direct_running_mode": "in_memory"}
+
+
+def _beams_parser() -> argparse.ArgumentParser:
+    """A parser of all Beam's flags, which Beam hands out for adding further ones."""
+    parsers: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    return parsers[0]
+
+
+def _refuse(message: str) -> NoReturn:
+    raise UsageError(f"Beam's flags: {message}.")
+
+
+def check_known(flags: Sequence[str], our_flags: Iterable[str] = ()) -> None:
+    """Refuses a flag that Beam would ignore, and suggests one of Beam's or of ours."""
+    parser = _beams_parser()
+    parser.error = _refuse  # type: ignore[method-assign]
+    known, unknown = parser.parse_known_args(list(flags))
+    if unknown:
+        name = unknown[0].partition("=")[0]
+        beams_flags = [f"--{key}" for key in PipelineOptions([]).get_all_options()]
+        message = f"Neither recordkit nor Beam knows {quoted(name)}."
+        for flag in nearest(name, [*our_flags, *beams_flags], 1):
+            message += f" Did you mean {flag}?"
+        raise UsageError(message)
+    if known.streaming:
+        raise UsageError("A conversion is a batch job. Leave out --streaming.")
+
+
+def beam_options(runner: str | None, flags: Sequence[str]) -> PipelineOptions:
+    """Each job needs its own: submitting writes its name and packages into them."""
+    return PipelineOptions([*flags, *([f"--runner={runner}"] if runner else [])])
+
+
+def runner_name(options: PipelineOptions) -> str:
+    """The runner's name in lower case, less its package and the word runner."""
+    runner = str(options.view_as(StandardOptions).runner or "direct")
+    return runner.rpartition(".")[2].lower().removesuffix("runner")
 
 
 class _OptionsWithCachedViews(PipelineOptions):
@@ -50,7 +88,13 @@ class _OptionsWithCachedViews(PipelineOptions):
     view_as = functools.lru_cache(maxsize=32)(PipelineOptions.view_as)
 
 
-def _fix_options(options: PipelineOptions) -> None:
+def run_embedded(
+    job: Job,
+    options: PipelineOptions,
+    monitor: Monitor,
+    show: Callable[[Monitor], None],
+) -> Manifest:
+    """Runs a job whose pool is open, and shows its progress meanwhile."""
     direct = options.view_as(DirectOptions)
     for name, value in _FIXED_OPTIONS.items():
         if getattr(direct, name) != value:
@@ -59,17 +103,6 @@ def _fix_options(options: PipelineOptions) -> None:
                 "number with --workers."
             )
             setattr(direct, name, value)
-
-
-def run_embedded(
-    job: Job,
-    options: PipelineOptions | None,
-    monitor: Monitor,
-    show: Callable[[Monitor], None],
-) -> Manifest:
-    """Runs a job whose pool is open, and shows its progress meanwhile."""
-    options = PipelineOptions([]) if options is None else options
-    _fix_options(options)
     options = options.view_as(_OptionsWithCachedViews)
     # Our elements have no types, and Beam would read every step's bytecode to guess them.
     options.view_as(TypeOptions).pipeline_type_check = False
@@ -115,7 +148,7 @@ def submit(job: Job, options: PipelineOptions) -> Any:
         setup.save_main_session = False
         if not options.view_as(WorkerOptions).sdk_container_image:
             setup.extra_packages = [*(setup.extra_packages or ()), build_wheel(folder)]
-            if is_dataflow(options):
+            if runner_name(options) == "dataflow":
                 stage_requirements(options, folder)
         try:
             pipeline = beam.Pipeline(options=options)

@@ -1,7 +1,12 @@
 """Lays the plan of a conversion out on Beam: a PTransform a stage, a ParDo a step."""
 
+import base64
+import contextlib
+import dataclasses
 import functools
+import json
 import pickle
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future
@@ -13,20 +18,57 @@ from apache_beam.pvalue import AsList, PCollection, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints import no_annotations
 
-from recordkit._engine.pool import pool_of
+from recordkit._base.errors import (
+    DataError,
+    Reason,
+    RecordkitError,
+    SchemaError,
+    UsageError,
+)
+from recordkit._engine.pool import POOLS
 from recordkit._engine.report import PickledReport, TaskId
 from recordkit._engine.stage import Elements, Group, Stage, index_of, name_of
 from recordkit._engine.task import Call, Monitor, Step, unpickle_job
 from recordkit._job.job import Job
 from recordkit._stages.plan import write_dataset
-from recordkit.beam._errors import marked_errors
 
 T = TypeVar("T")
 U = TypeVar("U")
 _REPORTS = "reports"  # The tag of a step's second output.
 _Maps = tuple[Callable[[Any], Any], ...]  # Functions to apply, one after another.
+_ERRORS = (DataError, SchemaError, UsageError)
+_MARK = re.compile(r"\[recordkit:([A-Za-z0-9+/=]+)\]")
 
 
+@contextlib.contextmanager
+def marked_errors(job: Job) -> Iterator[None]:
+    """Lets a remote worker's error reach the launcher, which calls `error_in`.
+
+    A runner reports a failure as text, amid tracebacks, so the error's parts are appended
+    as JSON. A pickle would not do: the text may also quote the user's data.
+    """
+    try:
+        yield
+    except _ERRORS as error:
+        if not job.launched:
+            raise
+        kind = [isinstance(error, each) for each in _ERRORS].index(True)
+        parts = json.dumps([kind, dataclasses.asdict(error.reason)])
+        mark = base64.b64encode(parts.encode()).decode()
+        raise _ERRORS[kind](f"{error} [recordkit:{mark}]") from None
+
+
+def error_in(text: str) -> RecordkitError | None:
+    """A worker's error, out of a runner's report of the failure."""
+    mark = _MARK.search(text)
+    if mark is None:
+        return None
+    kind, reason = json.loads(base64.b64decode(mark[1]))
+    error: RecordkitError = _ERRORS[kind](Reason(**reason))
+    return error
+
+
+@dataclasses.dataclass(eq=False, repr=False)
 class _RunStep(beam.DoFn):
     """Runs a step on each element, and sends its reports to a second output.
 
@@ -34,29 +76,26 @@ class _RunStep(beam.DoFn):
     when the bundle ends. On any other runner, Beam's worker runs every step itself.
     """
 
-    def __init__(
-        self, pickled_job: bytes, maps: _Maps, step: Step[Any], number: int, heavy: bool
-    ) -> None:
-        self._pickled_job = pickled_job
-        self._maps = maps
-        self._step = step
-        self._number = number
-        self._heavy = heavy
+    pickled_job: bytes
+    maps: _Maps
+    step: Step[Any]
+    number: int
+    heavy: bool
 
     def start_bundle(self) -> None:
         self._queued: list[Future[list[Any]]] = []
 
     @no_annotations
     def process(self, element: Any, *side_inputs: Any) -> Iterator[Any]:
-        element = _mapped(element, self._maps)
-        task = TaskId(self._number, index_of(element))
-        call = Call(self._pickled_job, task, self._step, (element, *side_inputs))
-        job = unpickle_job(self._pickled_job)
-        pool = pool_of(job.run)
+        element = _mapped(element, self.maps)
+        task = TaskId(self.number, index_of(element))
+        call = Call(self.pickled_job, task, self.step, (element, *side_inputs))
+        job = unpickle_job(self.pickled_job)
+        pool = POOLS.get(job.run)
         if pool is None:
             with marked_errors(job):
                 yield from map(_output, call.run(Monitor()))
-        elif self._heavy:
+        elif self.heavy:
             self._queued.append(pool.submit(call))
         else:
             yield from map(_output, pool.run(call))
@@ -130,7 +169,7 @@ class _OnBeam(Elements[T]):
     def pcollection(self) -> PCollection:
         if not self._maps:
             return self._source
-        return self._then(name_of(self._maps[-1]), beam.Map(_mapped, self._maps))
+        return self._then("map", beam.Map(_mapped, self._maps))
 
     def apply(self, stage: Stage) -> "_OnBeam[Any]":
         outputs = self.pcollection | stage.name >> _StageTransform(self._graph, stage)

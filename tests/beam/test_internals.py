@@ -2,7 +2,7 @@
 
 from support import python
 
-from recordkit.beam._flags import _beams_parser
+from recordkit.beam._runners import _beams_parser
 
 WITHOUT_THE_GCP_EXTRA = """
 import logging, sys

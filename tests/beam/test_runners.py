@@ -24,8 +24,12 @@ from recordkit._fs import storage
 from recordkit._job.job import Job
 from recordkit._job.options import read_options
 from recordkit._schema.model import read_schema
-from recordkit.beam._flags import check_dataflow, stage_requirements
-from recordkit.beam._packages import build_wheel, pinned_requirements
+from recordkit.beam._dataflow import (
+    build_wheel,
+    check_dataflow,
+    pinned_requirements,
+    stage_requirements,
+)
 
 LABELLED = {"fields": {"n": "int64", "y": "int64"}, "label": "y"}
 TEXT = "n,y\nbad,0\n" + "".join(f"{n},{n % 3}\n" for n in range(300))

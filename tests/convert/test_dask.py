@@ -272,7 +272,7 @@ def refusal(*flags, source=None, output="out"):
     [
         (["--runner", "DaskRunner"], "run `dask scheduler`"),
         (["--dask_client_address=tcp://127.0.0.1:1"], "need --runner DaskRunner"),
-        (["--runner=DaskRunner", "--project=x"], "does not know '--project'"),
+        (["--runner=DaskRunner", "--project=x"], "unrecognized arguments: --project"),
         (["--runner=DaskRunner", "--dask_connection_timeout=soon"], "'soon'"),
     ],
 )

@@ -14,7 +14,7 @@ from recordkit._job.job import Job
 from recordkit._job.options import read_options
 from recordkit._schema.model import read_schema
 from recordkit._stages import plan
-from recordkit._stages.split.stage import split_rows
+from recordkit._stages.split import split_rows
 from recordkit._stages.write.shards import write_records
 from recordkit._tfrecord.frames import frame_offset
 

@@ -29,7 +29,7 @@ from recordkit._stages.join.stage import join_counts, unmatched_rows
 from recordkit._stages.origins import copies_unrelated_split
 from recordkit._stages.series.as_of import as_of_counts, as_of_unmatched
 from recordkit._stages.series.counts import series_by_split, series_counts
-from recordkit._stages.split.stage import check_timestamps_rise
+from recordkit._stages.split import check_timestamps_rise
 from recordkit._stages.validate.stage import (
     BAD_SOURCE_ROWS,
     CLIPPED,

@@ -20,7 +20,7 @@ from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._job.order_key import cut_as_text, order_keys_of
-from recordkit._stages.split.stage import summed_by, task_for_counting
+from recordkit._stages.split import summed_by, task_for_counting
 from recordkit._stages.validate.stage import check_batches
 
 _VALUE = ("whole", "fraction", "is_time")  # The parts of `OrderKeys`.
@@ -52,12 +52,8 @@ def count_values(task: Task, stream: Stream[RawRows]) -> Iterator[Chunk]:
     for batch in check_batches(trial, stream.batches(trial)):
         if batch.checked.good.any():
             keys = order_keys_of(batch.checked.columns[name], task.row.fields[name])
-            columns = [
-                keys.whole,
-                keys.fraction,
-                keys.is_time,
-                np.ones_like(keys.whole),
-            ]
+            ones = np.ones_like(keys.whole)
+            columns = [keys.whole, keys.fraction, keys.is_time, ones]
             counts = pa.record_batch(columns, [*_VALUE, "rows"])
             yield from sorter.add(summed_by(counts, _VALUE))
     yield from sorter.flush()

@@ -1,1 +1,0 @@
-"""Split: decides each record's split."""
