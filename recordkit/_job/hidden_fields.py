@@ -4,7 +4,6 @@ A name in the schema or in an option means the field of that name. If there is n
 means a column, which is read as a hidden field. Messages show the names given here.
 """
 
-import dataclasses
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -46,48 +45,44 @@ def our_time_field(row: RowSpec, source: str) -> str:
     return field_for(row, name, ORDER) if found == name else found
 
 
-def _for_series(schema: SchemaModel) -> dict[tuple[str, str], InputField]:
-    series = series_spec(schema)
-    if series is None:
-        return {}
-    fields = {(BY, name): key_column(name, schema.missing) for name in series.by or ()}
-    if series.order is not None:
-        span, key = (series.every, "`every`") if series.every else (series.gap, "`gap`")
-        is_time = span.is_time if span else None
-        fields[ORDER, series.order] = position_column(
-            series.order, schema.missing, is_time=is_time, asked_by=key
-        )
-    return fields
-
-
-def _for_joins(schema: SchemaModel, row: RowSpec) -> dict[tuple[str, str], InputField]:
-    """A row without a key is not bad. It only has no match."""
-    return {
-        (JOIN_KEY, name): dataclasses.replace(
-            key_column(name, schema.missing),
-            may_be_missing=True,
-            default=pa.scalar(b""),
-        )
-        for source, key in row.join_keys.items()
-        if source in row.other_sources
-        for name in key
-    }
-
-
-def _for_time_joins(
-    schema: SchemaModel, row: RowSpec
+def _wanted(
+    schema: SchemaModel, row: RowSpec, options: Options
 ) -> dict[tuple[str, str], InputField]:
-    order = schema.series.order if schema.series else None
-    return {
-        (JOIN_TIME, join.ours): position_column(
-            join.ours,
-            schema.missing,
-            is_time=join.within.is_time if join.within else None,
-            asked_by="`within`",
+    """By use and name: how each key and time is read if it is only a column."""
+    wanted, series = {}, series_spec(schema)
+
+    def add_time(use: str, name: str, is_time: bool | None, asked_by: str) -> None:
+        wanted[use, name] = position_column(
+            name, schema.missing, is_time=is_time, asked_by=asked_by
         )
-        for source, join in row.time_joins.items()
-        if source in row.other_sources and join.ours != order
-    }
+
+    for name in series.by or () if series else ():
+        wanted[BY, name] = key_column(name, schema.missing)
+    if series and series.order is not None:
+        span, key = (series.every, "`every`") if series.every else (series.gap, "`gap`")
+        add_time(ORDER, series.order, span.is_time if span else None, key)
+    joined = [source for source in row.join_keys if source in row.other_sources]
+    for source in joined:
+        for name in row.join_keys[source]:  # A row without a key only has no match.
+            wanted[JOIN_KEY, name] = key_column(name, schema.missing).allowing_missing()
+        join = row.time_joins.get(source)
+        if join and (ORDER, join.ours) not in wanted:
+            is_time = join.within.is_time if join.within else None
+            add_time(JOIN_TIME, join.ours, is_time, "`within`")
+    for name, values in _cuts(options).items():
+        is_time = cuts_are_times(values) if values else None
+        add_time(SPLIT_FROM, name, is_time, "--split-from")
+    return wanted
+
+
+def _cuts(options: Options) -> dict[str, list[str]]:
+    """The names that are cut at values, now or when the dataset was first written."""
+    cuts: dict[str, list[str]] = {}
+    if span := options.time_range:
+        cuts[span.name] = list(filter(None, (span.start, span.stop)))
+    if options.is_cut_at_values:
+        cuts.setdefault(str(options.split_by), list(options.split_from.values()))
+    return cuts
 
 
 def _check_deciding_field(schema: SchemaModel, row: RowSpec, name: str) -> None:
@@ -109,37 +104,9 @@ def _check_deciding_field(schema: SchemaModel, row: RowSpec, name: str) -> None:
         )
 
 
-def _only_in_expressions(schema: SchemaModel, keys: Collection[str | None]) -> set[str]:
-    """The fields that are not stored, and are none of `keys`. They may be missing."""
-    used = fields_in_expressions(schema.where, schema.fields)
-    return {name for name in used if not schema.fields[name].store and name not in keys}
-
-
-def _for_cuts(
-    schema: SchemaModel, options: Options
-) -> dict[tuple[str, str], InputField]:
-    """The columns that are cut at values, now or when the dataset was first written."""
-    cuts: dict[str, list[str]] = {}
-    if span := options.time_range:
-        cuts[span.name] = list(filter(None, (span.start, span.stop)))
-    if options.is_cut_at_values:
-        cuts.setdefault(str(options.split_by), list(options.split_from.values()))
-    return {
-        (SPLIT_FROM, name): position_column(
-            name,
-            schema.missing,
-            is_time=cuts_are_times(values) if values else None,
-            asked_by="--split-from",
-        )
-        for name, values in cuts.items()
-    }
-
-
 def _required(field: InputField) -> InputField:
     """A default would put a row with no time at some arbitrary moment."""
-    return dataclasses.replace(
-        field, default=None, may_be_missing=False, when_missing=NO_TIME
-    )
+    return replace(field, default=None, may_be_missing=False, when_missing=NO_TIME)
 
 
 def _unrounded(
@@ -147,7 +114,7 @@ def _unrounded(
 ) -> InputField:
     """Reads a float32 field's column again: rounding would merge keys, or times."""
     default = None if field.default is None else field.default.cast(pa.float64())
-    return dataclasses.replace(
+    return replace(
         field,
         type=TYPES["float64"] if use == BY else hidden.type,
         columns=field.columns or (name,),
@@ -164,10 +131,9 @@ def clock_fields(schema: SchemaModel) -> set[str]:
     two apart by the order of the rows.
     """
     series = series_spec(schema)
-    if (
-        not (schema.timezone and series and series.order)
-        or series.restarts == "new_run"
-    ):
+    if not (schema.timezone and series and series.order):
+        return set()
+    if series.restarts == "new_run":
         return set()
 
     def read_from(name: str) -> tuple[object, ...] | None:
@@ -202,18 +168,16 @@ def _to_combine(field: InputField) -> InputField:
 def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
     """All that is read from each row."""
     row = row_spec(schema)
-    wanted = _for_series(schema) | _for_joins(schema, row) | _for_cuts(schema, options)
-    wanted |= _for_time_joins(schema, row)
-    fields = dict(row.fields)
+    wanted, fields = _wanted(schema, row, options), dict(row.fields)
     keys = {options.group_by, options.split_by, *(name for _, name in wanted)}
     for name, field in row.fields.items():
-        if field.combine:
-            is_key = name in keys
-            fields[name] = (
-                replace(field, combine=None) if is_key else _to_combine(field)
-            )
-    for name in _only_in_expressions(schema, keys):
-        fields[name] = fields[name].allowing_missing()
+        if field.combine and name in keys:
+            fields[name] = replace(field, combine=None)
+        elif field.combine:
+            fields[name] = _to_combine(field)
+    for name in fields_in_expressions(schema.where, schema.fields):
+        if not schema.fields[name].store and name not in keys:  # Only they use it.
+            fields[name] = fields[name].allowing_missing()
     for name in filter(None, (options.group_by, options.split_by)):
         _check_deciding_field(schema, row, name)
         is_text = name == options.group_by or not options.is_cut_at_values
@@ -221,9 +185,7 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
             fields[name] = InputField(type=TYPES["string"], missing=schema.missing)
     for (use, name), field in wanted.items():
         if name not in row.fields:
-            fields[f"{use}: {name}"] = dataclasses.replace(
-                field, timezone=schema.timezone
-            )
+            fields[f"{use}: {name}"] = replace(field, timezone=schema.timezone)
             continue
         if use in (ORDER, SPLIT_FROM, JOIN_TIME):
             fields[name] = _required(fields[name])
@@ -232,10 +194,10 @@ def with_hidden_fields(schema: SchemaModel, options: Options) -> RowSpec:
             fields[f"{use}: {name}"] = _unrounded(name, fields[name], use, field)
     for name in clock_fields(schema):
         for read in fields.keys() & {name, f"{ORDER}: {name}", f"{SPLIT_FROM}: {name}"}:
-            fields[read] = dataclasses.replace(fields[read], ambiguous="earlier")
+            fields[read] = replace(fields[read], ambiguous="earlier")
     for name in row.fields_of(row.events) if row.events else ():
         del fields[name]  # A window takes these from its event, and no row has them.
-    return dataclasses.replace(row, fields=fields)
+    return replace(row, fields=fields)
 
 
 def check_sources(
@@ -305,8 +267,9 @@ def _check_join_order(
             field = row.fields[field_name]
             if field.shape or not at_hand.issuperset(field.sources):
                 raise UsageError(
-                    f"{quoted(name)}, the key {'' if name in key else 'or time '}of {quoted(source)}, must be a single "
-                    "value from the input, or from a table that `sources` lists earlier."
+                    f"{quoted(source)} is looked up by {quoted(name)}, so that must be a "
+                    "single value from the input, or from a table that `sources` lists "
+                    "earlier."
                 )
         if source not in row.as_of:
             at_hand.add(source)

@@ -51,6 +51,9 @@ class OrderKeys:
     fraction: np.ndarray
     is_time: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "OrderKeys":
+        return OrderKeys(self.whole[rows], self.fraction[rows], self.is_time[rows])
+
     def as_doubles(self) -> np.ndarray:
         return self.whole + self.fraction / FRACTION
 
@@ -81,10 +84,8 @@ def keys_of_doubles(numbers: np.ndarray) -> OrderKeys:
 
 
 def _as_array(keys: OrderKeys, absent: np.ndarray) -> pa.Array:
-    parts = [keys.whole, keys.fraction, keys.is_time]
-    return pa.StructArray.from_arrays(
-        parts, fields=list(_STORAGE_TYPE), mask=pa.array(absent)
-    )
+    parts, fields = [keys.whole, keys.fraction, keys.is_time], list(_STORAGE_TYPE)
+    return pa.StructArray.from_arrays(parts, fields=fields, mask=pa.array(absent))
 
 
 def _with_no_field(reason: Reason) -> Reason:
@@ -178,7 +179,7 @@ class _OrderKeyType(FieldType):
 
 def _either(reading: ParseResult, other: ParseResult) -> ParseResult:
     """The values of `reading`, and those of `other` where it has none."""
-    count = len(reading.values)
+    count, repeats = len(reading.values), reading.repeats_after
     is_other = as_mask(reading.values.is_null()) & as_mask(other.values.is_valid())
     both = pa.concat_arrays([reading.values, other.values])
     faults = [(at[~is_other[at]], reason) for at, reason in reading.faults]
@@ -187,9 +188,7 @@ def _either(reading: ParseResult, other: ParseResult) -> ParseResult:
         [(at, reason) for at, reason in faults if len(at)],
         reading.warnings,
         zones=reading.zones or other.zones,
-        repeats_after=other.repeats_after
-        if reading.repeats_after is None
-        else reading.repeats_after,
+        repeats_after=other.repeats_after if repeats is None else repeats,
     )
 
 
@@ -219,20 +218,24 @@ def order_keys_of(column: pa.Array, field: InputField) -> OrderKeys:
     return _of_wholes(values, is_time=field.type.is_time)
 
 
-def _can_be_cut(field: InputField) -> bool:
-    return (
-        field.type.storage_type == _STORAGE_TYPE
-        or field.type.is_number
-        or field.type.is_time
-    )
-
-
 STATE_THE_ZONE = (
     "Add the zone of the times that have none to the schema, as in "
     "`timezone: Europe/Berlin` or `timezone: UTC`."
 )
 # For each kind of time that a field has: the first such value and where it is, in words.
 ZoneExamples = Mapping[ZoneKind, str]
+
+
+def comparable_zones(earlier: ZoneExamples, later: ZoneExamples) -> ZoneExamples:
+    """The examples of both. Raises DataError if only some of the times have a zone."""
+    seen = {**later, **earlier}
+    zoned = seen.get("offset") or seen.get("utc")
+    if zoned and "none" in seen:
+        raise DataError(
+            f"{seen['none']} has no time zone, but {zoned} has one, so they "
+            f"cannot be compared. {STATE_THE_ZONE}"
+        )
+    return seen
 
 
 @dataclass
@@ -242,14 +245,8 @@ class ZonesSeen:
     by_field: dict[str, ZoneExamples] = field(default_factory=dict)
 
     def merge(self, later: "ZonesSeen") -> None:
-        for name, examples in later.by_field.items():
-            seen = self.by_field[name] = {**examples, **self.by_field.get(name, {})}
-            zoned = seen.get("offset") or seen.get("utc")
-            if zoned and "none" in seen:
-                raise DataError(
-                    f"{seen['none']} has no time zone, but {zoned} has one, so they "
-                    f"cannot be compared. {STATE_THE_ZONE}"
-                )
+        for name, zones in later.by_field.items():
+            self.by_field[name] = comparable_zones(self.by_field.get(name, {}), zones)
 
 
 NO_SPLIT_NAME = "is no valid split name for --split-by. Use letters, digits and _"
@@ -301,7 +298,8 @@ def cut_as_text(whole: int, fraction: int, is_time: bool, field: InputField) -> 
 
 def read_cuts(options: Options, field: InputField) -> list[OrderKeys]:
     """Where each split but the first starts. `field` is that of --split-by."""
-    if not _can_be_cut(field):
+    kind = field.type
+    if not (kind.is_number or kind.is_time or kind.storage_type == _STORAGE_TYPE):
         raise UsageError(
             f"--split-by cuts numbers or timestamps, and {quoted(options.split_by)} "
             "is neither. If it names the splits, leave --split and --split-from out."

@@ -126,12 +126,12 @@ def test_a_decimal_comma_that_prevents_a_match_is_named_and_the_advice_works(fie
     convert("in.csv", schema | {"fields": fields}, "new", join={"shops": "shops.csv"})
     assert stored("new")["size"] == [1, 0]
 
-    assert "csv.decimal" not in refusal(keys("3.5"), commas, fields)
+    assert "csv.decimal" not in refusal(keys("3.5"), points, fields)
 
 
 def test_a_decimal_comma_is_named_where_only_some_rows_lack_a_match():
     dataset = joined(keys("1", "9", "2.5"), keys("1", '"2,5"'), OPTIONAL)
-    assert "'2.5' would match if commas were" in warnings_of(dataset)
+    assert 'set `csv.decimal: ","` in `sources.shops`' in warnings_of(dataset)
 
 
 def test_rows_without_any_match_are_added_once_that_is_allowed():
@@ -181,7 +181,7 @@ def test_the_tables_times_may_be_in_iso_8601_whatever_ours_are():
 )
 def test_the_tables_key_has_its_own_format(table, source):
     rows = keys("14/01/2024", "13/01/2024")
-    assert "beside its `key`, in `sources.shops`" in refusal(rows, table, DAY_FIRST)
+    assert "`unit` and `csv` go in `sources.shops`" in refusal(rows, table, DAY_FIRST)
     joined(rows, table, DAY_FIRST, source=source, timezone="UTC")
     assert stored()["size"] == [1, 0]
     joined(keys("2024-01-14"), table, source=source, timezone="UTC")

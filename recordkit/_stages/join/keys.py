@@ -4,9 +4,8 @@ Times and numbers are compared by value. A key that is a field has a type for th
 that is only a column is text, in which they are recognised by their form.
 """
 
-import copy
-import dataclasses
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -18,7 +17,7 @@ from recordkit._base.arrays import as_mask, matching
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._job.keys import Keys, combined, key_column, key_texts, keys_of
-from recordkit._job.order_key import ZoneExamples, ZonesSeen
+from recordkit._job.order_key import ZoneExamples, comparable_zones
 from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
@@ -64,35 +63,27 @@ def table_key_fields(
             timezone=field.timezone,
             ambiguous=field.ambiguous,
             century_start=field.century_start,
-            may_be_missing=True,
-            default=pa.scalar(
-                b"" if field.type.is_text else 0, field.type.storage_type
-            ),
         )
         for field, column in zip(input_key, columns, strict=True)
     }
-    if source.format is None and source.unit is None:
-        return keys
-    times = [part for part, field in keys.items() if field.type.is_time]
-    is_one_text = len(keys) == 1 and input_key[0].type.has_vocabulary
-    if not times and is_one_text and not source.their_times:
-        times = list(keys)
-    if not times and source.their_times:  # They are for those.
-        return keys
-    if not times:
-        raise UsageError(
-            f"The source {quoted(name)} has a `format` or `unit`, but no part of its key "
-            "is known to be a time. Make that part a field of the type timestamp."
-        )
-    for part in times:
-        keys[part] = dataclasses.replace(
-            keys[part],
-            type=TYPES["timestamp"],
-            format=source.format,
-            unit=source.unit,
-            default=pa.scalar(0),
-        )
-    return keys
+    if source.format or source.unit:
+        times = [part for part, field in keys.items() if field.type.is_time]
+        if not times and not source.their_times:  # Else they are for `their_times`.
+            if len(keys) > 1 or not input_key[0].type.has_vocabulary:
+                raise UsageError(
+                    f"The source {quoted(name)} has a `format` or `unit`, but no part of "
+                    "its key is known to be a time. Make that part a field of the type "
+                    "timestamp."
+                )
+            times = list(keys)
+        for part in times:
+            keys[part] = replace(
+                keys[part],
+                type=TYPES["timestamp"],
+                format=source.format,
+                unit=source.unit,
+            )
+    return {part: field.allowing_missing() for part, field in keys.items()}
 
 
 def _with_plain_numbers(text: pa.Array, notation: NumberFormat) -> pa.Array:
@@ -168,13 +159,6 @@ class KeyColumn:
         is_point = self.is_text and self._notation.decimal == "."
         return is_point and bool(matching(self._written, _NUMBER_WITH_COMMA).any())
 
-    def with_decimal_comma(self) -> "KeyColumn":
-        """The keys as `csv.decimal: ","` would read them, if any has such a comma."""
-        changed = copy.copy(self)
-        if self.has_commas:
-            changed._notation = NumberFormat(decimal=",")
-        return changed
-
     def texts(self, rows: np.ndarray) -> pa.Array:
         return self._written.take(self._rows[rows])
 
@@ -197,6 +181,10 @@ def key_text(columns: Sequence[KeyColumn], rows: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise(*(part.texts(rows) for part in columns), b", ")
 
 
+def quoted_key(columns: Sequence[KeyColumn], row: int) -> str:
+    return quoted(key_text(columns, np.array([row]))[0].as_py())
+
+
 def _key_bytes(columns: Sequence[KeyColumn], by_value: Sequence[bool]) -> np.ndarray:
     parts = zip(columns, by_value, strict=True)
     return combined([c.keys(numbers_by_value=flag) for c, flag in parts]).as_bytes()
@@ -207,7 +195,7 @@ class KeyIndex:
 
     def __init__(self, columns: Sequence[KeyColumn], is_field: Sequence[bool]) -> None:
         """`is_field` says which parts of the input's key are fields, which have a type."""
-        self.columns, self._is_field = columns, is_field
+        self.columns = columns
         self._by_value = [c.is_text and not c.has_numbers_as_codes() for c in columns]
         keys = _key_bytes(columns, self._by_value)
         rows = np.flatnonzero(np.all([c.is_present for c in columns], axis=0))
@@ -216,10 +204,6 @@ class KeyIndex:
         # A `string` field says that its values are no numbers.
         pairs = zip(self._by_value, is_field, strict=True)
         self._surely_by_value = [by_value and not typed for by_value, typed in pairs]
-
-    @lazy
-    def with_decimal_comma(self) -> "KeyIndex":
-        return KeyIndex([c.with_decimal_comma() for c in self.columns], self._is_field)
 
     @lazy
     def _strict_keys(self) -> np.ndarray:
@@ -237,14 +221,13 @@ class KeyIndex:
         first = repeats[self.rows[repeats + 1].argmin()]
         return self.rows[first : first + 2]
 
-    def look_up(self, key: Sequence[KeyColumn]) -> tuple[np.ndarray, np.ndarray]:
-        """The table's row for each of the input's, and a mask of those that are matches.
+    def look_up(self, key: Sequence[KeyColumn]) -> np.ndarray:
+        """The table's row for each of the input's, or -1.
 
         Raises DataError if only one side's times have a zone.
         """
         for input_part, table_part in zip(key, self.columns, strict=True):
-            seen = ZonesSeen({"key": table_part.zones})
-            seen.merge(ZonesSeen({"key": input_part.zones}))
+            comparable_zones(table_part.zones, input_part.zones)
         # Keys repeat, and hashing them is far quicker than searching for each.
         keys = _key_bytes(key, self._by_value)
         buffers = [None, pa.py_buffer(keys)]
@@ -253,7 +236,7 @@ class KeyIndex:
         count, indices = len(encoded.dictionary), encoded.indices.to_numpy()
         distinct = np.frombuffer(encoded.dictionary.buffers()[1], "S16", count)
         at = np.minimum(np.searchsorted(self._keys, distinct), len(self._keys) - 1)
-        return self.rows[at][indices], (self._keys[at] == distinct)[indices]
+        return np.where(self._keys[at] == distinct, self.rows[at], -1)[indices]
 
     def differs_as_string(
         self, key: Sequence[KeyColumn], rows: np.ndarray

@@ -20,14 +20,8 @@ from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._sources.batch import Batch
-from recordkit._stages.join.table import (
-    TOTALS_KEY,
-    JoinedTable,
-    JoinTotals,
-    TableRows,
-    time_advice,
-)
-from recordkit._stages.join.times import TimedTable, no_time_matches
+from recordkit._stages.join.table import TOTALS_KEY, JoinedTable, JoinTotals, TableRows
+from recordkit._stages.join.times import TimedTable
 
 # The tables of the latest job in this process, by its `run`. Its tasks share them.
 _tables: dict[str, list[JoinedTable]] = {}
@@ -84,49 +78,38 @@ def join_rows(task: Task, batches: Iterable[RawRows]) -> Iterator[RawRows]:
         yield raw
 
 
-def _totals(report: Report) -> dict[str, JoinTotals]:
-    return {
-        key.removeprefix(TOTALS_KEY): totals
-        for key, totals in report.extras.items()
-        if key.startswith(TOTALS_KEY)
-    }
+def _totals(report: Report) -> list[JoinTotals]:
+    return [each for key, each in report.extras.items() if key.startswith(TOTALS_KEY)]
 
 
 def unmatched_rows(report: Report) -> dict[str, int]:
     """For each joined table, how many rows had no match in it."""
-    return {name: t.unmatched for name, t in _totals(report).items() if t.unmatched}
+    return {each.name: each.unmatched for each in _totals(report) if each.unmatched}
 
 
 def join_counts(job: Job, report: Report) -> dict[str, JoinCounts]:
     counts = {}
-    for name, totals in _totals(report).items():
-        at_edge = totals.is_table_row_matched & ~totals.is_table_row_used
-        counts[name] = JoinCounts(
+    for totals in _totals(report):
+        is_matched = totals.is_table_row_matched
+        at_edge = int(np.count_nonzero(is_matched & ~totals.is_table_row_used))
+        counts[totals.name] = JoinCounts(
             matched=totals.matched,
-            table_rows=len(totals.is_table_row_matched),
-            table_rows_matched=int(np.count_nonzero(totals.is_table_row_matched)),
-            table_rows_at_edge=int(at_edge.sum())
-            if _goes_by_order(job, name)
-            else None,
+            table_rows=len(is_matched),
+            table_rows_matched=int(np.count_nonzero(is_matched)),
+            table_rows_at_edge=at_edge if _goes_by_order(job, totals.name) else None,
         )
     return counts
 
 
-def _review_times(job: Job, name: str, totals: JoinTotals) -> Iterator[str]:
-    """Rows between intervals or events are usual, and get no warning."""
+def _review_events(job: Job, totals: JoinTotals) -> Iterator[str]:
     matched, used = totals.is_table_row_matched.sum(), totals.is_table_row_used.sum()
-    has_events, events = name == job.row.events, len(totals.is_table_row_used)
-    may_have_none = job.schema.sources[name].allow_no_matches
-    may_have_none |= job.for_prepare and not has_events
-    if totals.our_times and not matched and not may_have_none:
-        raise no_time_matches(name, totals)
-    if has_events and matched and not used:
+    if matched and not used:
         raise DataError(
             f"The rows make no records: each event of {totals.path} that is within the "
             "data is too near an end of its run. Shorten `series.window` or "
             "`series.before`; gaps, bad rows and splits in time end runs too."
         )
-    if has_events and job.for_prepare and used < events:
+    if job.for_prepare and used < (events := len(totals.is_table_row_used)):
         yield (
             f"Of {counted(events, 'event')}, {events - used:,} gave no record: "
             f"{matched - used:,} at a run's edge, and {events - matched:,} outside the data."
@@ -139,27 +122,24 @@ def _connect(job: Job, streams: Elements[Stream[RawRows]]) -> Elements[Stream[Ra
 
 def _review(job: Job, report: Report) -> Iterator[str]:
     """Warns of rows with no match, and refuses a conversion in which none has one."""
-    for name, totals in _totals(report).items():
-        if totals.their_times:
-            yield from _review_times(job, name, totals)
-        if totals.their_times or not totals.unmatched:
-            continue
-        # The few rows that `prepare` gets may well have no match.
-        may_have_none = job.for_prepare or job.schema.sources[name].allow_no_matches
-        if not totals.matched and not may_have_none:
-            raise DataError(
-                f"No row has a match in {totals.path}. The input's first key is "
-                f"{totals.unmatched_key}, and the table's is {totals.first_key}. Check "
-                "that `key` names the right columns. "
-                f"{totals.comma_advice or time_advice(name)}. If no row should match, "
-                f"put `allow_no_matches: true` in `sources.{name}`."
+    for totals in _totals(report):
+        has_events = totals.name == job.row.events
+        may_have_none = job.schema.sources[totals.name].allow_no_matches
+        may_have_none |= job.for_prepare and not has_events  # It may get a single row.
+        was_asked = totals.unmatched or totals.our_times
+        if was_asked and not totals.is_table_row_matched.any() and not may_have_none:
+            raise totals.nothing_matches()
+        if has_events:
+            yield from _review_events(job, totals)
+        elif totals.unmatched and not totals.their_times:  # Intervals leave room.
+            warning = (
+                f"{counted(totals.unmatched, 'row')} had no match in the joined table "
+                f"{quoted(totals.name)}, and so no values from it. The first has the key "
+                f"{totals.our_key}; the table's first is {totals.their_key}."
             )
-        warning = (
-            f"{counted(totals.unmatched, 'row')} had no match in the joined table "
-            f"{quoted(name)}, and so no values from it. The first has the key "
-            f"{totals.unmatched_key}; the table's first is {totals.first_key}."
-        )
-        yield f"{warning} {totals.comma_advice}." if totals.comma_advice else warning
+            yield (
+                f"{warning} {totals.comma_advice}." if totals.comma_advice else warning
+            )
 
 
 JOIN = Stage("Join", _connect, lambda job: bool(_names_of_tables(job)), _review)

@@ -1,24 +1,19 @@
 """A joined table in memory, in which rows are looked up by their key."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from recordkit._base.errors import DataError, Reason
-from recordkit._base.wording import listed, quoted
+from recordkit._base.wording import listed
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows
-from recordkit._job.hidden_fields import JOIN_KEY, field_for
+from recordkit._job.hidden_fields import key_fields
 from recordkit._job.job import Job
-from recordkit._job.order_key import (
-    FRACTION,
-    OrderKeys,
-    time_as_text,
-)
+from recordkit._job.order_key import OrderKeys, time_as_text
 from recordkit._schema.resolve import row_spec
 from recordkit._schema.specs import MATCHED, InputField, RowSpec
 from recordkit._schema.types.base import NumberFormat
@@ -28,7 +23,13 @@ from recordkit._sources.inputs import input_of
 from recordkit._sources.planning import read_whole
 from recordkit._sources.scanning import list_inputs
 from recordkit._sources.tables import saved_label
-from recordkit._stages.join.keys import KeyColumn, KeyIndex, key_text, table_key_fields
+from recordkit._stages.join.keys import (
+    KeyColumn,
+    KeyIndex,
+    key_text,
+    quoted_key,
+    table_key_fields,
+)
 from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.stage import describe_reject
 from recordkit._stages.validate.values import describe_location
@@ -36,8 +37,6 @@ from recordkit._stages.validate.values import describe_location
 TABLE_BYTES = 128 << 20  # Of the columns that are read, and `_ROW_BYTES` a row.
 _ROW_BYTES = 32  # For a row's key and its line.
 TOTALS_KEY = "join:"  # In the report's extras, before the table's name.
-
-Moment = tuple[int, int]  # The whole part and the fraction of an order key.
 
 
 @dataclass(frozen=True)
@@ -75,34 +74,32 @@ class TableRows:
     def locate(self, row: int) -> dict[str, str | int]:
         return self.files[self.origins.files[row]].locate(self.origins.lines[row])
 
-    def with_matched(self, fields: Iterable[str], found: np.ndarray) -> "TableRows":
-        """With `found` as the column of some more fields."""
-        columns, names = self.columns, dict(self.column_names)
-        for name in fields:
-            columns, names[name] = (
-                columns.append_column(name, pa.array(found)),
-                [MATCHED],
-            )
-        return dataclasses.replace(self, columns=columns, column_names=names)
+    def check(self, spec: RowSpec) -> Checked:
+        return check({None: cast(Batch, self)}, spec)
 
-    def joined_to(
-        self, main: Batch, rows: np.ndarray, found: np.ndarray, faults: list[RowError]
-    ) -> "TableRows":
-        """For each row of `main`, its one of `rows` if it was `found`, or else nulls."""
-        # A message points into the table or, with no match, at the input's row. To keep
-        # the numbers of the files apart, the table's count down from -1.
+    def take(self, rows: np.ndarray, matched: Iterable[str]) -> "TableRows":
+        """Some rows. The row -1 has nulls, and False in the fields that are `matched`."""
+        columns = self.columns.take(pa.array(rows, mask=rows < 0))
+        names = dict(self.column_names)
+        for name in matched:
+            columns = columns.append_column(name, pa.array(rows >= 0))
+            names[name] = [MATCHED]
+        origins = Origins(*(part[rows] for part in vars(self.origins).values()))
+        return replace(self, columns=columns, column_names=names, origins=origins)
+
+    def pointing_to(self, main: Batch, found: np.ndarray) -> "TableRows":
+        """Makes messages name the row of `main` wherever no match was `found`."""
+        # To keep the numbers of the files apart, the table's count down from -1.
         origins = Origins(
-            np.where(found, ~self.origins.files[rows], main.origins.files),
-            np.where(found, self.origins.rows[rows], main.origins.rows),
-            np.where(found, self.origins.lines[rows], main.origins.lines),
+            np.where(found, ~self.origins.files, main.origins.files),
+            np.where(found, self.origins.rows, main.origins.rows),
+            np.where(found, self.origins.lines, main.origins.lines),
         )
         files = {~number: name for number, name in self.files.items()} | {**main.files}
-        columns = self.columns.take(pa.array(rows, mask=~found))
-        names, notation = self.column_names, self.notation
-        return TableRows(columns, names, notation, origins, files, faults)
+        return replace(self, origins=origins, files=files)
 
 
-def unreadable(checked: Checked, remedy: str = "", what: str = "key") -> DataError:
+def unreadable(checked: Checked, what: str, remedy: str = "") -> DataError:
     fault = describe_reject(next(checked.rejects()))
     return DataError(
         f"{fault} Every {what} of a joined table must be readable.{remedy}"
@@ -116,7 +113,7 @@ def _read_table(spec: RowSpec, path: str, shown: str) -> TableRows:
     for batches in read_whole([(input_of(spec), list_inputs([path]).files)], spec):
         batch = batches[None]
         if batch.errors():
-            raise unreadable(check(batches, dataclasses.replace(spec, fields={})))
+            raise unreadable(check(batches, replace(spec, fields={})), "row")
         if not parts:
             names = {name: batch.names(name) for name in spec.fields}
         fields, columns = [], []
@@ -150,52 +147,44 @@ def _read_table(spec: RowSpec, path: str, shown: str) -> TableRows:
 class TimeSpan:
     """The earliest and the latest of some times, for a message."""
 
-    first: Moment
-    last: Moment
+    first: float
+    last: float
     kind: str  # "timestamp", "duration" or "number".
 
     @classmethod
     def of(cls, times: OrderKeys, rows: np.ndarray, ours: InputField) -> "TimeSpan":
-        whole, fraction = times.whole[rows], times.fraction[rows]
-        low, high = int(whole.min()), int(whole.max())
+        values = times.as_doubles()[rows]
         kind = "timestamp" if times.is_time[rows[0]] else "number"
-        return cls(
-            (low, int(fraction[whole == low].min())),
-            (high, int(fraction[whole == high].max())),
-            "duration" if ours.type.is_duration else kind,
-        )
+        kind = "duration" if ours.type.is_duration else kind
+        return cls(float(values.min()), float(values.max()), kind)
 
     def __or__(self, other: "TimeSpan | None") -> "TimeSpan":
-        if other is None:
-            return self
+        other = other or self
         first, last = min(self.first, other.first), max(self.last, other.last)
         return TimeSpan(first, last, self.kind)
 
-    def _text(self, whole: int, fraction: int) -> str:
-        if self.kind == "timestamp":
-            return time_as_text(whole)
-        if self.kind == "duration":
-            return duration_as_text(whole)
-        return f"{whole + fraction / FRACTION:.15g}" if fraction else str(whole)
-
     def __str__(self) -> str:
-        return f"from {self._text(*self.first)} to {self._text(*self.last)}"
+        if self.kind == "number":
+            return f"from {self.first:.15g} to {self.last:.15g}"
+        as_text = time_as_text if self.kind == "timestamp" else duration_as_text
+        return f"from {as_text(int(self.first))} to {as_text(int(self.last))}"
 
 
 @dataclass
 class JoinTotals:
     """What became of the rows on both sides of one join."""
 
+    name: str
     path: str
-    first_key: str  # The table's.
+    their_key: str  # The table's first, if it has a key.
+    their_times: TimeSpan | None
     is_table_row_matched: np.ndarray
     is_table_row_used: np.ndarray  # By a window. Only for a table with times.
     matched: int = 0
     unmatched: int = 0
-    unmatched_key: str = ""  # The input's first.
-    comma_advice: str = ""  # Set if decimal commas kept some row from its match.
-    their_times: TimeSpan | None = None
+    our_key: str = ""  # The first with no match or, with times, the first of all.
     our_times: TimeSpan | None = None
+    comma_advice: str = ""  # Set if decimal commas may have kept a row from its match.
 
     def merge(self, later: "JoinTotals") -> None:
         if later.our_times:
@@ -204,55 +193,61 @@ class JoinTotals:
         self.is_table_row_matched |= later.is_table_row_matched
         self.matched += later.matched
         self.unmatched += later.unmatched
-        self.unmatched_key = self.unmatched_key or later.unmatched_key
+        self.our_key = self.our_key or later.our_key
         self.comma_advice = self.comma_advice or later.comma_advice
 
+    @property
+    def advice(self) -> str:
+        """How rows that should have a match may get one."""
+        if self.their_times:
+            return (
+                f"The input's times reach {self.our_times}, and the table's "
+                f"{self.their_times}. Check that both are on one clock and in one unit: "
+                f"the table's `format` or `unit` goes in `sources.{self.name}`"
+            )
+        return self.comma_advice or (
+            "If the two sides spell a time differently, make the input's key a timestamp "
+            f"field with its `format`, and put the table's `format` in `sources.{self.name}`"
+        )
 
-def time_advice(name: str) -> str:
-    return (
-        "If the two sides spell a time differently, make the input's key a timestamp "
-        f"field with its `format`, and put the table's `format` in `sources.{name}`"
-    )
-
-
-class _Matches(NamedTuple):
-    """Our rows' keys, and a mask of the readable ones; a table row each, if `found`."""
-
-    key: list[KeyColumn]
-    is_good: np.ndarray
-    rows: np.ndarray
-    found: np.ndarray
+    def nothing_matches(self) -> DataError:
+        keys = (
+            f" The input's first key is {self.our_key}, and the table's is "
+            f"{self.their_key}. Check that `key` names the right columns."
+        )
+        return DataError(
+            f"No row has a match in {self.path}.{keys if self.their_key else ''} "
+            f"{self.advice}. If no row should match, put `allow_no_matches: true` in "
+            f"`sources.{self.name}`."
+        )
 
 
 class JoinedTable:
     """What the fields take from one joined table, with an index of its keys."""
+
+    _span: TimeSpan | None = None  # Of its times, if it has any.
 
     def __init__(self, job: Job, name: str, times: Mapping[str, InputField]) -> None:
         """`times` are more columns to read."""
         row, path, key = job.row, job.options.join[name], job.row.join_keys[name]
         self.name, self._path = name, saved_label(path) or path
         self._csv, self._key_names = row.csv_of(name), ", ".join(key)
-        key_fields = [field_for(row, part, JOIN_KEY) for part in key]
-        input_key = {part: row.fields[part] for part in key_fields}
-        self._input_key = dataclasses.replace(row, fields=input_key)
+        input_key = {part: row.fields[part] for part in key_fields(row, name)}
+        self._input_key = replace(row, fields=input_key)
         table_key = table_key_fields(
             list(input_key.values()), key.values(), name, job.schema.sources[name]
         )
         fields = {
-            field_name: dataclasses.replace(field, sources=(None,))
-            for field_name, field in row_spec(job.schema).fields_of(name).items()
+            each: replace(field, sources=(None,))
+            for each, field in row_spec(job.schema).fields_of(name).items()
         }
         self._fields = RowSpec(fields, self._csv, {})
         self._matched = [
-            field_name
-            for field_name, field in fields.items()
-            if (field.columns or (field_name,)) == (MATCHED,)
+            n for n, f in fields.items() if (f.columns or (n,)) == (MATCHED,)
         ]
         fields = {n: field for n, field in fields.items() if n not in self._matched}
         self._required = [
-            field_name
-            for field_name, field in fields.items()
-            if not field.may_be_missing and not field.carry
+            n for n, f in fields.items() if not (f.may_be_missing or f.carry)
         ]
         spec = RowSpec({**fields, **table_key, **times}, self._csv, {})
         self._rows = _read_table(spec, path, self._path)
@@ -266,114 +261,102 @@ class JoinedTable:
         if not len(self._index.rows):
             raise DataError(f"No row of the joined table {self._path} has a key.")
         if not times and len(repeated := self._index.repeated()):
-            first, second = (
-                describe_location(self._rows.locate(at)) for at in repeated
-            )
             raise DataError(
                 f"The joined table has the key {self._key_of(repeated[0])} twice:\n"
-                f"  {first}\n  {second}\n"
+                f"  {self._where(repeated[0])}\n  {self._where(repeated[1])}\n"
                 "Remove one of the rows, or add what tells them apart to `key`."
             )
         self._first_key = self._key_of(self._index.rows.min())
 
     def _key_of(self, row: int) -> str:
-        return quoted(key_text(self._index.columns, np.array([row]))[0].as_py())
+        return quoted_key(self._index.columns, row)
+
+    def _where(self, row: int) -> str:
+        return describe_location(self._rows.locate(row))
+
+    def _read_column(
+        self, part: str, readings: Sequence[InputField], what: str
+    ) -> tuple[Checked, InputField]:
+        """A key or a time, in the first of the `readings` that fits every row."""
+        failures = []
+        for field in readings:
+            checked = self._rows.check(RowSpec({part: field}, self._csv, {}))
+            # A key that is not among the field's classes is one that no row can ask for.
+            if not checked.rejected or field.type.class_names:
+                return checked, field
+            failures.append(checked)
+        remedy = f" Its own `format`, `unit` and `csv` go in `sources.{self.name}`."
+        raise unreadable(min(failures, key=lambda each: each.rejected), what, remedy)
 
     def _read_key(self, part: str, field: InputField) -> KeyColumn:
         """One part of the table's key. A time may always be in ISO 8601."""
-
-        def read_as(field: InputField) -> Checked:
-            spec = RowSpec({part: field}, self._csv, {})
-            return check({None: cast(Batch, self._rows)}, spec)
-
-        checked, where = read_as(field), f"beside its `key`, in `sources.{self.name}`"
-        if checked.rejected and field.type.is_time:
-            in_iso = read_as(dataclasses.replace(field, format=None, unit=None))
-            if in_iso.rejected:
-                remedy = f" The table's `format` or `unit` goes {where}."
-                raise unreadable(checked, remedy)
-            checked = in_iso
-        # A value that is not among the field's classes is one that no row can ask for.
-        if checked.rejected and not field.type.class_names:
-            raise unreadable(checked, f" The table's `csv` keys go {where}.")
+        in_iso = [replace(field, format=None, unit=None)] if field.type.is_time else []
+        checked, _ = self._read_column(part, [field, *in_iso], "key")
         return KeyColumn(checked, part, field, self._rows.notation, self._path)
 
     def totals(self, report: Report) -> JoinTotals:
         if TOTALS_KEY + self.name not in report.extras:
             none_yet = np.zeros((2, self._rows.rows), bool)
-            totals = JoinTotals(self._path, self._first_key, *none_yet)
-            report.extras[TOTALS_KEY + self.name] = totals
+            report.extras[TOTALS_KEY + self.name] = JoinTotals(
+                self.name, self._path, self._first_key, self._span, *none_yet
+            )
         return cast(JoinTotals, report.extras[TOTALS_KEY + self.name])
 
-    def _look_up(self, raw: RawRows) -> _Matches:
+    def _look_up(self, raw: RawRows) -> tuple[list[KeyColumn], np.ndarray, np.ndarray]:
+        """The rows' keys, a mask of the readable ones, and each one's table row or -1."""
         checked, main = check(raw.batches, self._input_key), raw.batches[None]
         path = str(main.locate(0)["file"])
         key = [
             KeyColumn(checked, name, field, raw.batches[field.source].notation, path)
             for name, field in self._input_key.fields.items()
         ]
-        rows, found = self._index.look_up(key)
-        in_doubt = found & checked.good & self._index.differs_as_string(key, rows)
+        rows = np.where(checked.good, self._index.look_up(key), -1)
+        in_doubt = (rows >= 0) & self._index.differs_as_string(key, rows)
         for row in np.flatnonzero(in_doubt)[:1]:
             raise DataError(
-                f"{describe_location(main.locate(row))}: the key "
-                f"{quoted(key_text(key, np.array([row]))[0].as_py())} is a string, and "
-                f"{self._path} has only {self._key_of(rows[row])}. If they are the same, "
-                "give the key's field the type int64 or float64, or spell them the same. If "
-                "not, give the table a row for each."
+                f"{describe_location(main.locate(row))}: the key {quoted_key(key, row)} "
+                f"is a string, and {self._path} has only {self._key_of(rows[row])}. If "
+                "they are the same, give the key's field the type int64 or float64, or "
+                "spell them the same. If not, give the table a row for each."
             )
-        return _Matches(key, checked.good, rows, found & checked.good)
+        return key, checked.good, rows
 
     def join(self, raw: RawRows, report: Report) -> TableRows:
         """The table's row for each of `raw`. The matches are counted in `report`."""
-        key, is_good, rows, found = self._look_up(raw)
-        unmatched, totals = np.flatnonzero(~found & is_good), self.totals(report)
-        faults = self._no_match(key, unmatched, totals) if len(unmatched) else []
-        return self._take(raw, rows, found, faults, totals)
-
-    def _take(
-        self,
-        raw: RawRows,
-        rows: np.ndarray,
-        found: np.ndarray,
-        faults: list[RowError],
-        totals: JoinTotals,
-    ) -> TableRows:
-        totals.is_table_row_matched[rows[found]] = True
-        totals.matched += int(np.count_nonzero(found))
-        joined = self._rows.joined_to(raw.batches[None], rows, found, faults)
-        return joined.with_matched(self._matched, found)
-
-    def _no_match(
-        self, key: list[KeyColumn], rows: np.ndarray, totals: JoinTotals
-    ) -> list[RowError]:
-        """Counts the rows that have no match. They are bad if a field needs a value."""
-        texts, comma_advice = key_text(key, rows), self._comma_advice(key, rows)
-        totals.unmatched += len(rows)
-        totals.unmatched_key = totals.unmatched_key or quoted(texts[0].as_py())
-        totals.comma_advice = totals.comma_advice or comma_advice
+        key, is_good, rows = self._look_up(raw)
+        unmatched, totals = np.flatnonzero((rows < 0) & is_good), self.totals(report)
+        joined = self._take(raw, rows, totals)
+        if not len(unmatched):
+            return joined
+        totals.unmatched += len(unmatched)
+        totals.our_key = totals.our_key or quoted_key(key, unmatched[0])
+        totals.comma_advice = totals.comma_advice or self._comma_advice(key)
         if not self._required:
-            return []
+            return joined
         reason = Reason(
             f"has no match in {self._path}, whose first key is {self._first_key}",
-            f"{comma_advice or time_advice(self.name)}. If the table lacks the row, add "
-            f"it, or give {listed(self._required, 3)} a `default`",
+            f"{totals.advice}. If the table lacks the row, add it, or give "
+            f"{listed(self._required, 3)} a `default`",
         )
-        columns = np.full(len(rows), self._key_names, object)
-        return [RowError(rows, reason, texts, columns)]
+        texts = key_text(key, unmatched)
+        fault = RowError.in_column(self._key_names, unmatched, reason, texts)
+        return replace(joined, unmatched=[fault])
 
-    def _comma_advice(self, key: list[KeyColumn], unmatched: np.ndarray) -> str:
-        """Where to set `csv.decimal`, if that would give one of these rows a match."""
+    def _take(self, raw: RawRows, rows: np.ndarray, totals: JoinTotals) -> TableRows:
+        found = rows >= 0
+        totals.is_table_row_matched[rows[found]] = True
+        totals.matched += int(np.count_nonzero(found))
+        return self._rows.take(rows, self._matched).pointing_to(
+            raw.batches[None], found
+        )
+
+    def _comma_advice(self, key: list[KeyColumn]) -> str:
+        """Where to set `csv.decimal`, if a side has keys such as 2,5."""
         sides = {"the schema": key, f"`sources.{self.name}`": self._index.columns}
         where = [side for side in sides if any(c.has_commas for c in sides[side])]
         if not where:
             return ""
-        with_commas = [part.with_decimal_comma() for part in key]
-        _, found = self._index.with_decimal_comma.look_up(with_commas)
-        if not found[unmatched].any():
-            return ""
-        example = key_text(key, unmatched[found[unmatched]])[0].as_py()
         return (
-            f"{quoted(example)} would match if commas were read as decimal marks. If they "
-            f'are, set `csv.decimal: ","` in {" and in ".join(where)}'
+            "Keys with a comma were compared as text. If it is a decimal mark, set "
+            f'`csv.decimal: ","` in {" and in ".join(where)}'
         )

@@ -1,8 +1,7 @@
 """Finds times among the intervals or events of a joined table."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from typing import cast
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +16,16 @@ from recordkit._job.hidden_fields import our_time_field
 from recordkit._job.job import Job
 from recordkit._job.order_key import (
     OrderKeys,
-    ZonesSeen,
+    ZoneExamples,
+    comparable_zones,
     order_keys_of,
     position_column,
 )
 from recordkit._schema.sources import SourceSection
-from recordkit._schema.specs import InputField, RowSpec
+from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
-from recordkit._sources.batch import Batch, Origins, RowError
-from recordkit._stages.join.keys import KeyColumn, key_text
+from recordkit._sources.batch import RowError
+from recordkit._stages.join.keys import quoted_key
 from recordkit._stages.join.table import (
     JoinedTable,
     JoinTotals,
@@ -48,14 +48,14 @@ def time_readings(
     """
     kind = ours.type if ours.type.is_duration else TYPES["timestamp"]
     usual = InputField(type=kind, columns=(column,), timezone=ours.timezone)
-    as_ours = dataclasses.replace(usual, century_start=ours.century_start)
+    as_ours = replace(usual, century_start=ours.century_start)
     if source.format or source.unit:
-        return [dataclasses.replace(as_ours, format=source.format, unit=source.unit)]
+        return [replace(as_ours, format=source.format, unit=source.unit)]
     either = position_column(column, (), is_time=None, asked_by="")
-    either = dataclasses.replace(either, timezone=ours.timezone)
+    either = replace(either, timezone=ours.timezone)
     if not ours.type.counts_microseconds:
         return [either]
-    as_ours = dataclasses.replace(as_ours, format=ours.format, unit=ours.unit)
+    as_ours = replace(as_ours, format=ours.format, unit=ours.unit)
     return [as_ours, usual if kind.is_duration else either]
 
 
@@ -169,16 +169,15 @@ class TimedTable(JoinedTable):
             for column in self._source.their_times
         }
         super().__init__(job, name, {part: ways[0] for part, ways in readings.items()})
-        self._time_parts, self._zones = list(readings), ZonesSeen()
+        self._time_parts = list(readings)
+        self._zones: ZoneExamples = {}
         self.times = [self._read_times(part, ways) for part, ways in readings.items()]
         keys, rows = np.zeros(self._rows.rows, np.int64), np.arange(self._rows.rows)
         if self._source.key:
-            keys, rows = (
-                self._index.hashes(self._index.columns),
-                np.sort(self._index.rows),
-            )
+            keys = self._index.hashes(self._index.columns)
+            rows = np.sort(self._index.rows)
         first, last = (TimeSpan.of(self.times[at], rows, self._ours) for at in (0, -1))
-        self._span = first | last
+        self._span: TimeSpan = first | last
         if self._source.during:
             self.intervals = Intervals(
                 self._source, keys, self.times, rows, self._describe
@@ -187,75 +186,50 @@ class TimedTable(JoinedTable):
             self.events = Events(keys, self.times[0], rows)
 
     def _read_times(self, part: str, readings: Sequence[InputField]) -> OrderKeys:
-        failures = []
-        for field in readings:
-            spec = RowSpec({part: field}, self._csv, {})
-            checked = check({None: cast(Batch, self._rows)}, spec)
-            times = order_keys_of(checked.all_columns[part], field)
-            if not checked.rejected and len(np.unique(times.is_time)) == 1:
-                self._zones.merge(ZonesSeen({"time": checked.zones.get(part, {})}))
-                return times
-            failures += [checked] if checked.rejected else []
-        if not failures:
+        checked, field = self._read_column(part, readings, "time")
+        times = order_keys_of(checked.all_columns[part], field)
+        for row in np.flatnonzero(times.is_time != times.is_time[0])[:1]:
             raise DataError(
-                f"{self._path} has both numbers and timestamps as its times."
+                f"{self._where(row)}: the table has both numbers and timestamps as its "
+                "times. Write them all in one way."
             )
-        remedy = f" The table's `format` or `unit` goes in `sources.{self.name}`."
-        raise unreadable(min(failures, key=lambda each: each.rejected), remedy, "time")
+        self._zones = comparable_zones(self._zones, checked.zones.get(part, {}))
+        return times
 
     def _describe(self, row: int) -> str:
         cells = (
             self._rows.values(part, by_column=True)[0][0] for part in self._time_parts
         )
         times = " to ".join(quoted(as_texts(cell[row : row + 1])[0]) for cell in cells)
-        return f"{describe_location(self._rows.locate(row))} ({times})"
-
-    def totals(self, report: Report) -> JoinTotals:
-        totals = super().totals(report)
-        totals.their_times = self._span
-        return totals
+        return f"{self._where(row)} ({times})"
 
     def values_in(self, rows: np.ndarray) -> Checked:
         """The fields in some of the table's rows. The row -1 has missing values."""
-        table, found = self._rows, rows >= 0
-        origins = Origins(*(part[rows] for part in vars(table.origins).values()))
-        columns = table.columns.take(pa.array(rows, mask=~found))
-        table = dataclasses.replace(table, columns=columns, origins=origins)
-        batch = cast(Batch, table.with_matched(self._matched, found))
-        return check({None: batch}, self._fields)
+        return self._rows.take(rows, self._matched).check(self._fields)
 
     @lazy
     def event_values(self) -> dict[str, pa.Array]:
         """By field, the value in each row of the table."""
         checked = self.values_in(np.arange(self._rows.rows))
         if checked.rejected:
-            raise unreadable(checked, what="event")
+            raise unreadable(checked, "event")
         return checked.all_columns
 
-    def _our_times(self, raw: RawRows) -> tuple[Checked, OrderKeys]:
-        spec = dataclasses.replace(self._input_key, fields={self._our_name: self._ours})
-        checked = check(raw.batches, spec)
-        zones = ZonesSeen({"time": checked.zones.get(self._our_name, {})})
-        zones.merge(self._zones)
-        return checked, order_keys_of(checked.all_columns[self._our_name], self._ours)
-
     def join(self, raw: RawRows, report: Report) -> TableRows:
-        checked, times = self._our_times(raw)
-        is_good, totals = checked.good, self.totals(report)
-        keys = np.zeros(len(raw), np.int64)
-        key: list[KeyColumn] = []
+        spec = replace(self._input_key, fields={self._our_name: self._ours})
+        checked, totals = check(raw.batches, spec), self.totals(report)
+        comparable_zones(checked.zones.get(self._our_name, {}), self._zones)
+        times = order_keys_of(checked.all_columns[self._our_name], self._ours)
+        is_good, keys = checked.good, np.zeros(len(raw), np.int64)
         if self._source.key:
-            key, has_key, _, found = self._look_up(raw)
-            is_good, keys = (
-                is_good & has_key,
-                np.where(found, self._index.hashes(key), 0),
-            )
+            key, has_key, rows_of_key = self._look_up(raw)
+            is_good = is_good & has_key
+            keys = np.where(rows_of_key >= 0, self._index.hashes(key), 0)
+            totals.our_key = totals.our_key or quoted_key(key, int(is_good.argmax()))
         if len(good := np.flatnonzero(is_good)):
             totals.our_times = TimeSpan.of(times, good, self._ours) | totals.our_times
-            if key and not totals.unmatched_key:
-                totals.unmatched_key = quoted(key_text(key, good[:1])[0].as_py())
             if totals.our_times.kind != self._span.kind:
-                raise no_time_matches(self.name, totals)
+                raise totals.nothing_matches()
 
         rows, faults = np.full(len(raw), -1), []
         if self._source.during:
@@ -265,16 +239,13 @@ class TimedTable(JoinedTable):
             totals.unmatched += len(unmatched)
             if self._required and len(unmatched):
                 faults = [self._in_no_interval(raw, unmatched, totals)]
-        joined = self._take(raw, np.maximum(rows, 0), rows >= 0, faults, totals)
-        return dataclasses.replace(joined, key_hashes=keys)
+        return replace(self._take(raw, rows, totals), unmatched=faults, key_hashes=keys)
 
     def _intervals_of_rows(self, keys: np.ndarray, times: OrderKeys) -> np.ndarray:
         """With `every`, a row has the interval that holds its bin's start."""
-        job = self._job
-        is_binned = job.has_series and job.series.every is not None
-        return self.intervals.look_up(
-            keys, bin_starts(job, times) if is_binned else times
-        )
+        if self._job.has_bins:
+            times = bin_starts(self._job, times)
+        return self.intervals.look_up(keys, times)
 
     def _refuse_repeated_hour(
         self, raw: RawRows, checked: Checked, keys: np.ndarray, times: OrderKeys
@@ -284,7 +255,7 @@ class TimedTable(JoinedTable):
         delay = checked.repeats_after.get(self._our_name)
         if delay is None or (field and field.ambiguous):
             return
-        later = dataclasses.replace(times, whole=times.whole + delay)
+        later = replace(times, whole=times.whole + delay)
         rows = [self._intervals_of_rows(keys, each) for each in (times, later)]
         for row in np.flatnonzero(rows[0] != rows[1])[:1]:
             raise DataError(
@@ -305,17 +276,3 @@ class TimedTable(JoinedTable):
         batch = raw.batches[self._ours.source]
         written = batch.values(self._our_name, by_column=True)[0][0].take(rows)
         return RowError.in_column(batch.names(self._our_name)[0], rows, reason, written)
-
-
-def no_time_matches(name: str, totals: JoinTotals) -> DataError:
-    keys = (
-        f" The input's first key is {totals.unmatched_key}, and the table's is "
-        f"{totals.first_key}."
-    )
-    return DataError(
-        f"No row has a match in {totals.path}. The input's times reach "
-        f"{totals.our_times}, and the table's {totals.their_times}."
-        f"{keys if totals.first_key else ''} Check that both are on one clock and in one "
-        f"unit: the table's `format` or `unit` goes in `sources.{name}`. If no row should "
-        "match, put `allow_no_matches: true` there."
-    )
