@@ -33,11 +33,13 @@ from recordkit._stages.series.runs import (
 )
 
 _DAY = MICROSECONDS["d"]
-_NEAR_A_CHANGE = (
-    2 * MICROSECONDS["h"]
-)  # The repeated hour, and an hourly log's next row.
+# The repeated hour, and an hourly log's next row.
+_NEAR_A_CHANGE = 2 * MICROSECONDS["h"]
 
 _SHUFFLED = 0.4  # Time turns around at 2 in 3 shuffled rows, and hardly ever in a log.
+# Fewer shuffled rows than this may turn seldom by chance. But half of their steps go
+# back, and fewer than one in four do among recordings of four rows or more.
+_FEW_ROWS, _MOST_STEPS_BACK = 32, 0.25
 # Recordings are zipped if so many of so many steps in time change between them: each
 # step if their rates are equal, and fewer if one is up to ten times as fast.
 _ZIPPED = ((3, 3), (8, 40))
@@ -177,7 +179,7 @@ def zipped_series(starts: np.ndarray, input_indices: np.ndarray) -> np.ndarray |
     A late row makes time turn around twice in the input, and shuffled rows do so all
     the time. Two recordings do it twice in all, but take turns many times once sorted.
     """
-    if (starts[1:] | (np.diff(input_indices) > 0)).all():
+    if (starts[1:] | (input_indices[1:] > input_indices[:-1])).all():
         return None
     series = np.cumsum(starts) - 1
     in_input_order = order_of([pa.array(series), pa.array(input_indices)])
@@ -191,15 +193,20 @@ def zipped_series(starts: np.ndarray, input_indices: np.ndarray) -> np.ndarray |
     # A switch is a step in time between two rows that were not neighbours in the input.
     switches = ~starts & (np.abs(np.diff(input_ranks, prepend=0)) > 1)
     switches[turns] = switches[np.minimum(turns + 1, len(starts) - 1)] = False
+
+    # These are by series.
     turn_counts = np.bincount(series[turns], minlength=series[-1] + 1)
-    switches &= (np.bincount(series, switches) > turn_counts)[series]
-    row = _first_zipped_row(switches)
+    steps, ups = np.bincount(series) - 1, np.bincount(series[1:], rises & ~starts[1:])
+    goes_both_ways = np.minimum(ups, steps - ups) > _MOST_STEPS_BACK * steps
+    is_shuffled = (steps < _FEW_ROWS) & (turn_counts > 1) & goes_both_ways
+    may_be_zipped = (np.bincount(series, switches) > turn_counts) & ~is_shuffled
+    row = _first_zipped_row(switches & may_be_zipped[series])
     return None if row is None else in_input_order[series == series[row]]
 
 
 def find_restart(rows: pa.RecordBatch, starts: np.ndarray) -> tuple[int, int] | None:
     """Of sorted rows, the two between which a clock restarts, if one does."""
-    zipped = zipped_series(starts, numbers(rows, columns.INPUT_INDEX))
+    zipped = zipped_series(starts, rows[columns.INPUT_INDEX].to_numpy())
     if zipped is None:
         return None
     steps = np.diff(zipped)
@@ -221,19 +228,13 @@ def _name_by_name(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def _restart_remedies(spec: SeriesSpec) -> str:
     """Only the keys that go with this `series` section."""
-    apart = (
-        "If the clock restarted, add `restarts: new_run` to `series`. If these are "
-        "different series, name what tells them apart in `series.by`."
+    new_run = "If the clock restarted, add `restarts: new_run` to `series`. "
+    twice = "; if they are the same rows twice, `duplicates: first`"
+    return (
+        f"{'' if spec.combines_rows else new_run}To keep the recordings apart as series, "
+        "name what tells them apart in `series.by`. If the rows do belong between each "
+        f"other, as shuffled ones do, add `restarts: sort`{'' if spec.pivot else twice}."
     )
-    if spec.combines_rows:
-        apart = (
-            "If the clock restarted, or these are different series, name what tells "
-            "them apart in `series.by`."
-        )
-    twice = (
-        "" if spec.pivot else "; if they are the same rows twice, `duplicates: first`"
-    )
-    return f"{apart} If the rows do belong between each other, add `restarts: sort`{twice}."
 
 
 def refuse_restarts(job: Job, rows: pa.RecordBatch) -> None:
@@ -243,8 +244,6 @@ def refuse_restarts(job: Job, rows: pa.RecordBatch) -> None:
     if job.series.pivot:
         # Long form may list one name after another, and so go over each time again.
         rows = _name_by_name(rows)
-        if not len(rows):
-            return
         starts = series_starts(rows) | changes(numbers(rows, columns.PIVOT_NAME))
     else:
         starts = series_starts(rows)
@@ -334,11 +333,8 @@ class LargestHole:
 
     def merge(self, other: "LargestHole") -> None:
         if other.size > self.size:
-            self.size, self.usual, self.location = (
-                other.size,
-                other.usual,
-                other.location,
-            )
+            self.size, self.usual = other.size, other.usual
+            self.location = other.location
         self.gap = max(self.gap, other.gap)
 
     def refusal(self, order: str | None, *, is_time: bool) -> DataError:
@@ -406,9 +402,7 @@ def check_clock(job: Job, segment: SegmentRows) -> LargestHole:
         rows = rows.slice(0, max(start, 0))
     if not len(rows):
         return LargestHole()
-    if (
-        not job.series.combines_rows
-    ):  # Otherwise that was done before they were combined.
+    if not job.series.combines_rows:  # Else that was done before they were combined.
         refuse_restarts(job, rows)
     if not refuses_holes(job.series):
         return LargestHole()

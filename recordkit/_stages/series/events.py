@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import offsets_of
 from recordkit._engine.report import Report
 from recordkit._job.job import Job
 from recordkit._job.order_key import FRACTION, OrderKeys
@@ -11,22 +10,14 @@ from recordkit._stages.join.stage import tables_by_order
 from recordkit._stages.join.times import TimedTable
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers
-from recordkit._stages.series.runs import SegmentRows, full_length
+from recordkit._stages.series.runs import SegmentRows, full_length, ranges
 
 
 def _keys_and_times(
     rows: pa.RecordBatch, table: TimedTable, chosen: np.ndarray
 ) -> tuple[np.ndarray, OrderKeys]:
     keys = numbers(rows, columns.table_key(table.name))[chosen]
-    parts = vars(columns.order_keys(rows)).values()
-    return keys, OrderKeys(*(part[chosen] for part in parts))
-
-
-def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All the indices from each start to its stop, and the range that each is in."""
-    lengths = np.maximum(stops - starts, 0)
-    owner = np.repeat(np.arange(len(lengths)), lengths)
-    return starts[owner] + np.arange(len(owner)) - offsets_of(lengths)[owner], owner
+    return keys, columns.order_keys(rows).take(chosen)
 
 
 def event_table(job: Job) -> TimedTable:
@@ -44,7 +35,7 @@ def find_events(
     table, rows, runs = event_table(job), segment.rows, segment.runs
     # The halo's first row may have a row before it that is not here.
     first = np.where(runs.start < 0, 1, runs.start)
-    row, run = _ranges(first, np.minimum(runs.stop, len(rows)))
+    row, run = ranges(first, np.minimum(runs.stop, len(rows)))
     is_new = ~columns.is_stored(rows)[row]
     row, run = row[is_new], run[is_new]
     keys, times = _keys_and_times(rows, table, row)
@@ -53,7 +44,7 @@ def find_events(
     earlier = table.events.count_before(keys, earlier_times, or_at=True)
     at_start = _keys_and_times(rows, table, row[starts_run])
     earlier[starts_run] = table.events.count_before(*at_start, or_at=False)
-    found, at = _ranges(earlier, table.events.count_before(keys, times, or_at=True))
+    found, at = ranges(earlier, table.events.count_before(keys, times, or_at=True))
     row, run, event = row[at], run[at], table.events.rows[found]
 
     if within := job.row.time_joins[table.name].within:
@@ -102,7 +93,7 @@ def count_used_intervals(
     """Notes the intervals that hold a row of some window. Starts and ends rise."""
     for table in tables_by_order(job).values():
         if table.name != job.series.at:
-            covered, _ = _ranges(np.maximum(start, np.append(0, end)[:-1]), end)
+            covered, _ = ranges(np.maximum(start, np.append(0, end)[:-1]), end)
             found = table.intervals.look_up(*_keys_and_times(rows, table, covered))
             totals = table.totals(report)
             totals.is_table_row_matched[found[found >= 0]] = True

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from recordkit._base.arrays import changes, offsets_of
 from recordkit._engine.spill import compacted
-from recordkit._job import order_key
 from recordkit._job.job import Job
+from recordkit._job.order_key import FRACTION
 from recordkit._schema.series import SeriesSpec
 from recordkit._schema.types.duration import MICROSECONDS, Span
 from recordkit._schema.types.zones import local_times
@@ -31,6 +31,13 @@ def full_length(spec: SeriesSpec) -> int:
     return (spec.window or 1) + spec.horizon
 
 
+def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All the indices from each start to its stop, and the range that each is in."""
+    lengths = np.maximum(stops - starts, 0)
+    owner = np.repeat(np.arange(len(lengths)), lengths)
+    return starts[owner] + np.arange(len(owner)) - offsets_of(lengths)[owner], owner
+
+
 def _has_key(rows: pa.RecordBatch) -> np.ndarray:
     return np.asarray(numbers(rows, columns.SERIES_HASH) != columns.UNKNOWN)
 
@@ -40,10 +47,8 @@ def series_starts(rows: pa.RecordBatch) -> np.ndarray:
 
     A row with an unreadable key stays in the series of the row before it.
     """
-    hashes, has_key = (
-        [numbers(rows, name) for name in columns.SERIES_KEY],
-        _has_key(rows),
-    )
+    hashes = [numbers(rows, name) for name in columns.SERIES_KEY]
+    has_key = _has_key(rows)
     if has_key.all():
         return changes(*hashes)
     starts = np.zeros(len(rows), bool)
@@ -58,10 +63,17 @@ def rows_to_series_end(rows: pa.RecordBatch) -> np.ndarray:
     return stops - np.arange(len(rows))
 
 
+def _has_fractions(rows: pa.RecordBatch) -> bool:
+    """Most logs have none, and then that column need not be widened or divided."""
+    return bool(rows[columns.ORDER_FRACTION].to_numpy().any())
+
+
 def step_sizes(rows: pa.RecordBatch) -> np.ndarray:
     """How far the `order` of each row but the first lies after that of the row before."""
     wholes = np.diff(numbers(rows, columns.ORDER)).view(np.uint64)  # No overflow so.
-    return wholes + np.diff(numbers(rows, columns.ORDER_FRACTION)) / order_key.FRACTION
+    if not _has_fractions(rows):
+        return wholes.astype(np.float64)
+    return wholes + np.diff(numbers(rows, columns.ORDER_FRACTION)) / FRACTION
 
 
 def steps_back(rows: pa.RecordBatch) -> np.ndarray:
@@ -89,12 +101,11 @@ def gaps(job: Job, rows: pa.RecordBatch, gap: Span) -> np.ndarray:
     """A mask of the steps that are larger than `gap`."""
     if gap.is_in_days:
         return _calendar_steps(job, rows, gap) > gap.size
-    has_fraction = numbers(rows, columns.ORDER_FRACTION) != 0
-    if not has_fraction.any():
+    if not _has_fractions(rows):
         return step_sizes(rows) > gap.size
     # As doubles, 0.4 - 0.3 is more than 0.1. Allow for how both ends were rounded.
     size = np.abs(numbers(rows, columns.ORDER)) + 1.0
-    rounding = np.where(has_fraction, np.spacing(size), 0)
+    rounding = np.where(numbers(rows, columns.ORDER_FRACTION), np.spacing(size), 0)
     return step_sizes(rows) > gap.size + rounding[1:] + rounding[:-1]
 
 
@@ -189,7 +200,8 @@ class SegmentSummary:
 
 
 def summarize(job: Job, index: int, rows: pa.RecordBatch) -> SegmentSummary:
-    first, last = _first_and_last(np.flatnonzero(_has_key(rows))).tolist() or (0, 0)
+    has_key = _has_key(rows)
+    first, last = int(has_key.argmax()), len(rows) - 1 - int(has_key[::-1].argmax())
     edge_rows = columns.without_fields(rows).take([0, first, last, len(rows) - 1])
     series, runs = map(_first_and_last, _inner_starts(job, rows))
     return SegmentSummary(index, len(rows), first, compacted(edge_rows), series, runs)

@@ -32,13 +32,17 @@ from recordkit._stages.series import (
     clocks,
     columns,
     events,
-    future,
     ordering,
     tails,
     windows,
 )
 from recordkit._stages.series.counts import check_series, series_report
-from recordkit._stages.series.forward_fill import forward_filled, longest_carry
+from recordkit._stages.series.forward_fill import (
+    filled_for_forecast,
+    forward_filled,
+    longest_carry,
+    row_with_blank_future,
+)
 from recordkit._stages.series.runs import (
     SegmentLocation,
     SegmentRows,
@@ -103,7 +107,7 @@ def _rows_with_keys(
     task: Task, stream: Stream[CheckedRows]
 ) -> Iterator[pa.RecordBatch]:
     if task.job.forecast:
-        task.row = future.row_with_blank_future(task.job)
+        task.row = row_with_blank_future(task.job)
     batches = (batch for batch in stream.batches(task) if batch.checked.is_kept.any())
     return (ordering.with_keys(task, batch) for batch in batches)
 
@@ -330,7 +334,7 @@ def _fill_forward(
     (task.input_rows,) = input_rows  # The budget of bad rows may be a share of them.
     rows = segment.read()
     if task.job.forecast:
-        rows = future.filled_for_forecast(task, task.job.forecast, rows)
+        rows = filled_for_forecast(task, task.job.forecast, rows)
     else:
         rows = forward_filled(task, rows, halo=len(rows) - len(segment.rows))
     yield _segment(task, segment.index, rows)
@@ -419,8 +423,6 @@ def _records(task: Task, segment: SegmentWithHalo) -> Iterator[Rows]:
     job, rows = task.job, _checked(task, segment)
     batches = windows.Cutter(job, rows, task.report).batches()
     tails.write_tails(task, rows)
-    if job.forecast and job.forecast.keep is None and not job.series.keeps_last:
-        batches = future.with_last_windows(task, rows, batches)
     for records in batches:
         task.report.counts[_RECORDS_CUT] += len(records)
         yield records

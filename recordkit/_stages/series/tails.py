@@ -39,6 +39,7 @@ from recordkit._stages.series.runs import (
     SegmentRows,
     full_length,
     ordered_cuts,
+    ranges,
     rows_to_series_end,
     run_starts,
     series_starts,
@@ -156,9 +157,8 @@ def _tails(job: Job, segment: SegmentRows) -> pa.RecordBatch | None:
     counts = np.clip(
         open_rows + longest_carry(job), _shortest_tail(job), stops - starts
     )
-    series = np.repeat(np.arange(len(stops)), counts)
-    to_end = np.cumsum(counts)[series] - np.arange(len(series))  # 1 for the last row.
-    chosen = stops[series] - to_end
+    chosen, series = ranges(stops - counts, stops)
+    to_end = stops[series] - chosen  # 1 for the last row.
     tails = compacted(columns.before_forward_fill(rows.take(chosen)))
 
     roles = np.where(is_closed[series], columns.CLOSED, columns.OPEN)

@@ -21,7 +21,7 @@ from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._stages.origins import relative_files
 from recordkit._stages.series import aggregations, columns, events
 from recordkit._stages.series.columns import field_values, numbers, where
-from recordkit._stages.series.counts import DistinctSeries, series_report
+from recordkit._stages.series.counts import DistinctSeries, SeriesReport, series_report
 from recordkit._stages.series.runs import (
     Runs,
     SegmentLocation,
@@ -29,6 +29,7 @@ from recordkit._stages.series.runs import (
     full_length,
     is_cut_in_time,
     ordered_cuts,
+    ranges,
     shortest_run,
     split_indices,
 )
@@ -44,6 +45,7 @@ class _Windows:
     start: np.ndarray
     stop: np.ndarray
     end: np.ndarray
+    end_before: np.ndarray  # That of the window before it, which has used those rows.
     series_start: np.ndarray
     series_stop: np.ndarray
     event: np.ndarray  # With `at`, its row in the table of events. Otherwise 0.
@@ -94,89 +96,92 @@ def window_counts(spec: SeriesSpec, runs: Runs) -> np.ndarray:
     return np.maximum((runs.length - full_length(spec)) // spec.stride + 1, counts)
 
 
-def _first_windows(spec: SeriesSpec, runs: Runs) -> tuple[np.ndarray, np.ndarray]:
-    """The start of each run's first window, and its length with the horizon."""
-    if spec.window is None:
-        return runs.start, runs.length
-    length = np.minimum(full_length(spec), runs.length)
-    return runs.stop - length if spec.keeps_last else runs.start, length
-
-
-def _lay_out(spec: SeriesSpec, segment: SegmentRows) -> _Windows:
+def _by_stride(job: Job, segment: SegmentRows) -> _Windows:
     """The windows whose last row, or whose horizon's, is in the segment."""
-    runs = segment.runs
-    first_start, length = _first_windows(spec, runs)
+    spec, runs = job.series, segment.runs
+    length = runs.length  # Of each run's windows, with their horizons.
+    if spec.window is not None:
+        length = np.minimum(length, full_length(spec))
+    first_end = runs.stop if spec.keeps_last else runs.start + length
+    counts = window_counts(spec, runs)
 
     def windows_within(rows: int) -> np.ndarray:
         """How many of each run's windows end within so many rows."""
-        counts = (rows - first_start - length) // spec.stride + 1
-        return np.clip(counts, 0, window_counts(spec, runs))
+        return np.clip((rows - first_end) // spec.stride + 1, 0, counts)
 
-    earlier = windows_within(segment.halo)
-    counts = windows_within(len(segment.rows)) - earlier
-    run = np.repeat(np.arange(len(counts)), counts)
-    index_in_run = np.arange(len(run)) - offsets_of(counts)[run] + earlier[run]
-    start = first_start[run] + index_in_run * spec.stride
-    end = start + length[run]
-    series = runs.series_start[run], runs.series_stop[run]
-    return _Windows(start, end - spec.horizon, end, *series, np.zeros_like(start))
+    within = windows_within(len(segment.rows))
+    if _adds_last_window(job):
+        is_missed = (counts > 0) & ((runs.stop - first_end) % spec.stride > 0)
+        within += is_missed & (runs.stop == runs.series_stop)
+    index, run = ranges(windows_within(segment.halo), within)
+    end = first_end[run] + index * spec.stride
+    end_before = np.where(index > 0, end - spec.stride, runs.start[run])
+    end = np.minimum(end, runs.stop[run])  # An added window is less than a stride on.
+    start, series = end - length[run], (runs.series_start[run], runs.series_stop[run])
+    no_event = np.zeros_like(start)
+    return _Windows(start, end - spec.horizon, end, end_before, *series, no_event)
 
 
-def _lay_out_at_events(
-    job: Job, segment: SegmentRows, report: Report
-) -> tuple[_Windows, int]:
-    """The windows that end in the segment, and the rows that no earlier one has."""
+def _adds_last_window(job: Job) -> bool:
+    """A forecast has the window at each series' end, even if the stride misses it."""
+    return bool(
+        job.forecast and job.forecast.keep is None and not job.series.keeps_last
+    )
+
+
+def _at_events(job: Job, segment: SegmentRows, report: Report) -> _Windows:
+    """The same, for a window at each event."""
     start, run, event = events.find_events(job, segment, report)
     end, runs = start + full_length(job.series), segment.runs
+    end_before = np.append(start[:1], end[:-1])
     series = runs.series_start[run], runs.series_stop[run]
-    windows = _Windows(start, end - job.series.horizon, end, *series, event)
-    added = end - np.maximum(start, np.append(start[:1], end[:-1]))
-    ends_here = (end > segment.halo) & (end <= len(segment.rows))
-    return windows[ends_here], int(added[ends_here].sum())
-
-
-def _rows_used(spec: SeriesSpec, runs: Runs, before: np.ndarray) -> np.ndarray:
-    """How many of each run's rows before a given one are in a window or a horizon."""
-    first_start, length = _first_windows(spec, runs)
-    counts = window_counts(spec, runs)
-    used_of_stride = np.minimum(spec.stride, length)
-    strides, rest = np.divmod(np.maximum(before - first_start, 0), spec.stride)
-    used = strides * used_of_stride + np.minimum(rest, used_of_stride)
-    in_whole_run = np.where(counts > 0, length + (counts - 1) * used_of_stride, 0)
-    return np.asarray(np.minimum(used, in_whole_run))
+    windows = _Windows(start, end - job.series.horizon, end, end_before, *series, event)
+    return windows[(end > segment.halo) & (end <= len(segment.rows))]
 
 
 def _count_rows(
-    spec: SeriesSpec, segment: SegmentRows, report: Report, rows_at_events: int
+    spec: SeriesSpec, segment: SegmentRows, windows: _Windows, found: SeriesReport
 ) -> None:
     """Counts a segment's rows, the series that start in it and the runs that end in it.
 
-    The counts are of the input. A tail's rows, which lead their series, are left out.
+    The counts are of the input, so a tail's rows are left out. A window's rows count as
+    used where it ends, so only the sum over all segments tells how many are left over.
     """
     rows, runs, halo = segment.rows, segment.runs, segment.halo
     stored = np.flatnonzero(columns.is_stored(rows))
-    start, stop = np.maximum(runs.start, halo), np.minimum(runs.stop, len(rows))
-    start += np.searchsorted(stored, stop) - np.searchsorted(stored, start)
-    used = _rows_used(spec, runs, stop) - _rows_used(spec, runs, start)
-    if spec.at is not None:
-        used = np.zeros_like(used)
-    unused = stop - start - used
+
+    def new_rows(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        return stop - start - (stored.searchsorted(stop) - stored.searchsorted(start))
+
+    in_run = new_rows(np.maximum(runs.start, halo), np.minimum(runs.stop, len(rows)))
+    used = int(
+        new_rows(np.maximum(windows.start, windows.end_before), windows.end).sum()
+    )
     is_short = runs.length < shortest_run(spec)
-    ends_here = (runs.stop == stop) & (start < stop)
+    ends_here = (runs.stop <= len(rows)) & (in_run > 0)
 
     starts, stops = segment.series_bounds[:-1], segment.series_bounds[1:]
     hashes = numbers(rows, columns.SERIES_HASH)[starts[starts >= halo]]
     has_no_new_row = np.isin(stops - 1, stored)
-    found = series_report(report)
     found.sums.update(
         series=int((hashes != columns.UNKNOWN).sum() - has_no_new_row.sum()),
         runs=int(ends_here.sum()),
         short_runs=int((ends_here & is_short).sum()),
-        rows_used=int(used.sum()) + rows_at_events,
-        rows_left_over=int(unused[~is_short].sum()) - rows_at_events,
-        rows_in_short_runs=int(unused[is_short].sum()),
+        rows_used=used,
+        rows_left_over=int(in_run[~is_short].sum()) - used,
+        rows_in_short_runs=int(in_run[is_short].sum()),
     )
     found.longest_run = max(found.longest_run, int(runs.length.max(initial=0)))
+
+
+def _warn_of_early_ends(windows: _Windows, report: Report) -> None:
+    """For a forecast, which has all rows in one segment."""
+    unfinished = np.setdiff1d(windows.series_stop, windows.end)
+    if len(unfinished):
+        report.warnings.append(
+            f"In {len(unfinished):,} series, no window ends at the last row: too few rows "
+            "follow the last gap or bad row. Their newest window is an earlier one."
+        )
 
 
 def _splits_in_time(
@@ -191,11 +196,8 @@ def _splits_in_time(
     if job.options.split_by is None:
         cuts = ordered_cuts(job, windows.series_start, windows.series_stop)
         splits = (last >= cuts).sum(axis=0)
-        return (
-            list(job.options.fractions),
-            splits,
-            (first >= cuts).sum(axis=0) == splits,
-        )
+        is_whole = (first >= cuts).sum(axis=0) == splits
+        return list(job.options.fractions), splits, is_whole
     names, splits = split_indices(job, rows)
     changes_so_far = offsets_of(splits[1:] != splits[:-1])
     return names, splits[last], changes_so_far[first] == changes_so_far[last]
@@ -212,13 +214,16 @@ class Cutter:
             len(events.event_table(job).times[0].whole) if job.series.at else 1
         )
         _check_run_length(self._spec, int(segment.runs.length.max(initial=0)))
-        if self._spec.at is None:
-            windows, rows_at_events = _lay_out(self._spec, segment), 0
-        else:
-            windows, rows_at_events = _lay_out_at_events(job, segment, report)
-        _count_rows(self._spec, segment, report, rows_at_events)
+        windows = (
+            _at_events(job, segment, report)
+            if job.series.at
+            else _by_stride(job, segment)
+        )
+        if _adds_last_window(job):
+            _warn_of_early_ends(windows, report)
 
         found = series_report(report)
+        _count_rows(self._spec, segment, windows, found)
         windows = windows[~columns.is_stored(self._rows)[windows.end - 1]]
         events.count_used_intervals(job, self._rows, windows.start, windows.end, report)
         found.with_window.merge(DistinctSeries.of(windows.series_start + self._offset))

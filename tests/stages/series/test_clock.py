@@ -76,6 +76,33 @@ def test_shuffled_and_late_rows_are_sorted(seed):
         assert windows(path, BY_TIME) == [times.tolist()]
 
 
+@pytest.mark.parametrize(
+    "times",
+    [
+        [2, 5, 7, 6, 4, 0, 1, 3],
+        [4, 1, 0, 8, 11, 10, 5, 2, 3, 6, 9, 7],
+        [1, 17, 14, 12, 11, 0, 7, 9, 13, 18, 3, 16, 4, 2, 5, 19, 15, 10, 8, 6],
+    ],
+)
+def test_a_small_shuffled_log_is_no_restart(times):
+    path = log(" ".join(f"a,{time},{time}" for time in times))
+    assert windows(path, BY_TIME) == [sorted(times)]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [0, 2, 4, 6, 1, 3, 5, 7],
+        [0, 2, 4, 6, 8, 7, 5, 3, 1],
+        [0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11],
+    ],
+    ids=["two", "one newest first", "three"],
+)
+def test_recordings_of_four_rows_are_not_zipped(times):
+    with pytest.raises(recordkit.DataError, match="jumps back"):
+        windows(log_of(times), BY_TIME)
+
+
 def test_new_runs_need_the_oldest_row_first():
     path = log_of(range(9, 0, -1))
     assert "oldest first" in refusal(path, {**BY_TIME, "restarts": "new_run"})
