@@ -172,3 +172,12 @@ def test_rossmanns_stores_without_future_days_are_named(corpus):
     assert set(found["Date"]) == {pd.Timestamp("2015-07-31", tz="UTC")}
     last_day = rows[rows["Date"] == "2015-07-31"].set_index("Store")
     assert found["prediction"].to_dict() == last_day["Sales"].to_dict()
+
+
+def test_a_series_whose_last_run_has_no_window_is_warned_of(tmp_path):
+    schema = SCHEMA | {"series": SCHEMA["series"] | {"gap": 1}}
+    dataset = convert(write("log.csv", LOG), schema, tmp_path / "gaps")
+    rows = HEADER + days("ab", 1, 3) + days("b", 9, 9)
+    with pytest.warns(recordkit.RecordkitWarning, match="In 1 series, no window ends"):
+        found = forecasts(dataset, rows)
+    assert found == [("a", 2, 102), ("a", 3, 103), ("b", 2, 202)]
