@@ -3,8 +3,8 @@
 1. --append brings new splits, and --extend rows for those that there are.
 2. The schema is the dataset's, or one whose records mean the same.
 3. New columns, durations, decimal marks and footers are read as the first ones were.
-4. --extend splits new rows as the old ones were split: see `extending`.
-5. In a dataset that is split in time, they lie in their split's time: see `time_range`.
+4. --extend splits new rows as the old ones were split.
+5. In a dataset that is split in time, they lie in their split's time: see `added_splits`.
 6. No file is added twice.
 
 `schema_and_options` and `check_output` apply these before any row is read. Whether new
@@ -33,7 +33,8 @@ from recordkit._dataset.schema_evolution import (
 from recordkit._dataset.selection import fold_name
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
-from recordkit._job.extending import (
+from recordkit._job.added_splits import (
+    allowed_time_range,
     extending_options,
     first_splitting,
     splits_the_same_way,
@@ -41,7 +42,6 @@ from recordkit._job.extending import (
 from recordkit._job.flags import Flags
 from recordkit._job.job import Job
 from recordkit._job.options import Options, read_options
-from recordkit._job.time_range import allowed_time_range
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec

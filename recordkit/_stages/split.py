@@ -37,12 +37,12 @@ from recordkit._engine.spill import Stored, store
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
+from recordkit._job.added_splits import spans_rise, timestamp_spans
 from recordkit._job.job import Job
 from recordkit._job.keys import SPLIT as FOR_SPLITS
 from recordkit._job.keys import as_positions, hash_keys, hash_numbers, hash_texts
 from recordkit._job.options import SPLIT_NAME
 from recordkit._job.order_key import NO_SPLIT_NAME, splits_from, time_as_text
-from recordkit._job.time_range import spans_rise, timestamp_spans
 from recordkit._stages.origins import group_or_series_hashes
 from recordkit._stages.series.columns import RECORD_GROUP, RECORD_SERIES
 from recordkit._stages.series.counts import count_split_series

@@ -18,6 +18,7 @@ from recordkit._engine.report import REJECTS_SHOWN, Reject, Report
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
+from recordkit._job.added_splits import TIME_MAY_NOT_MATTER
 from recordkit._job.hidden_fields import SPLIT_FROM, field_for
 from recordkit._job.job import Job
 from recordkit._job.options import TimeRange
@@ -27,7 +28,6 @@ from recordkit._job.order_key import (
     order_keys_of,
     read_cut,
 )
-from recordkit._job.time_range import TIME_MAY_NOT_MATTER
 from recordkit._schema import document
 from recordkit._schema.specs import InputField, role_names
 from recordkit._stages.origins import OriginFinder
