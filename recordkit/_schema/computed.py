@@ -1,7 +1,7 @@
 """The rules for `compute` and `where`: which fields they use, and what they must give."""
 
 import graphlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
@@ -9,9 +9,9 @@ from recordkit._base import limits
 from recordkit._base.arrays import is_list, is_text
 from recordkit._base.wording import listed, quoted, suggestion
 from recordkit._schema import document, expressions
-from recordkit._schema.document import checking
+from recordkit._schema.document import RuleError, checking
 from recordkit._schema.field import Field, sources_of, type_of
-from recordkit._schema.series import Series, take_of
+from recordkit._schema.series import Series, is_of_event, shape_in_row
 from recordkit._schema.types.base import NumberFormat, WrongTypeError, with_keys
 
 _Fields = Mapping[str, Field]
@@ -55,29 +55,18 @@ def fields_in_expressions(where: str | None, fields: _Fields) -> set[str]:
     return {name for text in texts for name in fields_in(text, fields)}
 
 
-def _shape_in_row(field: Field, series: Series | None) -> _Shape:
-    """In a series, the first length of a shape may count rows."""
-    if series is None or take_of(field) != "all":
-        return field.shape
-    is_single = field.shape[1:] == (1,) and not isinstance(field.source, tuple)
-    return () if is_single else field.shape[1:]
-
-
 def _why_not_in_row(name: str, field: Field, series: Series | None) -> str | None:
     """Why a field has no value yet when expressions are evaluated."""
     if field.take == "remaining":
         return "has `take: remaining`"
-    if series and series.at is not None and field.source == series.at:
+    if is_of_event(field, series):
         return "is a value of an event"
     if field.file or type_of(field).image_shape:
         return "is an image or a `file`"
     if series is None or series.pivot is None or field.compute or field.source:
         return None
     is_key = name in (*(series.by or ()), series.order)
-    is_long = not {*(field.columns or (name,))} - {
-        series.pivot.names,
-        series.pivot.values,
-    }
+    is_long = {series.pivot.names, series.pivot.values} >= {*(field.columns or (name,))}
     return None if is_key or is_long else "comes from the `pivot`"
 
 
@@ -92,7 +81,7 @@ def _result_type(
         if why := _why_not_in_row(name, fields[name], series):
             raise ValueError(f"{quoted(name)} {why}, so no expression can use it")
         kind = type_of(fields[name]).exported
-        for _ in _shape_in_row(fields[name], series):
+        for _ in shape_in_row(fields[name], series):
             kind = pa.list_(kind)
         columns[name] = pa.array([], kind)
     return expressions.result_type(text, pa.table(columns), timezone)
@@ -142,17 +131,16 @@ def check_expressions(
     for name, text in computed.items():
         with checking("fields", name, "compute"):
             result = _result_type(text, fields, series, timezone)
-            _check_result(result, fields[name], _shape_in_row(fields[name], series))
+            _check_result(result, fields[name], shape_in_row(fields[name], series))
     try:
         in_order = with_inputs(computed, fields)
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        with checking("fields", cycle[0], "compute"):
-            raise ValueError(
-                f"it is computed from itself: {' <- '.join(map(quoted, cycle[::-1]))}. "
-                "To change a column, read it under another name, with `columns` and "
-                "`store: false`"
-            ) from None
+        message = (
+            f"it is computed from itself: {' <- '.join(map(quoted, cycle[::-1]))}. To "
+            "change a column, read it under another name, with `columns` and `store: false`"
+        )
+        raise RuleError(message, "fields", cycle[0], "compute") from None
     sizes: dict[str, int] = {}
     for name in filter(computed.__contains__, in_order):
         with checking("fields", name, "compute"):
@@ -171,25 +159,14 @@ def _origin(name: str, fields: _Fields) -> object:
     return name if field.compute else (sources_of(field), columns)
 
 
-def _labels_shown(
-    feature: str, labels: Collection[str], fields: _Fields
-) -> Iterator[str]:
+def check_label_is_hidden(feature: str, labels: Iterable[str], fields: _Fields) -> None:
+    """Raises ValueError if a feature is computed from a label, but for its past."""
     used = {_origin(n, fields) for n in with_inputs([feature], fields) if n != feature}
     for label in labels:
         is_past = fields[feature].over == "window" and fields[label].over == "horizon"
         if not is_past and _origin(label, fields) in used:
-            yield label
-
-
-def check_label_is_hidden(
-    features: Iterable[str], labels: Collection[str], fields: _Fields
-) -> None:
-    """Raises ValueError if a feature is computed from a label, but for its past."""
-    for feature in filter(lambda name: fields[name].compute, features):
-        for label in _labels_shown(feature, labels, fields):
-            with checking("fields", feature, "compute"):
-                raise ValueError(
-                    f"it is a feature and is computed from the label {quoted(label)}, so "
-                    "a model would be shown the answer. Give the field `store: false`, "
-                    "or leave it out of `features`"
-                )
+            raise ValueError(
+                f"it is a feature and is computed from the label {quoted(label)}, so a "
+                "model would be shown the answer. Give the field `store: false`, or leave "
+                "it out of `features`"
+            )

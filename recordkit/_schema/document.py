@@ -3,21 +3,20 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pydantic
-from ruamel.yaml import YAML, YAMLError, events
-from ruamel.yaml.error import FileMark
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, YAMLError
 
 from recordkit._base import limits
 from recordkit._base.errors import SchemaError
-from recordkit._base.wording import nearest, printable, quoted, suggestion
-from recordkit._schema.types import TYPES
+from recordkit._base.wording import printable, quoted
 from recordkit._schema.types.number_text import NUMBER
 
 KeyPath = tuple[object, ...]  # The keys and indexes that lead to a value.
-KeysAt = Callable[[KeyPath], list[str]]  # Gives the keys that a section may have.
+Lines = dict[KeyPath, int]  # The line of each key.
 _WORDS = dict.fromkeys(("true", "True", "TRUE"), True)
 _WORDS |= dict.fromkeys(("false", "False", "FALSE"), False)
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -25,7 +24,9 @@ _INTEGER = re.compile(r"[+-]?\d{1,100}", re.ASCII)
 _FLOAT = re.compile(NUMBER, re.ASCII)
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*( [A-Za-z0-9_.]+)*")
 _COMMENT_LINE = re.compile(rb"(?m)^[ \t]*#.*")
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
+# Past this size, a program wrote the JSON. Python's parser then reads it, which is far
+# faster than YAML's, but tells no lines.
+_LARGE_JSON_BYTES = 16 << 10
 # Under these keys 007 and 1.10 are what the user typed, not the numbers 7 and 1.1.
 _AS_TYPED = {"classes", "missing", "default", "pad"}
 # Under these keys everything is text.
@@ -60,11 +61,9 @@ def _scalar(text: str, key: object, in_list: bool) -> object:
     return value
 
 
-def _text(event: Any) -> str:
+def _text(node: ScalarNode) -> str:
     """A scalar's text, with the halves of JSON's surrogate pairs joined."""
-    if event.value.isascii():
-        return event.value
-    return event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+    return node.value.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
 def _is_unclosed(field: dict[str, object], path: KeyPath) -> bool:
@@ -75,102 +74,58 @@ def _is_unclosed(field: dict[str, object], path: KeyPath) -> bool:
     return code.count("(") > code.count(")")
 
 
+def _over_the_limit(name: str) -> SchemaError:
+    return SchemaError(
+        f"{name} is over the limit of {limits.SCHEMA_NODES:,} values with aliases "
+        f"expanded, or is nested deeper than {limits.SCHEMA_DEPTH} levels."
+    )
+
+
 class _Builder:
-    """Builds plain values from a parser's events, so limits apply before memory goes."""
+    """Makes plain values of YAML's nodes, and notes the line of each key."""
 
-    def __init__(self, stream: Iterator[Any], name: str) -> None:
-        self.events, self.name = stream, name
-        self.lines: dict[KeyPath, int] = {}
-        self.anchors: dict[str, tuple[object, int]] = {}  # A value and its nodes.
-        self.nodes = self.aliases = 0
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines: Lines = {}
+        self.count = 0  # An alias counts in full each time, so it cannot fill memory.
 
-    def error(self, event: Any, message: str) -> SchemaError:
-        return SchemaError(f"{self.name}, line {event.start_mark.line + 1}: {message}.")
+    def error(self, node: Node, message: str) -> SchemaError:
+        return SchemaError(f"{self.name}, line {node.start_mark.line + 1}: {message}.")
 
-    def document(self) -> tuple[object, dict[KeyPath, int]]:
-        values: list[object] = []
-        for event in self.events:
-            if not isinstance(event, events.DocumentStartEvent):
-                continue
-            if values:
-                raise self.error(
-                    event, "a second YAML document starts. A schema file holds one"
-                )
-            values.append(self.node(next(self.events), ()))
-        return (values[0] if values else None), self.lines
-
-    def node(
-        self, event: Any, path: KeyPath, key: object = None, in_list: bool = False
+    def value(
+        self, node: Node, path: KeyPath, key: object = None, in_list: bool = False
     ) -> object:
-        before = self.nodes
-        self.nodes += 1
-        if len(path) > limits.SCHEMA_DEPTH:
-            raise self.error(
-                event,
-                f"the schema is nested deeper than the limit of {limits.SCHEMA_DEPTH}",
-            )
-        value: object
-        if isinstance(event, events.AliasEvent):
-            value = self.alias(event)
-        elif isinstance(event, events.ScalarEvent):
-            is_plain = not event.style and event.tag is None
-            value = _scalar(_text(event), key, in_list) if is_plain else _text(event)
-        elif isinstance(event, events.SequenceStartEvent):
-            items = enumerate(self.items())
-            value = [self.node(item, (*path, at), key, True) for at, item in items]
-        else:
-            value = self.mapping(path)
-        if self.nodes > limits.SCHEMA_NODES:
-            limit = f"{limits.SCHEMA_NODES:,} values, counting each alias in full"
-            raise self.error(event, f"the schema is over the limit of {limit}")
-        if event.anchor and not isinstance(event, events.AliasEvent):
-            self.anchors[event.anchor] = value, self.nodes - before
-        return value
+        self.count += 1
+        if self.count > limits.SCHEMA_NODES or len(path) > limits.SCHEMA_DEPTH:
+            raise _over_the_limit(self.name)
+        if isinstance(node, MappingNode):
+            return self.mapping(node, path)
+        if isinstance(node, ScalarNode):
+            is_text = str(node.tag).endswith(":str")
+            return _text(node) if is_text else _scalar(_text(node), key, in_list)
+        items = enumerate(node.value)
+        return [self.value(item, (*path, at), key, True) for at, item in items]
 
-    def items(self) -> Iterator[Any]:
-        for event in self.events:
-            if isinstance(event, events.CollectionEndEvent):
-                return
-            yield event
-
-    def alias(self, event: Any) -> object:
-        self.aliases += 1
-        if self.aliases > limits.SCHEMA_ALIASES:
-            raise self.error(
-                event,
-                f"the schema is over the limit of {limits.SCHEMA_ALIASES:,} aliases",
-            )
-        if event.anchor not in self.anchors:
-            raise self.error(
-                event,
-                f"the alias *{event.anchor} has no anchor. Put a pattern in quotes",
-            )
-        value, size = self.anchors[event.anchor]
-        self.nodes += size
-        return value
-
-    def mapping(self, path: KeyPath) -> dict[str, object]:
+    def mapping(self, node: MappingNode, path: KeyPath) -> dict[str, object]:
         values: dict[str, object] = {}
-        for event in self.items():
-            if not isinstance(event, events.ScalarEvent):
-                raise self.error(event, "a key must be plain text")
-            key = _text(event)
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, ScalarNode):
+                raise self.error(key_node, "a key must be plain text")
+            key = _text(key_node)
             if _is_unclosed(values, path):
                 # Between braces, YAML cuts `compute: coalesce(a, 0)` at the comma.
-                if event.style or getattr(next(self.events), "value", None) != "":
-                    raise self.error(event, _UNCLOSED)
+                if key_node.style or value_node.value != "":
+                    raise self.error(key_node, _UNCLOSED)
                 values["compute"] = f"{values['compute']}, {key}"
                 continue
             if key in values:
                 first = self.lines[(*path, key)]
-                raise self.error(
-                    event,
-                    f"the key {quoted(key)} is repeated from line {first}. Keep one",
-                )
-            self.lines[(*path, key)] = event.start_mark.line + 1
+                repeated = f"the key {quoted(key)} is repeated from line {first}"
+                raise self.error(key_node, f"{repeated}. Keep one")
+            self.lines[(*path, key)] = key_node.start_mark.line + 1
             # A field may have the name of a key, and is not read as that key is.
             read_as = None if path == ("fields",) else key
-            values[key] = self.node(next(self.events), (*path, key), read_as)
+            values[key] = self.value(value_node, (*path, key), read_as)
         merged = values.get("<<")
         if not isinstance(merged, dict):
             return values
@@ -178,71 +133,56 @@ class _Builder:
         return merged | values
 
 
-def _as_json(data: bytes) -> str | None:
-    """The text, if it is JSON."""
+def _parse_yaml(data: bytes, name: str) -> tuple[object, Lines]:
+    builder = _Builder(name)
     try:
-        text = data.decode("utf-8-sig")
-        json.loads(text)
-    except RecursionError:
-        pass  # `_Builder` names the limit.
-    except ValueError:
-        return None
-    return text
-
-
-def _json_events(text: str) -> Iterator[Any]:
-    """What the YAML parser would make of valid JSON, many times as fast."""
-    mark = FileMark(None, 0, 0, 0)
-    yield events.DocumentStartEvent(mark)
-    for found in _JSON_TOKEN.finditer(text):
-        token = found[0]
-        if token == "\n":
-            mark = FileMark(None, 0, mark.line + 1, 0)
-        elif token == "{":
-            yield events.MappingStartEvent(None, None, True, mark)
-        elif token == "[":
-            yield events.SequenceStartEvent(None, None, True, mark)
-        elif token in ("}", "]"):
-            yield events.CollectionEndEvent(mark)
-        elif token.startswith('"'):
-            yield events.ScalarEvent(
-                None, None, None, json.loads(token), mark, style='"'
-            )
-        else:
-            yield events.ScalarEvent(None, None, None, token, mark)
-
-
-def _events(data: bytes, name: str) -> Iterator[Any]:
-    without_comments = _COMMENT_LINE.sub(b"", data)
-    if (text := _as_json(without_comments)) is not None:
-        return _json_events(text)
-    if len(without_comments) > limits.SCHEMA_YAML_BYTES:
-        raise SchemaError(
-            f"{name} is not valid JSON, and is over the limit of "
-            f"{limits.SCHEMA_YAML_BYTES >> 10} KiB for YAML, which is slow to read. Save "
-            f"it as JSON, which may have {limits.SCHEMA_BYTES >> 20} MiB."
-        )
-    return iter(YAML(typ="safe", pure=True).parse(data))
-
-
-def parse(data: bytes, name: str) -> tuple[object, dict[KeyPath, int]]:
-    """The plain value of a schema file, and the line of each key."""
-    if len(data) > limits.SCHEMA_BYTES:
-        raise SchemaError(
-            f"{name} is over the limit of {limits.SCHEMA_BYTES >> 20} MiB for a schema."
-        )
-    try:
-        return _Builder(_events(data, name), name).document()
+        root = YAML(typ="safe", pure=True).compose(data)
+        return None if root is None else builder.value(root, ()), builder.lines
     except (YAMLError, UnicodeError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        # The indented lines of its message show the place.
+        problem = printable(", ".join(re.findall(r"(?m)^\S.*", str(error))))
         hint = "Save it as UTF-8, and put patterns, expressions and unusual names in quotes."
         raise SchemaError(f"{name}{where}: not valid YAML: {problem}. {hint}") from None
 
 
-def check_size(plain: object) -> None:
-    """Applies the limits of a schema file to a schema that is given as a dict."""
+def _parse_json(data: bytes, name: str) -> object:
+    """Raises ValueError if it is no JSON."""
+
+    def mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        values = dict(pairs)
+        if len(values) < len(pairs):
+            key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+            raise SchemaError(f"{name}: the key {quoted(key)} is repeated. Keep one.")
+        return values
+
+    plain = json.loads(data, object_pairs_hook=mapping)
+    check_size(plain, name)
+    return plain
+
+
+def parse(data: bytes, name: str) -> tuple[object, Lines]:
+    """The plain value of a schema file, and the line of each key."""
+    without_comments = _COMMENT_LINE.sub(b"", data)
+    try:
+        if _LARGE_JSON_BYTES < len(data) <= limits.SCHEMA_BYTES:
+            with contextlib.suppress(ValueError):
+                return _parse_json(without_comments, name), {}
+        is_slow = len(without_comments) > limits.SCHEMA_YAML_BYTES
+        if is_slow or len(data) > limits.SCHEMA_BYTES:
+            raise SchemaError(
+                f"{name} is over the limit of {limits.SCHEMA_YAML_BYTES >> 10} KiB for "
+                f"YAML, and is no valid JSON of at most {limits.SCHEMA_BYTES >> 20} MiB. "
+                "Save a large schema as JSON."
+            )
+        return _parse_yaml(data, name)
+    except RecursionError:
+        raise _over_the_limit(name) from None
+
+
+def check_size(plain: object, name: str) -> None:
+    """Applies the limits on values and depth to a schema that is no YAML."""
     pending, nodes = [(plain, 0)], 1
     while pending:
         value, depth = pending.pop()
@@ -252,10 +192,7 @@ def check_size(plain: object) -> None:
             continue
         nodes += len(value)
         if nodes > limits.SCHEMA_NODES or depth >= limits.SCHEMA_DEPTH:
-            raise SchemaError(
-                f"The schema is over the limit of {limits.SCHEMA_NODES:,} values, "
-                f"nested at most {limits.SCHEMA_DEPTH} deep."
-            )
+            raise _over_the_limit(name)
         pending.extend((item, depth + 1) for item in value)
 
 
@@ -299,7 +236,7 @@ def write(plain: Mapping[str, Any], notes: Mapping[str, str] | None = None) -> s
 
 
 class RuleError(ValueError):
-    """A message, and the path of the key that breaks the rule."""
+    """A message, and then the keys that lead from its section to the one at fault."""
 
 
 @contextlib.contextmanager
@@ -308,58 +245,33 @@ def checking(*path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise RuleError(str(error), path) from None
+        raise RuleError(str(error), *path) from None
 
 
-def _unknown_type(name: object) -> str:
-    close = "".join(f" Did you mean {near}?" for near in nearest(str(name), TYPES, 1))
-    return f"unknown type {quoted(name)}.{close} The types are {', '.join(TYPES)}"
-
-
-def _describe(error: Mapping[str, Any], keys_at: KeysAt) -> tuple[KeyPath, str]:
-    path, found = tuple(error["loc"]), error["input"]
-    if error["type"] == "extra_forbidden":
-        hint = suggestion(str(path[-1]), keys_at(path[:-1]))
-        return path, f"unknown key {quoted(path[-1])}. {hint}"
-    if error["type"] == "missing":
-        return path[:-1], f"the key `{path[-1]}` is required"
-    if error["type"] == "value_error":
-        cause = error["ctx"]["error"]
-        if isinstance(cause, RuleError):
-            message, path = cause.args
-            return path, message
-        return path, str(cause)
-    if error["type"] == "literal_error" and path[-1] == "type":
-        return path, _unknown_type(found)
-    expected = str(error["msg"]).partition(" or instance of")[0]
-    expected = expected.replace("Input should", "should")
-    expected = expected.replace("valid tuple", "list, in [ ]")
-    return path, f"{expected}; found {quoted(found)}"
-
-
-def _as_written(path: KeyPath, plain: object) -> KeyPath:
-    """Leaves out the names of union members, which pydantic adds to a path."""
-    for depth, key in enumerate(path):
-        if not isinstance(plain, dict) or key not in plain:
-            return path[:depth]
-        plain = plain[key]
-    return path
-
-
-def error_at(
-    name: str, lines: Mapping[KeyPath, int], path: KeyPath, text: str
-) -> SchemaError:
+def error_at(name: str, lines: Lines, text: str, *path: object) -> SchemaError:
     """An error about one key of the schema `name`, with its line if that is known."""
     line = f", line {lines[path]}" if path in lines else ""
     key = f" in {quoted('.'.join(map(str, path)))}:" if len(path) > 1 else ""
     return SchemaError(f"{name}{line}:{key} {text.rstrip('.')}.")
 
 
-def first_fault(
-    failure: pydantic.ValidationError, plain: object, keys_at: KeysAt
-) -> tuple[KeyPath, str]:
-    """An unknown key comes first, because a misspelt one causes other errors too."""
-    errors = failure.errors()
-    unknown = [error for error in errors if error["type"] == "extra_forbidden"]
-    path, text = _describe((unknown or errors)[0], keys_at)
-    return _as_written(path, plain), text
+def first_fault(failure: pydantic.ValidationError, plain: Any) -> tuple[str, KeyPath]:
+    """What pydantic found, in our words, and the path of that key."""
+    error = failure.errors()[0]
+    path, cause = error["loc"], error.get("ctx", {}).get("error")
+    if isinstance(cause, RuleError):
+        text, path = cause.args[0], path + cause.args[1:]
+    elif cause is not None:
+        text = str(cause)
+    elif error["type"] == "missing":
+        text = f"the key `{path[-1]}` is required"
+    else:
+        expected = error["msg"].removeprefix("Input ").partition(" or instance of")[0]
+        expected = expected.replace("valid tuple", "list, in [ ]")
+        text = f"{expected}; found {quoted(error['input'])}"
+    # A path may go on past what is written, as with the name of a union's member.
+    for depth, key in enumerate(path):
+        if not isinstance(plain, dict) or key not in plain:
+            return text, path[:depth]
+        plain = plain[key]
+    return text, path

@@ -6,24 +6,18 @@ A new key is declared in `Field`, and under the same name in the class that need
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pydantic
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    PlainSerializer,
-    StrictBool,
-    StrictInt,
-)
+from pydantic import BeforeValidator, PlainSerializer, StrictBool, StrictInt
 
 from recordkit._base import limits
-from recordkit._base.wording import quoted
+from recordkit._base.wording import quoted, suggestion
+from recordkit._schema.document import RuleError
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import (
     Ambiguous,
@@ -89,7 +83,7 @@ CONSTANT_KEYS = ("default", "pad", "min", "max")
 # In `file`: a column's name, and perhaps a width to fill with zeros, as in {id:05}.
 FILE_PLACEHOLDER = re.compile(r"\{([^{}]+?)(?::0([0-9]{1,2})d?)?\}")
 # The keys that only some types take.
-_TYPE_KEYS = sorted({key for kind in TYPES.values() for key in kind.keys})
+_TYPE_KEYS = {key for kind in TYPES.values() for key in kind.keys}
 
 
 def _name(value: object) -> object:
@@ -136,8 +130,53 @@ _Bound = StrictInt | float | str
 _Length = Annotated[StrictInt, pydantic.Field(ge=1)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+def _either(words: Sequence[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+class Section(pydantic.BaseModel):
+    """Keys that stand together in a schema.
+
+    Two tables say which go together. An entry such as "take" is a key with any value
+    but its default, and one such as "take: mean" is a key with that value.
+    """
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+    _needs_one_of: ClassVar[dict[str, list[str]]] = {}
+    _excludes: ClassVar[dict[str, list[str]]] = {}
+
+    def _given(self) -> set[str]:
+        """The keys that do not have their default, in both forms of an entry."""
+        given, declared = set(), type(self).model_fields
+        for key in self.model_fields_set:
+            value = getattr(self, key)
+            if value != declared[key].default:
+                given |= {key, f"{key}: {value}"} if isinstance(value, str) else {key}
+        return given
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, written: object) -> object:
+        """This comes first, because a misspelt key causes other errors too."""
+        for key in written if isinstance(written, dict) else ():
+            if key not in cls.model_fields:
+                hint = suggestion(str(key), list(cls.model_fields))
+                raise RuleError(f"unknown key {quoted(key)}. {hint}", key)
+        return written
+
+    @pydantic.model_validator(mode="after")
+    def _check_tables(self) -> Self:
+        given = self._given()
+        for key, needed in self._needs_one_of.items():
+            if key in given and given.isdisjoint(needed):
+                raise ValueError(f"`{key}` needs {_either([f'`{n}`' for n in needed])}")
+        for key, excluded in self._excludes.items():
+            if key in given and (others := given.intersection(excluded)):
+                raise ValueError(
+                    f"give `{key}` or `{min(others)}`, not both: leave one of them out"
+                )
+        return self
 
 
 def described(text: str, default: Any = None) -> Any:
@@ -235,22 +274,30 @@ class Field(Section):
         "back."
     )
 
+    _needs_one_of: ClassVar = {
+        "clip": ["min", "max"],
+        "multi_hot": ["classes"],
+        "scale_channels": ["scale_by"],
+    }
+    _excludes: ClassVar = {
+        "compute": ["columns", "source", "file", "optional", "transpose"],
+        "file": ["columns"],
+        "format": ["unit"],
+        "embed": ["scale", "scale_by"],
+        "take: remaining": [
+            *("shape", "columns", "source", "compute", "carry", "combine"),
+            "over: horizon",
+        ],
+    }
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         _check_type_keys(self)
         _check_shape(self)
-        _check_channels(self)
         kind = type_of(self)
         kind.check_notation(with_keys(NumberFormat, self))
-        _check_range(self)
-        _check_embed(self)
-        _check_origin(self)
-        _check_transform(self)
+        _check_values(self)
         _check_file(self)
-        if self.multi_hot and (not self.classes or len(self.shape) != 1):
-            raise ValueError("`multi_hot` needs `classes` and a list's shape, [null]")
-        if self.literals and kind.is_number:
-            raise ValueError("`literals` needs text: string, bytes or `classes`")
         for key in ("default", "pad"):
             if constant_of(self, key) is not None:
                 # The model is frozen, but it is still being built.
@@ -285,15 +332,16 @@ def constant_of(
 
 
 def _check_type_keys(field: Field) -> None:
-    for key in _TYPE_KEYS:
-        if getattr(field, key) == Field.model_fields[key].default:
-            continue
+    for key in sorted(field._given() & _TYPE_KEYS):
         if key not in TYPES[field.type].keys:
-            *others, last = [name for name, kind in TYPES.items() if key in kind.keys]
-            fitting = f"{', '.join(others)} or {last}" if others else last
+            fitting = _either([name for name in TYPES if key in TYPES[name].keys])
             raise ValueError(f"`{key}` needs the type {fitting}, not {field.type}")
         if field.classes is not None and key not in Classes.keys:
             raise ValueError(f"`{key}` does not go with `classes`")
+    if field.literals and type_of(field).is_number:
+        raise ValueError("`literals` needs text: string, bytes or `classes`")
+    if {field.take, field.combine} & {"min", "max"} and type_of(field).is_text:
+        raise ValueError("text has no `min` or `max`. Take its `first` or `last`")
 
 
 def _check_shape(field: Field) -> None:
@@ -312,15 +360,12 @@ def _check_shape(field: Field) -> None:
         raise ValueError("`separator` parts a list, so it needs a shape such as [null]")
     if field.default == () and not is_variable:
         raise ValueError("the default [] needs a shape of any length, such as [null]")
-
-
-def selects_many(selector: str) -> bool:
-    """Whether an entry of `columns` looks like a pattern or a range."""
-    return "*" in selector or "?" in selector or ".." in selector
-
-
-def _check_channels(field: Field) -> None:
-    shape = field.shape
+    if (field.multi_hot or field.embed) and len(shape) > 1:
+        raise ValueError("`multi_hot` or `embed` needs a shape of at most one length")
+    if field.multi_hot and not shape:
+        raise ValueError("`multi_hot` needs a list's shape, such as [null]")
+    if field.transpose and (len(shape) != 2 or is_variable):
+        raise ValueError("`transpose` needs a fixed shape of [steps, channels]")
     if isinstance(field.source, tuple):
         count = len(field.source)
         if len(set(field.source)) < count:
@@ -332,8 +377,11 @@ def _check_channels(field: Field) -> None:
             )
         if field.transpose is not None:
             raise ValueError("`transpose` does not go with a list under `source`")
-    if field.transpose and (len(shape) != 2 or None in shape):
-        raise ValueError("`transpose` needs a fixed shape of [steps, channels]")
+
+
+def selects_many(selector: str) -> bool:
+    """Whether an entry of `columns` looks like a pattern or a range."""
+    return "*" in selector or "?" in selector or ".." in selector
 
 
 def columns_in(pattern: str) -> tuple[str, ...]:
@@ -354,8 +402,6 @@ def _check_file(field: Field) -> None:
             '`file` must name columns in braces, such as "photos/{id}.jpg"; found '
             f"{quoted(pattern)}"
         )
-    if field.columns:
-        raise ValueError("`file` names its columns in braces, so leave `columns` out")
     is_one_value = kind.is_binary and bool(kind.image_shape or not field.shape)
     if not is_one_value and not (kind.is_number and field.shape):
         raise ValueError(
@@ -363,36 +409,13 @@ def _check_file(field: Field) -> None:
         )
 
 
-def _check_embed(field: Field) -> None:
-    if field.embed is None:
-        return
-    kind = type_of(field)
-    is_whole_number = kind.is_number and kind.is_discrete
-    if not (kind.has_vocabulary or kind.class_names or is_whole_number):
-        raise ValueError(f"`embed` needs string, int64 or `classes`, not {field.type}")
-    if field.scale or field.scale_by:
-        raise ValueError("`embed` does not go with `scale` or `scale_by`")
-    if len(field.shape) > 1:
-        raise ValueError("`embed` needs a single value or a list, such as [null]")
-
-
-def _check_range(field: Field) -> None:
+def _check_values(field: Field) -> None:
     low, high = constant_of(field, "min"), constant_of(field, "max")
     bounds = [bound.as_py() for bound in (low, high) if bound is not None]
     if any(map(math.isnan, bounds)):
         raise ValueError("`min` and `max` cannot be NaN")
     if bounds != sorted(bounds):
         raise ValueError("`min` is greater than `max`")
-    if field.clip and not bounds:
-        raise ValueError("`clip` needs `min` or `max`")
-
-
-def _check_origin(field: Field) -> None:
-    for key in ("columns", "source", "file", "optional", "transpose"):
-        if field.compute is not None and getattr(field, key):
-            raise ValueError(
-                f"a field with `compute` reads no column, so leave `{key}` out"
-            )
     if field.optional and field.store and field.default is None:
         raise ValueError(
             "`optional` needs a `default`, for the files that lack the column"
@@ -402,13 +425,8 @@ def _check_origin(field: Field) -> None:
             "expressions see a value before `carry`, so with `store: false` it does "
             "nothing. Give `carry` to the computed field"
         )
-
-
-def _check_transform(field: Field) -> None:
     if field.transform is None:
         return
-    if not type_of(field).is_float:
-        raise ValueError("`transform` needs the type float32 or float64")
     if field.take == "remaining" and field.transform == "log":
         raise ValueError("`take: remaining` ends at 0, which has no log. Use log1p")
     above = TRANSFORMS[field.transform].above

@@ -16,13 +16,7 @@ from recordkit._fs import storage
 from recordkit._schema import document
 from recordkit._schema.columns import matches
 from recordkit._schema.computed import check_expressions, check_label_is_hidden
-from recordkit._schema.document import (
-    KeyPath,
-    RuleError,
-    checking,
-    error_at,
-    first_fault,
-)
+from recordkit._schema.document import Lines, RuleError, checking, error_at
 from recordkit._schema.field import (
     CONSTANT_KEYS,
     Expression,
@@ -40,17 +34,10 @@ from recordkit._schema.field import (
 )
 from recordkit._schema.scaling import check_scaling
 from recordkit._schema.sections import Audio, Csv, PathTemplate
-from recordkit._schema.series import (
-    Pivot,
-    Series,
-    check_series,
-    shows_the_label,
-    unused_pad,
-)
+from recordkit._schema.series import Series, check_series, shows_the_label, unused_pad
 from recordkit._schema.sources import SourceSection, check_sources
-from recordkit._schema.specs import RecordSpec, RowSpec, check_role, role_names
-from recordkit._schema.types import TYPES
-from recordkit._schema.types.base import NumberFormat, with_keys
+from recordkit._schema.specs import ROLES, RecordSpec, RowSpec, check_role, role_names
+from recordkit._schema.types.strptime import with_twelve_hours
 from recordkit._schema.types.zones import zone_named
 
 _Role = Name | NameList | None
@@ -78,6 +65,19 @@ def _check_channel_order(field: Field, series: Series | None) -> None:
             "`transpose: true` if each is one channel, `transpose: false` if the "
             "columns come step by step"
         )
+
+
+def _check_role(role: str, value: _Role, fields: Mapping[str, Field]) -> None:
+    if value is None:
+        return
+    check_role(role, value, {name: type_of(field) for name, field in fields.items()})
+    for name in role_names(value):
+        if not fields[name].store:
+            raise ValueError(f"`{role}` names {quoted(name)}, which has `store: false`")
+        if role == "id" and (fields[name].shape or fields[name].transform):
+            raise ValueError(
+                "`id` must be a single value, with no shape or `transform`"
+            )
 
 
 class SchemaModel(Section):
@@ -116,31 +116,17 @@ class SchemaModel(Section):
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        with checking("fields"):
-            if not self.fields or "" in self.fields:
-                raise ValueError(
-                    "`fields` must list at least one field, each with a name"
-                )
-            if not any(field.store for field in self.fields.values()):
-                raise ValueError("`fields` must have a field that is stored")
-            if all(field.compute for field in self.fields.values()):
-                raise ValueError("`fields` must have a field that reads a column")
-        types = {name: type_of(field) for name, field in self.fields.items()}
-        for role in ("features", "label", "weight", "id"):
+        fields = self.fields.values()
+        reads_a_column = any(not f.compute and f.take != "remaining" for f in fields)
+        if "" in self.fields or not reads_a_column or not any(f.store for f in fields):
+            message = (
+                "`fields` must list at least one field that reads a column, and one that "
+                "is stored. Each needs a name"
+            )
+            raise RuleError(message, "fields")
+        for role in ROLES:
             with checking(role):
-                check_role(role, getattr(self, role), types)
-                for name in role_names(getattr(self, role)):
-                    if not self.fields[name].store:
-                        raise ValueError(
-                            f"`{role}` names {quoted(name)}, which has `store: false`"
-                        )
-        with checking("id"):
-            if self.id is not None and self.fields[self.id].shape:
-                raise ValueError(
-                    f"`id` must be a single value, and {quoted(self.id)} has a shape"
-                )
-            if self.id is not None and self.fields[self.id].transform:
-                raise ValueError("an `id` cannot have a `transform`")
+                _check_role(role, getattr(self, role), self.fields)
         if self.path is not None:
             with checking("path"):
                 PathTemplate(self.path)
@@ -214,7 +200,7 @@ def read_schema(path: SchemaLike) -> SchemaModel:
     if isinstance(path, SchemaModel):
         return path
     if isinstance(path, Mapping):
-        document.check_size(path)
+        document.check_size(path, "The schema")
         return _validated(dict(path), "The schema", {})
     if not isinstance(path, str | os.PathLike):
         raise SchemaError(
@@ -252,21 +238,7 @@ def json_schema() -> dict[str, Any]:
     }
 
 
-def _keys_at(path: KeyPath) -> list[str]:
-    """The keys of the section at a path in a schema."""
-    if not path:
-        return list(SchemaModel.model_fields)
-    sections: dict[object, type[Section]] = {
-        "fields": Field,
-        "series": Pivot if len(path) > 1 else Series,
-        "csv": Csv,
-        "audio": Audio,
-        "sources": Csv if len(path) > 2 else SourceSection,
-    }
-    return list(sections[path[0]].model_fields)
-
-
-def _validated(plain: object, name: str, lines: Mapping[KeyPath, int]) -> SchemaModel:
+def _validated(plain: object, name: str, lines: Lines) -> SchemaModel:
     if not isinstance(plain, dict):
         raise SchemaError(
             f"{name} is not a schema: it must be a mapping with the key `fields`."
@@ -274,8 +246,8 @@ def _validated(plain: object, name: str, lines: Mapping[KeyPath, int]) -> Schema
     try:
         return SchemaModel.model_validate(plain)
     except pydantic.ValidationError as failure:
-        path, text = first_fault(failure, plain, _keys_at)
-        raise error_at(name, lines, path, text) from None
+        text, path = document.first_fault(failure, plain)
+        raise error_at(name, lines, text, *path) from None
 
 
 def _feature_names(schema: SchemaModel) -> Sequence[str]:
@@ -299,8 +271,9 @@ def features_that_may_show_a_label(schema: SchemaModel) -> Iterator[tuple[str, s
 def _misreadings(schema: SchemaModel) -> Iterator[tuple[str, str]]:
     """Fields, each with a reason."""
     for name, field in schema.fields.items():
-        if reason := TYPES[field.type].misreading(with_keys(NumberFormat, field)):
-            yield name, reason
+        if meant := with_twelve_hours(field.format or ""):
+            ignored = "%H counts 24 hours and ignores %p, so 02:05 PM would be morning"
+            yield name, f"{ignored}. Use %I, as in `format: {meant!r}`"
         if schema.series and (reason := unused_pad(field, schema.series)):
             yield name, reason
     # Without a header, only names and patterns tell which columns two fields share.
@@ -314,26 +287,24 @@ def _misreadings(schema: SchemaModel) -> Iterator[tuple[str, str]]:
                     yield feature, shows_the_label(column, label)
 
 
-def refuse_misreadings(
-    schema: SchemaModel, name: str, lines: Mapping[KeyPath, int]
-) -> None:
+def refuse_misreadings(schema: SchemaModel, name: str, lines: Lines) -> None:
     """Raises SchemaError for keys that would read input wrongly.
 
     It is no part of validation, because an older dataset with such keys must open.
     """
     for field, reason in _misreadings(schema):
-        raise error_at(name, lines, ("fields", field), reason)
+        raise error_at(name, lines, reason, "fields", field)
     refuse_wrong_expressions(schema, name, lines)
 
 
-def refuse_wrong_expressions(
-    schema: SchemaModel, name: str, lines: Mapping[KeyPath, int]
-) -> None:
+def refuse_wrong_expressions(schema: SchemaModel, name: str, lines: Lines) -> None:
     """Raises SchemaError. Opening a dataset does not call it, and so needs no DuckDB."""
     fields, labels = schema.fields, role_names(schema.label)
     try:
         check_expressions(schema.where, fields, schema.series, schema.timezone)
-        check_label_is_hidden(_feature_names(schema), labels, fields)
+        for feature in _feature_names(schema):
+            if fields[feature].compute:
+                with checking("fields", feature, "compute"):
+                    check_label_is_hidden(feature, labels, fields)
     except RuleError as error:
-        reason, path = error.args
-        raise error_at(name, lines, path, reason) from None
+        raise error_at(name, lines, *error.args) from None

@@ -16,18 +16,12 @@ from tensorflow_metadata.proto.v0 import schema_pb2 as tfx
 from recordkit._base.errors import SchemaError, warn
 from recordkit._base.wording import printable, quoted
 from recordkit._schema.field import Field, type_of
+from recordkit._schema.specs import ROLES
 
 _MARK = "recordkit: "
 _KINDS = {"bytes_list": tfx.BYTES, "int64_list": tfx.INT, "float_list": tfx.FLOAT}
 _TYPES = {tfx.BYTES: "string", tfx.INT: "int64", tfx.FLOAT: "float32"}
-_ROLES = ("features", "label", "weight", "id")
-_UNUSED = (
-    "PLANNED",
-    "ALPHA",
-    "DEPRECATED",
-    "DEBUG_ONLY",
-    "DISABLED",
-)  # Lifecycle stages.
+_UNUSED_STAGES = ("PLANNED", "ALPHA", "DEPRECATED", "DEBUG_ONLY", "DISABLED")
 
 
 def _feature(name: str, keys: Mapping[str, Any]) -> Any:
@@ -59,7 +53,7 @@ def _feature(name: str, keys: Mapping[str, Any]) -> Any:
 def write(stored: Mapping[str, Any]) -> str:
     """`stored` is a schema as a dict, with only the keys that describe records."""
     schema = tfx.Schema(feature=[_feature(*each) for each in stored["fields"].items()])
-    if roles := {role: stored[role] for role in _ROLES if role in stored}:
+    if roles := {role: stored[role] for role in ROLES if role in stored}:
         schema.annotation.comment.append(_MARK + json.dumps(roles))
     return str(text_format.MessageToString(schema))
 
@@ -148,7 +142,7 @@ def _pop_field(feature: Any, schema: Any) -> dict[str, Any]:
 
 def _is_used(feature: Any) -> bool:
     stage = tfx.LifecycleStage.Name(feature.lifecycle_stage)
-    return not feature.deprecated and stage not in _UNUSED
+    return not feature.deprecated and stage not in _UNUSED_STAGES
 
 
 def _what_is_left(message: Any) -> list[str]:
@@ -181,7 +175,7 @@ def parse(text: bytes, source: str) -> dict[str, Any]:
             fields[name] = _pop_our_field(feature) or _pop_field(feature, schema)
             if parts := _what_is_left(feature):
                 left_out.append(f"{', '.join(parts)} of {quoted(name)}")
-    roles = {key: value for key, value in _our_keys(schema).items() if key in _ROLES}
+    roles = {key: value for key, value in _our_keys(schema).items() if key in ROLES}
     taken = {"feature", "string_domain", "int_domain", "float_domain"}
     taken |= {"annotation"} if roles else set()
     left_out += [part for part in _what_is_left(schema) if part not in taken]

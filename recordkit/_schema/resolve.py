@@ -1,6 +1,5 @@
 """Resolves a schema into what is read and what is stored."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,17 @@ from recordkit._schema.field import (
 from recordkit._schema.model import SchemaModel, only_labels, refuse_misreadings
 from recordkit._schema.scaling import scale_keys
 from recordkit._schema.sections import PathTemplate
-from recordkit._schema.series import SeriesSpec, take_of
+from recordkit._schema.series import (
+    Series,
+    SeriesSpec,
+    is_of_event,
+    shape_in_row,
+    take_of,
+)
 from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import (
     COMPUTED,
+    ROLES,
     InputField,
     RecordSpec,
     RowSpec,
@@ -32,16 +38,6 @@ from recordkit._schema.specs import (
 )
 from recordkit._schema.types.base import with_keys
 from recordkit._schema.types.duration import Span
-
-_STORED_SECTIONS = ("fields", "features", "label", "weight", "id")
-
-
-def _constants(field: Field, timezone: str | None, *keys: str) -> dict[str, Any]:
-    return {key: constant_of(field, key, timezone) for key in keys}
-
-
-def _stored_shape(field: Field) -> tuple[int | None, ...]:
-    return () if type_of(field).image_shape else field.shape
 
 
 def _stored_fields(schema: SchemaModel) -> dict[str, Field]:
@@ -57,53 +53,45 @@ def _stored_constant(field: Field, key: str, timezone: str | None) -> pa.Scalar 
     return pa.array(TRANSFORMS[field.transform].apply(values))[0]
 
 
+def _keys_in_series(name: str, field: Field, series: Series) -> dict[str, Any]:
+    """The keys that differ for one row of a series."""
+    if is_of_event(field, series):
+        return {"take": "first"}  # An event is one row.
+    keys: dict[str, Any] = {"take": take_of(field)}
+    if (series.every or series.pivot) and not field.combine:
+        is_key = name in (*(series.by or ()), series.order)
+        keys["combine"] = "mean" if type_of(field).is_float and not is_key else "last"
+    if keys["take"] == "all":  # These are for the count of rows.
+        keys |= {"pad": None, "truncate": False}
+    return keys
+
+
 def _input_field(schema: SchemaModel, name: str) -> InputField:
     """A field as one row has it."""
-    field = schema.fields[name]
+    field, series = schema.fields[name], schema.series
     kind, tokens = type_of(field), (*schema.missing, *field.missing)
-    if field.compute is not None:  # The schema's tokens are those of the input.
-        tokens = field.missing
-    resolved = with_keys(
+    keys: dict[str, Any] = {
+        "columns": columns_in(field.file) if field.file else field.columns,
+        "sources": sources_of(field),
+        **{key: constant_of(field, key, schema.timezone) for key in CONSTANT_KEYS},
+    }
+    if field.compute is not None:
+        keys |= {"columns": (name,), "sources": (COMPUTED,)}
+        tokens = field.missing  # The schema's tokens are those of the input.
+    if series is not None:
+        keys |= _keys_in_series(name, field, series)
+    return with_keys(
         InputField,
         field,
-        **_constants(field, schema.timezone, *CONSTANT_KEYS),
+        **keys,
         type=kind,
-        shape=_stored_shape(field),
-        columns=columns_in(field.file) if field.file else field.columns,
+        shape=shape_in_row(field, series),
         may_be_missing=field.default is not None,
-        sources=sources_of(field),
         is_stacked=isinstance(field.source, tuple),
         missing=tuple(token for token in tokens if not kind.is_class(token)),
         timezone=schema.timezone,
         audio=schema.audio,
         is_id=name == schema.id,
-    )
-    if field.compute is not None:
-        resolved = dataclasses.replace(resolved, sources=(COMPUTED,), columns=(name,))
-    series = schema.series
-    if series is None:
-        return resolved
-    if series.at is not None and field.source == series.at:
-        return dataclasses.replace(resolved, take="first")  # An event is one row.
-    if (series.every or series.pivot) and not field.combine:
-        has_mean = kind.is_float and name not in (*(series.by or ()), series.order)
-        resolved = dataclasses.replace(resolved, combine="mean" if has_mean else "last")
-    return _in_row_of_series(resolved)
-
-
-def _in_row_of_series(field: InputField) -> InputField:
-    """With `take: all`, the first length of the shape counts rows."""
-    take = take_of(field)
-    if take != "all":
-        return dataclasses.replace(field, take=take)
-    is_single = field.shape[1:] == (1,) and not field.is_stacked
-    return dataclasses.replace(
-        field,
-        take=take,
-        shape=() if is_single else field.shape[1:],
-        may_be_missing=field.default is not None,
-        pad=None,
-        truncate=False,
     )
 
 
@@ -124,15 +112,9 @@ def series_spec(schema: SchemaModel) -> SeriesSpec | None:
         fields={
             name: _input_field(schema, name)
             for name, field in _stored_fields(schema).items()
-            if series.at is None or field.source != series.at
+            if not is_of_event(field, series)
         },
     )
-
-
-def _join_key(source: SourceSection) -> dict[str, str]:
-    if isinstance(source.key, dict):
-        return source.key
-    return {name: name for name in source.key or ()}
 
 
 def _time_join(schema: SchemaModel, source: SourceSection) -> TimeJoin:
@@ -161,7 +143,9 @@ def row_spec(schema: SchemaModel) -> RowSpec:
             source_csv={name: each.csv for name, each in sources},
             path=None if schema.path is None else PathTemplate(schema.path),
             join_keys={
-                name: _join_key(each) for name, each in sources if each.is_joined
+                name: each.key_pairs
+                for name, each in sources
+                if each.key or each.their_times
             },
             time_joins={
                 name: _time_join(schema, each)
@@ -205,7 +189,7 @@ def _stored_field(schema: SchemaModel, name: str) -> StoredField:
         pad=_stored_constant(field, "pad", schema.timezone),
         **scale_keys(schema.fields, name, only_labels(schema)),
         type=type_of(field),
-        shape=_stored_shape(field),
+        shape=() if type_of(field).image_shape else field.shape,
         may_be_missing=field.default is not None,
         channel_names=_channel_names(field),
         is_row_of_columns=_is_row_of_columns(field),
@@ -223,7 +207,7 @@ def record_spec(schema: SchemaModel) -> RecordSpec:
 
 def stored_schema(schema: SchemaModel) -> SchemaModel:
     """The schema of the records themselves, with no key that says how input is read."""
-    plain = {k: v for k, v in schema.to_dict().items() if k in _STORED_SECTIONS}
+    plain = {k: v for k, v in schema.to_dict().items() if k in ("fields", *ROLES)}
     written, plain["fields"] = plain["fields"], {}
     for name, field in _stored_fields(schema).items():
         kept = {k: v for k, v in written[name].items() if k in STORED_KEYS}

@@ -118,13 +118,7 @@ def _check_field(
     fields: Mapping[str, Field], name: str, labels: Collection[str]
 ) -> None:
     field, other = fields[name], fields[name].scale_by
-    if field.scale_channels and other is None:
-        raise ValueError("`scale_channels` needs `scale_by`")
-    if field.scale is None and other is None:
-        return
-    if not type_of(field).is_number:
-        raise ValueError("`scale` and `scale_by` need numbers with no `classes`")
-    if None in field.shape and not type_of(field).is_float:
+    if (field.scale or other) and None in field.shape and not type_of(field).is_float:
         raise ValueError("to be scaled, a list of any length needs a float type")
     if other is None:
         return

@@ -46,34 +46,31 @@ class Csv(Section):
     def _tab(cls, value: object) -> object:
         return "\t" if value in ("\\t", "tab") else value
 
-    def _check_dialect(self) -> None:
-        characters = {
+    def _check_marks(self) -> None:
+        marks = {
             "separator": None if self.separator == WHITESPACE else self.separator,
             "quote": self.quote or None,
             "escape": self.escape,
             "row_end": self.row_end or None,
         }
-        for key, mark in characters.items():
-            if mark is not None and not _ONE_CHARACTER.fullmatch(mark):
+        for key, mark in marks.items():
+            if mark is None:
+                continue
+            if not _ONE_CHARACTER.fullmatch(mark):
                 raise ValueError(
                     f"the {key} must be one ASCII character, not {quoted(mark)}"
                 )
-        if self.quote and self.quote in (self.separator, " ", "\t"):
-            raise ValueError(
-                "the quote mark must differ from the separator and from white space"
-            )
-        for key in ("escape", "row_end"):
-            mark = characters[key]
-            if mark and (mark.isspace() or mark in (self.separator, self.quote)):
+            is_taken = mark.isspace() or list(marks.values()).count(mark) > 1
+            if key != "separator" and is_taken:
                 raise ValueError(
-                    f"`{key}` must differ from the separator, the quote mark and white "
-                    "space. A doubled quote mark and a separator at the end of each "
-                    "row need no key"
+                    "`separator`, `quote`, `escape` and `row_end` must differ, and only "
+                    "the first may be white space. A doubled quote mark and a separator "
+                    "at the end of each row need no key"
                 )
-        if self.escape and self.escape == self.row_end:
-            raise ValueError("`escape` and `row_end` must differ")
 
-    def _check_number_format(self) -> None:
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_marks()
         mark = self.thousands
         if mark is not None and (len(mark) != 1 or mark in "0123456789+-eE"):
             raise ValueError(
@@ -81,11 +78,6 @@ class Csv(Section):
             )
         if mark and mark == self.decimal:
             raise ValueError("`thousands` and `decimal` must differ")
-
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        self._check_dialect()
-        self._check_number_format()
         if self.skip_after_header and self.header is False:
             raise ValueError(
                 "`skip_after_header` needs a header. Without one, use `skip_rows`"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import StrictFloat, StrictInt
@@ -87,40 +87,37 @@ class Series(Section):
         "skip leaves out records in which a `take: same` field varies.", "error"
     )
 
-    def _check_events(self) -> None:
-        if self.before and self.at is None:
-            raise ValueError("`before` needs `at`")
-        if self.at is not None and (self.stride or self.min_rows or self.keep != "all"):
-            raise ValueError(
-                "with `at`, each event gives one whole window, so leave `stride`, "
-                "`min_rows` and `keep` out"
-            )
+    _needs_one_of: ClassVar = {
+        "gap": ["order"],
+        "duplicates": ["order"],
+        "restarts": ["order"],
+        "every": ["order"],
+        "pivot": ["order"],
+        "at": ["order"],
+        "before": ["at"],
+        "stride": ["window"],
+        "min_rows": ["window"],
+    }
+    _excludes: ClassVar = {
+        "at": ["stride", "min_rows", "keep: last"],
+        "pivot": ["duplicates"],
+    }
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        Span.of(self.gap, "gap")
+        Span.of(self.every, "every")
+        if self.at is not None and self.window is None:
+            raise ValueError("`at` needs `window`")
         if self.window and self.before >= self.window + self.horizon:
             raise ValueError(
                 "`before` must be less than `window`, or the event's row is not in it. "
                 "For windows that end just before the event, add `horizon: 1`"
             )
-
-    @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
-        for key in ("gap", "duplicates", "restarts", "every", "pivot", "at"):
-            if getattr(self, key) is not None and self.order is None:
-                raise ValueError(f"`{key}` needs `order`")
-        Span.of(self.gap, "gap")
-        Span.of(self.every, "every")
-        self._check_events()
-        for key in ("stride", "min_rows", "at"):
-            if getattr(self, key) is not None and self.window is None:
-                raise ValueError(f"`{key}` needs `window`")
         if (self.min_rows or 0) > (self.window or 0):
             raise ValueError("`min_rows` cannot be more than `window`")
         if self.pivot and self.pivot.names == self.pivot.values:
             raise ValueError("the `names` and `values` of `pivot` must be two columns")
-        if self.pivot and self.duplicates:
-            raise ValueError(
-                "`pivot` makes one row of those with the same `order`, so leave "
-                "`duplicates` out. Each field's `combine` says which value it takes"
-            )
         if (self.every or self.pivot) and self.restarts == "new_run":
             raise ValueError(
                 "`restarts: new_run` does not go with `every` or `pivot`. Name what tells "
@@ -164,9 +161,24 @@ class SeriesSpec:
         return self.by == () or (self.by is not None and self.order is not None)
 
 
-def take_of(field: Field | InputField) -> Take:
+def take_of(field: Field) -> Take:
     """The field's `take`, or else the one that its shape implies."""
     return field.take or ("all" if field.shape else "same")
+
+
+def is_of_event(field: Field, series: Series | None) -> bool:
+    """Whether the field has the value of a window's event, whatever its rows are."""
+    return series is not None and series.at is not None and field.source == series.at
+
+
+def shape_in_row(field: Field, series: Series | None) -> tuple[int | None, ...]:
+    """With `take: all`, the first length of a shape counts rows. An image is one value."""
+    if type_of(field).image_shape:
+        return ()
+    if series is None or take_of(field) != "all" or is_of_event(field, series):
+        return field.shape
+    is_single = field.shape[1:] == (1,) and not isinstance(field.source, tuple)
+    return () if is_single else field.shape[1:]
 
 
 def _check_all(field: Field, series: Series) -> None:
@@ -197,82 +209,33 @@ def _check_all(field: Field, series: Series) -> None:
     )
 
 
-def _check_remaining(field: Field) -> None:
-    if not type_of(field).is_number or field.shape:
-        raise ValueError("`take: remaining` needs a single number with no `classes`")
-    for key in ("columns", "source", "carry", "compute"):
-        if getattr(field, key) is not None:
-            raise ValueError(f"`take: remaining` reads no column, so leave `{key}` out")
-    if field.over == "horizon":
-        raise ValueError("`take: remaining` counts from the window; leave `over` out")
-    if not field.clip and (field.min is not None or field.max is not None):
-        raise ValueError("with `take: remaining`, `min` and `max` need `clip: true`")
-
-
-def _check_summary(field: Field, take: Take) -> None:
-    """For a take that makes one row's values out of many rows'."""
-    kind = type_of(field)
-    if None in field.shape and (take not in ("first", "last") or field.carry):
-        key = "carry" if field.carry else f"take: {take}"
-        raise ValueError(f"`{key}` needs a fixed shape for each row")
-    if take == "mean" and not kind.is_float:
-        raise ValueError("`take: mean` needs the type float32 or float64")
-    if take == "sum" and not kind.is_number:
-        raise ValueError("`take: sum` needs a type of numbers with no `classes`")
-    if take in ("min", "max") and kind.is_text:
-        raise ValueError(f"`take: {take}` does not go with text")
-
-
-def _check_combine(field: Field, series: Series | None) -> None:
-    kind, how = type_of(field), field.combine
-    if series is None or (series.every is None and series.pivot is None):
-        raise ValueError("`combine` needs `every` or `pivot` in the `series` section")
-    if field.take == "remaining":
-        raise ValueError("`take: remaining` reads no column, so leave `combine` out")
-    if how == "mean" and not kind.is_float:
-        raise ValueError("`combine: mean` needs the type float32 or float64")
-    if how in ("sum", "count") and not kind.is_number:
-        raise ValueError(f"`combine: {how}` needs a type of numbers with no `classes`")
-    if how in ("min", "max") and kind.is_text:
-        raise ValueError(f"`combine: {how}` does not go with text")
-
-
-def _check_field(field: Field, series: Series | None) -> None:
-    if field.combine:
-        _check_combine(field, series)
-    if series is None:
-        if field.take or field.carry or field.over != "window":
-            raise ValueError("`take`, `over` and `carry` need a `series` section")
-        return
-    if series.at is not None and field.source == series.at:
-        return  # It has its event's value, whatever the rows are.
-    if (
-        (series.every or series.pivot)
-        and None in field.shape
-        and take_of(field) != "all"
-    ):
-        raise ValueError("`every` and `pivot` need a fixed shape for each row")
+def _check_field(name: str, field: Field, series: Series) -> None:
+    take, has_any_length = take_of(field), None in shape_in_row(field, series)
     if field.over == "horizon" and not series.horizon:
         raise ValueError("`over: horizon` needs a `horizon` in the `series` section")
     if (field.carry or 0) > RECORD_ROWS:
         raise ValueError(f"`carry` is over the limit of {RECORD_ROWS:,} rows")
-    take = take_of(field)
+    is_combined = series.every or series.pivot or take not in ("first", "last")
+    if has_any_length and (is_combined or field.carry):
+        raise ValueError(
+            "a list of any length in each row needs `take: first` or `last`, and no "
+            "`carry`, `every` or `pivot`. For those, give it a fixed shape"
+        )
+    has_range = field.min is not None or field.max is not None
+    if take == "remaining" and has_range and not field.clip:
+        raise ValueError("with `take: remaining`, `min` and `max` need `clip: true`")
     if take == "all":
         _check_all(field, series)
-    elif take == "remaining":
-        _check_remaining(field)
-    else:
-        _check_summary(field, take)
-
-
-def _check_key(field: Field) -> None:
-    """For a field that `by` or `order` names."""
-    row_shape = field.shape[1:] if take_of(field) == "all" else field.shape
-    if row_shape not in ((), (1,)) or field.take == "remaining":
-        raise ValueError("`series` names it, so it must be one value of each row")
-    for key in ("carry", "combine"):
-        if getattr(field, key):
-            raise ValueError(f"`series` names it, so it cannot have `{key}`")
+    if name in (*(series.by or ()), series.order):
+        is_single = shape_in_row(field, series) in ((), (1,))
+        if not is_single or take == "remaining" or type_of(field).image_shape:
+            raise ValueError("`series` names it, so it must be one value of each row")
+        if field.carry or field.combine:
+            raise ValueError(
+                "`series` names it, so it cannot have `carry` or `combine`"
+            )
+    if name == series.order:
+        _check_order(field, series)
 
 
 def check_unit(kind: FieldType, span: Span | None, key: str, subject: str) -> None:
@@ -309,14 +272,12 @@ def check_series(series: Series | None, fields: Mapping[str, Field]) -> None:
     """Raises ValueError unless the section and the fields fit each other."""
     for name, field in fields.items():
         with checking("fields", name):
-            _check_field(field, series)
-            if series and name in (*(series.by or ()), series.order):
-                _check_key(field)
-            if series and name == series.order:
-                _check_order(field, series)
-    with checking("fields"):
-        if series and all(field.take == "remaining" for field in fields.values()):
-            raise ValueError("`fields` must have a field that reads a column")
+            if field.combine and not (series and (series.every or series.pivot)):
+                raise ValueError("`combine` needs `every` or `pivot` in `series`")
+            if not series and (field.take or field.carry or field.over != "window"):
+                raise ValueError("`take`, `over` and `carry` need a `series` section")
+            if series and not is_of_event(field, series):
+                _check_field(name, field, series)
 
 
 def shows_the_label(column: str, label: str) -> str:
@@ -332,9 +293,7 @@ def unused_pad(field: Field, series: Series) -> str | None:
     """Why a field's `pad` would never be stored, though its writer must expect it."""
     if field.pad is None or field.over != "window" or take_of(field) != "all":
         return None
-    if series.window is None or series.min_rows:
-        return None
-    if series.window < (field.shape[0] or 0):
+    if not series.window or series.min_rows or series.window < (field.shape[0] or 0):
         return None
     return (
         f"`pad` would fill nothing, as a run of fewer than {series.window:,} rows gives "

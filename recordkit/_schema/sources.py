@@ -1,13 +1,13 @@
 """The `sources` section: how the rows of other inputs meet ours."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import StrictBool, StrictFloat, StrictInt
 
 from recordkit._base.wording import quoted, suggestion
-from recordkit._schema.document import checking
+from recordkit._schema.document import RuleError, checking
 from recordkit._schema.field import Field, Name, Names, Section, described, sources_of
 from recordkit._schema.sections import Csv
 from recordkit._schema.series import Series, check_unit
@@ -58,28 +58,31 @@ class SourceSection(Section):
         "Accepts a joined file in which no row of the input has a match.", False
     )
 
+    _needs_one_of: ClassVar = {
+        "format": ["key", "time", "during"],
+        "unit": ["key", "time", "during"],
+        "allow_no_matches": ["key", "time", "during"],
+        "within": ["time"],
+        "direction": ["time"],
+        "restarts": ["time"],
+        "closed": ["during"],
+        "overlap": ["during"],
+    }
+    _excludes: ClassVar = {"time": ["during"], "format": ["unit"]}
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.is_joined and (self.format or self.unit or self.allow_no_matches):
-            raise ValueError(
-                "`format`, `unit` and `allow_no_matches` need a `key`, `time` or `during`"
-            )
-        if self.time and self.during:
-            raise ValueError("a source has `time` or `during`, not both")
-        if not self.time and (self.within is not None or self.direction == "nearest"):
-            raise ValueError("`within` and `direction` need `time`")
-        if not self.time and self.restarts:
-            raise ValueError("`restarts` needs `time`")
-        if not self.during and (self.overlap or self.closed == "both"):
-            raise ValueError("`closed` and `overlap` need `during`")
         Span.of(self.within, "within")
         if not (self.time or self.during):  # Else our time says what type they have.
             TYPES["timestamp"].check_notation(with_keys(NumberFormat, self))
         return self
 
     @property
-    def is_joined(self) -> bool:
-        return bool(self.key or self.time or self.during)
+    def key_pairs(self) -> dict[str, str]:
+        """Our names, each with the column that it is looked up in."""
+        if isinstance(self.key, dict):
+            return self.key
+        return {name: name for name in self.key or ()}
 
     @property
     def their_times(self) -> tuple[str, ...]:
@@ -161,17 +164,12 @@ def check_sources(
     """Raises ValueError unless the sources fit the series and the fields."""
     at = series.at if series else None
     if at is not None and not (at in sources and sources[at].time):
-        with checking("series", "at"):
-            hint = "" if at in sources else f" {suggestion(at, list(sources))}"
-            raise ValueError(
-                f"`at` must name a source with `time`, as in `sources: {{{at}: {{time: "
-                f"COLUMN}}}}`.{hint}"
-            )
+        hint = "" if at in sources else suggestion(at, list(sources))
+        example = f"`sources: {{{at}: {{time: COLUMN}}}}`"
+        message = f"`at` must name a source with `time`, as in {example}. {hint}"
+        raise RuleError(message.strip(), "series", "at")
     if at is not None and all(f.source == at or not f.store for f in fields.values()):
-        with checking("fields"):
-            raise ValueError(
-                "with `at`, `fields` must store a value of the input's rows"
-            )
+        raise RuleError("with `at`, `fields` must store a value of the rows", "fields")
     for name, source in sources.items():
         if source.their_times:
             with checking("sources", name):

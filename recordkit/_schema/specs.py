@@ -29,9 +29,9 @@ from recordkit._schema.types.duration import Span
 MATCHED = "_matched"  # A column of every joined source: whether our row has a match.
 
 Role = str | tuple[str, ...]  # A name gives a tensor, and several give a dict.
-Choice = (
-    str | Sequence[str] | None | EllipsisType
-)  # A call's role. `...` is the schema's.
+# A role as a call gives it. `...` is the schema's.
+Choice = str | Sequence[str] | None | EllipsisType
+ROLES = ("features", "label", "weight", "id")
 _MOST_DESCRIBED = 24
 COMPUTED = "\0computed"  # The source of computed fields. No name has a NUL.
 
@@ -56,9 +56,7 @@ class FieldSpec:
     pad: pa.Scalar | None = None
     truncate: bool = False
     optional: bool = False
-    transform: str | None = (
-        None  # A key of `TRANSFORMS`. Rows hold the value before it.
-    )
+    transform: str | None = None  # A key of `TRANSFORMS`. A row's value is before it.
 
     @property
     def is_variable(self) -> bool:
@@ -340,17 +338,6 @@ def _without(role: Role | None, taken: set[str]) -> Role | None:
     return tuple(name for name in role or () if name not in taken) or None
 
 
-def _fields_without_role(record: RecordSpec, targets: set[str]) -> Role:
-    taken = targets | {*role_names(record.label), record.weight, record.id}
-    free = tuple(name for name in record.fields if name not in taken)
-    if not free:
-        raise SchemaError(
-            "Every field has another role, so none is left as a feature. Give "
-            "`features`."
-        )
-    return free[0] if len(free) == 1 else free
-
-
 def choose_roles(
     record: RecordSpec,
     features: Choice = ...,
@@ -374,10 +361,16 @@ def choose_roles(
             f"The weight {quoted(the_weight)} needs a label: Keras reads it as the "
             "third item."
         )
+    the_features = the_features or _without(record.features, targets)
     if the_features is None:
-        the_features = _without(record.features, targets)
-    if the_features is None:
-        the_features = _fields_without_role(record, targets)
+        taken = targets | {*role_names(record.label), record.weight, record.id}
+        free = tuple(name for name in record.fields if name not in taken)
+        if not free:
+            raise SchemaError(
+                "Every field has another role, so none is left as a feature. Give "
+                "`features`."
+            )
+        the_features = free[0] if len(free) == 1 else free
     assert not isinstance(the_weight, tuple)
     return Roles(the_features, the_label, the_weight)
 

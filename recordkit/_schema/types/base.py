@@ -1,7 +1,7 @@
 """What a field type must do. No module outside this package tests a type's name."""
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask
+from recordkit._base.arrays import as_mask, matching
 from recordkit._base.errors import Reason
 
 MISSING = r"(?i)^(|NA|N/A|[+-]?NaN|null)$"
@@ -18,6 +18,8 @@ Token = str | bool | int | float  # A value as a schema gives it.
 Unit = Literal["s", "ms", "us", "ns", "excel"]
 Ambiguous = Literal["earlier", "later"]  # Which, of a local time that occurs twice.
 ZoneKind = Literal["none", "utc", "offset"]  # What a time says of its zone.
+# Why values cannot be read: masks of them, each with a reason. The first to fit counts.
+Explanations = Iterable[tuple[np.ndarray | bool, Reason]]
 _Keys = TypeVar("_Keys")
 
 
@@ -78,15 +80,22 @@ class ParseResult:
         if mask.any():
             self.faults.append((np.flatnonzero(mask), reason))
 
-    def refuse_with_first_reason(
-        self, indexes: np.ndarray, reasons: Iterable[tuple[np.ndarray, Reason]]
+    def refuse_text(
+        self,
+        text: pa.Array,
+        unread: np.ndarray,
+        explain: Callable[[pa.Array], Explanations],
     ) -> None:
-        """Each reason comes with a mask of those `indexes` that it would explain."""
+        """Refuses the text that gave no value, unless it means that there is none."""
+        if not unread.any():
+            return
+        indexes = np.flatnonzero(unread & as_mask(text.is_valid()))
+        indexes = indexes[~matching(text.take(indexes), MISSING)]
         unexplained = np.ones(len(indexes), bool)
-        for mask, reason in reasons:
+        for mask, reason in explain(text.take(indexes)) if len(indexes) else ():
             if (mask & unexplained).any():
                 self.faults.append((indexes[mask & unexplained], reason))
-                unexplained &= ~mask
+                unexplained[mask] = False
 
     def warn(self, mask: np.ndarray, change: str) -> None:
         if mask.any():
@@ -123,7 +132,8 @@ class FieldType(abc.ABC):
     """
 
     name: str  # As a schema spells it.
-    keys: tuple[str, ...] = ()  # The field keys that it takes, and other types may not.
+    # The field keys that it takes, and other types may not, as `Section` spells them.
+    keys: tuple[str, ...] = ()
 
     storage_type = pa.int64()  # What `read` gives, and what is encoded and decoded.
     list_kind = "int64_list"  # The member of tf.train.Feature that has the values.
@@ -171,15 +181,15 @@ class FieldType(abc.ABC):
     def check_notation(self, notation: NumberFormat) -> None:  # noqa: B027
         """Raises ValueError if the field's keys cannot describe values of this type."""
 
-    def misreading(self, notation: NumberFormat) -> str | None:
-        """Why valid keys would read input wrongly. A dataset may still have them."""
-        return None
-
     def constant(self, token: Token, notation: NumberFormat) -> pa.Scalar:
-        """A value that the schema gives, as it is stored. Raises ValueError."""
-        result = self.read(pa.array([spelled(token)]), notation)
-        if result.values[0].is_valid:
-            return result.values[0]
+        """A value that the schema gives, as it is stored. Raises ValueError.
+
+        It is written as the input is, or else as if the field had no `format` or `unit`.
+        """
+        for each in (notation, notation.in_iso_8601()):
+            result = self.read(pa.array([spelled(token)]), each)
+            if result.values[0].is_valid:
+                return result.values[0]
         if result.faults:
             _, reason = result.faults[0]
             raise ValueError(reason.finding)  # Its remedy is for input.

@@ -14,7 +14,7 @@ from recordkit._base.arrays import as_mask, is_text, matching
 from recordkit._base.errors import Reason
 from recordkit._base.wording import quoted
 from recordkit._schema.types.base import (
-    MISSING,
+    Explanations,
     FieldType,
     NumberFormat,
     ParseResult,
@@ -124,6 +124,18 @@ def _from_doubles(micros: np.ndarray) -> ParseResult:
     return result
 
 
+def _faults(text: pa.Array, format: str | None) -> Explanations:
+    if format is None:
+        two_parts = Reason(
+            "is ambiguous: it may be hours and minutes, or minutes and seconds",
+            "Say which, with `format: '%H:%M'`; or else `format: '%M:%S'`",
+        )
+        yield matching(text, r"^\s*[+-]?\d+:\d\d([.,]\d+)?\s*$"), two_parts
+        yield matching(text, NUMBER), Reason("is a bare number", _NEEDS_UNIT)
+    like = f"in the `format` {format!r}" if format else "such as 1:02:03.5"
+    yield True, Reason(f"is no duration {like}", "Correct it, or the field's `format`")
+
+
 def _read_text(text: pa.Array, format: str | None) -> ParseResult:
     parts = pc.extract_regex(text, _pattern_of(format) if format else _USUAL)
     is_read = as_mask(parts.is_valid())
@@ -135,22 +147,7 @@ def _read_text(text: pa.Array, format: str | None) -> ParseResult:
     micros[matching(parts.field("sign"), "-")] *= -1
 
     result = _from_doubles(micros)
-    unread = np.flatnonzero(~is_read & as_mask(text.is_valid()))
-    unread = unread[~matching(text.take(unread), MISSING)]
-    words, everything = text.take(unread), np.ones(len(unread), bool)
-    two_parts = Reason(
-        "is ambiguous: it may be hours and minutes, or minutes and seconds",
-        "Say which, with `format: '%H:%M'`; or else `format: '%M:%S'`",
-    )
-    reasons = [
-        (matching(words, r"^\s*[+-]?\d+:\d\d([.,]\d+)?\s*$"), two_parts),
-        (matching(words, NUMBER), Reason("is a bare number", _NEEDS_UNIT)),
-    ]
-    like = f"in the `format` {format!r}" if format else "such as 1:02:03.5"
-    other = Reason(f"is no duration {like}", "Correct it, or the field's `format`")
-    result.refuse_with_first_reason(
-        unread, [*([] if format else reasons), (everything, other)]
-    )
+    result.refuse_text(text, ~is_read, lambda unread: _faults(unread, format))
     return result
 
 
@@ -180,15 +177,9 @@ class Duration(FieldType):
         if notation.unit == "excel":
             raise ValueError("`unit: excel` needs the type timestamp")
         if notation.format is not None:
-            if notation.unit is not None:
-                raise ValueError("a duration has a `format` or a `unit`, not both")
             _pattern_of(notation.format)
 
     def constant(self, token: Token, notation: NumberFormat) -> pa.Scalar:
-        """It is written as the input is, or as 1:02:03. With no `unit`, 5 is 5 us."""
-        if type(token) is int and not notation.unit:
+        if type(token) is int and not notation.unit:  # It counts microseconds.
             return pa.scalar(token, self.storage_type)
-        try:
-            return super().constant(token, notation)
-        except ValueError:
-            return super().constant(token, notation.in_iso_8601())
+        return super().constant(token, notation)

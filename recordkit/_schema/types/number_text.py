@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, binary_parts, matching, with_nulls
 from recordkit._base.errors import Reason
-from recordkit._schema.types.base import MISSING, NumberFormat
+from recordkit._schema.types.base import MISSING, Explanations, NumberFormat
 
 # Spreadsheets write a space or an apostrophe in a number with these look-alikes.
 _SPELLINGS = {" ": (" ", "\u00a0", "\u202f"), "'": ("'", "\u2019")}
@@ -219,10 +218,8 @@ def _notation_reason(best: list[NumberFormat], given: NumberFormat) -> Reason:
     return Reason(finding, ". ".join(steps), keys=keys)
 
 
-def number_faults(
-    text: pa.Array, notation: NumberFormat
-) -> Iterator[tuple[np.ndarray, Reason]]:
-    """Why values are no numbers: masks, each with a reason. The first to fit counts."""
+def number_faults(text: pa.Array, notation: NumberFormat) -> Explanations:
+    """Why values are no numbers."""
     text = text.view(pa.binary())
     errors = _are_errors(text)
     if errors.any():
@@ -240,4 +237,4 @@ def number_faults(
         finding = f"is not a number with this file's decimal mark, {notation.decimal!r}"
         remedy = "Correct it, or check `csv.decimal` and `csv.thousands`"
         yield matching(text, _SEPARATED_DIGITS), Reason(finding, remedy)
-    yield np.ones(len(text), bool), Reason("is not a number", NO_VALUE_REMEDY)
+    yield True, Reason("is not a number", NO_VALUE_REMEDY)

@@ -1,6 +1,7 @@
 """The types int64, float32 and float64."""
 
 import decimal
+import functools
 import math
 import re
 
@@ -19,7 +20,6 @@ from recordkit._base.arrays import (
 from recordkit._base.errors import Reason
 from recordkit._base.wording import quoted
 from recordkit._schema.types.base import (
-    MISSING,
     FieldType,
     NumberFormat,
     ParseResult,
@@ -61,7 +61,10 @@ _TOLERATED_TIES = 0.25  # The share of differing neighbours that may become equa
 
 
 class _Number(FieldType):
-    keys: tuple[str, ...] = ("strip", "unit", "min", "max", "clip")
+    keys: tuple[str, ...] = (
+        *("strip", "unit", "min", "max", "clip", "scale", "scale_by"),
+        *("take: sum", "take: remaining", "combine: sum", "combine: count"),
+    )
     is_number = True
 
     def check_notation(self, notation: NumberFormat) -> None:
@@ -128,14 +131,9 @@ def refuse_words(
     result: ParseResult, written: pa.Array, numbers: np.ndarray, notation: NumberFormat
 ) -> None:
     """Refuses the text that gave no number, unless it means no value."""
-    indexes = np.flatnonzero(np.isnan(numbers))
-    if not len(indexes) or not is_text(written.type):
-        return
-    words = written.take(indexes)
-    are_filled = ~matching(words, MISSING) & as_mask(words.is_valid())
-    if are_filled.any():
-        reasons = number_faults(words.filter(are_filled), notation)
-        result.refuse_with_first_reason(indexes[are_filled], reasons)
+    if is_text(written.type):
+        explain = functools.partial(number_faults, notation=notation)
+        result.refuse_text(written, np.isnan(numbers), explain)
 
 
 def _read_doubles(numbers: np.ndarray) -> ParseResult:
@@ -215,7 +213,7 @@ def _read_text(
 class Int64(_Number):
     name = "int64"
     exported = pa.int64()
-    keys = ("classes", "literals", *_Number.keys)
+    keys = ("classes", "literals", "embed", *_Number.keys)
     is_discrete = True
 
     def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
@@ -270,6 +268,7 @@ def _unrounded(source: pa.Array) -> np.ndarray:
 
 
 class _Float(_Number):
+    keys = ("transform", "take: mean", "combine: mean", *_Number.keys)
     is_float = True
     dtype: type[np.floating]
     wider: str  # The type to propose for a number that is too large.

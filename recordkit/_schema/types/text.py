@@ -37,7 +37,6 @@ NOT_UTF8 = Reason(
     "is not UTF-8",
     "Set `csv.encoding` to the file's encoding (such as cp1252 or latin-1), or give "
     "the field the type bytes",
-    code="not_utf8",
 )
 _NOT_BOOL = Reason(
     "is not true/false, yes/no or 1/0", "Correct it, or use int64 with `classes`"
@@ -73,7 +72,7 @@ class _TextType(FieldType):
 class String(_TextType):
     name = "string"
     exported = pa.string()
-    keys = ("classes", "literals")
+    keys = ("classes", "literals", "embed")
     has_vocabulary = True
 
     def read(self, values: pa.Array, notation: NumberFormat) -> ParseResult:
@@ -119,8 +118,7 @@ class Bool(FieldType):
         text = source if is_text(source.type) else source.cast(pa.string())
         true, false = matching(text, TRUE), matching(text, FALSE)
         result = ParseResult(pa.array(true.astype(np.int64), mask=~(true | false)))
-        wrong = ~(true | false | matching(text, MISSING)) & as_mask(text.is_valid())
-        result.refuse(wrong, _NOT_BOOL)
+        result.refuse_text(text, ~(true | false), lambda _: [(True, _NOT_BOOL)])
         return result
 
 
@@ -156,7 +154,7 @@ class Classes(FieldType):
     `written` is the type that the schema gives. It decides whether 1.0 is 1.
     """
 
-    keys = ("classes", "literals")
+    keys = ("classes", "literals", "embed")
     is_discrete = True
 
     def __init__(self, written: FieldType, entries: Sequence[_Entry]) -> None:

@@ -7,7 +7,6 @@ A column is read in one of four ways: as Arrow's times, as counts of a `unit`, b
 import dataclasses
 import datetime as dt
 import re
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 from recordkit._base.arrays import as_mask, byte_lengths, is_text, matching, with_nulls
 from recordkit._base.errors import Reason
 from recordkit._schema.types.base import (
-    MISSING,
+    Explanations,
     FieldType,
     NumberFormat,
     ParseResult,
@@ -43,7 +42,6 @@ from recordkit._schema.types.strptime import (
     formats_fitting,
     gives_zone,
     read_times,
-    with_twelve_hours,
 )
 from recordkit._schema.types.zones import apply_zone, apply_zone_names
 
@@ -78,7 +76,6 @@ _MONTH_NAME = (
     r"(?i)^(\d\d?[ -])?(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*[ -]+\d"
 )
 _TRIED_FIRST = 16  # A cast that fails on every value of a long array is slow.
-_FORMATS_PROPOSED = 4  # For a batch's bad values. The rest get the general advice.
 
 _FINER = "parts of a microsecond were cut off; the type string keeps them"
 _NOT_ISO = "is not a real ISO 8601 timestamp"
@@ -145,10 +142,10 @@ def _read_excel_days(values: pa.Array, notation: NumberFormat) -> ParseResult:
 
 
 def _read_fractional(
-    values: pa.Array, notation: NumberFormat, unit: int
+    values: pa.Array, notation: NumberFormat, nanoseconds: int
 ) -> ParseResult:
     """Seconds or milliseconds, in which a double is exact to the microsecond."""
-    result = Float64().read(values, notation)
+    result, unit = Float64().read(values, notation), nanoseconds // 1000
     counts = result.values.to_numpy(zero_copy_only=False)
     whole = np.floor(counts)
     _set_micros(result, whole, np.rint((counts - whole) * unit), unit)
@@ -170,17 +167,6 @@ def _read_whole(
     micros = result.values.fill_null(0).to_numpy()
     _set_micros(result, micros, np.zeros_like(micros), 1)
     return result
-
-
-def _read_counts(values: pa.Array, notation: NumberFormat) -> ParseResult:
-    """Numbers that count the notation's unit, since 1970 or as a spreadsheet does."""
-    if notation.unit == "excel":
-        return _read_excel_days(values, notation)
-    assert notation.unit is not None
-    nanoseconds = NANOSECONDS[notation.unit]
-    if nanoseconds > 1000:
-        return _read_fractional(values, notation, nanoseconds // 1000)
-    return _read_whole(values, notation, nanoseconds)
 
 
 def _parsed(text: str) -> dt.datetime | None:
@@ -240,13 +226,6 @@ def _all_iso(text: pa.Array) -> pa.Array | None:
     return None
 
 
-def _unread(text: pa.Array, micros: pa.Array) -> np.ndarray:
-    """A mask of the text that gave no timestamp, unless it means no value."""
-    unread = as_mask(micros.is_null()) & as_mask(text.is_valid())
-    unread[np.flatnonzero(unread)] = ~matching(text.filter(unread), MISSING)
-    return unread
-
-
 def _count_reason(count: float) -> Reason:
     """For a number in a field of timestamps that has no `unit` and no `format`."""
     keys: dict[str, object] = {}
@@ -269,14 +248,13 @@ def _count_reason(count: float) -> Reason:
     return Reason(_NOT_ISO, remedy[0].upper() + remedy[1:], keys=keys)
 
 
-def _propose_format(first: str, text: pa.Array) -> tuple[np.ndarray, Reason] | None:
-    """The format that reads `first` and the most of `text`, with a mask of those."""
-    masks = {
-        pattern: read_times(text, pattern).are_read
-        for pattern in formats_fitting(first)
-    }
+def _proposed_format(text: pa.Array) -> Explanations:
+    """The usual format that reads the first value with a digit, and most of the others."""
+    with_digits = text.filter(matching(text, r"\d"))
+    first = with_digits[0].as_py().decode(errors="replace") if len(with_digits) else ""
+    masks = {each: read_times(text, each).are_read for each in formats_fitting(first)}
     if not masks:
-        return None
+        return
     most = max(mask.sum() for mask in masks.values())
     best = [pattern for pattern, mask in masks.items() if mask.sum() == most]
     choices = [f"`format: {pattern!r}`" for pattern in best[:2]]
@@ -285,29 +263,21 @@ def _propose_format(first: str, text: pa.Array) -> tuple[np.ndarray, Reason] | N
     if len(best) > 1 and "%m" in best[0]:
         finding = "is ambiguous: day or month may come first"
         remedy = f"Say which, with {'; or else '.join(choices)}"
-        return masks[best[0]], Reason(finding, remedy, keys={"format": None})
-    remedy = f"Set {choices[0]} on the field"
-    return masks[best[0]], Reason(_NOT_ISO, remedy, keys={"format": best[0]})
+        yield masks[best[0]], Reason(finding, remedy, keys={"format": None})
+    else:
+        remedy = f"Set {choices[0]} on the field"
+        yield masks[best[0]], Reason(_NOT_ISO, remedy, keys={"format": best[0]})
 
 
-def _time_faults(text: pa.Array) -> Iterator[tuple[np.ndarray, Reason]]:
-    """Why values are no timestamps: masks, each with a reason. The first to fit counts."""
+def _time_faults(text: pa.Array) -> Explanations:
+    """Why values are no timestamps."""
     are_counts = matching(text, NUMBER)
     if are_counts.any():
         counts = np.sort(parse_doubles(text.filter(are_counts)))
         yield are_counts, _count_reason(counts[len(counts) // 2])
-    untried = ~are_counts & matching(text, r"\d")
-    for _ in range(_FORMATS_PROPOSED):
-        if not untried.any():
-            break
-        at = int(untried.argmax())
-        first = text[at].as_py().decode(errors="replace")
-        if proposal := _propose_format(first, with_nulls(text, ~untried)):
-            yield proposal
-            untried &= ~proposal[0]
-        untried[at] = False
+    yield from _proposed_format(with_nulls(text, are_counts))
     remedy = "Correct it, or set the field's `format`"
-    yield np.ones(len(text), bool), Reason(_NOT_ISO, remedy, keys={"format": None})
+    yield True, Reason(_NOT_ISO, remedy, keys={"format": None})
 
 
 def _read_without_format(text: pa.Array) -> tuple[ParseResult, np.ndarray | bool]:
@@ -321,10 +291,8 @@ def _read_without_format(text: pa.Array) -> tuple[ParseResult, np.ndarray | bool
     micros = _with_named_months(distinct, micros)
     has_zone = np.array([bool(moment and moment.tzinfo) for moment in moments], bool)
 
-    result, unread = ParseResult(micros), _unread(distinct, micros)
-    if unread.any():
-        reasons = _time_faults(distinct.filter(unread))
-        result.refuse_with_first_reason(np.flatnonzero(unread), reasons)
+    result, unread = ParseResult(micros), as_mask(micros.is_null())
+    result.refuse_text(distinct, unread, _time_faults)
     result.warn(matching(distinct, FINER_DIGITS) & ~unread, _FINER)
     return result.take(encoded.indices), as_mask(pc.take(has_zone, encoded.indices))
 
@@ -346,8 +314,8 @@ def _read_by_format(text: pa.Array, notation: NumberFormat) -> ParseResult:
         "Save the column as text, in full width",
     )
     result.refuse(moments.are_ambiguous, too_short)
-    unread = _unread(text, result.values)
-    result.refuse(unread & ~moments.are_ambiguous, _not_in_format(pattern))
+    unread = ~moments.are_read & ~moments.are_ambiguous
+    result.refuse_text(text, unread, lambda _: [(True, _not_in_format(pattern))])
     result.warn(moments.are_cut, _FINER)
     apply_zone_names(result, moments.zone_names, text, notation)
     return result
@@ -381,7 +349,10 @@ class Timestamp(FieldType):
             return _read_arrow_times(values), getattr(kind, "tz", None) is not None
         is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
         if notation.unit and not pa.types.is_boolean(kind):
-            return _read_counts(values, notation), notation.unit != "excel"
+            if notation.unit == "excel":
+                return _read_excel_days(values, notation), False
+            read = _read_fractional if notation.unit in ("s", "ms") else _read_whole
+            return read(values, notation, NANOSECONDS[notation.unit]), True
         if notation.format and is_number:
             return _read_digits(values, notation), False
         if notation.format and is_text(kind):
@@ -396,19 +367,8 @@ class Timestamp(FieldType):
     def check_notation(self, notation: NumberFormat) -> None:
         if notation.century_start and "y" not in directives(notation.format or ""):
             raise ValueError("`century_start` needs a `format` with %y")
-        if notation.format is None:
-            return
-        if notation.unit is not None:
-            raise ValueError("a timestamp has a `format` or a `unit`, not both")
-        check_pattern(notation.format)
-
-    def misreading(self, notation: NumberFormat) -> str | None:
-        if twelve_hours := with_twelve_hours(notation.format or ""):
-            return (
-                "%H counts 24 hours and ignores %p, so 02:05 PM would be read as "
-                f"morning. Use %I, as in `format: {twelve_hours!r}`"
-            )
-        return None
+        if notation.format is not None:
+            check_pattern(notation.format)
 
     def restore(self, values: pa.Array) -> pa.Array:
         return super().restore(
@@ -416,12 +376,8 @@ class Timestamp(FieldType):
         )
 
     def constant(self, token: Token, notation: NumberFormat) -> pa.Scalar:
-        """A constant is written as the field's input is, or else in ISO 8601."""
         if token in ("NaT", NOT_A_TIME):
             return pa.scalar(NOT_A_TIME, self.storage_type)
         if type(token) is int and not notation.format and not notation.unit:
             return pa.scalar(token, self.storage_type)
-        try:
-            return super().constant(token, notation)
-        except ValueError:
-            return super().constant(token, notation.in_iso_8601())
+        return super().constant(token, notation)
