@@ -21,14 +21,12 @@ class Reason:
         finding: What was found, with no full stop at its end. For a bad row it reads on
             from the value, as in "is not a number".
         remedy: What to do about it, likewise without the last full stop.
-        code: A name in snake case, for a fault that other code must recognise.
         keys: The schema keys that the remedy proposes, such as {"csv.decimal": ","}.
             A value is one that JSON can hold, or None where the user must choose it.
     """
 
     finding: str
     remedy: str = ""
-    code: str = ""
     keys: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     def __str__(self) -> str:

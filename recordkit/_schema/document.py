@@ -255,23 +255,28 @@ def error_at(name: str, lines: Lines, text: str, *path: object) -> SchemaError:
     return SchemaError(f"{name}{line}:{key} {text.rstrip('.')}.")
 
 
-def first_fault(failure: pydantic.ValidationError, plain: Any) -> tuple[str, KeyPath]:
-    """What pydantic found, in our words, and the path of that key."""
-    error = failure.errors()[0]
-    path, cause = error["loc"], error.get("ctx", {}).get("error")
-    if isinstance(cause, RuleError):
-        text, path = cause.args[0], path + cause.args[1:]
-    elif cause is not None:
-        text = str(cause)
-    elif error["type"] == "missing":
-        text = f"the key `{path[-1]}` is required"
-    else:
-        expected = error["msg"].removeprefix("Input ").partition(" or instance of")[0]
-        expected = expected.replace("valid tuple", "list, in [ ]")
-        text = f"{expected}; found {quoted(error['input'])}"
-    # A path may go on past what is written, as with the name of a union's member.
+def _as_written(path: KeyPath, plain: object) -> KeyPath:
+    """Leaves out what pydantic adds to a path, such as the name of a union's member."""
     for depth, key in enumerate(path):
         if not isinstance(plain, dict) or key not in plain:
-            return text, path[:depth]
+            return path[:depth]
         plain = plain[key]
-    return text, path
+    return path
+
+
+def first_fault(
+    failure: pydantic.ValidationError, plain: object
+) -> tuple[str, KeyPath]:
+    """What pydantic found, in our words, and the path of that key."""
+    error = failure.errors()[0]
+    path, cause = _as_written(error["loc"], plain), error.get("ctx", {}).get("error")
+    if isinstance(cause, RuleError):
+        return cause.args[0], path + cause.args[1:]
+    if cause is not None:
+        return str(cause), path
+    if error["type"] == "missing":
+        return f"the key `{error['loc'][-1]}` is required", path
+    expected = error["msg"].partition(" or instance of")[0]
+    expected = expected.replace("valid tuple", "list, in [ ]")
+    subject = quoted(path[-1]) if path else "it"
+    return f"{expected.replace('Input', subject)}; found {quoted(error['input'])}", path

@@ -6,7 +6,7 @@ import pytest
 from recordkit._base.errors import DataError, Reason, UsageError
 from recordkit.beam._errors import error_in, marked_errors
 
-REASON = Reason("'1,5' is no number", "Set it", "not_a_number", {"csv.decimal": ","})
+REASON = Reason("'1,5' is no number", "Set it", keys={"csv.decimal": ","})
 
 
 def test_an_error_keeps_its_parts_through_a_pickle():

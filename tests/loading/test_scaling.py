@@ -99,7 +99,7 @@ def test_constant_missing_and_padded_values():
         ({}, {"scale_by": "future"}, "lies in the horizon"),
         ({}, {"scale_by": "pats"}, "is no field.*'past'"),
         ({}, {"scale_channels": [2]}, "from 0 to 1"),
-        ({}, {"type": "string"}, "need numbers"),
+        ({}, {"type": "string"}, "needs the type float32"),
         ({"default": -999}, {}, "default: .nan"),
         ({"take": "last", "shape": [2]}, {}, "stores no steps"),
     ],

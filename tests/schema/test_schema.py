@@ -97,6 +97,13 @@ def test_any_name_survives_yaml(names, default):
         ("fields: {x: int64}\nsources: {a: {kye: b}}", ["line 2", "'key'"]),
         ("fields: {x: int64}\ntimezone: Berlin", ["line 2", "Europe/Berlin"]),
         ("fields: {x: {type: int64, shape: [2]}}\nid: x", ["line 2", "single"]),
+        ('{"fields":\n\t{"a":"int"}}', ["line 2", "'int64'", "found 'int'"]),
+        (
+            '{"fields": {"a": "int64",\n"a": "bool"}}',
+            ["line 2", "repeated from line 1"],
+        ),
+        ("fields: {x: int64}\n---\nlabel: x", ["line 2", "a single document"]),
+        ("fields: &a {x: *a}", ["nested deeper"]),
         ("fields: {x: [", ["line 1", "YAML"]),
         ("", ["fields"]),
         ("fields: " + "[" * 5000, ["nested deeper"]),
@@ -234,14 +241,14 @@ def test_wrong_columns_are_named():
     )
 
 
-def test_json_and_large_schemas_do_not_go_through_the_yaml_parser(monkeypatch):
+def test_large_json_does_not_go_through_the_yaml_parser(monkeypatch):
     monkeypatch.setattr("recordkit._schema.document.YAML", None)
     words = [f'word "{number}" \U0001f600' for number in range(20_000)]
     schema = Schema.read({"fields": {"a": {"type": "string", "classes": words}}})
     assert parse_schema(f"# A note\n{schema.to_yaml()}".encode(), "text") == schema
     for text, message in {
-        '{"fields":\n\t{"a": "int"}}': "line 2.*unknown type",
-        '{"fields": {"a": "int64",\n"a": "bool"}}': "line 2.*repeated from line 1",
+        '{"fields": {"a": "int"}}' + " " * 20_000: "'fields.a'.*'int64'.*found 'int'",
+        '{"fields": {"a": "int64", "a": "bool"}}' + " " * 20_000: "'a' is repeated",
         "[" * 100_000: "nested deeper",
         json.dumps({"missing": [0] * 200_001}): "limit of 200,000",
         "missing: [" + "a, " * 100_000 + "]": "256 KiB for YAML.*as JSON",

@@ -429,7 +429,7 @@ def test_named_files_on_dataflow(dataflow, tmp_path):
         (IMAGE | {"shape": [8, 8, 2]}, "needs the shape"),
         (IMAGE | {"pad": 0}, "fit: pad"),
         (IMAGE | {"file": "a.jpg"}, "must name columns"),
-        (IMAGE | {"file": "{a}", "columns": "a"}, "leave `columns` out"),
+        (IMAGE | {"file": "{a}", "columns": "a"}, "`file` or `columns`, not both"),
         ({"type": "string", "file": "{a}"}, "`file` needs the type"),
         ({"type": "bytes", "fit": "pad"}, "`fit` needs the type image"),
     ],

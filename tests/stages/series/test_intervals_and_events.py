@@ -311,10 +311,10 @@ def test_durations_that_could_be_misread_are_refused():
     [
         ({"sources": {"s": {"time": "t"}}}, "name our time too"),
         ({"sources": {"s": {"time": {"t": "t"}}}}, "with `within`"),
-        ({"sources": {"s": {"key": "t", "overlap": "last"}}}, "need `during`"),
+        ({"sources": {"s": {"key": "t", "overlap": "last"}}}, "needs `during`"),
         ({"series": {"order": "t", "window": 2, "at": "s"}}, "a source with `time`"),
         ({"series": AT["series"] | {"before": 4}}, "less than `window`"),
-        ({"series": AT["series"] | {"stride": 1}}, "leave `stride`"),
+        ({"series": AT["series"] | {"stride": 1}}, "`at` or `stride`, not both"),
         ({"series": {"order": "t", "every": "1.5mo"}}, "months differ"),
         ({"fields": {"v": {"type": "int64", "combine": "sum"}}}, "needs `every`"),
     ],

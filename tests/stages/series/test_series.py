@@ -313,7 +313,7 @@ F = {"type": "float32"}
         ({}, {**F, "over": "horizon"}, "needs a `horizon`"),
         ({}, {**F, "take": "all"}, "needs a shape"),
         ({}, {"type": "int64", "take": "mean"}, "float32 or float64"),
-        ({}, {**F, "take": "remaining", "columns": "v"}, "reads no column"),
+        ({}, {**F, "take": "remaining", "columns": "v"}, "or `columns`, not both"),
         ({"order": "v"}, F, "`take: first`"),
         ({"order": "v"}, {"type": "string"}, "number or a timestamp"),
         ({"order": "v", "gap": "1s"}, {**F, "take": "last"}, "`unit`"),
