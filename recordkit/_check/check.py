@@ -1,14 +1,12 @@
 """`check`: reads every record once, and runs all tests on what it kept of them."""
 
-import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from recordkit._base.errors import UsageError
 from recordkit._base.progress import reading
@@ -16,15 +14,23 @@ from recordkit._base.wording import listed, quoted
 from recordkit._check.drift import Side, are_comparable, find_drift
 from recordkit._check.features import find_in_features
 from recordkit._check.leaks import LeakFinder
-from recordkit._check.sample import RecordSample, share_to_sample
-from recordkit._check.subject import CheckReport, Finding, Key, Subject
+from recordkit._check.subject import (
+    CheckReport,
+    Finding,
+    Key,
+    RecordSample,
+    Subject,
+    share_to_sample,
+)
 from recordkit._dataset.info import Shard
+from recordkit._dataset.origins import ShardOrigins, origin_schema
 from recordkit._dataset.schema_evolution import without_label
 from recordkit._dataset.statistics.accumulator import LabelAccumulator
 from recordkit._fs.listing import Paths, as_paths
 from recordkit._inspect.opening import describe
 from recordkit._schema.model import SchemaLike, read_schema
-from recordkit._tfrecord.files import Block, Mapper, RecordFile, bounded, map_files
+from recordkit._stages.equal_rows import temporary_database
+from recordkit._tfrecord.files import Mapper, bounded, map_files
 
 
 @dataclass(frozen=True)
@@ -58,89 +64,60 @@ class _ShardToCheck(NamedTuple):
     split: str
     fold: str  # The stored split.
     shard: Shard
-    file: RecordFile
     first_record: int  # Its number in the fold.
 
 
 def _list_shards(subject: Subject) -> Iterator[_ShardToCheck]:
     for split, folds in subject.folds.items():
         for fold in folds:
-            first, shards = 0, subject.dataset.splits[fold].shards
-            for shard, file in zip(shards, subject.files[fold], strict=True):
-                yield _ShardToCheck(split, fold, shard, file, first)
+            first = 0
+            for shard in subject.dataset.splits[fold].shards:
+                yield _ShardToCheck(split, fold, shard, first)
                 first += shard.rows
-
-
-class _Observer:
-    """Keeps what the records show. Several threads read shards with it at once."""
-
-    def __init__(
-        self, subject: Subject, leaks: LeakFinder, progress: Callable[[Block], None]
-    ) -> None:
-        self._subject, self._leaks, self._progress = subject, leaks, progress
-        self._lock = threading.Lock()
-        self._shares = {
-            split: share_to_sample(subject, split) for split in subject.folds
-        }
-        self.label_order = {
-            name: LabelAccumulator(subject.fields[name])
-            for name in subject.labels
-            if name in subject.statistics[subject.training]
-            and not subject.fields[name].shape
-        }
-
-    def read(self, part: _ShardToCheck, mapper: Mapper) -> list[RecordSample]:
-        """Goes through one shard, and gives the records that were drawn from it."""
-        subject, leaks = self._subject, self._leaks
-        is_labelled = subject.dataset.splits[part.fold].labelled
-        fields = subject.fields if is_labelled else without_label(subject.record).fields
-
-        def decode(
-            block: Block,
-        ) -> tuple[Block, np.ndarray, dict[str, pa.Array], np.ndarray]:
-            records = part.first_record + block.first + np.arange(len(block))
-            columns = block.columns(fields)
-            return (
-                block,
-                records,
-                columns,
-                leaks.add_records(part.fold, records, columns),
-            )
-
-        origins, samples = subject.origins_of(part.shard), []
-        blocks = bounded(part.file.blocks(), fields)
-        for block, records, columns, features in mapper(decode, blocks):
-            if leaks.needs_origins:
-                leaks.add_origins(
-                    part.fold, records, origins.read(len(block)), features
-                )
-            if part.split == subject.training:
-                with self._lock:
-                    for name, order in self.label_order.items():
-                        order.add(columns[name])
-            share = self._shares[part.split]
-            if sample := RecordSample.draw(columns, part.fold, records, share):
-                samples.append(sample)
-            self._progress(block)
-        return samples
 
 
 def observe(subject: Subject, *, quiet: bool = True) -> Observations:
     """Reads every record once, on all cores."""
+    dataset, files, lock = subject.dataset, subject.found.files, threading.Lock()
+    origin_columns = origin_schema(dataset.grouping)
+    label_order = {
+        name: LabelAccumulator(subject.fields[name])
+        for name in subject.labels
+        if name in subject.statistics[subject.training]
+        and not subject.fields[name].shape
+    }
+
+    def read(part: _ShardToCheck, mapper: Mapper) -> list[RecordSample]:
+        """Goes through one shard, and gives the records that were drawn from it."""
+        is_labelled = dataset.splits[part.fold].labelled
+        fields = subject.fields if is_labelled else without_label(subject.record).fields
+        origins = ShardOrigins(dataset.path, part.shard, origin_columns)
+        share, samples = share_to_sample(subject, part.split), []
+        blocks = bounded(files[part.shard.file].blocks(), fields)
+        for block, columns in mapper(lambda each: (each, each.columns(fields)), blocks):
+            records = part.first_record + block.first + np.arange(len(block))
+            finder.add(part.fold, records, columns, origins)
+            if part.split == subject.training:
+                with lock:
+                    for name, order in label_order.items():
+                        order.add(columns[name])
+            if sample := RecordSample.draw(columns, part.fold, records, share):
+                samples.append(sample)
+            progress(block)
+        return samples
+
     parts = list(_list_shards(subject))
-    with tempfile.TemporaryDirectory(prefix="recordkit-") as folder:
-        finder = LeakFinder(subject, folder)
-        with reading([part.file for part in parts], quiet) as progress:
-            observer = _Observer(subject, finder, progress)
-            by_shard = map_files(observer.read, parts)
-        drawn: dict[str, list[RecordSample]] = {split: [] for split in subject.folds}
-        for part, samples in zip(parts, by_shard, strict=True):
-            drawn[part.split] += samples
+    drawn: dict[str, list[RecordSample]] = {split: [] for split in subject.folds}
+    with temporary_database() as database:
+        finder = LeakFinder(subject, database)
+        with reading(list(files.values()), quiet) as progress:
+            for part, samples in zip(parts, map_files(read, parts), strict=True):
+                drawn[part.split] += samples
         by_split = {
             split: RecordSample.concat(each) for split, each in drawn.items() if each
         }
         leaks = list(finder.findings(list(by_split.values())))
-    return Observations(subject, by_split, observer.label_order, finder.distinct, leaks)
+    return Observations(subject, by_split, label_order, finder.distinct, leaks)
 
 
 def _not_compared(subject: Subject, other: Subject) -> Iterator[Finding]:

@@ -11,8 +11,16 @@ import pyarrow.compute as pc
 
 from recordkit._base.arrays import as_mask, flat
 from recordkit._base.wording import counted, listed, quoted
-from recordkit._check.sample import Measure, RecordSample, finite, measures_of
-from recordkit._check.subject import FALSE_ALARMS, Finding, Key, Subject
+from recordkit._check.subject import (
+    FALSE_ALARMS,
+    Finding,
+    Key,
+    Measure,
+    RecordSample,
+    Subject,
+    finite,
+    measures_of,
+)
 from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._inspect.tables import class_counts, number_text
 from recordkit._schema.specs import StoredField

@@ -6,8 +6,13 @@ import numpy as np
 
 from recordkit._base.wording import counted, quoted
 from recordkit._check.drift import counts_of
-from recordkit._check.sample import RecordSample, doubles, measures_of
-from recordkit._check.subject import Finding, Subject
+from recordkit._check.subject import (
+    Finding,
+    RecordSample,
+    Subject,
+    doubles,
+    measures_of,
+)
 from recordkit._dataset.statistics.accumulator import LabelAccumulator
 from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._inspect import tables

@@ -1,25 +1,34 @@
-"""The dataset under check, with its roles and splits, and what can be found about it."""
+"""The dataset under check: its roles and splits, and records drawn evenly from them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from recordkit._base.arrays import flat, list_lengths, offsets_of
 from recordkit._base.errors import DataError, SchemaError, UsageError
 from recordkit._base.wording import quoted, suggestion
 from recordkit._dataset import origins
-from recordkit._dataset.info import Conversion, Shard
-from recordkit._dataset.selection import main_split, splittings_in_time, whole_splits
-from recordkit._inspect.media import media_fields
+from recordkit._dataset.info import Conversion
+from recordkit._dataset.selection import (
+    main_split,
+    select,
+    splittings_in_time,
+    whole_splits,
+)
+from recordkit._inspect import tables
 from recordkit._inspect.opening import Description
-from recordkit._inspect.restoring import as_rows, restored_batch
-from recordkit._inspect.tables import statistics_by_split
+from recordkit._inspect.restoring import head, media_fields
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import choose_roles, role_names
-from recordkit._tfrecord.files import RecordFile
+from recordkit._stages.equal_rows import EXAMPLES, scrambled
 
-EXAMPLES = 3  # How many records a finding names.
+# With this many records a split, any drift that is large enough to report is certain.
+_SAMPLE_ROWS = 20_000
+_SAMPLE_BYTES = 128 << 20  # Of the records in all samples together.
+_MOST_CHANNELS = 64  # Of one field. More are pixels or embeddings, not sensors.
 FALSE_ALARMS = 0.01  # The chance that a clean dataset gets a finding of one kind.
 
 Severity = Literal["error", "warning"]
@@ -87,19 +96,17 @@ class Subject:
     """A dataset under check. `group_by` is a field that the user wants in one split.
 
     Attributes:
-        stored_splits: The splits as the manifest lists them, each fold by itself.
         folds: For each split, its folds or, if it has none, just itself.
         statistics: For each split, those of its folds together.
         training: The split that the others are compared with.
     """
 
     def __init__(self, found: Description, group_by: str | None = None) -> None:
-        self.dataset, self.files, self.group_by = found.dataset, found.files, group_by
+        self.found, self.dataset, self.group_by = found, found.dataset, group_by
         self.record = record_spec(self.dataset.schema)
         self.fields = self.record.fields
-        self.stored_splits = list(self.dataset.splits)
-        self.folds = whole_splits(self.stored_splits)
-        self.statistics = statistics_by_split(self.dataset)
+        self.folds = whole_splits(self.dataset.splits)
+        self.statistics = tables.statistics_by_split(self.dataset)
         self.training = main_split(self.folds)
         if not self.rows(self.training):
             raise DataError(f"{self.dataset.path} holds no records. Check the path.")
@@ -167,28 +174,128 @@ class Subject:
                     return True
         return self.cut_in_time(splits)
 
-    def origins_of(self, shard: Shard, start: int = 0) -> origins.ShardOrigins:
-        schema = origins.origin_schema(self.dataset.grouping)
-        return origins.ShardOrigins(self.dataset.path, shard, schema, start)
-
-    def _locate(self, index: RecordIndex) -> tuple[Shard, RecordFile, int]:
-        """A record's shard and file, and how many records come before it there."""
-        skip, shards = index.record, self.dataset.splits[index.split].shards
-        for shard, file in zip(shards, self.files[index.split], strict=True):
-            if skip < shard.rows:
-                return shard, file, skip
-            skip -= shard.rows
-        raise IndexError(index)
-
-    def origin_at(self, index: RecordIndex) -> pa.RecordBatch:
-        shard, _, skip = self._locate(index)
-        return self.origins_of(shard, skip).read(1)
+    def origin_at(self, index: RecordIndex) -> dict[str, Any]:
+        selection = select(self.dataset, f"{index.split}[{index.record}:]")
+        return dict(next(origins.read_origins(selection))[:1].to_pylist()[0])
 
     def values_at(self, index: RecordIndex, names: Sequence[str]) -> list[Any]:
         """Reads the values of a key again, for one record."""
         if names[0] not in self.fields:
-            return list(self.origin_at(index)[origins.GROUP].to_pylist())
-        _, file, skip = self._locate(index)
-        fields = {name: self.fields[name] for name in names}
-        (row,) = as_rows(restored_batch(next(file.blocks(skip, 1)), fields))
-        return list(row.values())
+            return [self.origin_at(index)[origins.GROUP]]
+        row = next(head(self.found, f"{index.split}[{index.record}:]", 1))
+        return [row[name] for name in names]
+
+
+def share_to_sample(subject: Subject, split: str) -> float:
+    folds = (subject.dataset.splits[fold] for fold in subject.folds[split])
+    size = sum(fold.uncompressed_bytes for fold in folds)
+    return min(
+        _SAMPLE_ROWS / max(subject.rows(split), 1),
+        _SAMPLE_BYTES / len(subject.folds) / max(size, 1),
+    )
+
+
+@dataclass(frozen=True)
+class RecordSample:
+    """Some decoded records, in their order, and which ones they are."""
+
+    columns: Mapping[str, pa.Array]
+    indices: Sequence[RecordIndex]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @classmethod
+    def draw(
+        cls,
+        columns: Mapping[str, pa.Array],
+        split: str,
+        records: np.ndarray,
+        share: float,
+    ) -> "RecordSample":
+        """By a hash of each record's number, since a fixed step may meet a rhythm."""
+        is_drawn = (scrambled(records) / 2.0**64 < share) | (records == 0)
+        rows = pa.array(np.flatnonzero(is_drawn))
+        return cls(
+            {name: column.take(rows) for name, column in columns.items()},
+            [RecordIndex(split, record) for record in records[is_drawn].tolist()],
+        )
+
+    @classmethod
+    def concat(cls, samples: Sequence["RecordSample"]) -> "RecordSample":
+        """One sample, with the fields that all of them have."""
+        columns = {
+            name: pa.concat_arrays([sample.columns[name] for sample in samples])
+            for name in samples[0].columns
+            if all(name in sample.columns for sample in samples)
+        }
+        return cls(columns, [index for sample in samples for index in sample.indices])
+
+    def examples(self, rows: np.ndarray) -> str:
+        """The first of some of its rows, as a message names them."""
+        return ", ".join(str(self.indices[row]) for row in rows[:EXAMPLES])
+
+
+def doubles(values: pa.Array) -> np.ndarray:
+    """Missing values are NaN."""
+    return np.asarray(values.cast(pa.float64(), safe=False))
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values[np.isfinite(values)])
+
+
+class Steps:
+    """A column of numbers, as `values` with a row a step and a column a channel."""
+
+    def __init__(self, column: pa.Array, channels: int) -> None:
+        self.values = doubles(flat(column)).reshape(-1, channels)
+        is_list = pa.types.is_nested(column.type)
+        counts = list_lengths(column) if is_list else np.ones(len(column), np.int64)
+        self.lengths = counts // channels  # The steps of each record.
+        self._offsets = offsets_of(self.lengths)
+
+    def record(self, row: int) -> np.ndarray:
+        return self.values[self._offsets[row] : self._offsets[row + 1]]
+
+    def _sums(self, values: np.ndarray) -> np.ndarray:
+        has_steps = self.lengths > 0
+        sums = np.zeros((len(has_steps), values.shape[1]))
+        starts = self._offsets[:-1][has_steps]
+        sums[has_steps] = np.add.reduceat(values, starts, dtype=float)
+        return sums
+
+    def level_and_spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each record's mean and standard deviation by channel; NaN if it has no value."""
+        is_known = np.isfinite(self.values)
+        with np.errstate(invalid="ignore", over="ignore"):
+            counts = self._sums(is_known)
+            level = self._sums(np.where(is_known, self.values, 0)) / counts
+            apart = self.values - np.repeat(level, self.lengths, axis=0)
+            spread = np.sqrt(self._sums(np.where(is_known, apart**2, 0)) / counts)
+        return level, spread
+
+
+class Measure(NamedTuple):
+    """One number for each record, or NaN."""
+
+    title: str  # Such as "acc[x]".
+    aspect: str  # The value itself, or a signal's level, spread or length.
+    values: np.ndarray
+
+
+def measures_of(subject: Subject, name: str, column: pa.Array) -> Iterator[Measure]:
+    """The steps of one signal depend on each other, so each record counts once."""
+    field = subject.fields[name]
+    if not tables.is_numeric(field):
+        return
+    channels = tables.channel_names(subject.dataset, name)
+    steps = Steps(column, len(channels))
+    aspects = {"value": steps.values}
+    if tables.is_signal(subject.dataset, field):
+        aspects = dict(zip(("level", "spread"), steps.level_and_spread(), strict=True))
+    for at, channel in enumerate(channels[:_MOST_CHANNELS]):
+        for aspect, values in aspects.items():
+            yield Measure(tables.title_of(name, channel), aspect, values[:, at])
+    if field.is_variable:
+        yield Measure(name, "length", steps.lengths.astype(float))

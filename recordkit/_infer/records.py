@@ -19,8 +19,7 @@ from recordkit._dataset.finding import (
     tfds_at,
     tfds_folder,
 )
-from recordkit._dataset.info import Manifest
-from recordkit._dataset.selection import Selection
+from recordkit._dataset.schema_evolution import without_label
 from recordkit._fs.listing import list_files
 from recordkit._infer.draft import (
     LABEL_NAME,
@@ -32,9 +31,9 @@ from recordkit._infer.draft import (
     finish,
 )
 from recordkit._schema.model import SchemaModel, read_schema
-from recordkit._schema.resolve import stored_schema
+from recordkit._schema.resolve import record_spec, stored_schema
 from recordkit._schema.types.text import invalid_utf8
-from recordkit._tfrecord.decoder import Tensors, tensors_in
+from recordkit._tfrecord.decoder import tensors_in
 from recordkit._tfrecord.features import KIND_TAGS, Feature
 from recordkit._tfrecord.files import Block, RecordFile, map_ahead
 
@@ -43,11 +42,6 @@ _LIST_TYPES = {"float_list": "float32", "int64_list": "int64", "bytes_list": "st
 _LEAST_INT64 = -(2**63)
 _SAMPLE_BYTES, _SAMPLE_FILES = 64 << 20, 256
 _MOST_KEYS = 20_000
-
-
-def _two_of(numbers: np.ndarray) -> set[int]:
-    """The least and the greatest, which are enough to know whether they vary."""
-    return {int(numbers.min()), int(numbers.max())} if len(numbers) else set()
 
 
 def _tensor_type(dtype: np.dtype) -> str:
@@ -73,41 +67,31 @@ class _SeenKey:
     tensor_starts: set[tuple[int, ...]] = field(default_factory=set)  # The first axis,
     tensor_ends: set[tuple[int, ...]] = field(default_factory=set)  # and the others.
 
-    @classmethod
-    def of(cls, feature: Feature, records: int) -> "_SeenKey":
+    def add(self, feature: Feature, records: int) -> None:
+        """Takes note of what a block of so many records has."""
         counts = feature.counts
-        key = cls(
-            present=int(np.count_nonzero(feature.counts_by_record(records))),
-            kinds=set(feature.values),
-            declared={kind for kind, tag in KIND_TAGS.items() if tag in feature.tags},
-            lengths=_two_of(counts if feature.is_sequence else counts[counts > 0]),
-            is_sequence=feature.is_sequence,
-        )
-        if "bytes_list" in feature.values:
-            key.is_binary = bool(invalid_utf8(feature.values["bytes_list"]).any())
-            key._note_tensors(tensors_in(feature))
+        lengths = counts if feature.is_sequence else counts[counts > 0]
+        if len(lengths):  # The extremes are enough to know whether they vary.
+            self.lengths |= {int(lengths.min()), int(lengths.max())}
+        self.present += int(np.count_nonzero(feature.counts_by_record(records)))
+        self.kinds |= set(feature.values)
+        self.declared |= {
+            kind for kind, tag in KIND_TAGS.items() if tag in feature.tags
+        }
+        self.is_sequence |= feature.is_sequence
         if "int64_list" in feature.values:
             numbers = feature.values["int64_list"].to_numpy()
-            key.low, key.high = int(numbers.min(initial=0)), int(numbers.max(initial=0))
-        return key
-
-    def _note_tensors(self, tensors: Tensors | None) -> None:
-        self.tensor_types = {_tensor_type(tensors.values.dtype) if tensors else None}
-        if tensors:
-            self.tensor_starts = {shape[:1] for shape in tensors.shapes}
-            self.tensor_ends = {shape[1:] for shape in tensors.shapes}
-
-    def merge(self, other: "_SeenKey") -> None:
-        self.present += other.present
-        self.kinds |= other.kinds
-        self.declared |= other.declared
-        self.lengths |= other.lengths
-        self.is_sequence |= other.is_sequence
-        self.is_binary |= other.is_binary
-        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        self.tensor_types |= other.tensor_types
-        self.tensor_starts |= other.tensor_starts
-        self.tensor_ends |= other.tensor_ends
+            self.low = int(numbers.min(initial=self.low))
+            self.high = int(numbers.max(initial=self.high))
+        if "bytes_list" in feature.values:
+            self.is_binary |= bool(invalid_utf8(feature.values["bytes_list"]).any())
+            tensors = tensors_in(feature)
+            self.tensor_types.add(
+                _tensor_type(tensors.values.dtype) if tensors else None
+            )
+            for shape in tensors.shapes if tensors else ():
+                self.tensor_starts.add(shape[:1])
+                self.tensor_ends.add(shape[1:])
 
     def why_left_out(self) -> str | None:
         if len(self.kinds) > 1:
@@ -216,21 +200,16 @@ class _SampledBlocks:
                 yield block
 
 
-def _keys_of(block: Block) -> tuple[Block, dict[str, _SeenKey]]:
-    features = block.features()
-    return block, {name: _SeenKey.of(features[name], len(block)) for name in features}
-
-
 def _read_keys(
     sample: _SampledBlocks, progress: Callable[[Block], None]
 ) -> tuple[dict[str, _SeenKey], int]:
     """What the sample has under each key, and how many records it has."""
     keys: dict[str, _SeenKey] = {}
     rows = 0
-    for block, found in map_ahead(_keys_of, sample):
+    for block, features in map_ahead(lambda block: (block, block.features()), sample):
         rows += len(block)
-        for name, key in found.items():
-            keys.setdefault(name, _SeenKey()).merge(key)
+        for name, feature in features.items():
+            keys.setdefault(name, _SeenKey()).add(feature, len(block))
         if len(keys) > _MOST_KEYS:
             raise DataError(
                 f"{block.path}: the records have more than the limit of "
@@ -299,28 +278,16 @@ def infer_records(
     return finish(fields, {"label": as_role(labels), "id": id}, heading, left_out)
 
 
-def schema_of_selection(selection: Selection) -> SchemaModel:
-    """The schema of the selected records, which may have no label or weight."""
-    schema = stored_schema(selection.dataset.schema)
-    if selection.labelled:
-        return schema
-    plain = {k: v for k, v in schema.to_dict().items() if k not in ("label", "weight")}
-    plain["fields"] = {name: plain["fields"][name] for name in selection.record.fields}
+def schema_of_records(schema: SchemaModel, *, labelled: bool = True) -> SchemaModel:
+    """The schema of what a conversion by `schema` stores, with or without its label."""
+    plain = stored_schema(schema).to_dict()
+    if schema.audio.rate:
+        plain["audio"] = {"rate": schema.audio.rate}
+    if not labelled:
+        plain = {key: plain[key] for key in plain if key not in ("label", "weight")}
+        stored = without_label(record_spec(schema)).fields
+        plain["fields"] = {name: plain["fields"][name] for name in stored}
     return read_schema(plain)
-
-
-def _schema_of_dataset(
-    dataset: Manifest, labels: Sequence[str], id: str | None
-) -> SchemaModel:
-    schema = stored_schema(dataset.schema).to_dict()
-    names = list(schema["fields"])
-    if dataset.schema.audio.rate:
-        schema["audio"] = {"rate": dataset.schema.audio.rate}
-    if labels:
-        schema["label"] = as_role(find_labels(names, labels))
-    if id is not None:
-        schema["id"] = find_role(names, "id", id)
-    return read_schema(schema)
 
 
 def infer_if_records(
@@ -336,7 +303,13 @@ def infer_if_records(
     With `everything`, it covers all records and all their keys.
     """
     if dataset := dataset_at(paths):
-        return _schema_of_dataset(dataset, labels, id)
+        schema = schema_of_records(dataset.schema).to_dict()
+        names = list(schema["fields"])
+        if labels:
+            schema["label"] = as_role(find_labels(names, labels))
+        if id is not None:
+            schema["id"] = find_role(names, "id", id)
+        return read_schema(schema)
     if tfds_at(paths):
         files = foreign_files(paths, "all")
     else:

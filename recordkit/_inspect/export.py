@@ -6,6 +6,7 @@ Pictures and recordings do not suit text, so they become files that the rows nam
 """
 
 import hashlib
+import io
 import json
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,18 +16,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recordkit._base.arrays import as_mask, binary_parts, is_list, is_text, matching
+from recordkit._base.arrays import (
+    as_mask,
+    binary_parts,
+    is_list,
+    is_text,
+    list_lengths,
+    matching,
+    offsets_of,
+)
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.finding import dataset_at
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs import storage
-from recordkit._fs.listing import Paths, as_paths
-from recordkit._inspect import media, restoring
+from recordkit._fs.listing import Paths
+from recordkit._infer.records import schema_of_records
+from recordkit._inspect import restoring, tables
 from recordkit._inspect.opening import open_records
 from recordkit._schema.field import TRANSFORMS, columns_in
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
-from recordkit._schema.resolve import record_spec, stored_schema
+from recordkit._schema.resolve import record_spec
 from recordkit._schema.types.text import literal
 from recordkit._tfrecord.files import map_ahead
 
@@ -162,12 +171,28 @@ def _has_nan(column: pa.Array) -> bool:
     return pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0
 
 
+def _as_wav_files(column: pa.Array, rate: int) -> list[bytes]:
+    """The recordings of a restored column, in floats, so that no sample changes."""
+    import soundfile
+
+    steps, channels = column.flatten(), 1
+    if is_list(steps.type):
+        steps, channels = steps.flatten(), steps.type.list_size
+    samples = steps.to_numpy(zero_copy_only=False).reshape(-1, channels)
+    files = []
+    for recording in np.split(samples, offsets_of(list_lengths(column))[1:-1]):
+        file = io.BytesIO()
+        soundfile.write(file, recording, rate, "FLOAT", format="WAV")
+        files.append(file.getvalue())
+    return files[: len(column)]
+
+
 def _write_file(content: bytes, folder: str, row: int) -> str:
     """Gives the cell that names it. With ./ before it, none starts like a formula.
 
     The name has a hash, so that the rows of an earlier export keep their own files.
     """
-    suffix = "wav" if content.startswith(b"RIFF") else media.image_suffix(content)
+    suffix = tables.file_suffix(content)
     name = f"{row:06}-{hashlib.sha256(content).hexdigest()[:12]}.{suffix}"
     with storage.creating(storage.join(folder, name)) as file:
         file.write(content)
@@ -192,7 +217,7 @@ def _with_files(
     for batch in batches:
         for name in names:
             if rate and is_list(batch[name].type):
-                files = media.as_wav_files(batch[name], rate)
+                files = _as_wav_files(batch[name], rate)
             else:
                 files = batch[name].to_pylist()
             cells = [
@@ -207,7 +232,7 @@ def _with_files(
 
 def _fields_for_files(model: SchemaModel, extension: str) -> list[str]:
     """Parquet holds pictures and recordings itself."""
-    names = [] if extension == "parquet" else list(media.media_fields(model))
+    names = [] if extension == "parquet" else list(restoring.media_fields(model))
     for name in names:
         if columns_in(f"{{{name}}}") != (name,):
             raise UsageError(
@@ -219,9 +244,7 @@ def _fields_for_files(model: SchemaModel, extension: str) -> list[str]:
 
 def _schema_text(model: SchemaModel, extension: str, with_nan: Iterable[str]) -> str:
     """The schema that reads the exported file."""
-    schema, fields = stored_schema(model).to_dict(), record_spec(model).fields
-    if model.audio.rate:
-        schema["audio"] = {"rate": model.audio.rate}
+    schema, fields = schema_of_records(model).to_dict(), record_spec(model).fields
     in_files = _fields_for_files(model, extension)
     for name in in_files:
         schema["fields"][name]["file"] = f"{{{name}}}"
@@ -259,8 +282,6 @@ def export(
             f"{quoted(output, 300)}."
         )
     files, model = open_records(path, split, schema, quiet=quiet)
-    if schema is None and (dataset := dataset_at(as_paths(path))):
-        model = model.model_copy(update={"audio": dataset.schema.audio})
     fields = record_spec(model).fields
     in_files = _fields_for_files(model, extension)
     rows = 0

@@ -19,8 +19,9 @@ from recordkit._dataset.loadable import (
 )
 from recordkit._dataset.selection import SplitChoice, select
 from recordkit._dataset.statistics.accumulator import StatisticsAccumulator
+from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
-from recordkit._infer.records import infer_records, schema_of_selection
+from recordkit._infer.records import infer_records, schema_of_records
 from recordkit._inspect.tables import load_lines
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec
@@ -34,7 +35,7 @@ class Description:
     """What is at some paths. For others' records, `dataset.format_version` is None."""
 
     dataset: Manifest
-    files: Mapping[str, Sequence[RecordFile]]  # By split.
+    files: Mapping[str, RecordFile]  # For the `file` of each shard.
     how_to_load: str  # Lines to paste.
 
 
@@ -47,7 +48,8 @@ def open_records(
     if dataset := dataset_at(paths):
         selection = select(dataset, split)
         selection.check_sizes()
-        return selected_files(selection), given or schema_of_selection(selection)
+        stored = given or schema_of_records(dataset.schema, labelled=selection.labelled)
+        return selected_files(selection), stored
     files = foreign_files(paths, split)
     if given is None:
         return files, infer_records(files, everything=True, all_keys=True, quiet=quiet)
@@ -92,10 +94,9 @@ def describe(
 ) -> Description:
     """A dataset is described by its manifest. Others' records are read for it."""
     if dataset := dataset_at(paths):
-        by_split = {
-            name: selected_files(select(dataset, name)) for name in dataset.splits
-        }
-        return Description(dataset, by_split, load_lines(dataset))
+        shards = selected_files(select(dataset, list(dataset.splits)))
+        by_name = {storage.name_of(file.path): file for file in shards}
+        return Description(dataset, by_name, load_lines(dataset))
 
     if tfds := tfds_at(paths):
         by_split = {name: foreign_files(paths, name) for name in tfds.splits}
@@ -121,7 +122,7 @@ def describe(
         splits=splits,
         conversions=(),
     )
-    if is_loadable(files, record.fields):
-        return Description(dataset, by_split, load_lines(dataset))
-    lines = f'# first: {convert_command(paths)}\nrecordkit.load("dataset")'
-    return Description(dataset, by_split, lines)
+    lines = load_lines(dataset)
+    if not is_loadable(files, record.fields):
+        lines = f'# first: {convert_command(paths)}\nrecordkit.load("dataset")'
+    return Description(dataset, {file.path: file for file in files}, lines)

@@ -21,17 +21,41 @@ from recordkit._base.wording import quoted, suggestion
 from recordkit._dataset.selection import SplitChoice, main_split, select, whole_splits
 from recordkit._fs.listing import Paths
 from recordkit._inspect.opening import Description, open_records
-from recordkit._schema.model import SchemaLike
+from recordkit._schema.model import SchemaLike, SchemaModel
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.duration import duration_as_text
-from recordkit._tfrecord.decoder import restored
+from recordkit._tfrecord.decoder import restored, step_size
 from recordkit._tfrecord.files import Block, RecordFile, map_blocks
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Fields = Mapping[str, StoredField]
+
+_FEWEST_SAMPLES = 1000  # Shorter stretches of sound may be equal by chance.
+_MOST_CHANNELS = 8
+
+
+def media_fields(schema: SchemaModel) -> dict[str, str]:
+    """For each such field, the word "picture" or "recording".
+
+    A record stores a recording as plain numbers. Where the conversion noted a rate, its
+    long signals are taken for recordings.
+    """
+    found = {}
+    for name, field in record_spec(schema).fields.items():
+        if field.type.image_shape:
+            found[name] = "picture"
+        elif schema.audio.rate and field.type.name == "float32" and field.shape:
+            steps = field.shape[0]
+            is_long = steps is None or steps >= _FEWEST_SAMPLES
+            is_sound = (
+                len(field.shape) <= 2 and step_size(field.shape) <= _MOST_CHANNELS
+            )
+            if is_long and is_sound and not field.transform:
+                found[name] = "recording"
+    return found
 
 
 def restored_batch(block: Block, fields: Fields) -> pa.RecordBatch:
@@ -112,17 +136,13 @@ def head(found: Description, split: str | None, count: int) -> Iterator[dict[str
     if split in dataset.splits and not dataset.splits[split].rows:
         return iter(())
     selection = select(dataset, split)
-    by_shard = {
-        shard.file: file
-        for name, files in found.files.items()
-        for shard, file in zip(dataset.splits[name].shards, files, strict=True)
-    }
     blocks = (
         block
         for part in selection.ranges
-        for block in by_shard[part.shard.file].blocks(part.start, min(part.rows, count))
+        for block in found.files[part.shard.file].blocks(part.start, part.rows)
     )
-    batches = (restored_batch(block, selection.record.fields) for block in blocks)
+    first = (block.slice(0, count) for block in blocks)
+    batches = (restored_batch(block, selection.record.fields) for block in first)
     return itertools.islice((row for batch in batches for row in as_rows(batch)), count)
 
 

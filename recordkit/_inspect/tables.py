@@ -1,7 +1,7 @@
 """What a manifest says, as tables of text. The terminal and the page both show them."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -55,6 +55,11 @@ def channel_names(dataset: Manifest, name: str) -> list[str]:
     return [str(index) for index in range(count)]
 
 
+def file_suffix(content: bytes) -> str:
+    """Of a stored image, which is a PNG or a JPEG, or of an exported recording."""
+    return {b"\x89PNG": "png", b"RIFF": "wav"}.get(content[:4], "jpg")
+
+
 def shortened(name: str, width: int = 40) -> str:
     return name if len(name) <= width else name[: width - 3] + "..."
 
@@ -106,19 +111,11 @@ def split_table(
     columns = {"series": series, **counts} if series else counts
     rows = [["split", "rows", *columns, "shards", "size", "compression"]]
     for name, split in dataset.splits.items():
-        rows.append(
-            [
-                name if split.labelled else f"{name} (no label)",
-                f"{split.rows:,}",
-                *(
-                    f"{each[name]:,}" if name in each else ""
-                    for each in columns.values()
-                ),
-                f"{len(split.shards):,}",
-                size_of(sum(shard.bytes for shard in split.shards)),
-                split.compression,
-            ]
-        )
+        title = name if split.labelled else f"{name} (no label)"
+        more = [f"{each[name]:,}" if name in each else "" for each in columns.values()]
+        size = size_of(sum(shard.bytes for shard in split.shards))
+        files = [f"{len(split.shards):,}", size, split.compression]
+        rows.append([title, f"{split.rows:,}", *more, *files])
     return rows
 
 
@@ -217,9 +214,22 @@ def balances(dataset: Manifest) -> Iterator[tuple[str, dict[str, dict[str, int]]
             yield name, {split: counts or {} for split, counts in by_split.items()}
 
 
-def values_in(by_split: Mapping[str, Mapping[str, int]]) -> list[str]:
-    """The values that any split counts, in the order in which they first come."""
-    return list(dict.fromkeys(value for split in by_split for value in by_split[split]))
+def share_table(
+    name: str,
+    by_split: Mapping[str, Mapping[str, int]],
+    most: int,
+    cell: Callable[[int, int], str] = share_text,
+) -> TextTable:
+    """The share of each of a field's first `most` values in each split."""
+    totals = [(counts, sum(counts.values())) for counts in by_split.values()]
+    values = list(dict.fromkeys(value for counts, _ in totals for value in counts))
+    rows = [[shortened(name), *by_split]]
+    for value in values[:most]:
+        shares = (cell(counts.get(value, 0), total) for counts, total in totals)
+        rows.append([shortened(value), *shares])
+    if len(values) > most:
+        rows.append([f"and {len(values) - most:,} more", *[""] * len(by_split)])
+    return rows
 
 
 def _literal(text: str) -> str:

@@ -9,7 +9,6 @@ from rich.cells import cell_len, set_cell_size
 from recordkit._base.wording import printable, quoted, size_of
 from recordkit._dataset.info import Manifest
 from recordkit._inspect import tables
-from recordkit._inspect.media import image_suffix
 from recordkit._inspect.tables import MOST_CHANNELS, TextTable, shortened
 from recordkit._schema.resolve import record_spec
 
@@ -28,20 +27,6 @@ def _aligned(rows: TextTable) -> str:
     return "\n".join(f"  {line}" for line in lines)
 
 
-def _balance(name: str, by_split: Mapping[str, Mapping[str, int]]) -> str:
-    classes = tables.values_in(by_split)
-    rows = [[shortened(name), *by_split]]
-    for value in classes[:_MOST_CLASSES]:
-        shares = (
-            tables.share_text(counts.get(value, 0), sum(counts.values()))
-            for counts in by_split.values()
-        )
-        rows.append([shortened(value), *shares])
-    if len(classes) <= _MOST_CLASSES:
-        return _aligned(rows)
-    return f"{_aligned(rows)}\n  and {len(classes) - _MOST_CLASSES:,} more"
-
-
 def overview(dataset: Manifest, how_to_load: str | None = None) -> str:
     """All that `inspect` says from the manifest."""
     is_foreign = dataset.format_version is None
@@ -54,7 +39,8 @@ def overview(dataset: Manifest, how_to_load: str | None = None) -> str:
     heading, *compared = tables.comparison_table(dataset)
     if compared and len(heading) > 2:
         parts.append(_aligned([heading, *compared]))
-    parts += [_balance(name, counts) for name, counts in tables.balances(dataset)]
+    for name, counts in tables.balances(dataset):
+        parts.append(_aligned(tables.share_table(name, counts, _MOST_CLASSES)))
     return "\n\n".join([*parts, how_to_load or tables.load_lines(dataset)])
 
 
@@ -100,10 +86,8 @@ def record_text(dataset: Manifest, number: int, record: Mapping[str, Any]) -> st
     for name, value in record.items():
         field = fields[name]
         if field.type.image_shape and value is not None:
-            shape, size = list(field.schema_shape), size_of(len(value))
-            rows.append(
-                [shortened(name), f".{image_suffix(value)} image {shape}, {size}"]
-            )
+            kind = f".{tables.file_suffix(value)} image {list(field.schema_shape)}"
+            rows.append([shortened(name), f"{kind}, {size_of(len(value))}"])
             continue
         if not (field.type.is_number and field.shape and len(value) > _MOST_ITEMS):
             rows.append([shortened(name), _shown(value)])

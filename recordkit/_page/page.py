@@ -15,8 +15,14 @@ import pyarrow as pa
 from recordkit._base.arrays import changes, flat
 from recordkit._base.wording import counted
 from recordkit._check.check import Observations, observe
-from recordkit._check.sample import RecordSample, Steps, doubles, finite
-from recordkit._check.subject import Finding, Subject
+from recordkit._check.subject import (
+    Finding,
+    RecordSample,
+    Steps,
+    Subject,
+    doubles,
+    finite,
+)
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.statistics.field_statistics import by_frequency
 from recordkit._fs import storage
@@ -37,7 +43,7 @@ _MOST_BINS, _FEWEST_BINS = 30, 8
 _MOST_SIGNAL_FIELDS = 6
 _MOST_EXAMPLES = 24  # One for each class.
 _EXAMPLES_WITHOUT_CLASSES = 4
-_THUMBNAILS, _THUMBNAIL_PIXELS = 6, 128  # Of one class, and along a side.
+_THUMBNAILS, _THUMBNAIL_SIDE = 6, 128  # Of one class, and in pixels.
 _FEWEST_STEPS = 4  # Fewer make no line worth drawing.
 _MOST_REJECTS = 20
 _REJECTS_BYTES = 1 << 20  # Enough of the file of rejects for its first lines.
@@ -48,12 +54,10 @@ def _findings(findings: Sequence[Finding]) -> Html:
     items = []
     for finding in findings:
         title = tag("b", f"{finding.severity}: {finding.kind}")
-        items.append(
-            tag("p", title, " ", finding.message, css=f"finding {finding.severity}")
-        )
-    return markup.folded(items, _FINDINGS_IN_SIGHT) or tag(
-        "p", "The check found nothing."
-    )
+        css = f"finding {finding.severity}"
+        items.append(tag("p", title, " ", finding.message, css=css))
+    nothing = tag("p", "The check found nothing.")
+    return markup.folded(items, _FINDINGS_IN_SIGHT) or nothing
 
 
 def _splits(seen: Observations) -> Html:
@@ -66,17 +70,7 @@ def _splits(seen: Observations) -> Html:
 
 
 def _shares(name: str, by_split: Mapping[str, Mapping[str, int]], most: int) -> Html:
-    """The share of each of a field's first `most` values in each split."""
-    totals = {split: sum(counts.values()) for split, counts in by_split.items()}
-    values = tables.values_in(by_split)
-    rows = [[shortened(name), *by_split]]
-    for value in values[:most]:
-        bars = (
-            markup.share_bar(by_split[s].get(value, 0), totals[s]) for s in by_split
-        )
-        rows.append([shortened(value), *bars])
-    more = tag("p", f"and {len(values) - most:,} more") if len(values) > most else ""
-    return joined([markup.table(rows), more])
+    return markup.table(tables.share_table(name, by_split, most, markup.share_bar))
 
 
 def _commonest_words(subject: Subject) -> Iterator[Html]:
@@ -94,46 +88,35 @@ def _commonest_words(subject: Subject) -> Iterator[Html]:
 def _rows_by_class(
     subject: Subject, sample: RecordSample
 ) -> list[tuple[str, np.ndarray]]:
-    """The sample's rows of each of the first classes. Without classes, in a few parts."""
+    """The sample's rows of each of the first classes. Without classes, in a few parts.
+
+    Each comes with the end of its card's title.
+    """
     for label in subject.labels:
-        field, found = (
-            subject.fields[label],
-            subject.statistics[subject.training].get(label),
-        )
+        field = subject.fields[label]
+        found = subject.statistics[subject.training].get(label)
         if found is None or field.shape or tables.class_counts(field, found) is None:
             continue
-        stored = doubles(sample.columns[label])
-        classes = []
+        stored, classes = doubles(sample.columns[label]), []
         for value in np.unique(finite(stored))[:_MOST_EXAMPLES].astype(int):
-            rows = np.flatnonzero(stored == value)
             name = field.type.class_names[value] if field.type.class_names else value
-            classes.append((shortened(str(name)), rows))
-        return classes
+            classes.append(
+                (f": {shortened(str(name))}", np.flatnonzero(stored == value))
+            )
+        if classes:
+            return classes
     parts = np.array_split(np.arange(len(sample)), _EXAMPLES_WITHOUT_CLASSES)
     return [("", rows) for rows in parts if len(rows)]
 
 
-def _example_rows(subject: Subject, sample: RecordSample) -> dict[int, str]:
-    """Rows of the sample that are worth showing, each with its class if there are classes."""
-    classes = _rows_by_class(subject, sample)
-    if any(name for name, _ in classes):
-        # A class's first record often catches the change from the one before.
-        return {int(rows[len(rows) // 2]): name for name, rows in classes}
-    rows = np.linspace(0, len(sample) - 1, _EXAMPLES_WITHOUT_CLASSES).astype(int)
-    return dict.fromkeys(rows.tolist(), "")
-
-
 def _picture_cards(subject: Subject, sample: RecordSample, name: str) -> Iterator[Html]:
-    for class_name, rows in _rows_by_class(subject, sample):
+    for of_class, rows in _rows_by_class(subject, sample):
         jpegs = {}
         for row in rows[:: max(len(rows) // _THUMBNAILS, 1)][:_THUMBNAILS]:
-            if stored := sample.columns[name][row].as_py():
+            if image := sample.columns[name][row].as_py():
                 with contextlib.suppress(OSError):  # Others' records may hold anything.
-                    jpegs[str(sample.indices[row])] = thumbnail(
-                        stored, _THUMBNAIL_PIXELS
-                    )
-        title = f"{shortened(name)}: {class_name}" if class_name else shortened(name)
-        yield markup.card(title, markup.pictures(jpegs), "", "")
+                    jpegs[str(sample.indices[row])] = thumbnail(image, _THUMBNAIL_SIDE)
+        yield markup.card(shortened(name) + of_class, markup.pictures(jpegs), "", "")
 
 
 def _pictures(subject: Subject, sample: RecordSample) -> Iterator[Html]:
@@ -144,9 +127,9 @@ def _pictures(subject: Subject, sample: RecordSample) -> Iterator[Html]:
 
 def _labels_in_time(
     subject: Subject, sample: RecordSample, row: int
-) -> dict[str, list[str]]:
+) -> Iterator[tuple[str, list[str]]]:
     """A record's values from intervals and events: one for each step, or one in all."""
-    schema, found = subject.dataset.schema, {}
+    schema = subject.dataset.schema
     sources = {name for name, source in schema.sources.items() if source.during}
     sources |= {schema.series.at} if schema.series and schema.series.at else set()
     for name, field in schema.fields.items():
@@ -156,21 +139,21 @@ def _labels_in_time(
             while pa.types.is_nested(values.type):
                 values = flat(values)
             steps = times_as_text(values).to_pylist()
-            found[name] = [
-                "" if each is None else shortened(str(each)) for each in steps
-            ]
-    return found
+            yield name, ["" if each is None else shortened(str(each)) for each in steps]
 
 
 def _marks(
-    subject: Subject, labels: Mapping[str, Sequence[str]], steps: int
+    subject: Subject, sample: RecordSample, signal: str, row: int, steps: int
 ) -> tuple[list[Html], list[Html]]:
     """What to draw behind a window's signal, and the legend for it.
 
     A label has a band wherever it has a value. That of the whole window has no band.
     """
+    field = subject.dataset.schema.fields[signal]
+    if field.over != "window" or field.take not in (None, "all"):
+        return [], []
     marks, legend, series = [], [], subject.dataset.schema.series
-    for name, values in labels.items():
+    for name, values in _labels_in_time(subject, sample, row):
         if len(values) != steps or not subject.fields[name].shape:
             text = f"{shortened(name)}: {shortened(', '.join(values))}"
             legend.append(tag("div", text, css="channel"))
@@ -187,35 +170,27 @@ def _marks(
     return marks, legend
 
 
-def _signal_cards(
-    subject: Subject, sample: RecordSample, name: str, examples: Mapping[int, str]
-) -> Iterator[Html]:
+def _signal_cards(subject: Subject, sample: RecordSample, name: str) -> Iterator[Html]:
     """A channel has one scale in all cards, so that classes can be compared."""
+    # A class's first record often catches the change from the one before.
+    classes = _rows_by_class(subject, sample)
+    examples = {int(rows[len(rows) // 2]): of_class for of_class, rows in classes}
     has_channels = len(subject.fields[name].shape) > 1
     channels = tables.channel_names(subject.dataset, name) if has_channels else [""]
     steps = Steps(sample.columns[name].take(list(examples)), len(channels))
     known = map(finite, steps.values.T[:MOST_CHANNELS])
     scales = [(each.min(), each.max()) if len(each) else (0, 0) for each in known]
-    field = subject.dataset.schema.fields[name]
-    is_window = field.over == "window" and field.take in (None, "all")
-    for at, (row, class_name) in enumerate(examples.items()):
+    for at, (row, of_class) in enumerate(examples.items()):
         signal, lines = steps.record(at), []
-        marks: list[Html] = []
-        legend: list[Html] = []
-        if is_window:
-            labels = _labels_in_time(subject, sample, row)
-            marks, legend = _marks(subject, labels, len(signal))
+        marks, legend = _marks(subject, sample, name, row, len(signal))
         for channel, (low, high) in enumerate(scales):
-            caption = (
+            title = (
                 f"{shortened(channels[channel], 20)} (scale {low:.3g} to {high:.3g})"
             )
-            lines.append(tag("div", caption, css="channel"))
+            lines.append(tag("div", title, css="channel"))
             lines.append(markup.line(signal[:, channel], low, high, channel, marks))
-        title = f"{shortened(name)}: {class_name}" if class_name else shortened(name)
-        record = str(sample.indices[row])
-        yield markup.card(
-            title, joined(lines + legend), record, f"{len(signal):,} steps"
-        )
+        ends = str(sample.indices[row]), f"{len(signal):,} steps"
+        yield markup.card(shortened(name) + of_class, joined(lines + legend), *ends)
 
 
 def _signals(subject: Subject, sample: RecordSample) -> Iterator[Html]:
@@ -225,9 +200,8 @@ def _signals(subject: Subject, sample: RecordSample) -> Iterator[Html]:
         if name in sample.columns and tables.is_numeric(field) and field.shape
         if field.is_variable or (field.shape[0] or 0) >= _FEWEST_STEPS
     ]
-    if examples := _example_rows(subject, sample):
-        for name in names[:_MOST_SIGNAL_FIELDS]:
-            yield markup.cards(list(_signal_cards(subject, sample, name, examples)))
+    for name in names[:_MOST_SIGNAL_FIELDS]:
+        yield markup.cards(list(_signal_cards(subject, sample, name)))
 
 
 def _histogram(

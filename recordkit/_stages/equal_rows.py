@@ -1,11 +1,15 @@
 """Finds equal records by a 64-bit hash of their values, and says how likely they are.
 
-Unlike the hashes of splits, these are never stored, so they are free to change.
+`check` looks for leaks with it, and so does a conversion that adds to a dataset. Unlike
+the hashes of splits, these are never stored, so they are free to change.
 """
 
+import contextlib
 import functools
 import math
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +26,10 @@ from recordkit._job.keys import hash_numbers, mix
 from recordkit._schema.specs import StoredField
 from recordkit._tfrecord.wire import stretches
 
+EXAMPLES = 3  # How many records a message names.
+# A hash with this many records may be a common state, such as all zeros, and no copy.
+_COMMON = 10
+_MEMORY, _THREADS = "512MB", 2  # DuckDB needs memory for each thread.
 _USE = 3  # Apart from the hashes of splits and the shuffle.
 _WORD_BYTES = 8
 _LONG_TEXT = 16  # Bytes, on average. Longer text is rarely the same by chance.
@@ -57,7 +65,7 @@ def _of_bytes(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
     padded = np.concatenate([data, np.zeros(_WORD_BYTES, np.uint8)])
     words = stretches(padded, starts, _WORD_BYTES).view("<u8").ravel()
 
-    # In each last word, a single bit reword_indices all that follows the value's end.
+    # In each last word, a single bit replaces all that follows the value's end.
     lasts = firsts[1:] - 1
     end_bit = np.uint64(1) << (8 * (lengths % _WORD_BYTES)).astype(np.uint64)
     words[lasts] = words[lasts] & (end_bit - 1) | end_bit
@@ -67,6 +75,8 @@ def _of_bytes(data: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 def _bits(values: pa.Array) -> np.ndarray:
     """One number for each value, which is the same where the values are equal."""
+    if pa.types.is_dictionary(values.type):  # The text of an origin.
+        values = values.dictionary_decode().view(pa.binary())
     if pa.types.is_binary(values.type):
         return _of_bytes(*binary_parts(values.fill_null(b"")))
     if not pa.types.is_floating(values.type):
@@ -89,10 +99,82 @@ def fingerprint(column: pa.Array) -> np.ndarray:
 
 def combined(fingerprints: Iterable[np.ndarray], rows: int) -> np.ndarray:
     """One fingerprint for several fields, spread evenly. Their order counts."""
-    total = np.full(rows, _START)
+    hashes = np.full(rows, _START)
     for part in fingerprints:
-        total = mix(total + part)
-    return total
+        hashes = mix(hashes + part)
+    return hashes
+
+
+def hash_rows(columns: Iterable[pa.Array], rows: int) -> np.ndarray:
+    return combined(map(fingerprint, columns), rows)
+
+
+@contextlib.contextmanager
+def temporary_database() -> Iterator[Any]:
+    """A DuckDB database that spills to a temporary folder."""
+    import duckdb  # It is slow to import.
+
+    with tempfile.TemporaryDirectory(prefix="recordkit-") as folder:
+        config = {"memory_limit": _MEMORY, "threads": _THREADS}
+        with duckdb.connect(config={**config, "temp_directory": folder}) as database:
+            database.execute("SET enable_progress_bar = false")
+            yield database
+
+
+class Matches(NamedTuple):
+    """The hashes of one kind that two sides share, or that one side has more than once."""
+
+    kind: int
+    sides: tuple[int, int]
+    are_rare: bool
+    labels_differ: bool | None
+    hashes: int
+    rows: int  # Those of the second side.
+    examples: list[
+        tuple[Any, Any]
+    ]  # A record of the second side, and one of the first.
+
+
+def find_matches(database: Any) -> list[Matches]:
+    """Compares all sides of the table `entries`, such as the splits of a dataset.
+
+    An entry has the `kind` of thing that was hashed, its `hash` and its `side`. It stands
+    for so many `rows`, names one as its `record`, and may have a `label`.
+    """
+    query = """
+        WITH repeated AS (
+            SELECT kind, hash FROM entries GROUP BY ALL HAVING sum(rows) > 1
+        ), totals AS (
+            SELECT kind, hash, side, sum(rows) AS rows, min(record) AS record,
+                min(label) AS low, max(label) AS high
+            FROM entries SEMI JOIN repeated USING (kind, hash)
+            GROUP BY ALL
+        )
+        SELECT kind, (a.side, b.side),
+            a.rows + if(a.side = b.side, 0, b.rows) < $common,
+            a.low != b.high OR a.high != b.low,
+            count(*), sum(b.rows), min((b.record, a.record), $examples)
+        FROM totals a JOIN totals b USING (kind, hash)
+        WHERE a.side < b.side OR (a.side = b.side AND a.rows > 1)
+        GROUP BY 1, 2, 3, 4
+        ORDER BY 1, 2
+    """
+    found = database.execute(query, {"common": _COMMON, "examples": EXAMPLES})
+    return [Matches(*row) for row in found.fetchall()]
+
+
+class Total(NamedTuple):
+    """Some `Matches` together."""
+
+    hashes: int
+    rows: int
+    examples: list[tuple[Any, Any]]
+
+
+def total(parts: Sequence[Matches]) -> Total:
+    examples = sorted(example for part in parts for example in part.examples)
+    hashes, rows = sum(part.hashes for part in parts), sum(part.rows for part in parts)
+    return Total(hashes, rows, examples[:EXAMPLES])
 
 
 def poisson_tail(count: int, expected: float) -> float:

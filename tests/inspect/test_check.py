@@ -79,9 +79,7 @@ def test_clean_data_has_no_finding(cli):
     )
 
 
-@pytest.mark.parametrize("entries_a_file", [100, 10**6])
-def test_equal_features_in_two_splits_are_an_error(cli, monkeypatch, entries_a_file):
-    monkeypatch.setattr("recordkit._check.leaks._ENTRIES_A_FILE", entries_a_file)
+def test_equal_features_in_two_splits_are_an_error(cli):
     rows = table()
     rows.loc[[4, 9], "x"] = np.nan, 0.0
     copy_features(rows, 4, 610, "y")
@@ -350,7 +348,7 @@ def random_dataset(seed):
         splits[name] = describe([path], schema)
     both = {name: own.dataset.splits["all"] for name, own in splits.items()}
     dataset = dataclasses.replace(splits["train"].dataset, splits=both)
-    files = {name: own.files["all"] for name, own in splits.items()}
+    files = {**splits["train"].files, **splits["test"].files}
     return Description(dataset, files, how_to_load="")
 
 

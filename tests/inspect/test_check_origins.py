@@ -31,12 +31,8 @@ def findings(path="out"):
     return {finding.kind: finding for finding in recordkit.check(path).findings}
 
 
-@pytest.mark.parametrize("windows_a_file", [5, 1000])
 @pytest.mark.parametrize(("dated", "severity"), [(True, "error"), (False, "warning")])
-def test_windows_that_share_rows_are_counted(
-    monkeypatch, windows_a_file, dated, severity
-):
-    monkeypatch.setattr("recordkit._check.leaks._ENTRIES_A_FILE", windows_a_file)
+def test_windows_that_share_rows_are_counted(dated, severity):
     convert(log(0, 20, dated=dated), WINDOWS, shuffle=True)
     convert(log(17, 30, "bc", dated), None, append=True, split="test")
     (finding,) = findings().values()
