@@ -16,9 +16,8 @@ from recordkit._base.errors import (
     UsageError,
 )
 from recordkit._base.wording import printable_lines
+from recordkit._cli.commands import CHECK, EXPORT, INFER, INSPECT, VERIFY
 from recordkit._cli.convert import CONVERT
-from recordkit._cli.infer import INFER
-from recordkit._cli.records import CHECK, EXPORT, INSPECT, VERIFY
 from recordkit._engine.pool import tune_memory
 
 _COMMANDS = {

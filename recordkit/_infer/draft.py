@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.wording import printable
+from recordkit._base.wording import listed, printable
 from recordkit._schema import document
 from recordkit._schema.columns import ColumnError, Header
 from recordkit._schema.field import Field
@@ -45,6 +45,15 @@ def find_labels(names: Sequence[str], given: Sequence[str]) -> list[str]:
 def as_role(names: Sequence[str]) -> str | list[str]:
     """One name gives a tensor, and a list a dict."""
     return names[0] if len(names) == 1 else list(names)
+
+
+def doubt_about_splits(what: str, names: Sequence[str]) -> list[str]:
+    """For the files or folders that are named like splits, if there are several."""
+    doubt = (
+        f"The {what} {listed(sorted(names))} seem to be different splits, which one "
+        "`convert` would mix. Convert each on its own, with --append --split NAME."
+    )
+    return [doubt] if len(names) > 1 else []
 
 
 def _in_order(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from recordkit._base.errors import DataError, UsageError
-from recordkit._base.wording import counted, listed, quoted
+from recordkit._base.wording import counted, quoted
 from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._infer import roles
@@ -25,6 +25,7 @@ from recordkit._infer.draft import (
     all_doubts,
     as_role,
     as_yaml,
+    doubt_about_splits,
     find_labels,
     find_role,
     finish,
@@ -69,7 +70,7 @@ class _Draft:
         values, is_label = self.sample.columns[name], name in self.labels
         is_named_id = values.untyped and bool(roles.ID_NAME.fullmatch(name))
         is_id = name == self.id or (is_named_id and not is_label)
-        has_role = is_label or name == self.id
+        has_role = name in self.with_role
         try:
             column = guess_column(values, is_id=is_id, is_label=is_label)
         except UnstorableError as error:
@@ -87,13 +88,25 @@ class _Draft:
         else:
             self.columns[name] = column
 
-    def log_finder(self) -> LogFinder:
+    @property
+    def with_role(self) -> list[str]:
+        return self.labels if self.id is None else [*self.labels, self.id]
+
+    def find_log(self, *, must: bool) -> Log | None:
+        """The log that the rows plainly are or, if they `must` be one, the likeliest."""
         csv = self.sample.csv or {}
         has_names = csv.get("header") is not False or "names" in csv
-        columns = with_clocks(
-            self.columns, self.sample.columns, {*self.labels, self.id}
+        columns = with_clocks(self.columns, self.sample.columns, self.with_role)
+        finder = LogFinder(columns, self.sample.file_rows, self.labels, has_names)
+        if not must:
+            return finder.find()
+        log = finder.in_long_form() or finder.find() or finder.assume()
+        why = "" if log.order else "No column seems to be a time. "
+        self.sample.doubts.append(
+            f"{why}The log is taken as {log}. If that is wrong, change `series.by` "
+            "and `series.order`."
         )
-        return LogFinder(columns, self.sample.file_rows, self.labels, has_names)
+        return log
 
     def guess_label(self, log: Log | None, file_columns: Iterable[str]) -> None:
         taken = {self.id, *self.sample.left_out, *file_columns}
@@ -121,7 +134,7 @@ class _Draft:
                 roles.name_classes(column, self.sample.class_names[name])
             elif classes := roles.classes_of(column):
                 column.keys["classes"] = classes
-        for name in filter(None, [*self.labels, self.id]):
+        for name in self.with_role:
             column = self.columns[name]
             if roles.has_gaps(column) if "classes" in column.keys else column.missing:
                 column.doubts.append(
@@ -134,24 +147,19 @@ class _Draft:
         return {**roles, "id": self.id, "csv": self.sample.csv}
 
     def in_windows(
-        self, log: Log, columns: Mapping[str, Column], window: int
+        self, log: Log, window: int
     ) -> tuple[dict[str, Guess], dict[str, Any], list[str]]:
-        """The fields, the other keys and what to check. `columns` are the LogFinder's."""
-        with_role = filter(None, [*self.labels, self.id])
-        columns = {**columns, **{name: self.columns[name] for name in with_role}}
-        is_time = log.order is not None and columns[log.order].type.counts_microseconds
-        series = series_section(log, window, is_time=is_time)
-        fields, features = window_fields(log, columns, self.labels, self.id, window)
-        return (
-            fields,
-            {"series": series.keys, **self.other_keys(features)},
-            series.doubts,
-        )
+        """The fields, the other keys and what to check."""
+        with_role = {name: self.columns[name] for name in self.with_role}
+        series = series_section(log, window)
+        fields, features = window_fields(log, with_role, self.labels, window)
+        rest = {"series": series.keys, **self.other_keys(features)}
+        return fields, rest, series.doubts
 
-    def offer_windows(self, log: Log, columns: Mapping[str, Column]) -> list[str]:
+    def offer_windows(self, log: Log) -> list[str]:
         """A whole schema, as comments, for the user who wants windows of the log."""
         window = usual_window(log)
-        fields, rest, doubts = self.in_windows(log, columns, window)
+        fields, rest, doubts = self.in_windows(log, window)
         self.sample.doubts.append(
             f"This looks like a log, with {log}. Each row will be a record; for windows, "
             "infer again with --window N, or see the schema's end."
@@ -187,14 +195,7 @@ def _doubts_about_files(sample: TableSample) -> list[str]:
             f"{counted(sample.bad_rows, 'row')} cannot be converted. `convert "
             "--dry-run` says why, and --max-bad-rows leaves them out."
         )
-    by_split = _files_by_split(sample)
-    if len(by_split) > 1:
-        doubts.append(
-            f"The files {listed(sorted(by_split.values()))} seem to be different "
-            "splits, which one `convert` would mix. Convert each on its own, with "
-            "--append --split NAME."
-        )
-    return doubts
+    return doubts + doubt_about_splits("files", list(_files_by_split(sample).values()))
 
 
 def _choose_labels(sample: TableSample, given: Sequence[str]) -> list[str]:
@@ -219,22 +220,13 @@ def _infer_table(
     draft = _Draft(sample, labels, find_role(list(sample.columns), "id", id))
     files = FileColumns(sample)
     if not window:
-        files.find(with_role={*labels, draft.id})
+        files.find(draft.with_role)
     for name in sample.columns:
         if name in files.columns:
             draft.columns[name] = files.columns[name]
         else:
             draft.guess(name)
-    finder = draft.log_finder()
-    log = None if files.columns else finder.find()
-    if window:
-        finder, log = finder.in_long_form() or (finder, log)
-        log = log or finder.assume()
-        why = "" if log.order else "No column seems to be a time. "
-        sample.doubts.append(
-            f"{why}The log is taken as {log}. If that is wrong, change `series.by` "
-            "and `series.order`."
-        )
+    log = None if files.columns else draft.find_log(must=bool(window))
     if not draft.labels:
         draft.guess_label(log, files.columns)
     if draft.id is None and (guessed := roles.guess_id(draft.columns, draft.labels)):
@@ -242,12 +234,12 @@ def _infer_table(
         draft.notes.append("The id is a guess, from its name.")
     draft.finish_roles()
 
-    closing = draft.offer_windows(log, finder.columns) if log and not window else []
+    closing = draft.offer_windows(log) if log and not window else []
     if log and window:
-        fields, rest, doubts = draft.in_windows(log, finder.columns, window)
+        fields, rest, doubts = draft.in_windows(log, window)
         sample.doubts += doubts
     else:
-        fields, features = row_fields(draft.columns, {*draft.labels, draft.id})
+        fields, features = row_fields(draft.columns, draft.with_role)
         rest = draft.other_keys(features) | {"audio": files.audio}
     doubts = all_doubts(fields, [*sample.doubts, *_doubts_about_files(sample)])
     heading = [*_heading(sample), *draft.notes]

@@ -104,10 +104,7 @@ def _mostly_times(column: Column) -> Column | None:
 
 def _as_text(values: RawColumn) -> pa.Array:
     """As `convert` spells the parts of a timestamp that is spread over columns."""
-    arrays = [chunk.array for chunk in values.chunks]
-    texts = [
-        array if is_text(array.type) else array.cast(pa.string()) for array in arrays
-    ]
+    texts = (a if is_text(a.type) else a.cast(pa.string()) for a, _ in values.chunks)
     return pa.concat_arrays([text.view(pa.binary()) for text in texts])
 
 
@@ -142,10 +139,8 @@ def _date_with_time(
                 are_odd = as_mask(_read(text, pattern).is_null())
                 if are_odd.mean() > 1 - _MOSTLY:
                     continue
-                times = dates_in_format(
-                    RawColumn.of(with_nulls(text, are_odd)), pattern
-                )
-                if times:
+                known = RawColumn.of(with_nulls(text, are_odd))
+                if times := dates_in_format(known, pattern):
                     times.keys["columns"] = [date, name]
                     times.doubts = columns[date].doubts
                     return times
@@ -155,7 +150,7 @@ def _date_with_time(
 def with_clocks(
     columns: Mapping[str, Column],
     written: Mapping[str, RawColumn],
-    taken: set[str | None],
+    taken: Collection[str],
 ) -> dict[str, Column]:
     """The columns as a log has them. Those that are `taken` have a role, and stay.
 
@@ -198,25 +193,30 @@ class Times(NamedTuple):
 
     values: np.ndarray
     series: np.ndarray  # A number for each row's series.
+    is_time: bool  # Whether they are timestamps or durations, and no plain numbers.
 
+    @property
+    def steps(self) -> np.ndarray:
+        """From each row to the next of its series."""
+        return np.diff(self.values)[np.diff(self.series) == 0]
 
-class PivotColumns(NamedTuple):
-    """The columns of a log that has one measurement a row."""
-
-    names: str
-    values: str
+    def take(self, rows: np.ndarray) -> "Times":
+        return Times(self.values[rows], self.series[rows], self.is_time)
 
 
 @dataclass(frozen=True)
 class Log:
     """How an input's rows form series."""
 
+    columns: Mapping[str, Column]  # As a log has them, with its times read as times.
     by: tuple[str, ...] = ()  # With none, each file is a series.
     order: str | None = None
     label: str | None = None  # A column of a few values that change rarely.
     usual_rows: int = 0  # Of a series.
     times: Times | None = None
-    pivot: PivotColumns | None = None
+    pivot: tuple[str, str] | None = (
+        None  # In long form, the columns of names and values.
+    )
 
     def __str__(self) -> str:
         series = f"each {listed(self.by)}" if self.by else "each file"
@@ -273,10 +273,8 @@ class LogFinder:
 
     def _times(self, name: str) -> np.ndarray:
         """A row without a time takes its neighbour's."""
-        times = self.columns[name].values.take(self._rows)
-        return (
-            pc.fill_null_backward(pc.fill_null_forward(times)).fill_null(0).to_numpy()
-        )
+        times = pc.fill_null_forward(self.columns[name].values.take(self._rows))
+        return pc.fill_null_backward(times).fill_null(0).to_numpy()
 
     def _falls(self, order: str, by: Sequence[str]) -> float:
         """The share of steps in which the time does not rise.
@@ -353,14 +351,14 @@ class LogFinder:
     def _described(self, by: tuple[str, ...], order: str | None) -> Log:
         series = self._series(by, np.arange(sum(self.file_rows)))
         lengths = np.unique(series, return_counts=True)[1]
-        log = Log(by, order, usual_rows=int(np.median(lengths)))
+        log = Log(self.columns, by, order, usual_rows=int(np.median(lengths)))
         if order is None:
             return log
-        times = self.columns[order].values
-        rows = np.argsort(series, kind="stable")
-        rows = rows[as_mask(times.is_valid())[rows]]
-        known = Times(times.take(rows).to_numpy(), series[rows])
-        return replace(log, label=self._label(log), times=known)
+        column, rows = self.columns[order], np.argsort(series, kind="stable")
+        rows = rows[as_mask(column.values.is_valid())[rows]]
+        values = column.values.take(rows).to_numpy()
+        times = Times(values, series[rows], column.type.counts_microseconds)
+        return replace(log, label=self._label(log), times=times)
 
     def find(self) -> Log | None:
         """The log that the rows plainly are, if any."""
@@ -385,15 +383,15 @@ class LogFinder:
         is_one_kind = within > _OF_ONE_KIND * (pc.variance(table["value"]).as_py() or 0)
         return not (self._is_named_like_a_key(names) and is_one_kind)
 
-    def in_long_form(self) -> "tuple[LogFinder, Log] | None":
-        """If one column says what another measures: that log, and its columns' finder."""
+    def in_long_form(self) -> Log | None:
+        """The log, if one column says what another measures."""
         free = {
             name: column
             for name, column in self.columns.items()
             if column.is_scalar and name not in self.labels
         }
         pairs = (
-            PivotColumns(names, values)
+            (names, values)
             for values in filter(_VALUE_NAME.fullmatch, free)
             for names in free
             if free[values].is_number and self._names_quantities(names, values)
@@ -409,14 +407,12 @@ class LogFinder:
         if not by:  # With `names` as the key, the time may have risen without another.
             named = filter(finder._is_named_like_a_key, finder._repeating)
             by = tuple(name for name in named if name not in pivot)[:1]
-        return finder, replace(
-            finder._described(by, log.order), pivot=pivot, label=None
-        )
+        return replace(finder._described(by, log.order), pivot=pivot, label=None)
 
     def assume(self) -> Log:
         """The likeliest log, by names alone, for rows that are not in order."""
         if not len(self._rows):
-            return Log()
+            return Log(self.columns)
         if not self.has_names:
             stamps = (name for name in self._orders if self.columns[name].type.is_time)
             return self._described((), next(stamps, None))

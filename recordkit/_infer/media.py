@@ -1,8 +1,7 @@
-"""Drafts a schema for an input of image or audio files, with classes from their paths."""
+"""Drafts a schema for an input of image or audio files, with classes from their folders."""
 
 import math
 import posixpath
-import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -14,8 +13,7 @@ from recordkit._base.wording import counted, listed, quoted
 from recordkit._fs import storage
 from recordkit._fs.listing import is_note, list_files
 from recordkit._fs.storage import Entry
-from recordkit._infer.draft import SPLIT_WORD, Guess, finish
-from recordkit._infer.fields import FEW
+from recordkit._infer.draft import SPLIT_WORD, Guess, doubt_about_splits, finish
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.sections import Audio
 from recordkit._schema.types.image import is_image_name, upright_shape
@@ -26,7 +24,6 @@ from recordkit._sources.protocol import reading
 _MOST_FILES = 200  # That are opened.
 _IMAGES_FOR_EACH_TABLE = 20  # Fewer in a folder are taken for its tables' figures.
 _USUAL_SIDE, _LONGEST_KEPT_SIDE = 224, 512
-_BETWEEN_PARTS = re.compile(r"([-_. ]+)")
 _LABEL_FROM_NAMES = (
     'To take a label from the files\' names, add a `path` such as "{label}_*", a '
     "field of that name with `classes`, and `label`."
@@ -81,23 +78,18 @@ def audio_section(
     return audio, count
 
 
-def _picture(files: Sequence[Entry], doubts: list[str]) -> Guess:
-    shapes, unreadable = [], []
+def _picture(files: Sequence[Entry]) -> Guess:
+    """A file that is no image is passed over, as `convert` reports it."""
+    shapes = []
     for file in files:
         with reading(file):
-            shape = upright_shape(storage.read_bytes(file.path, limits.FILE_BYTES))
-        if shape:
-            shapes.append(shape)
-        else:
-            unreadable.append(file.path)
-    if not shapes:
-        raise DataError(f"{listed(unreadable, 3)} cannot be read as images.")
-    if unreadable:
-        doubts.append(
-            f"{listed(unreadable, 3)} cannot be read as images. --max-bad-rows leaves "
-            "them out."
-        )
-    return image_field(shapes)
+            shapes.append(
+                upright_shape(storage.read_bytes(file.path, limits.FILE_BYTES))
+            )
+    if not any(shapes):
+        paths = (file.path for file in files)
+        raise DataError(f"{listed(paths, 3)} cannot be read as images.")
+    return image_field(list(filter(None, shapes)))
 
 
 def _sound(
@@ -119,62 +111,9 @@ def _classes_of_folders(files: Sequence[Entry], doubts: list[str]) -> list[str]:
     """The names of the files' folders, but for those that name splits."""
     below = (posixpath.dirname(file.path.removeprefix(file.above)) for file in files)
     names = {name for path in below for name in path.split("/")}
-    splits = sorted(filter(SPLIT_WORD.fullmatch, names))
-    if len(splits) > 1:
-        doubts.append(
-            f"The folders {listed(splits)} seem to be different splits, which "
-            "one `convert` would mix. Convert each on its own, with --append --split NAME."
-        )
+    doubts += doubt_about_splits("folders", list(filter(SPLIT_WORD.fullmatch, names)))
     folders = {storage.name_of(posixpath.dirname(file.path)) for file in files}
     return sorted(name for name in folders - {""} if not SPLIT_WORD.fullmatch(name))
-
-
-def _parts_of_names(files: Sequence[Entry]) -> tuple[str, dict[str, list[str]]]:
-    """A `path` such as "{part_1}_{part_2}.*", and the values of the parts that recur.
-
-    There are none unless all names have the same marks between their parts.
-    """
-    stems = (posixpath.splitext(storage.name_of(file.path))[0] for file in files)
-    names = [_BETWEEN_PARTS.split(stem) for stem in stems]
-    if len({tuple(name[1::2]) for name in names}) > 1 or not all(map(all, names)):
-        return "", {}
-    pattern, recurring = list(names[0]), {}
-    for at in range(0, len(pattern), 2):
-        part, values = f"part_{at // 2 + 1}", sorted({name[at] for name in names})
-        pattern[at] = f"{{{part}}}"
-        if 1 < len(values) <= len(files) / 2:
-            recurring[part] = values
-    return "".join(pattern) + ".*", recurring
-
-
-def _look_like_classes(values: Sequence[str]) -> bool:
-    """Words do, and a few numbers from 0. Other numbers count houses, people or takes."""
-    if all(value[0].isalpha() for value in values):
-        return not all(map(SPLIT_WORD.fullmatch, values))
-    return len(values) <= FEW and set(values) == set(map(str, range(len(values))))
-
-
-def _classes_of_names(
-    files: Sequence[Entry], label: str, doubts: list[str]
-) -> tuple[str, list[str]]:
-    """The `path` that takes the label from a part of each name, and its classes, if any."""
-    path, parts = _parts_of_names(files)
-    likely = (part for part, values in parts.items() if _look_like_classes(values))
-    part = label if f"{{{label}}}" in path else next(likely, "")
-    if part not in parts:
-        return "", []
-    classes = parts.pop(part)
-    if part != label:
-        doubts.append(
-            f"The label is a guess, from the files' names: {listed(classes, 3)}."
-        )
-    doubts += [
-        f"{other} of the names recurs too: {listed(values, 3)}. To predict it, infer "
-        f"again with --label {other}. If it tells who or what was recorded, convert "
-        f"with --group-by {other}."
-        for other, values in parts.items()
-    ]
-    return path.replace(f"{{{part}}}", f"{{{label}}}"), classes
 
 
 def infer_media(
@@ -196,7 +135,7 @@ def infer_media(
     chosen = files[:: math.ceil(len(files) / _MOST_FILES)]
     rest: dict[str, Any] = {}
     if kind == "image":
-        fields = {IMAGE_COLUMN: _picture(chosen, doubts)}
+        fields = {IMAGE_COLUMN: _picture(chosen)}
     else:
         sound, audio = _sound(chosen, window, doubts)
         fields = {"sound": sound}
@@ -207,18 +146,15 @@ def infer_media(
     label = labels[0] if labels else "label"
     if label in fields:
         raise UsageError(f"--label: {quoted(label)} is the {kind}. Give another name.")
-    path, classes = f"{{{label}}}/*", _classes_of_folders(files, doubts)
+    classes = _classes_of_folders(files, doubts)
     if len(classes) > 1:
         heading.append("The label is the name of each file's folder.")
-    else:
-        path, classes = _classes_of_names(files, label, doubts)
-    if classes:
         fields[label] = Guess({"type": "string", "classes": classes})
-        rest |= {"path": path, "label": label}
+        rest |= {"path": f"{{{label}}}/*", "label": label}
     elif labels:
         raise UsageError(
-            f"--label: {kind}s have no column {quoted(label)}, and neither their folders "
-            f"nor their names show classes. Infer without it. {_LABEL_FROM_NAMES}"
+            f"--label: {kind}s have no column {quoted(label)}, and no folder for each "
+            f"class. Infer without it. {_LABEL_FROM_NAMES}"
         )
     else:
         heading.append(_LABEL_FROM_NAMES)

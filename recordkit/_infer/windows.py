@@ -36,9 +36,8 @@ _CLOCK_BINS = [
     *((count, unit) for unit in ("s", "min") for count in (1, 2, 5, 10, 15, 30)),
     *((count, "h") for count in (1, 2, 3, 6, 12, 24)),
 ]
-_SHORTEST_MONTH = (
-    28 * MICROSECONDS["d"]
-)  # Months and years are uneven, and need no bins.
+# Months and years are uneven, and need no bins.
+_SHORTEST_MONTH = 28 * MICROSECONDS["d"]
 
 
 def usual_window(log: Log) -> int:
@@ -46,9 +45,12 @@ def usual_window(log: Log) -> int:
     return min(2 ** int(math.log2(max(log.usual_rows // 4, 2))), _USUAL_WINDOW)
 
 
-def _steps(times: Times) -> np.ndarray:
-    """From each row to the next of its series."""
-    return np.diff(times.values)[~changes(times.series)[1:]]
+def _step_key(size: float, times: Times, digits: int) -> int | float | str:
+    """A step as `gap` and `every` take it."""
+    text = as_gap(size, is_time=times.is_time, digits=digits)
+    if times.is_time:
+        return text
+    return float(text) if "." in text else int(text)
 
 
 def _goes_over_a_range_twice(times: Times, in_time_order: np.ndarray) -> bool:
@@ -56,37 +58,37 @@ def _goes_over_a_range_twice(times: Times, in_time_order: np.ndarray) -> bool:
     starts = changes(times.series)
     is_repeat = ~starts[1:] & (np.diff(times.values[in_time_order]) == 0)
     are_apart = is_repeat & (np.diff(in_time_order) > 1)
-    is_shuffled = (_steps(times) < 0).sum() > max(_RARELY * len(starts), 1)
+    is_shuffled = (times.steps < 0).sum() > max(_RARELY * len(starts), 1)
     if are_apart.sum() > 1 and not is_shuffled:
         return True
     return zipped_series(starts, in_time_order) is not None
 
 
-def _add_gap(section: Guess, times: Times, *, is_time: bool) -> None:
-    steps, series = _steps(times), times.series[~changes(times.series)]
+def _add_gap(section: Guess, times: Times) -> None:
+    steps, series = times.steps, times.series[~changes(times.series)]
     if not (steps > 0).any():
         return
     steps, series = steps[steps > 0], np.cumsum(changes(series[steps > 0])) - 1
     usual, limits = hole_limits(steps, series)
     if not (steps > limits[series]).any():
         return
-    gap = as_gap(advised_gap(steps, series, usual, limits), is_time=is_time, digits=2)
-    section.keys["gap"] = gap if is_time else float(gap) if "." in gap else int(gap)
+    gap = _step_key(advised_gap(steps, series, usual, limits), times, digits=2)
+    section.keys["gap"] = gap
     section.doubts.append(
         f"{quoted(section.keys['order'])} has holes, and no window spans a step over "
         f"`gap: {gap}`. To let windows span them, write `gap: none`."
     )
 
 
-def _add_clock_keys(section: Guess, times: Times, *, is_time: bool) -> None:
+def _add_clock_keys(section: Guess, times: Times) -> None:
     order = quoted(section.keys["order"])
-    or_zone = f" {_CLOCK_CHANGE} instead." if is_time else ""
+    or_zone = f" {_CLOCK_CHANGE} instead." if times.is_time else ""
     in_time_order = np.lexsort((times.values, times.series))
-    as_cut = Times(times.values[in_time_order], times.series)
-    is_newest_first = (_steps(times) < 0).sum() > 2 * (_steps(times) > 0).sum()
+    as_cut = times.take(in_time_order)
+    is_newest_first = (times.steps < 0).sum() > 2 * (times.steps > 0).sum()
     restarts = _goes_over_a_range_twice(times, in_time_order)
 
-    if is_newest_first and (restarts or (_steps(as_cut) == 0).any()):
+    if is_newest_first and (restarts or (as_cut.steps == 0).any()):
         # `restarts` and `duplicates: keep` both take input order for that of time.
         section.doubts.append(
             f"The rows are newest first, and {order} repeats, so sorting cannot put "
@@ -101,46 +103,44 @@ def _add_clock_keys(section: Guess, times: Times, *, is_time: bool) -> None:
                 f"`restarts: new_run` keeps the stretches apart.{or_zone} If they are "
                 "the same rows twice, write `duplicates: first` instead."
             )
-        if (_steps(as_cut) == 0).any():
+        if (as_cut.steps == 0).any():
             section.keys["duplicates"] = "keep"
             section.doubts.append(
                 f"A series has the same {order} twice, and `duplicates: keep` takes "
                 f"both rows, in input order.{or_zone} If they are different series, "
                 "name what tells them apart in `series.by`."
             )
-    _add_gap(section, as_cut, is_time=is_time)
+    _add_gap(section, as_cut)
 
 
-def _bin_size(times: Times, *, is_time: bool) -> int | float | str | None:
+def _bin_size(times: Times) -> int | float | str | None:
     """A round `every` near the usual step, if the steps are uneven."""
-    in_time_order = np.lexsort((times.values, times.series))
-    steps = _steps(Times(times.values[in_time_order], times.series))
+    steps = times.take(np.lexsort((times.values, times.series))).steps
     if not len(steps := steps[steps > 0]):
         return None
     usual = float(np.median(steps))
     is_even = np.isclose(steps, usual, rtol=0.01, atol=0).mean() >= _EVEN
-    if is_even or (is_time and usual >= _SHORTEST_MONTH):
+    if is_even or (times.is_time and usual >= _SHORTEST_MONTH):
         return None
-    if is_time and MICROSECONDS["s"] < usual <= MICROSECONDS["d"]:
+    if times.is_time and MICROSECONDS["s"] < usual <= MICROSECONDS["d"]:
         sizes = [count * MICROSECONDS[unit] for count, unit in _CLOCK_BINS]
         usual = next(size for size in sizes if size >= 0.9 * usual)
-        return as_gap(usual, is_time=True, digits=2)
-    size = as_gap(0.9 * usual, is_time=is_time, digits=1)
-    return size if is_time else float(size) if "." in size else int(size)
+        return _step_key(usual, times, digits=2)
+    return _step_key(0.9 * usual, times, digits=1)
 
 
-def series_section(log: Log, window: int, *, is_time: bool) -> Guess:
-    """`is_time` says whether the log's `order` is a timestamp or a duration."""
+def series_section(log: Log, window: int) -> Guess:
     section = Guess({"by": as_role(log.by)} if log.by else {})
     if log.order:
         section.keys["order"] = log.order
     times = log.times if log.times and len(log.times.values) > 1 else None
-    every = _bin_size(times, is_time=is_time) if times else None
+    every = _bin_size(times) if times else None
     if log.pivot:
-        section.keys["pivot"] = log.pivot._asdict()
+        names, values = log.pivot
+        section.keys["pivot"] = {"names": names, "values": values}
         section.doubts.append(
-            f"Each row has one {quoted(log.pivot.values)}, so `pivot` makes a column of "
-            f"each {quoted(log.pivot.names)}. If those are series, name it in `by` instead."
+            f"Each row has one {quoted(values)}, so `pivot` makes a column of each "
+            f"{quoted(names)}. If those are series, name it in `by` instead."
         )
     if log.pivot and every:
         section.keys["every"] = every
@@ -149,9 +149,9 @@ def series_section(log: Log, window: int, *, is_time: bool) -> Guess:
         )
     elif log.pivot and times:
         distinct = np.unique(np.rec.fromarrays([times.series, times.values]))
-        _add_gap(section, Times(distinct["f1"], distinct["f0"]), is_time=is_time)
+        _add_gap(section, Times(distinct["f1"], distinct["f0"], times.is_time))
     elif times:
-        _add_clock_keys(section, times, is_time=is_time)
+        _add_clock_keys(section, times)
         if every:
             section.doubts.append(
                 f"The steps of {quoted(log.order)} are uneven, so windows differ in how "
@@ -218,14 +218,11 @@ def _counts_rows(column: Column) -> bool:
 
 
 def window_fields(
-    log: Log,
-    columns: Mapping[str, Column],
-    labels: Sequence[str],
-    id: str | None,
-    window: int,
+    log: Log, with_role: Mapping[str, Column], labels: Sequence[str], window: int
 ) -> tuple[dict[str, Guess], list[str]]:
     """The fields of a schema that cuts the log into windows, and its `features`."""
-    roles = {*log.by, log.order, id, *labels}
+    columns = {**log.columns, **with_role}
+    roles = {*log.by, log.order, *with_role}
     fields: dict[str, Guess] = {}
     if log.pivot and log.times:
         names, values = (columns[name] for name in log.pivot)

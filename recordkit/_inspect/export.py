@@ -171,7 +171,7 @@ def _has_nan(column: pa.Array) -> bool:
     return pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0
 
 
-def _as_wav_files(column: pa.Array, rate: int) -> list[bytes]:
+def _as_wav_files(column: pa.Array, rate: int | None) -> list[bytes]:
     """The recordings of a restored column, in floats, so that no sample changes."""
     import soundfile
 
@@ -216,10 +216,9 @@ def _with_files(
     done = 0
     for batch in batches:
         for name in names:
-            if rate and is_list(batch[name].type):
-                files = _as_wav_files(batch[name], rate)
-            else:
-                files = batch[name].to_pylist()
+            column = batch[name]
+            is_sound = is_list(column.type)
+            files = _as_wav_files(column, rate) if is_sound else column.to_pylist()
             cells = [
                 _write_file(content, folder, row) if content else None
                 for row, content in enumerate(files, done + 1)

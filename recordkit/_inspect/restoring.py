@@ -141,8 +141,8 @@ def head(found: Description, split: str | None, count: int) -> Iterator[dict[str
         for part in selection.ranges
         for block in found.files[part.shard.file].blocks(part.start, part.rows)
     )
-    first = (block.slice(0, count) for block in blocks)
-    batches = (restored_batch(block, selection.record.fields) for block in first)
+    fields = selection.record.fields
+    batches = (restored_batch(block.slice(0, count), fields) for block in blocks)
     return itertools.islice((row for batch in batches for row in as_rows(batch)), count)
 
 

@@ -68,19 +68,15 @@ def test_a_folder_for_each_class_gives_a_schema_thumbnails_and_a_head():
     assert [Image.open(io.BytesIO(jpeg)).size for jpeg in jpegs] == [(7, 9)] * 2
 
 
-@pytest.mark.parametrize(
-    ("folder", "label", "path", "first", "rows"),
-    [
-        ("houses", "room", "{part_1}_{room}.*", "bathroom", 40),
-        ("digits", "digit", "{digit}_{part_2}_{part_3}.*", "0", 30),
-        ("digits", "part_2", "{part_1}_{part_2}_{part_3}.*", "george", 30),
-    ],
-)
-def test_classes_come_from_the_names(corpus, folder, label, path, first, rows):
-    schema = recordkit.infer(corpus / "media" / folder, label=label)
-    plain = schema.to_dict()
-    assert (plain["path"], plain["fields"][label]["classes"][0]) == (path, first)
-    assert convert(corpus / "media" / folder, schema).rows_written == rows
+def test_a_label_in_the_names_is_told_the_way_on():
+    for seed in range(4):
+        write(f"in/{['cat', 'dog'][seed % 2]}_{seed}.jpg", picture(seed))
+    with pytest.raises(recordkit.UsageError, match=r'`path` such as "\{label\}_\*"'):
+        recordkit.infer("in", label="label")
+    schema = recordkit.infer("in").to_dict() | {"path": "{label}_*", "label": "label"}
+    schema["fields"]["label"] = {"type": "string", "classes": ["cat", "dog"]}
+    convert("in", schema)
+    assert list(recordkit.to_pandas("out").label) == ["cat", "cat", "dog", "dog"]
 
 
 def test_figures_beside_a_table_and_names_of_no_files_are_no_images():
