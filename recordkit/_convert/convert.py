@@ -140,8 +140,8 @@ class _Runner:
             return self._run_here(job, scratch)
         if job.options.dry_run or job.label:
             raise UsageError(
-                "--dry-run and tables in memory work with the local runner only. Leave "
-                "out --runner, or else --dry-run, and save any table as Parquet."
+                "--dry-run and tables in memory need the local runner. Leave out --runner. "
+                "To convert a table on a cluster, save it as Parquet first."
             )
         if not self._dask:
             return self._submit(job)
@@ -225,10 +225,9 @@ def _is_applied_already(schema: SchemaModel, paths: Sequence[str]) -> bool:
     dataset = None if reads_its_own_records(schema) else dataset_at(paths)
     if dataset is None:
         return False
-    as_stored = with_units(
-        with_audio(schema, dataset.schema.audio), units_of(dataset.schema)
-    )
-    return as_stored.to_dict() == dataset.schema.to_dict()
+    stored = dataset.schema
+    as_stored = with_units(with_audio(schema, stored.audio), units_of(stored))
+    return as_stored.to_dict() == stored.to_dict()
 
 
 def _parts(
@@ -246,13 +245,9 @@ def _parts(
 
     parts = []
     for name, split in splits.items():
-        lacks_label = not split.labelled and schema is not None and bool(schema.label)
-        parts.append(
-            (
-                split.paths,
-                replace(flags, split=name, no_label=flags.no_label or lacks_label),
-            )
-        )
+        lacks_label = not split.labelled and bool(schema and schema.label)
+        no_label = flags.no_label or lacks_label
+        parts.append((split.paths, replace(flags, split=name, no_label=no_label)))
         if not flags.dry_run:
             flags = replace(flags, append=True, overwrite=False)
     return parts
@@ -282,7 +277,8 @@ def _convert(
     runner: _Runner,
 ) -> Manifest:
     """Runs all the jobs of a call, which make one commit."""
-    if not is_table(inputs):
+    label = f"the {type(inputs).__name__}" if is_table(inputs) else None
+    if not label:
         inputs = as_paths(inputs)
         if schema is None and flags.is_addition and (old := manifest.find(output)):
             schema = old.schema
@@ -313,9 +309,7 @@ def _convert(
                 # are one new dataset, and stay as they are.
                 may_compare=flags.is_addition,
             )
-            label = None
-            if is_table(inputs):
-                label = f"the {type(inputs).__name__}"
+            if label:
                 paths = (os.path.join(scratch, "table.parquet"),)
             job = Job(
                 transaction, fitted, options, paths, zipped_paths, label, launched=True
