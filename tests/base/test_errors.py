@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from recordkit._base.errors import DataError, Reason, UsageError
-from recordkit.beam._errors import error_in, marked_errors
+from recordkit.beam._stages import error_in, marked_errors
 
 REASON = Reason("'1,5' is no number", "Set it", keys={"csv.decimal": ","})
 
