@@ -4,11 +4,12 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from recordkit._api.loading import batches
 from recordkit._base.errors import UsageError
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths
-from recordkit._loading.numpy.batches import checked_epoch, read_pass, seed_of
-from recordkit._loading.plan import ReadingPlan, plan_reading
+from recordkit._loading.numpy.batches import read_pass, seed_of
+from recordkit._loading.plan import ReadingPlan, whole_number
 
 try:
     import torch
@@ -53,7 +54,7 @@ class _Dataset(torch.utils.data.IterableDataset):
 
     def set_epoch(self, epoch: int) -> None:
         """Gives the next loop the order of that epoch. Later loops count on from it."""
-        self._epochs.fill_(checked_epoch(epoch))
+        self._epochs.fill_(whole_number("epoch", epoch, least=0))
 
     def __iter__(self) -> Iterator[Any]:
         frame = inspect.currentframe()
@@ -103,5 +104,5 @@ def load(
         >>> loader = DataLoader(dataset, batch_size=None, num_workers=2)
     """
     shard = shard or _rank()
-    plan = plan_reading(path, split, shard=shard, **keywords)
+    plan = batches(path, split, shard=shard, **keywords)._plan
     return _Dataset(plan, is_shared_out=shard is not None)

@@ -1,32 +1,27 @@
 """The public `DatasetInfo`, and `info`, which gives one."""
 
-import functools
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from recordkit._api.schema import Schema, as_schema
 from recordkit._base import lazy
-from recordkit._base.errors import RecordkitWarning, UsageError
+from recordkit._base.errors import UsageError
 from recordkit._dataset import manifest
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import SplitChoice, cross_validation, select
 from recordkit._dataset.statistics.field_statistics import FieldStatistics
 from recordkit._fs.storage import PathLike
-from recordkit._loading.layout import needing_tensorflow
+from recordkit._loading.layout import BatchOptions, needing_tensorflow
 from recordkit._loading.training import (
     Preprocess,
     class_names,
     class_weights,
     preprocessor_rows,
-    preprocessor_statistics,
-    trained_features,
-    vocabulary,
 )
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import Choice, choose_roles, role_names
+from recordkit._schema.specs import Choice, choose_roles
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,7 +178,8 @@ class DatasetInfo(Manifest):
 
         record = record_spec(self.schema)
         roles = choose_roles(record, features, label)
-        return keras_inputs(record, roles.features, ragged, exportable)
+        single_shape = () if exportable else (1,)
+        return keras_inputs(record, roles.features, single_shape, ragged, exportable)
 
     def preprocessor(
         self,
@@ -224,14 +220,9 @@ class DatasetInfo(Manifest):
         """
         from recordkit._loading.tensorflow.layers import preprocessor
 
-        record = record_spec(self.schema)
-        roles = choose_roles(record, features, label)
+        roles = choose_roles(record_spec(self.schema), features, label)
         training = preprocessor_rows(self, split)
-        statistics = preprocessor_statistics(training)
-        vocabularies = functools.partial(vocabulary, training)
-        return preprocessor(
-            record, roles.features, statistics, vocabularies, ragged, concatenate
-        )
+        return preprocessor(training, roles.features, ragged, concatenate)
 
     def prepare(
         self,
@@ -283,16 +274,15 @@ class DatasetInfo(Manifest):
         Example:
             >>> model.predict_on_batch(dataset.prepare({"age": 38, "city": "Oslo"}))
         """
-        from recordkit._predict.prepare import FeatureOptions, RawRecords, prepare
+        from recordkit._predict.prepare import RawRecords, feature_layout, prepare
         from recordkit._sources.tables import saved_sources
 
-        features = trained_features(features, label, preprocess)
-        options = FeatureOptions(features, label, stack, ragged, preprocess)
+        options = BatchOptions(features, label, stack, ragged, preprocess)
         with saved_sources(zip) as zipped, saved_sources(join) as joined:
             records = RawRecords(
                 self, self._projected_schemas, rows, zipped, joined, keep, max_bad_rows
             )
-            return prepare(records, options.layout(self))
+            return prepare(records, feature_layout(self, options))
 
     def predict(
         self,
@@ -347,7 +337,7 @@ class DatasetInfo(Manifest):
             >>> dataset.predict(model, "test").to_csv("predictions.csv", index=False)
         """
         from recordkit._predict.predict import predict
-        from recordkit._predict.prepare import FeatureOptions, RawRecords
+        from recordkit._predict.prepare import RawRecords
         from recordkit._sources.tables import saved_sources
 
         if rows is None and (zip, join, keep, max_bad_rows) != (None, None, None, 0):
@@ -355,8 +345,7 @@ class DatasetInfo(Manifest):
                 "`zip`, `join`, `keep` and `max_bad_rows` are for raw `rows`. A split "
                 "has its records already, so leave them out."
             )
-        features = trained_features(features, label, preprocess)
-        options = FeatureOptions(features, label, stack, ragged, preprocess)
+        options = BatchOptions(features, label, stack, ragged, preprocess)
         with saved_sources(zip) as zipped, saved_sources(join) as joined:
             if rows is not None:
                 schemas = self._projected_schemas
@@ -404,24 +393,11 @@ class DatasetInfo(Manifest):
             >>> served = tf.saved_model.load("served")
             >>> served.serve({"age": [38.0], "city": ["Oslo"]})
         """
-        from recordkit._predict.prepare import FeatureOptions
-
         with needing_tensorflow("`export_model`"):
-            from recordkit._predict.export_model import check_exportable, export_model
+            from recordkit._predict.export_model import export_model
 
-        check_exportable(model)
-        features = trained_features(features, label, preprocess)
-        options = FeatureOptions(features, label, stack, ragged, preprocess)
-        # What is wrong with the model shows now, and not when a caller needs it.
-        with warnings.catch_warnings():
-            # They would be about a slice that the caller never asked for.
-            warnings.simplefilter("ignore", RecordkitWarning)
-            first_records = f"{next(iter(self.splits))}[:8]"
-            self.predict(model, first_records, logits=logits, **vars(options))
-        roles = choose_roles(record_spec(self.schema), features, label, None)
-        labels = role_names(roles.label)
-        layout = options.layout(self, labels)
-        text = export_model(self, model, os.fspath(path), layout, labels, logits)
+        options = BatchOptions(features, label, stack, ragged, preprocess)
+        text = export_model(self, model, os.fspath(path), options, logits)
         if not quiet:
             print(text)
         return text

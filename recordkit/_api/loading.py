@@ -7,7 +7,7 @@ from typing import Any
 from recordkit._dataset.loadable import refuse_unloadable
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths, as_paths
-from recordkit._loading.layout import choose_layout, needing_tensorflow
+from recordkit._loading.layout import BatchOptions, needing_tensorflow
 from recordkit._loading.numpy.batches import Batches
 from recordkit._loading.plan import plan_reading
 from recordkit._loading.training import Preprocess
@@ -73,33 +73,19 @@ def load(
         validation = recordkit.load("data/signals", "validation")
         model.fit(train, validation_data=validation, epochs=10)
     """
-    shard = None
-    if input_context is not None:
-        shard = (input_context.input_pipeline_id, input_context.num_input_pipelines)
+    options = BatchOptions(features, label, stack, ragged, preprocess)
     plan = plan_reading(
-        path,
-        split,
-        features=features,
-        label=label,
-        weight=weight,
-        batch_size=batch_size,
-        drop_remainder=drop_remainder,
-        shuffle=shuffle,
-        seed=seed,
-        stack=stack,
-        schema=schema,
-        ragged=ragged,
-        preprocess=preprocess,
-        shard=shard,
+        path, split, schema, options, weight, batch_size, drop_remainder, shuffle, seed
     )
     if plan.layout.foreign:
         refuse_unloadable(as_paths(path), plan.files, plan.layout.fields)
     with needing_tensorflow("`load`"):
         from recordkit._loading.tensorflow.pipeline import as_dataset
 
-    if shard is None:
+    if input_context is None:
         return as_dataset(plan, is_share=False)
-    return as_dataset(plan.counted(), is_share=True)
+    shard = input_context.input_pipeline_id, input_context.num_input_pipelines
+    return as_dataset(plan.counted().share(shard), is_share=True)
 
 
 def batches(
@@ -156,22 +142,10 @@ def batches(
         >>> for features, label in recordkit.batches("data/signals", shuffle=True):
         ...     step(features, label)
     """
+    options = BatchOptions(features, label, stack, ragged, preprocess)
     plan = plan_reading(
-        path,
-        split,
-        features=features,
-        label=label,
-        weight=weight,
-        batch_size=batch_size,
-        drop_remainder=drop_remainder,
-        shuffle=shuffle,
-        seed=seed,
-        stack=stack,
-        schema=schema,
-        ragged=ragged,
-        preprocess=preprocess,
-        shard=shard,
-    )
+        path, split, schema, options, weight, batch_size, drop_remainder, shuffle, seed
+    ).share(shard)
     if "keras" not in sys.modules:  # Importing it here would import its back end.
         return Batches(plan)
     from recordkit._loading.numpy.for_keras import KerasBatches
@@ -213,8 +187,8 @@ def parse_fn(
     """
     record = record_spec(read_schema(schema))
     roles = choose_roles(record, features, label, weight)
-    layout = choose_layout(record, roles, stack=stack, ragged=ragged, foreign=True)
+    layout = BatchOptions(features, label, stack, ragged).layout(record, roles)
     with needing_tensorflow("`parse_fn`"):
-        from recordkit._loading.tensorflow.parsing import parse_function
+        from recordkit._loading.tensorflow.parsing import graph_function, parse
 
-    return parse_function(layout)
+    return graph_function(lambda serialized: parse(layout, serialized))

@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from recordkit._base.errors import UsageError
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.info import Manifest
+from recordkit._dataset.selection import SplitChoice
 from recordkit._loading.preprocessing import (
     FeatureEncoder,
     Operations,
@@ -16,7 +17,17 @@ from recordkit._loading.preprocessing import (
     varies_in_length,
 )
 from recordkit._loading.scaling import Scaler, fitted_scaler
-from recordkit._schema.specs import RecordSpec, Role, Roles, StoredField, role_names
+from recordkit._loading.training import Preprocess, training_statistics
+from recordkit._schema.resolve import record_spec
+from recordkit._schema.specs import (
+    Choice,
+    RecordSpec,
+    Role,
+    Roles,
+    StoredField,
+    choose_roles,
+    role_names,
+)
 from recordkit._schema.types.image import Image
 
 
@@ -76,19 +87,19 @@ class BatchLayout:
         return {name: self.fields[name] for name in role_names(self.roles.features)}
 
     @functools.cached_property
-    def _list_fields(self) -> list[str]:
-        fields = self.fields.items()
-        return [name for name, field in fields if field.is_variable or field.multi_hot]
+    def _unfinished_fields(self) -> dict[str, StoredField]:
+        """Lists and images become arrays only in a batch, as those take much memory."""
+        return {
+            name: field
+            for name, field in self.fields.items()
+            if field.is_variable or field.multi_hot or field.type.image_shape
+        }
 
     def batch(self, ops: Operations, decoded: Mapping[str, Any]) -> Any:
         """The batch, from each field's `batch_values` as an array or as `Lists`."""
         arrays = dict(decoded)
-        for name, field in self.fields.items():
-            if isinstance(field.type, Image):  # Only now, as pixels take much memory.
-                assert ops.decode_images is not None
-                arrays[name] = ops.decode_images(field.type, decoded[name])
-        for name in self._list_fields:
-            arrays[name] = self._as_array(decoded[name], self.fields[name])
+        for name, field in self._unfinished_fields.items():
+            arrays[name] = self._as_array(ops, decoded[name], field)
         arrays |= self.scaler.scaled(ops, arrays, role_names(self.roles.features))
 
         def target(name: str) -> Any:
@@ -106,7 +117,11 @@ class BatchLayout:
         ]
         return (features, *targets) if targets else features
 
-    def _as_array(self, lists: Lists, field: StoredField) -> Any:
+    def _as_array(self, ops: Operations, values: Any, field: StoredField) -> Any:
+        if isinstance(field.type, Image):
+            assert ops.decode_images is not None
+            return ops.decode_images(field.type, values)
+        lists: Lists = values
         if field.multi_hot:
             return lists.multi_hot(len(field.type.class_names))
         return lists.ragged() if self.ragged else lists.padded(field.batch_padding)
@@ -118,35 +133,55 @@ def _of_role(role: Role, array_of: Callable[[str], Any]) -> Any:
     return {name: array_of(name) for name in role}
 
 
-def choose_layout(
-    record: RecordSpec,
-    roles: Roles,
-    *,
-    stack: bool = False,
-    ragged: bool = False,
-    foreign: bool = False,
-    statistics: Mapping[str, FieldStatistics] | None = None,
-    scaler: Scaler | None = None,
-) -> BatchLayout:
-    """Checks that a call's options suit its fields. `statistics` turn on preprocessing.
+@dataclass
+class BatchOptions:
+    """The keywords of `load` that say which fields a batch has, and in what form."""
 
-    Records with no training split need no `scaler`.
-    """
-    scaler = scaler or fitted_scaler(record, roles.names, dict)
-    if ragged and any(f.is_variable for f in (scaler.fields | scaler.sources).values()):
-        raise UsageError(
-            "`scale` and `scale_by` give padded lists. Leave `ragged` out."
-        )
-    features = {name: record.fields[name] for name in role_names(roles.features)}
-    if statistics is None:
-        encoder = stacking_encoder(features) if stack else None
-    elif stack:
-        raise UsageError("`preprocess` joins the features itself. Leave `stack` out.")
-    elif ragged and any(map(varies_in_length, features.values())):
-        raise UsageError("`preprocess` gives padded features. Leave `ragged` out.")
-    else:
-        encoder = fitted_encoder(features, statistics)
-    return BatchLayout(record, roles, scaler, ragged, foreign, encoder)
+    features: Choice
+    label: Choice
+    stack: bool
+    ragged: bool
+    preprocess: Preprocess = False
+
+    def __post_init__(self) -> None:
+        """By default, another dataset's encoding takes its features, in its order."""
+        if self.features is ... and isinstance(self.preprocess, Manifest):
+            trained = record_spec(self.preprocess.schema)
+            self.features = choose_roles(trained, ..., self.label).features
+
+    def layout(
+        self,
+        record: RecordSpec,
+        roles: Roles,
+        datasets: Sequence[Manifest] = (),
+        split: SplitChoice = None,
+        labels: Sequence[str] = (),
+    ) -> BatchLayout:
+        """Checks that the options suit the fields, for a split of some datasets.
+
+        With no dataset, the records are foreign. The scaler also knows the `labels`, so
+        that it can undo their scaling.
+        """
+        names, statistics = [*roles.names, *labels], {}
+        if datasets and (self.preprocess or any(record.fields[n].scale for n in names)):
+            statistics = training_statistics(datasets, split, self.preprocess)
+        scaler = fitted_scaler(record, names, statistics)
+        features = {name: record.fields[name] for name in role_names(roles.features)}
+        padded = scaler.fields | scaler.sources | (features if self.preprocess else {})
+        if self.ragged and any(map(varies_in_length, padded.values())):
+            raise UsageError(
+                "`preprocess`, `scale` and `scale_by` give padded lists. Leave `ragged` out."
+            )
+        if self.preprocess and self.stack:
+            raise UsageError(
+                "`preprocess` joins the features itself. Leave `stack` out."
+            )
+        encoder = None
+        if self.preprocess:
+            encoder = fitted_encoder(features, statistics)
+        elif self.stack:
+            encoder = stacking_encoder(features)
+        return BatchLayout(record, roles, scaler, self.ragged, not datasets, encoder)
 
 
 class NotInstalledError(UsageError, ModuleNotFoundError):

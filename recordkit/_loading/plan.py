@@ -4,7 +4,6 @@ Every reader follows it, and it imports no framework.
 """
 
 import dataclasses
-import functools
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,14 +19,8 @@ from recordkit._dataset.selection import Selection, SplitChoice, select
 from recordkit._dataset.statistics.field_statistics import largest_magnitude, pooled
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
-from recordkit._loading.layout import BatchLayout, choose_layout
+from recordkit._loading.layout import BatchLayout, BatchOptions
 from recordkit._loading.preprocessing import is_blurred_by_float32
-from recordkit._loading.scaling import fitted_scaler
-from recordkit._loading.training import (
-    Preprocess,
-    trained_features,
-    training_statistics,
-)
 from recordkit._schema.model import SchemaLike, read_schema
 from recordkit._schema.resolve import record_spec, series_spec
 from recordkit._schema.specs import Choice, RecordSpec, Roles, choose_roles
@@ -45,7 +38,7 @@ class ReadingPlan:
     """One pass over some records. Unless it is shuffled, they come file by file."""
 
     layout: BatchLayout
-    files: tuple[RecordFile, ...]  # Each may be only a range of its records.
+    files: Sequence[RecordFile]  # Each may be only a range of its records.
     record_bytes: int  # Of a typical record, for sizing blocks.
     batch_size: int | None = 32  # None gives single examples.
     drop_remainder: bool = False
@@ -77,19 +70,19 @@ class ReadingPlan:
         files = (dataclasses.replace(file, rows=file.count()) for file in self.files)
         return dataclasses.replace(self, files=tuple(files))
 
-    def share(self, index: int, count: int) -> "ReadingPlan":
-        """One of `count` runs of rows that are disjoint, and together are all.
+    def share(self, shard: object) -> "ReadingPlan":
+        """For `(index, count)`: one of `count` runs of rows that together are all.
 
         With `drop_remainder` they have the same number of steps.
         """
+        index, count = _checked_shard(shard)
         if count == 1:
             return self
         whole = self.counted()
         rows = whole.rows or 0
         start, stop = rows * index // count, rows * (index + 1) // count
-        fewest = rows if self.fewest_rows is None else self.fewest_rows
         return dataclasses.replace(
-            whole, files=_cut(whole.files, start, stop), fewest_rows=fewest // count
+            whole, files=_cut(whole.files, start, stop), fewest_rows=rows // count
         )
 
     def share_of_batches(self, index: int, count: int) -> "ReadingPlan":
@@ -118,23 +111,12 @@ def _cut(files: Sequence[RecordFile], start: int, stop: int) -> tuple[RecordFile
     return tuple(kept)
 
 
-def _checked_batch_size(batch_size: object) -> int | None:
-    if batch_size is None:
-        return None
-    if not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1:
-        raise UsageError(
-            "`batch_size` must be a whole number above 0, or None; found "
-            f"{batch_size!r}."
-        )
-    return int(batch_size)
-
-
-def _checked_seed(seed: object) -> int | None:
-    if seed is None:
-        return None
-    if not isinstance(seed, numbers.Integral):
-        raise UsageError(f"`seed` must be a whole number or None; found {seed!r}.")
-    return int(seed) % _SEEDS
+def whole_number(name: str, value: object, least: int | None = None) -> int:
+    """An argument's value, checked."""
+    if isinstance(value, numbers.Integral) and (least is None or int(value) >= least):
+        return int(value)
+    bound = "" if least is None else f" from {least}"
+    raise UsageError(f"`{name}` must be a whole number{bound}; found {value!r}.")
 
 
 def _checked_shard(shard: object) -> tuple[int, int]:
@@ -147,12 +129,6 @@ def _checked_shard(shard: object) -> tuple[int, int]:
     raise UsageError(
         f"`shard` must be (index, count), with 0 <= index < count; found {shard!r}."
     )
-
-
-def _datasets_at(paths: Sequence[str]) -> list[Manifest]:
-    """A dataset for each path, or none if the first path is no dataset's folder."""
-    first = dataset_at(paths[:1])
-    return [first, *map(manifest.read, paths[1:])] if first else []
 
 
 def _not_together(first: Manifest, other: Manifest, why: str) -> UsageError:
@@ -270,29 +246,26 @@ def _foreign_files(
 
 def plan_reading(
     path: Paths,
-    split: SplitChoice = None,
-    *,
-    features: Choice = ...,
-    label: Choice = ...,
-    weight: Choice = ...,
-    batch_size: int | None = 32,
-    drop_remainder: bool = False,
-    shuffle: bool = False,
-    seed: int | None = None,
-    stack: bool = False,
-    schema: SchemaLike | None = None,
-    ragged: bool = False,
-    preprocess: Preprocess = False,
-    shard: tuple[int, int] | None = None,
+    split: SplitChoice,
+    schema: SchemaLike | None,
+    options: BatchOptions,
+    weight: Choice,
+    batch_size: int | None,
+    drop_remainder: bool,
+    shuffle: bool,
+    seed: int | None,
 ) -> ReadingPlan:
     """Checks the arguments of `load` or `batches`, and the files that they name."""
+    if batch_size is not None:
+        batch_size = whole_number("batch_size", batch_size, least=1)
+    if seed is not None:
+        seed = whole_number("seed", seed) % _SEEDS
     paths = as_paths(path)
-    batch_size, seed = _checked_batch_size(batch_size), _checked_seed(seed)
-    index, count = _checked_shard(shard)
-    datasets = _datasets_at(paths)
+    first = dataset_at(paths[:1])
+    datasets = [first, *map(manifest.read, paths[1:])] if first else []
     if not datasets and schema is None:
         raise manifest.no_dataset(paths[0])
-    if preprocess and schema is not None:
+    if options.preprocess and schema is not None:
         raise UsageError(
             "`preprocess` goes by a dataset's own schema and statistics. Leave `schema` "
             "out; others' records get both from `recordkit convert`."
@@ -303,25 +276,14 @@ def plan_reading(
 
     if schema is None:
         record = _common_record(datasets)
-        features = trained_features(features, label, preprocess)
-        roles = _common_roles(selections, features, label, weight)
+        roles = _common_roles(selections, options.features, options.label, weight)
+        layout = options.layout(record, roles, datasets, split)
+        if options.stack:
+            _check_stacking(datasets, layout)
     else:
         record = record_spec(read_schema(schema))
-        roles = choose_roles(record, features, label, weight)
-    statistics = functools.partial(training_statistics, selections, preprocess)
-    layout = choose_layout(
-        record,
-        roles,
-        stack=stack,
-        ragged=ragged,
-        foreign=schema is not None,
-        statistics=statistics() if preprocess else None,
-        scaler=fitted_scaler(record, roles.names, statistics)
-        if schema is None
-        else None,
-    )
-    if stack and schema is None:
-        _check_stacking(datasets, layout)
+        roles = choose_roles(record, options.features, options.label, weight)
+        layout = options.layout(record, roles)
 
     if selections:
         files, record_bytes = _dataset_files(selections)
@@ -329,14 +291,7 @@ def plan_reading(
         files, record_bytes = _foreign_files(paths, split)
         refuse_misspelt_keys(files, layout.fields, record.fields)
     # They are read later, perhaps from another working directory.
-    anchored = (dataclasses.replace(f, path=storage.anchored(f.path)) for f in files)
-    plan = ReadingPlan(
-        layout,
-        tuple(anchored),
-        record_bytes,
-        batch_size,
-        bool(drop_remainder),
-        shuffle,
-        seed,
+    files = [dataclasses.replace(f, path=storage.anchored(f.path)) for f in files]
+    return ReadingPlan(
+        layout, files, record_bytes, batch_size, bool(drop_remainder), shuffle, seed
     )
-    return plan.share(index, count)

@@ -3,7 +3,7 @@
 Readers scale, so an encoder leaves these fields as they are.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,6 @@ from recordkit._schema.specs import RecordSpec, StoredField
 
 # A spread below this share of the mean is what float64 leaves of a constant window.
 _ROUNDING = 1e-13
-
-Arrays = Mapping[str, Any]  # Each field's values, not scaled. Lists are padded.
-Statistics = Callable[[], Mapping[str, FieldStatistics]]
 
 
 def _may_lack_values(field: StoredField) -> bool:
@@ -84,25 +81,20 @@ class Scaler:
     sources: dict[str, StoredField]
     fitted: Mapping[str, Scale]
 
-    def _of_windows(
-        self, ops: Operations, arrays: Arrays
-    ) -> dict[Any, tuple[Any, Any]]:
-        sources = self.sources.items()
-        return {
-            name: _mean_and_std(ops, arrays[name], field) for name, field in sources
-        }
-
     def scaled(
-        self, ops: Operations, arrays: Arrays, features: Collection[str]
+        self, ops: Operations, arrays: Mapping[str, Any], features: Collection[str]
     ) -> dict[str, Any]:
         """Those of `arrays` that it scales, as float32.
 
         A missing value is 0 in a feature. In a label it is NaN, as 0 would be learnt.
         """
-        windows, results = self._of_windows(ops, arrays), {}
-        in_shape: dict[
-            object, list[Any]
-        ] = {}  # A window and its horizon may share them.
+        windows = {
+            name: _mean_and_std(ops, arrays[name], field)
+            for name, field in self.sources.items()
+        }
+        # A window and its horizon may share their means and spreads.
+        in_shape: dict[object, list[Any]] = {}
+        results = {}
         for name, field in self.fields.items():
             if name not in arrays:
                 continue
@@ -115,7 +107,7 @@ class Scaler:
                 if key not in in_shape:
                     in_shape[key] = [
                         ops.broadcast_to(_for_field(ops, each, field), values.shape)
-                        for each in windows[field.scale_by]
+                        for each in windows[str(field.scale_by)]
                     ]
                 mean, std = in_shape[key]
                 result = ops.cast((ops.cast(values, dtype) - mean) / std, "float32")
@@ -126,18 +118,22 @@ class Scaler:
             results[name] = result
         return results
 
-    def unscaled(self, ops: Operations, name: str, outputs: Any, arrays: Arrays) -> Any:
+    def unscaled(self, ops: Operations, name: str, outputs: Any, decoded: Any) -> Any:
         """A model's outputs for a label, in the label's own units, as float64.
 
         They have the label's shape, and perhaps more axes after it, as for quantiles.
+        `decoded` has the fields that the model's batch was made of.
         """
         field, outputs = self.fields[name], ops.cast(outputs, "float64")
         if name in self.fitted:
             mean, std = self.fitted[name].mean, self.fitted[name].std
         else:
-            window = self._of_windows(ops, arrays)[field.scale_by]
+            source, window = self.sources[str(field.scale_by)], decoded[field.scale_by]
+            if source.is_variable:
+                window = window.padded(source.batch_padding)
             mean, std = (
-                ops.cast(_for_field(ops, each, field), "float64") for each in window
+                ops.cast(_for_field(ops, each, field), "float64")
+                for each in _mean_and_std(ops, window, source)
             )
         for _ in outputs.shape[1 + len(field.shape) :]:
             mean, std = mean[..., None], std[..., None]
@@ -145,15 +141,11 @@ class Scaler:
 
 
 def fitted_scaler(
-    record: RecordSpec, names: Iterable[str], statistics: Statistics
+    record: RecordSpec, names: Iterable[str], found: Mapping[str, FieldStatistics]
 ) -> Scaler:
-    """For those of some fields that are scaled.
-
-    `statistics` gives those of the training rows, and is called only if they are needed.
-    """
+    """For those of some fields that are scaled. `found` is of the training rows."""
     fields = {n: record.fields[n] for n in names if record.fields[n].is_scaled}
     standard = {name: field for name, field in fields.items() if field.scale}
-    found = statistics() if standard else {}
     fitted = {}
     for name, field in standard.items():
         if (field.scale_by or name) not in found:

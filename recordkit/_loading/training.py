@@ -29,7 +29,7 @@ from recordkit._dataset.statistics.field_statistics import (
 )
 from recordkit._fs import storage
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import Choice, RecordSpec, choose_roles, role_names
+from recordkit._schema.specs import RecordSpec, role_names
 
 # Whose encoding: none, the training split's, that of other splits, or another dataset's.
 Preprocess = bool | SplitChoice | Manifest
@@ -52,12 +52,12 @@ def _training_rows(dataset: Manifest, argument: str) -> Selection:
     return select(dataset, name)
 
 
-def _training_rows_for(selection: Selection) -> Selection:
+def _training_rows_for(dataset: Manifest, split: SplitChoice) -> Selection:
     """For `preprocess=True`. A fold does not tell which round it is read for."""
-    training = _training_rows(selection.dataset, "preprocess")
-    if {term.name for term in parse_terms(selection.name)} < training.splits.keys():
+    training = _training_rows(dataset, "preprocess")
+    if split and {term.name for term in parse_terms(split)} < training.splits.keys():
         raise UsageError(
-            f"{quoted(selection.name)} is a part of {quoted(training.name)}, so "
+            f"{quoted(split)} is a part of {quoted(training.name)}, so "
             "means and words would come from held-out folds too. In every call "
             "of a round, give `preprocess=train`, with `train` as `folds()` gives it. For "
             f"a model that learns from all folds, give `preprocess={training.name!r}`."
@@ -83,25 +83,18 @@ def _check_encodable(dataset: Manifest, training: Manifest) -> None:
             )
 
 
-def trained_features(features: Choice, label: Choice, preprocess: Preprocess) -> Choice:
-    """By default, another dataset's encoding takes its features, in its order."""
-    if features is ... and isinstance(preprocess, Manifest):
-        return choose_roles(record_spec(preprocess.schema), ..., label).features
-    return features
-
-
 def training_statistics(
-    selections: Sequence[Selection], preprocess: Preprocess
+    datasets: Sequence[Manifest], split: SplitChoice, preprocess: Preprocess
 ) -> dict[str, FieldStatistics]:
-    """The statistics that `preprocess` and `scale` encode these selections by."""
+    """The statistics that `preprocess` and `scale` encode a split of the datasets by."""
     if isinstance(preprocess, Manifest):
-        for selection in selections:
-            _check_encodable(selection.dataset, preprocess)
+        for dataset in datasets:
+            _check_encodable(dataset, preprocess)
         training = [_training_rows(preprocess, "preprocess")]
     elif isinstance(preprocess, str | Sequence):
-        training = [select(selection.dataset, preprocess) for selection in selections]
+        training = [select(dataset, preprocess) for dataset in datasets]
     else:
-        training = [_training_rows_for(selection) for selection in selections]
+        training = [_training_rows_for(dataset, split) for dataset in datasets]
     return merge_splits([fitted_statistics(selection) for selection in training])
 
 

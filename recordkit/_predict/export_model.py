@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,23 +14,27 @@ import tensorflow as tf
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import listed, printable, quoted
 from recordkit._dataset.info import Manifest
+from recordkit._dataset.selection import select
 from recordkit._fs import storage
-from recordkit._loading.layout import BatchLayout, batch_values
-from recordkit._loading.preprocessing import LookUp
+from recordkit._loading.layout import BatchOptions, batch_values
+from recordkit._loading.preprocessing import LookUp, Operations
 from recordkit._loading.tensorflow.layers import signature_names
 from recordkit._loading.tensorflow.parsing import (
     TF_DATA,
-    Parser,
     TensorLists,
+    asserted,
     graph_function,
+    parsed_fields,
 )
 from recordkit._predict.outputs import (
+    IN_NUMPY,
     THRESHOLD,
-    TOLERANCE,
-    OutputReader,
-    output_reader,
-    outputs_by_name,
+    OutputOperations,
+    Predictor,
+    prediction_columns,
 )
+from recordkit._predict.predict import current, stored_chunks
+from recordkit._predict.prepare import feature_layout, labels_of
 from recordkit._schema.field import TRANSFORMS, Field
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.specs import InputField, StoredField
@@ -38,8 +42,8 @@ from recordkit._schema.types.base import NumberFormat, spelled
 from recordkit._schema.types.image import Image
 from recordkit._schema.types.number_text import NUMBER
 
-# Each `transform`, and what undoes it.
-_TRANSFORMS = {"log": (tf.math.log, tf.exp), "log1p": (tf.math.log1p, tf.math.expm1)}
+_APPLY_TRANSFORM = {"log": tf.math.log, "log1p": tf.math.log1p}
+_UNDO_TRANSFORM = {"log": tf.exp, "log1p": tf.math.expm1}
 # The keys of a field that need more than its own value, and so are left to the caller.
 _CALLERS_KEYS = {
     "compute", "columns", "source", "file", "take", "over", "carry", "combine",
@@ -53,10 +57,7 @@ _EXIF_BYTES = 1 << 16
 def _checked(values: Any, is_wrong: Any, message: str) -> Any:
     """The values. The call fails, and shows the first ones, if any `is_wrong`."""
     shown = [printable(message), tf.boolean_mask(values, is_wrong)[:3]]
-    with tf.control_dependencies(
-        [tf.debugging.Assert(~tf.reduce_any(is_wrong), shown)]
-    ):
-        return tf.identity(values)
+    return asserted(values, ~tf.reduce_any(is_wrong), shown)
 
 
 def _upright(pixels: Any, content: Any) -> Any:
@@ -260,9 +261,9 @@ class _RawField:
             else:
                 values = self._refuse(values, outside, f"is beyond its `{key}`")
         if transform := self.stored.transform:
-            apply, _ = _TRANSFORMS[transform]
             has_none = (values <= TRANSFORMS[transform].above) & ~is_missing
-            values = apply(self._refuse(values, has_none, f"has no {transform}"))
+            values = self._refuse(values, has_none, f"has no {transform}")
+            values = _APPLY_TRANSFORM[transform](values)
         return values
 
     def described(self) -> str:
@@ -285,107 +286,40 @@ class _RawField:
 
 
 def _raw_field(dataset: Manifest, name: str) -> _RawField:
-    keys, in_row = (
-        dataset.schema.fields[name],
-        row_spec(dataset.schema).fields.get(name),
-    )
+    keys = dataset.schema.fields[name]
+    in_row = row_spec(dataset.schema).fields.get(name)
     if keys.take == "sum" or keys.combine in ("sum", "count"):
         in_row = None
     return _RawField(name, keys, record_spec(dataset.schema).fields[name], in_row)
 
 
-def _like(output: Any) -> np.ndarray:
-    """An array with a tensor's shape, which is all that tells how it is to be read."""
-    return np.broadcast_to(0, [length or 1 for length in output.shape])
+def _likely_tags(tags: pa.Array, probabilities: Any) -> Any:
+    return tf.where(probabilities > THRESHOLD, tags.cast(pa.string()).to_pylist(), "")
 
 
-def _as_label(reader: OutputReader, output: Any) -> Any:
-    if not reader.is_one_for_each_value(_like(output)):
-        return output
-    shape = [length or tf.shape(output)[1] for length in reader.field.shape]
-    return tf.reshape(output, [tf.shape(output)[0], *shape])
+_IN_GRAPH = OutputOperations(
+    arrays=TF_DATA,
+    sigmoid=tf.sigmoid,
+    softmax=tf.nn.softmax,
+    undo_transform=lambda name, values: _UNDO_TRANSFORM[name](values),
+    likeliest=lambda classes, each: tf.gather(
+        classes.to_numpy(False), tf.argmax(each, -1)
+    ),
+    likely_tags=_likely_tags,
+    checked=_checked,
+)
 
 
-def _probabilities(reader: OutputReader, output: Any, classes: Sequence[str]) -> Any:
-    """With the classes on the last axis."""
-    field = reader.field
-    is_one = len(classes) == 2 and reader.is_one_for_each_value(_like(output))
-    is_one = is_one and not field.multi_hot
-    are_independent = is_one or field.multi_hot
-    if reader.logits:
-        output = tf.sigmoid(output) if are_independent else tf.nn.softmax(output)
-    is_wrong = ~((output >= 0) & (output <= 1))
-    if not are_independent:
-        is_wrong |= abs(tf.reduce_sum(output, -1, keepdims=True) - 1) > TOLERANCE
-    finding = f"The model gives no probabilities for {quoted(reader.name)}."
-    output = _checked(
-        output, is_wrong, f"{finding} For logits, export with logits=True:"
-    )
-    if not is_one:
-        return output
-    second = _as_label(reader, output)
-    return tf.stack([1 - second, second], axis=-1)
-
-
-def _class_answers(
-    reader: OutputReader, output: Any, classes: Sequence[str], suffix: str
-) -> Iterator[tuple[str, Any]]:
-    probabilities = _probabilities(reader, output, classes)
-    names = reader.field.type.restore(pa.array(range(len(classes))))
-    if reader.field.multi_hot:
-        tags = names.cast(pa.string()).to_pylist()
-        chosen = tf.where(probabilities > THRESHOLD, tags, "")
-    else:
-        chosen = tf.gather(names.to_numpy(False), tf.argmax(probabilities, axis=-1))
-    yield f"prediction{suffix}", chosen
-    each = tf.unstack(probabilities, len(classes), axis=-1)
-    for name, probability in zip(classes, each, strict=True):
-        yield f"probability{suffix}_{name}", probability
-
-
-@dataclass(frozen=True)
-class _Server:
-    """Calls a model, and names its outputs as `predict` does."""
-
-    dataset: Manifest
-    model: keras.Model
-    layout: BatchLayout
-    labels: Sequence[str]
-    logits: bool | None
-
-    def answers(self, features: Any, decoded: Mapping[str, Any]) -> dict[str, Any]:
-        outputs = self.model(features, training=False)
-        named = outputs_by_name(outputs, self.model, self.labels)
-        answers: dict[str, Any] = {}
-        for index, (name, output) in enumerate(named.items()):
-            suffix = f"_{name}" if len(named) > 1 else ""
-            if not self.labels:
-                is_single = output.shape[1:] == (1,)
-                answers[f"prediction{suffix}"] = output[:, 0] if is_single else output
-                continue
-            reader = output_reader(self.dataset, self.model, name, index, self.logits)
-            if classes := reader.classes(_like(output)):
-                answers.update(_class_answers(reader, output, classes, suffix))
-            else:
-                values = _as_label(reader, output)
-                answers[f"prediction{suffix}"] = self._in_units(name, values, decoded)
-        return answers
-
-    def _in_units(self, name: str, values: Any, decoded: Mapping[str, Any]) -> Any:
-        """Undoes the label's `scale` or `scale_by`, and then its `transform`."""
-        field, scaler = self.layout.record.fields[name], self.layout.scaler
-        if field.is_scaled:
-            windows = {
-                source: decoded[source].padded(each.batch_padding)
-                if each.is_variable
-                else decoded[source]
-                for source, each in scaler.sources.items()
-            }
-            values = scaler.unscaled(TF_DATA, name, values, windows)
-        if field.transform:
-            _, undo = _TRANSFORMS[field.transform]
-            values = undo(tf.cast(values, tf.float64))
-        return values
+def _answers(predictor: Predictor, ops: Operations, decoded: Mapping[str, Any]) -> Any:
+    """The columns that `predict` would give for a batch of fields."""
+    outputs = predictor.model(predictor.layout.batch(ops, decoded), training=False)
+    columns = predictor.columns(predictor.by_name(outputs), decoded)
+    if predictor.labels:
+        return columns
+    return {
+        title: values[:, 0] if values.shape[1:] == (1,) else values
+        for title, values in columns.items()
+    }
 
 
 def _description(dataset: Manifest, fields: Sequence[_RawField]) -> str:
@@ -400,40 +334,38 @@ def _description(dataset: Manifest, fields: Sequence[_RawField]) -> str:
     return "\n".join(lines)
 
 
-def check_exportable(model: Any) -> None:
+def export_model(
+    dataset: Manifest, model: Any, path: str, options: BatchOptions, logits: bool | None
+) -> str:
+    """Writes the SavedModel, and gives the text that says how to call it."""
     if not isinstance(model, keras.Model) or keras.backend.backend() != "tensorflow":
         raise UsageError(
             "`export_model` needs a Keras model on TensorFlow. Save yours with "
             "`model.save`, and load it again with KERAS_BACKEND=tensorflow."
         )
+    labels = labels_of(dataset, options)
+    layout = feature_layout(dataset, options, labels=labels)
+    # What is wrong with the model shows now, and not when a caller needs it.
+    first_split = f"{next(iter(dataset.splits))}[:8]"
+    first_records = stored_chunks(select(current(dataset), first_split), layout.fields)
+    trial = Predictor(dataset, model, layout, labels, logits, IN_NUMPY)
+    prediction_columns(trial, first_records, batch_size=8)
 
-
-def export_model(
-    dataset: Manifest,
-    model: keras.Model,
-    path: str,
-    layout: BatchLayout,
-    labels: Sequence[str],
-    logits: bool | None,
-) -> str:
-    """Writes the SavedModel, and gives the text that says how to call it."""
-    server = _Server(dataset, model, layout, labels, logits)
+    predictor = dataclasses.replace(trial, ops=_IN_GRAPH)
     fields = [_raw_field(dataset, name) for name in layout.fields]
+    names = signature_names(list(layout.fields))
     specs = {
         field.name: tf.TensorSpec([None, *field.shape], field.dtype, name)
-        for field, name in zip(
-            fields, signature_names(list(layout.fields)), strict=True
-        )
+        for field, name in zip(fields, names, strict=True)
     }
 
-    def recordkit_serve(features: Mapping[str, Any]) -> dict[str, Any]:
+    def recordkit_serve(features: Mapping[str, Any]) -> Any:
         decoded = {field.name: field.decoded(features[field.name]) for field in fields}
         operations = dataclasses.replace(TF_DATA, decode_images=_fitted_images)
-        return server.answers(layout.batch(operations, decoded), decoded)
+        return _answers(predictor, operations, decoded)
 
-    def serve_examples(examples: Any) -> dict[str, Any]:
-        decoded = Parser(layout).decoded(examples)
-        return server.answers(layout.batch(TF_DATA, decoded), decoded)
+    def serve_examples(examples: Any) -> Any:
+        return _answers(predictor, TF_DATA, parsed_fields(layout, examples))
 
     archive = keras.export.ExportArchive()
     archive.track(model)

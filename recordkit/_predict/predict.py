@@ -1,8 +1,5 @@
 """`predict`: a model's outputs for some records, beside their ids, origins and labels."""
 
-import dataclasses
-import functools
-import numbers
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,36 +13,38 @@ from recordkit._base.arrays import as_mask, matching, with_nulls
 from recordkit._base.errors import SchemaError, UsageError, warn
 from recordkit._base.wording import counted, listed, quoted, suggestion
 from recordkit._dataset import manifest, origins
+from recordkit._dataset.finding import selected_files
 from recordkit._dataset.info import Grouping, Manifest, Splitting, grouping_for
-from recordkit._dataset.selection import SplitChoice, select
+from recordkit._dataset.selection import Selection, SplitChoice, select
 from recordkit._engine.streams import Rows
 from recordkit._inspect.restoring import map_values, series_of
-from recordkit._loading.layout import BatchLayout
-from recordkit._loading.plan import plan_reading
-from recordkit._loading.scaling import fitted_scaler
-from recordkit._loading.training import training_statistics
+from recordkit._loading.layout import BatchLayout, BatchOptions
+from recordkit._loading.plan import whole_number
 from recordkit._predict.long_form import long_form
-from recordkit._predict.outputs import ModelRunner, prediction_columns
-from recordkit._predict.prepare import FeatureOptions, RawRecords, concatenated
+from recordkit._predict.outputs import IN_NUMPY, WHY_NAN, Predictor, prediction_columns
+from recordkit._predict.prepare import (
+    RawRecords,
+    concatenated,
+    feature_layout,
+    labels_of,
+)
 from recordkit._schema.field import TRANSFORMS
 from recordkit._schema.resolve import record_spec, row_spec
-from recordkit._schema.specs import StoredField, choose_roles, role_names
+from recordkit._schema.specs import StoredField, role_names
 from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN
 from recordkit._tfrecord.decoder import restored
-from recordkit._tfrecord.files import map_blocks
+from recordkit._tfrecord.files import Block, map_blocks
 
 # Of stored records that are in memory together, and sorted into batches by their length.
 _CHUNK_BYTES = 64 << 20
 _FILE_AND_ROW = (FILE_COLUMN, ROW_COLUMN)
 _INT64 = r"^(0|-?[1-9]\d{0,17})$"
-_RECORDS_NAMED = 5
 
 
 @dataclass(frozen=True)
 class _Names:
-    """What the model takes and predicts, and what the table shows beside that."""
+    """What the table shows beside the predictions."""
 
-    features: str | tuple[str, ...]
     labels: tuple[str, ...]
     id: tuple[str, ...]  # One name, or none.
     asked: tuple[str, ...]  # By `columns`: fields, or columns of the origins.
@@ -58,7 +57,6 @@ class _ModelInputs:
     """The records' features, and what the table may show of the same records."""
 
     chunks: Iterable[pa.RecordBatch]
-    layout: BatchLayout
     fields: Mapping[str, pa.Array]  # As users see them.
     origins: pa.RecordBatch | None  # Records of format 1 or 2 have none.
 
@@ -80,13 +78,9 @@ def _stores_key(dataset: Manifest, name: str) -> bool:
 
 
 def _choose_names(
-    dataset: Manifest,
-    grouping: Grouping,
-    options: FeatureOptions,
-    columns: str | Sequence[str],
+    dataset: Manifest, grouping: Grouping, labels: tuple[str, ...], columns: Any
 ) -> _Names:
     record = record_spec(dataset.schema)
-    roles = choose_roles(record, options.features, options.label, None)
     asked = (columns,) if isinstance(columns, str) else tuple(columns)
     known = [*record.fields, *_series_names(grouping), *_FILE_AND_ROW]
     for name in asked:
@@ -97,8 +91,7 @@ def _choose_names(
             )
     keys = [name for name in grouping.by or () if _stores_key(dataset, name)]
     fields = (*keys, *(name for name in asked if name in record.fields))
-    labels, id = role_names(roles.label), role_names(record.id)
-    return _Names(roles.features, labels, id, asked, grouping, fields)
+    return _Names(labels, role_names(record.id), asked, grouping, fields)
 
 
 def _origin_columns(found: pa.RecordBatch, grouping: Grouping) -> dict[str, pa.Array]:
@@ -131,7 +124,7 @@ def _continues(now: Manifest, earlier: Manifest) -> bool:
     return checksums(earlier) <= checksums(now)
 
 
-def _as_it_is_now(dataset: Manifest) -> Manifest:
+def current(dataset: Manifest) -> Manifest:
     """The dataset with whatever was added since it was described."""
     now = manifest.read(dataset.path)
     if not _continues(now, dataset):
@@ -143,11 +136,20 @@ def _as_it_is_now(dataset: Manifest) -> Manifest:
     return now
 
 
-def _in_chunks(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def stored_chunks(
+    selection: Selection, fields: Mapping[str, StoredField]
+) -> Iterator[pa.RecordBatch]:
+    """Some fields of the stored records, many records at a time."""
+
+    def decode(block: Block) -> pa.RecordBatch:
+        return pa.record_batch(block.columns(fields))
+
+    selection.roles(list(fields), None, None)  # Refuses a field that it does not store.
+    selection.check_sizes()
     waiting, size = [], 0
-    for block in blocks:
-        waiting.append(block)
-        size += block.nbytes
+    for rows in map_blocks(decode, selected_files(selection), fields=fields):
+        waiting.append(rows)
+        size += rows.nbytes
         if size >= _CHUNK_BYTES:
             yield pa.concat_batches(waiting)
             waiting, size = [], 0
@@ -156,37 +158,22 @@ def _in_chunks(blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _stored_inputs(
-    dataset: Manifest, split: SplitChoice, names: _Names, options: FeatureOptions
+    selection: Selection, names: _Names, layout: BatchLayout
 ) -> _ModelInputs:
-    options = dataclasses.replace(options, features=names.features, label=None)
-    plan = plan_reading(dataset.path, split, weight=None, **vars(options))
-
-    def blocks(fields: Mapping[str, StoredField]) -> Iterator[pa.RecordBatch]:
-        return map_blocks(
-            lambda block: pa.record_batch(block.columns(fields)),
-            plan.files,
-            fields=fields,
-        )
-
-    selection = select(dataset, split)
     stored, wanted = selection.record.fields, names.id + names.leading_fields
     shown = {name: stored[name] for name in wanted + names.labels if name in stored}
-    columns = pa.concat_batches(list(blocks(shown))) if shown else {}
+    columns = pa.concat_batches(list(stored_chunks(selection, shown))) if shown else {}
     fields = {name: restored(columns[name], field) for name, field in shown.items()}
     found = None
     if origins.has_origins(selection):
         found = pa.concat_batches(list(origins.read_origins(selection)))
-    elif unknown := [name for name in names.asked if name not in dataset.schema.fields]:
+    elif unknown := [name for name in names.asked if name not in layout.record.fields]:
         raise UsageError(
             f"{listed(unknown)} cannot be shown: an earlier release wrote records of "
             f"{quoted(selection.name)}, and did not keep where they came from. Give "
             "their input as `rows=`, or convert it again."
         )
-    statistics = functools.partial(training_statistics, [selection], options.preprocess)
-    scaled = [*plan.layout.roles.names, *names.labels]
-    scaler = fitted_scaler(plan.layout.record, scaled, statistics)
-    layout = dataclasses.replace(plan.layout, scaler=scaler)
-    return _ModelInputs(_in_chunks(blocks(layout.fields)), layout, fields, found)
+    return _ModelInputs(stored_chunks(selection, layout.fields), fields, found)
 
 
 def _origin_keys(dataset: Manifest, records: Rows) -> pa.Array:
@@ -243,10 +230,9 @@ def _true_labels(
 
 
 def _raw_inputs(
-    dataset: Manifest, raw: RawRecords, names: _Names, options: FeatureOptions
+    dataset: Manifest, raw: RawRecords, names: _Names, layout: BatchLayout
 ) -> _ModelInputs:
-    layout = options.layout(dataset, names.labels)
-    stored = record_spec(dataset.schema).fields
+    stored = layout.record.fields
     shown = [*filter(raw.has_values, names.id), *names.leading_fields]
     read = [*layout.fields, *shown]
     records = raw.read(read)
@@ -256,7 +242,7 @@ def _raw_inputs(
     if labels := list(filter(raw.has_values, labels)):
         fields |= _true_labels(dataset, raw, records, read, labels)
     features = pa.record_batch({name: records.columns[name] for name in layout.fields})
-    return _ModelInputs([features], layout, fields, records.origins)
+    return _ModelInputs([features], fields, records.origins)
 
 
 def _as_pandas(values: pa.Array, field: StoredField) -> Any:
@@ -301,22 +287,6 @@ def _columns_beside(
     )
 
 
-def _warn_of_nan(records: pd.DataFrame, names: Sequence[str]) -> None:
-    """`names` are the columns that may tell which records these are."""
-    columns = [name for name in dict.fromkeys(names) if name in records]
-    each = [
-        ", ".join(f"{name} {quoted(value)}" for name, value in record.items())
-        for record in records[columns].head(_RECORDS_NAMED).to_dict("records")
-    ]
-    if len(records) > len(each):
-        each.append(f"and {len(records) - len(each):,} more")
-    warn(
-        f"The model gives NaN for {counted(len(records), 'record')}: {'; '.join(each)}. "
-        "Its training has diverged, or a feature holds NaN: `preprocessor()` takes care "
-        "of those."
-    )
-
-
 def _is_from_export_model(model: Any) -> bool:
     """Whether it is such a SavedModel or its `serve`, whose graph keeps a function's name."""
     serve = getattr(model, "serve", model)
@@ -324,9 +294,7 @@ def _is_from_export_model(model: Any) -> bool:
     return any("recordkit_serve" in str(graph.name) for graph in graphs)
 
 
-def _check_call(
-    model: Any, split: SplitChoice, rows: RawRecords | None, batch_size: object
-) -> None:
+def _check_call(model: Any, split: SplitChoice, rows: RawRecords | None) -> None:
     if _is_from_export_model(model):
         raise UsageError(
             "What `export_model` wrote takes raw values and answers in the label's units, "
@@ -345,10 +313,6 @@ def _check_call(
             f"`split` takes a name, not a {type(split).__name__}. Give raw rows as "
             "`rows=...`."
         )
-    if not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1:
-        raise UsageError(
-            f"`batch_size` must be a whole number above 0; found {batch_size!r}."
-        )
 
 
 def predict(
@@ -356,26 +320,29 @@ def predict(
     model: Any,
     split: SplitChoice,
     rows: RawRecords | None,
-    options: FeatureOptions,
+    options: BatchOptions,
     columns: str | Sequence[str],
     batch_size: int,
     logits: bool | None,
     long: bool,
 ) -> pd.DataFrame:
     """Predicts each record of `split`, or each that `rows` make."""
-    _check_call(model, split, rows, batch_size)
+    _check_call(model, split, rows)
+    batch_size = whole_number("batch_size", batch_size, least=1)
     if rows is None:
-        dataset = _as_it_is_now(dataset)
-        names = _choose_names(dataset, dataset.grouping, options, columns)
-        inputs = _stored_inputs(dataset, split, names, options)
+        dataset = current(dataset)
+    labels = labels_of(dataset, options)
+    layout = feature_layout(dataset, options, split, labels)
+    if rows is None:
+        names = _choose_names(dataset, dataset.grouping, labels, columns)
+        inputs = _stored_inputs(select(dataset, split), names, layout)
     else:
         grouping = grouping_for(dataset.schema, Splitting())
-        names = _choose_names(dataset, grouping, options, columns)
-        inputs = _raw_inputs(dataset, rows, names, options)
+        names = _choose_names(dataset, grouping, labels, columns)
+        inputs = _raw_inputs(dataset, rows, names, layout)
 
-    runner = ModelRunner(model, inputs.layout, names.labels)
-    batches = list(runner.run(inputs.chunks, int(batch_size)))
-    outputs, has_nan = prediction_columns(dataset, runner, logits, batches)
+    predictor = Predictor(dataset, model, layout, labels, logits, IN_NUMPY)
+    outputs, has_nan = prediction_columns(predictor, inputs.chunks, batch_size)
 
     leading, trailing = (
         {f"true_{name}" if name in outputs else name: part[name] for name in part}
@@ -388,7 +355,11 @@ def predict(
             title = f"_{title}"
         table.insert(0, title, np.arange(len(table)))
     if has_nan.any():
-        _warn_of_nan(table[has_nan], [table.columns[0], *leading, *_FILE_AND_ROW])
+        ids = table.iloc[has_nan, 0]
+        warn(
+            f"The model gives NaN for {counted(len(ids), 'record')}: {ids.name} "
+            f"{listed(ids)}. {WHY_NAN}"
+        )
     if long:
-        return long_form(table, dataset, names.labels, list(outputs), inputs.origins)
+        return long_form(table, dataset, labels, list(outputs), inputs.origins)
     return table

@@ -16,23 +16,20 @@ from recordkit._base.wording import counted, quoted
 from recordkit._dataset.commit import Transaction
 from recordkit._dataset.info import Manifest, columns_of
 from recordkit._dataset.schema_evolution import with_fields, with_key_fields
-from recordkit._dataset.selection import select
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.selection import SplitChoice
 from recordkit._engine.report import Report
 from recordkit._engine.streams import RawRows, Rows, Stream
 from recordkit._engine.task import Task
 from recordkit._job.hidden_fields import NO_NUMBER
 from recordkit._job.job import Forecast, Job
 from recordkit._job.options import read_budget, read_options
-from recordkit._loading.layout import BatchLayout, choose_layout
-from recordkit._loading.numpy.arrays import as_batch
-from recordkit._loading.scaling import fitted_scaler
-from recordkit._loading.training import Preprocess, training_statistics
+from recordkit._loading.layout import BatchLayout, BatchOptions
+from recordkit._loading.numpy.arrays import as_batch, decoded_fields
 from recordkit._predict.raw_input import RawInput
 from recordkit._schema.computed import with_inputs
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
-from recordkit._schema.specs import COMPUTED, Choice, choose_roles, role_names
+from recordkit._schema.specs import COMPUTED, Roles, choose_roles, role_names
 from recordkit._schema.types.base import Token
 from recordkit._sources.batch import Batch
 from recordkit._sources.planning import Batches
@@ -88,9 +85,8 @@ def _projected_schema(dataset: Manifest, projection: Projection) -> SchemaModel:
         return with_fields(dataset.schema, projection.names)
     plain = dataset.schema.to_dict()
     plain["series"].update(projection.series_keys)
-    for keys in plain[
-        "fields"
-    ].values():  # `scale_by` may name a field that is left out.
+    for keys in plain["fields"].values():
+        # `scale_by` may name a field that is left out.
         keys.pop("scale_by", None)
         keys.pop("scale_channels", None)
     names = set(projection.names)
@@ -352,40 +348,24 @@ def _warnings(job: Job, report: Report) -> Iterator[str]:
         )
 
 
-@dataclass(frozen=True)
-class FeatureOptions:
-    """The keywords of `load` that say which features a batch has, and in what form."""
+def labels_of(dataset: Manifest, options: BatchOptions) -> tuple[str, ...]:
+    """The fields that a model predicts, if it is trained with these options."""
+    record = record_spec(dataset.schema)
+    return role_names(choose_roles(record, options.features, options.label, None).label)
 
-    features: Choice
-    label: Choice
-    stack: bool
-    ragged: bool
-    preprocess: Preprocess
 
-    def layout(self, dataset: Manifest, labels: Sequence[str] = ()) -> BatchLayout:
-        """The layout of the features that `load` yields for these keywords.
-
-        Its scaler knows the `labels` too, so that their scaling can be undone.
-        """
-        record = record_spec(dataset.schema)
-        features = choose_roles(record, self.features, self.label, None).features
-        roles = choose_roles(record, features, None, None)
-
-        def statistics() -> dict[str, FieldStatistics]:
-            # Any selection names the dataset. A list of all its splits is no single fold.
-            everything = select(dataset, list(dataset.splits))
-            return training_statistics([everything], self.preprocess)
-
-        return choose_layout(
-            record,
-            roles,
-            stack=self.stack,
-            ragged=self.ragged,
-            statistics=statistics() if self.preprocess else None,
-            scaler=fitted_scaler(record, [*roles.names, *labels], statistics),
-        )
+def feature_layout(
+    dataset: Manifest,
+    options: BatchOptions,
+    split: SplitChoice = None,
+    labels: Sequence[str] = (),
+) -> BatchLayout:
+    """The layout of the features alone, as `load` yields them with these options."""
+    record = record_spec(dataset.schema)
+    features = choose_roles(record, options.features, options.label, None).features
+    return options.layout(record, Roles(features, None, None), [dataset], split, labels)
 
 
 def prepare(records: RawRecords, layout: BatchLayout) -> Any:
     """The features of all the records, as one batch."""
-    return as_batch(records.read(layout.fields).columns, layout)
+    return as_batch(decoded_fields(records.read(layout.fields).columns, layout), layout)

@@ -6,12 +6,15 @@ from hypothesis import strategies as st
 from support import NUMBERED, convert, numbered, python, write
 
 import recordkit
-from recordkit._loading.plan import plan_reading
 
 LABELLED = {
     "fields": {"x": "float32", "y": {"type": "int64", "classes": ["a", "b"]}},
     "label": "y",
 }
+
+
+def plan_reading(*arguments, **keywords):
+    return recordkit.batches(*arguments, **keywords)._plan
 
 
 def numbers(plan):
@@ -36,7 +39,7 @@ def test_shares_of_any_slice_are_disjoint_complete_and_of_equal_steps():
             batch_size=batch_size,
             drop_remainder=True,
         )
-        shares = [plan.share(index, count) for index in range(count)]
+        shares = [plan.share((index, count)) for index in range(count)]
         assert [n for share in shares for n in numbers(share)] == wanted
         assert {share.steps for share in shares} == {len(wanted) // count // batch_size}
         runs = [plan.share_of_batches(index, count) for index in range(count)]

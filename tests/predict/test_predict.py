@@ -256,7 +256,7 @@ def test_a_model_that_answers_nan_gets_a_warning_with_the_ids(dataset):
     def model(n):
         return np.where(np.isin(n, [3, 9]), np.nan, n)
 
-    with pytest.warns(recordkit.RecordkitWarning, match="2 records: id 'r3'; id 'r9'"):
+    with pytest.warns(recordkit.RecordkitWarning, match="2 records: id 'r3', 'r9'"):
         found = dataset.predict(model, "test", label="half")
     assert found["prediction"].isna().sum() == 2
 
@@ -273,7 +273,7 @@ def test_a_model_that_answers_nan_gets_a_warning_with_the_ids(dataset):
         (animals, {"split": "test", "rows": {"n": 1}}, "exclude each other"),
         (animals, {"split": {"n": 1}}, "Give raw rows as `rows=...`"),
         (animals, {"keep": "last"}, "are for raw `rows`"),
-        (animals, {"batch_size": 0}, "whole number above 0"),
+        (animals, {"batch_size": 0}, "whole number from 1"),
         (animals, {"columns": ["hlaf"]}, "no field.*'half'"),
     ],
 )

@@ -1,7 +1,7 @@
 """Turns columns into the arrays that a batch holds, as `load` would yield them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +61,7 @@ def _broadcast_to(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return copies.reshape(rows, times * _STEPS_AT_ONCE, channels)[:, : shape[1]]
 
 
-_NUMPY = Operations(
+NUMPY = Operations(
     cast=_cast,
     clip=np.clip,
     concatenate=np.concatenate,
@@ -107,10 +107,8 @@ class _ArrayLists:
 
     def ragged(self) -> np.ndarray:
         """An array of objects, each one record's array."""
-        records = np.empty(len(self.edges) - 1, object)
-        for row, steps in enumerate(np.split(self.steps, self.edges[1:-1])):
-            records[row] = steps
-        return records
+        lists = np.split(self.steps, self.edges[1:-1])
+        return np.fromiter(lists, object, len(lists))
 
     def multi_hot(self, classes: int) -> np.ndarray:
         lengths = np.diff(self.edges)
@@ -123,7 +121,7 @@ def _as_numpy(
     column: pa.Array, field: StoredField, min_steps: int
 ) -> np.ndarray | _ArrayLists:
     stored = field.filled(column).to_numpy(zero_copy_only=False, writable=True)
-    values = batch_values(_NUMPY, field, stored)
+    values = batch_values(NUMPY, field, stored)
     if field.is_variable:
         edges = offsets_of(list_lengths(column) // field.size)
         return _ArrayLists(values.reshape(-1, *field.shape[1:]), edges, min_steps)
@@ -132,37 +130,19 @@ def _as_numpy(
     return values.reshape(len(column), *field.shape)
 
 
-class DecodedRecords:
-    """Many decoded records, from which batches are cut cheaply."""
+def decoded_fields(
+    columns: Any, layout: BatchLayout, min_steps: int = 0
+) -> dict[str, Any]:
+    """Arrow columns as what `BatchLayout.batch` takes. Rows can be cut from each cheaply."""
+    return {
+        name: _as_numpy(columns[name], field, min_steps)
+        for name, field in layout.fields.items()
+    }
 
-    def __init__(
-        self, columns: Mapping[str, pa.Array], layout: BatchLayout, min_steps: int = 0
-    ) -> None:
-        self._layout = layout
-        self._rows = len(columns[next(iter(layout.fields))])
-        self._fields: dict[str, Any] = {
-            name: _as_numpy(columns[name], field, min_steps)
-            for name, field in layout.fields.items()
-        }
 
-    def batch(self, start: int, stop: int) -> Any:
-        decoded = {name: values[start:stop] for name, values in self._fields.items()}
-        with np.errstate(over="ignore"):  # Scaling clips what overflows.
-            return self._layout.batch(_NUMPY, decoded)
-
-    def unscaled(self, label: str, outputs: np.ndarray) -> np.ndarray:
-        """A model's outputs for all these records, in the units of a scaled label."""
-        scaler, arrays = self._layout.scaler, dict(self._fields)
-        for name, field in scaler.sources.items():
-            if field.is_variable:
-                arrays[name] = arrays[name].padded(field.batch_padding)
-        return np.asarray(scaler.unscaled(_NUMPY, label, outputs, arrays))
-
-    def batches(self, size: int | None) -> Iterator[Any]:
-        """With no size, single records that have no batch axis."""
-        for start in range(0, self._rows, size or 1):
-            batch = self.batch(start, start + (size or 1))
-            yield batch if size else map_arrays(lambda array: array[0], batch)
+def as_batch(decoded: Mapping[str, Any], layout: BatchLayout) -> Any:
+    with np.errstate(over="ignore"):  # Scaling clips what overflows.
+        return layout.batch(NUMPY, decoded)
 
 
 def map_arrays(function: Any, batch: Any) -> Any:
@@ -172,9 +152,3 @@ def map_arrays(function: Any, batch: Any) -> Any:
     if isinstance(batch, dict):
         return {name: function(array) for name, array in batch.items()}
     return function(batch)
-
-
-def as_batch(columns: Mapping[str, pa.Array], layout: BatchLayout) -> Any:
-    """All the records of `columns` as one batch."""
-    rows = len(columns[next(iter(layout.fields))])
-    return DecodedRecords(columns, layout).batch(0, rows)

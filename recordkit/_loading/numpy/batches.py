@@ -5,7 +5,6 @@ be taken up again in its middle.
 """
 
 import itertools
-import numbers
 import operator
 import secrets
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -16,9 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.errors import UsageError
-from recordkit._base.wording import quoted
-from recordkit._loading.numpy.arrays import DecodedRecords
-from recordkit._loading.plan import ReadingPlan
+from recordkit._loading.numpy.arrays import as_batch, decoded_fields, map_arrays
+from recordkit._loading.plan import ReadingPlan, whole_number
 from recordkit._tfrecord.files import Block, bounded, map_ahead, one_ahead, taking_turns
 
 _FILES_AT_ONCE = 8
@@ -95,16 +93,6 @@ def _whole_batches(
         yield pa.concat_batches(waiting)
 
 
-def _as_records(
-    plan: ReadingPlan, seed: Sequence[int], skip: int
-) -> Iterator[DecodedRecords]:
-    size = plan.batch_size or 1
-    for rows in _whole_batches(_decoded(plan, seed, skip), size):
-        if len(rows) >= size or not plan.drop_remainder:
-            columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-            yield DecodedRecords(columns, plan.layout)
-
-
 def _free_a_large_array() -> None:
     """Lets glibc keep one block's temporaries for the next, which saves a fifth.
 
@@ -118,13 +106,19 @@ def _free_a_large_array() -> None:
 def read_pass(plan: ReadingPlan, seed: Sequence[int], done: int = 0) -> Iterator[Any]:
     """The batches of one pass, after the first `done`."""
     _free_a_large_array()
-    steps = plan.steps
-    for records in one_ahead(_as_records(plan, seed, done * (plan.batch_size or 1))):
-        for batch in records.batches(plan.batch_size):
-            if done == steps:
+    layout, size, steps = plan.layout, plan.batch_size or 1, plan.steps
+    groups = _whole_batches(_decoded(plan, seed, done * size), size)
+    decoded = ((len(rows), decoded_fields(rows, layout)) for rows in groups)
+    for count, arrays in one_ahead(decoded):
+        for start in range(0, count, size):
+            if done == steps or (count < size and plan.drop_remainder):
                 return
             done += 1
-            yield batch
+            rows = slice(start, start + size)
+            batch = as_batch(
+                {name: each[rows] for name, each in arrays.items()}, layout
+            )
+            yield batch if plan.batch_size else map_arrays(lambda one: one[0], batch)
 
 
 @dataclass
@@ -132,12 +126,6 @@ class _Checkpoint:
     seed: int
     epoch: int = 0
     batches: int = 0  # Yielded so far in that epoch.
-
-
-def checked_epoch(epoch: object) -> int:
-    if not isinstance(epoch, numbers.Integral) or int(epoch) < 0:
-        raise UsageError(f"An epoch is a whole number from 0; found {quoted(epoch)}.")
-    return int(epoch)
 
 
 def seed_of(plan: ReadingPlan) -> int:
@@ -188,7 +176,7 @@ class Batches:
             >>> train = recordkit.batches("data/signals", shuffle=True, seed=1)
             >>> train.set_epoch(5)
         """
-        if checked_epoch(epoch) != self._next.epoch:
+        if whole_number("epoch", epoch, least=0) != self._next.epoch:
             self._next = _Checkpoint(self._next.seed, int(epoch))
         self._current = None
 

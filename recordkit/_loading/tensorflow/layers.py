@@ -3,6 +3,7 @@
 Only Keras's built-in layers and operations are used, so a saved model needs no recordkit.
 """
 
+import functools
 import itertools
 import math
 import re
@@ -14,15 +15,12 @@ import numpy as np
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
+from recordkit._dataset.selection import Selection
 from recordkit._dataset.statistics.field_statistics import (
     FieldStatistics,
     largest_magnitude,
 )
-from recordkit._loading.layout import (
-    BatchLayout,
-    batch_shape,
-    needing_tensorflow,
-)
+from recordkit._loading.layout import BatchLayout, batch_shape, needing_tensorflow
 from recordkit._loading.preprocessing import (
     LARGEST,
     Embed,
@@ -30,13 +28,14 @@ from recordkit._loading.preprocessing import (
     LookUp,
     Operations,
     Scale,
-    Vocabularies,
     fitted_encoder,
     is_blurred_by_float32,
     scaled,
     scaled_parts,
     varies_in_length,
 )
+from recordkit._loading.training import preprocessor_statistics, vocabulary
+from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 
 with needing_tensorflow("This Keras helper"):
@@ -71,15 +70,20 @@ def signature_names(fields: Sequence[str]) -> Iterator[str]:
         yield name
 
 
-def _inputs(
+def keras_inputs(
     record: RecordSpec,
     features: Role,
-    names: Iterator[str],
     single_shape: tuple[int, ...],
     ragged: bool = False,
+    exportable: bool = False,
 ) -> Any:
-    inputs = {}
-    for feature, name in zip(role_names(features), names, strict=True):
+    """`single_shape` is that of a single value: Dense needs (1,), and readers yield ().
+
+    Keras adds or drops that axis by itself, but an exported model does not.
+    """
+    fields, inputs = role_names(features), {}
+    names = signature_names(fields) if exportable else _layer_names(fields)
+    for feature, name in zip(fields, names, strict=True):
         field = record.fields[feature]
         inputs[feature] = keras.Input(
             batch_shape(field) or single_shape,
@@ -90,21 +94,8 @@ def _inputs(
     return inputs[features] if isinstance(features, str) else inputs
 
 
-def keras_inputs(
-    record: RecordSpec, features: Role, ragged: bool = False, exportable: bool = False
-) -> Any:
-    """A single value has the shape (1,), since Dense refuses (), unless `exportable`.
-
-    Keras adds or drops that axis by itself, but an exported model does not.
-    """
-    fields = role_names(features)
-    if exportable:
-        return _inputs(record, features, signature_names(fields), (), ragged)
-    return _inputs(record, features, _layer_names(fields), (1,), ragged)
-
-
-def _look_up(text: Any, vocabulary: LookUp) -> Any:
-    words, unseen = list(vocabulary.words), "[UNK]"
+def _look_up(text: Any, known: LookUp) -> Any:
+    words, unseen = list(known.words), "[UNK]"
     while unseen in words:
         unseen += "_"
     # Of a list, Keras makes an array in which every word is as long as the longest.
@@ -286,18 +277,16 @@ def _by_itself(
 
 
 def preprocessor(
-    record: RecordSpec,
-    features: Role,
-    statistics: Mapping[str, FieldStatistics],
-    vocabularies: Vocabularies,
-    ragged: bool = False,
-    concatenate: bool = True,
+    training: Selection, features: Role, ragged: bool, concatenate: bool
 ) -> keras.Model:
     """With `ragged`, 0 and empty text are never taken for padding."""
+    record = record_spec(training.dataset.schema)
+    statistics = preprocessor_statistics(training)
+    vocabularies = functools.partial(vocabulary, training)
     fields = {name: record.fields[name] for name in role_names(features)}
     encoder = fitted_encoder(fields, statistics, vocabularies, concatenate)
     _check_back_end(encoder, statistics)
-    inputs = _inputs(record, features, _layer_names(role_names(features)), ())
+    inputs = keras_inputs(record, features, single_shape=())
     tensors = {features: inputs} if isinstance(features, str) else dict(inputs)
     steps = {}
     for name, values in tensors.items():

@@ -1,6 +1,5 @@
 """Turns serialized records into the tuple that Keras takes."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,22 +9,18 @@ import pyarrow as pa
 import tensorflow as tf
 
 from recordkit._base.wording import printable
-from recordkit._loading.layout import (
-    BatchLayout,
-    batch_shape,
-    batch_values,
-)
-from recordkit._loading.preprocessing import (
-    Hash,
-    LookUp,
-    OneHot,
-    Operations,
-)
+from recordkit._loading.layout import BatchLayout, batch_values
+from recordkit._loading.preprocessing import LookUp, Operations
 from recordkit._schema.specs import RecordSpec, StoredField
 from recordkit._schema.types.image import Image
 
 _STORED = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
-_VALUE_BYTES = 8  # Stands for one text, whose content is part of its record's size.
+
+
+def asserted(values: tf.Tensor, condition: tf.Tensor, message: list[Any]) -> tf.Tensor:
+    """The same values, whose use fails with the message unless the condition holds."""
+    with tf.control_dependencies([tf.debugging.Assert(condition, message)]):
+        return tf.identity(values)
 
 
 def _look_up(text: tf.Tensor, vocabulary: LookUp) -> tf.Tensor:
@@ -187,9 +182,7 @@ class _FieldParser:
         message: list[Any] = [f"In the field {printable(self.name)}, {fault}"]
         if self.files is not None:
             message += ["The file is", tf.boolean_mask(self.files, ~fits)[:1]]
-        check = tf.debugging.Assert(tf.reduce_all(fits), message)
-        with tf.control_dependencies([check]):
-            return tf.identity(value)
+        return asserted(value, tf.reduce_all(fits), message)
 
     def _shaped(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.reshape(rows, [tf.shape(rows)[0], *self.field.shape])
@@ -247,59 +240,28 @@ def graph_function(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-class Parser:
-    """Parses one record, or a vector of them, as a layout describes."""
-
-    def __init__(self, layout: BatchLayout) -> None:
-        self._layout = layout
-
-    @property
-    def row_bytes(self) -> int:
-        """About how large one parsed record is."""
-        encoder, total = self._layout.encoder, 0
-        for name, field in self._layout.fields.items():
-            encoding = encoder.encodings.get(name) if encoder else None
-            if isinstance(encoding, OneHot | LookUp | Hash):
-                value_bytes = encoding.depth * tf.float32.size
-            elif field.batch_dtype == "float32":
-                value_bytes = tf.float32.size
-            else:
-                value_bytes = _VALUE_BYTES
-            total += math.prod(filter(None, batch_shape(field))) * value_bytes
-        return total
-
-    def __call__(self, serialized: Any, files: tf.Tensor | None = None) -> Any:
-        """`files` names each record's file, for the messages."""
-        serialized = tf.convert_to_tensor(serialized, tf.string)
-        if serialized.shape.rank == 0:
-            batch = self._batch(
-                serialized[None], None if files is None else files[None]
-            )
-            return tf.nest.map_structure(lambda tensor: tensor[0], batch)
-        batch = self._batch(serialized, files)
-        rows = serialized.shape[0] if serialized.shape.rank else None
-        for tensor in tf.nest.flatten(batch):
-            if not isinstance(tensor, tf.RaggedTensor):
-                tensor.set_shape([rows, *tensor.shape[1:]])
-        return batch
-
-    def _batch(self, records: tf.Tensor, files: tf.Tensor | None) -> Any:
-        return self._layout.batch(TF_DATA, self.decoded(records, files))
-
-    def decoded(
-        self, records: tf.Tensor, files: tf.Tensor | None = None
-    ) -> dict[str, Any]:
-        """The fields of a vector of records, before they are scaled or encoded."""
-        layout = self._layout
-        parsers = {
-            name: _FieldParser(name, field, layout.foreign, files)
-            for name, field in layout.fields.items()
-        }
-        features = {name: parser.feature() for name, parser in parsers.items()}
-        parsed = tf.io.parse_example(records, features, example_names=files)
-        return {name: parser.decoded(parsed[name]) for name, parser in parsers.items()}
+def parsed_fields(
+    layout: BatchLayout, records: tf.Tensor, files: tf.Tensor | None = None
+) -> dict[str, Any]:
+    """The fields of a vector of records, as `BatchLayout.batch` takes them."""
+    parsers = {
+        name: _FieldParser(name, field, layout.foreign, files)
+        for name, field in layout.fields.items()
+    }
+    features = {name: parser.feature() for name, parser in parsers.items()}
+    parsed = tf.io.parse_example(records, features, example_names=files)
+    return {name: parser.decoded(parsed[name]) for name, parser in parsers.items()}
 
 
-def parse_function(layout: BatchLayout) -> Callable[[Any], Any]:
-    parser = Parser(layout)
-    return graph_function(lambda serialized: parser(serialized))
+def parse(layout: BatchLayout, records: Any, files: tf.Tensor | None = None) -> Any:
+    """One record, or a vector of them. `files` names each one's file, for the messages."""
+    records = tf.convert_to_tensor(records, tf.string)
+    if records.shape.rank == 0:
+        batch = parse(layout, records[None], None if files is None else files[None])
+        return tf.nest.map_structure(lambda tensor: tensor[0], batch)
+    batch = layout.batch(TF_DATA, parsed_fields(layout, records, files))
+    rows = records.shape[0] if records.shape.rank else None
+    for tensor in tf.nest.flatten(batch):
+        if not isinstance(tensor, tf.RaggedTensor):
+            tensor.set_shape([rows, *tensor.shape[1:]])
+    return batch

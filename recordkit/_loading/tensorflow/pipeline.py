@@ -5,11 +5,13 @@ No dataset that is made for one file has a function in it, because tf.data would
 that function anew for every file.
 
 To shuffle, short blocks from several files are drawn at random, and then a pool of those
-is permuted row by row. The order depends on the seed and the records, not on the machine
-or the fields that are loaded.
+is permuted row by row. Large records, such as images, are drawn one by one instead. The
+order depends on the seed and the records, not on the machine or the fields that are loaded.
 """
 
 import dataclasses
+import functools
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,15 +21,16 @@ import tensorflow as tf
 
 from recordkit._base.errors import warn
 from recordkit._fs import storage
+from recordkit._loading.layout import BatchLayout, batch_shape
 from recordkit._loading.plan import ReadingPlan
-from recordkit._loading.preprocessing import varies_in_length
-from recordkit._loading.tensorflow.parsing import Parser, graph_function
+from recordkit._loading.preprocessing import Hash, LookUp, OneHot, varies_in_length
+from recordkit._loading.tensorflow.parsing import asserted, graph_function, parse
 
 _COMPRESSIONS = {"none": "", "gzip": "GZIP", "zlib": "ZLIB"}
 _READ_BUFFER_BYTES = 256 << 10
 _BLOCKS_AHEAD = 8
 _UNCOUNTED = -1
-_BLOCK = tf.TensorSpec([None], tf.string)
+_RECORD, _BLOCK = tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.string)
 _BLOCK_ROWS, _BLOCK_BYTES = 2048, 4 << 20
 _PARSED_AHEAD = 2
 # Shuffling parsed rows takes a few operations for each field. Past this many fields,
@@ -43,6 +46,9 @@ _FILES_AT_ONCE = 8
 # So many files in a random order mix well, and more would delay the first batch.
 _FILES_IN_A_POOL = 256
 _COMMON_SEED = 0
+# From this size on, copying a record into a pool costs more than shuffling it by itself.
+_LARGE_RECORD_BYTES = 16 << 10
+_LARGE_RECORDS_IN_A_BLOCK = 8
 
 
 def _with_failures_empty(blocks: tf.data.Dataset, log: bool) -> tf.data.Dataset:
@@ -65,7 +71,7 @@ class _BlockReader:
     """
 
     def __init__(self, plan: ReadingPlan, size: int) -> None:
-        self._files, self._size = plan.files, size
+        self._files, self._size, self._seed = plan.files, size, plan.seed
         self._counted = plan.rows is not None
         self._names_files = plan.layout.foreign
 
@@ -77,10 +83,10 @@ class _BlockReader:
 
         return self._interleaved(self._table(), read_ahead, 1)
 
-    def taking_turns(self, at_once: int, seed: int | None) -> tf.data.Dataset:
-        """The files in a random order, a block from each of `at_once` in turn."""
-        shuffled = self._table().shuffle(max(len(self._files), 1), seed)
-        return self._interleaved(shuffled, self._read, at_once)
+    def taking_turns(self) -> tf.data.Dataset:
+        """The files in a random order, a block from each of several in turn."""
+        shuffled = self._table().shuffle(max(len(self._files), 1), self._seed)
+        return self._interleaved(shuffled, self._read, _FILES_AT_ONCE)
 
     def _table(self) -> tf.data.Dataset:
         files = self._files
@@ -129,9 +135,8 @@ class _BlockReader:
             compression_type=file_row["compression"],
             buffer_size=_READ_BUFFER_BYTES,
         )
-        records = tf.data.experimental.from_variant(
-            reader, tf.TensorSpec([], tf.string)
-        )
+        # It declares a type of which `batch` logs a warning. Reshaping drops that type.
+        records = tf.data.experimental.from_variant(tf.reshape(reader, []), _RECORD)
         if any(file.skip for file in self._files):
             records = records.skip(file_row["skip"])
         # TensorFlow's error does not name the file. For an object store it is logged,
@@ -163,8 +168,7 @@ class _BlockReader:
             "is cut short, damaged or gone. Run `recordkit verify` on its folder or, "
             "if the dataset was overwritten, load it again.",
         ]
-        with tf.control_dependencies([tf.debugging.Assert(is_whole, message)]):
-            records = tf.identity(records)
+        records = asserted(records, is_whole, message)
         if self._names_files:
             return records, tf.fill(tf.shape(records), path)
         return records
@@ -181,11 +185,17 @@ def _seed(plan: ReadingPlan, step: int) -> int | None:
     return None if plan.seed is None else plan.seed + step
 
 
+def _shuffled_large_records(plan: ReadingPlan) -> tf.data.Dataset:
+    reader = _BlockReader(plan, _LARGE_RECORDS_IN_A_BLOCK)
+    records = reader.taking_turns().unbatch()
+    return records.shuffle(_pool_rows(plan), _seed(plan, 1))
+
+
 def _shuffled_blocks(plan: ReadingPlan) -> tf.data.Dataset:
     """The first step of shuffling, which gives what a `_BlockReader` gives."""
     pool_rows = _pool_rows(plan)
     size = max(pool_rows // _BLOCKS_IN_A_POOL, 1)
-    blocks = _BlockReader(plan, size).taking_turns(_FILES_AT_ONCE, _seed(plan, 0))
+    blocks = _BlockReader(plan, size).taking_turns()
     return blocks.shuffle(pool_rows // size, _seed(plan, 1))
 
 
@@ -236,18 +246,34 @@ def _for_automatic_sharding(plan: ReadingPlan) -> ReadingPlan:
     return plan
 
 
+def _parsed_bytes(layout: BatchLayout) -> int:
+    """About how large one parsed record is. A text counts as a number does."""
+    encoder, total = layout.encoder, 0
+    for name, field in layout.fields.items():
+        encoding = encoder.encodings.get(name) if encoder else None
+        value_bytes = {"uint8": 1, "float32": 4}.get(field.batch_dtype, 8)
+        if isinstance(encoding, OneHot | LookUp | Hash):
+            value_bytes = encoding.depth * tf.float32.size
+        total += math.prod(filter(None, batch_shape(field))) * value_bytes
+    return total
+
+
 class _Pipeline:
     def __init__(self, plan: ReadingPlan) -> None:
-        self._plan, self._parser = plan, Parser(plan.layout)
+        self._plan, self._parsed_bytes = plan, _parsed_bytes(plan.layout)
         self._has_lists = any(map(varies_in_length, plan.layout.fields.values()))
-        row_bytes = max(plan.record_bytes, self._parser.row_bytes)
+        row_bytes = max(plan.record_bytes, self._parsed_bytes)
         self._block_rows = min(max(_BLOCK_BYTES // row_bytes, 1), _BLOCK_ROWS)
 
     def in_order(self) -> tf.data.Dataset:
         return self._batches_of(_BlockReader(self._plan, self._block_rows).in_order())
 
     def shuffled(self) -> tf.data.Dataset:
-        plan, blocks = self._plan, _shuffled_blocks(self._plan)
+        plan = self._plan
+        if plan.record_bytes >= _LARGE_RECORD_BYTES:
+            records = _shuffled_large_records(plan)
+            return self._batches_of(records.batch(self._block_rows))
+        blocks = _shuffled_blocks(plan)
         if self._moves_faster_parsed():
             return self._batched(_shuffled_rows(plan, self._parsed(blocks)))
         pools = _shuffled_rows(plan, blocks)
@@ -258,7 +284,7 @@ class _Pipeline:
     def _moves_faster_parsed(self) -> bool:
         if self._has_lists or len(self._plan.layout.fields) > _FEW_FIELDS:
             return False
-        return self._parser.row_bytes <= self._plan.record_bytes
+        return self._parsed_bytes <= self._plan.record_bytes
 
     def _is_cut_before_parsing(self) -> bool:
         layout = self._plan.layout
@@ -276,8 +302,8 @@ class _Pipeline:
         return self._batched(self._parsed(blocks))
 
     def _parsed(self, blocks: tf.data.Dataset) -> tf.data.Dataset:
-        parse = graph_function(self._parser)
-        parsed = blocks.map(parse, pa.cpu_count(), deterministic=True)
+        parser = graph_function(functools.partial(parse, self._plan.layout))
+        parsed = blocks.map(parser, pa.cpu_count(), deterministic=True)
         return parsed.prefetch(_PARSED_AHEAD)
 
     def _batched(self, blocks: tf.data.Dataset) -> tf.data.Dataset:
