@@ -22,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import is_text
+from recordkit._base.arrays import changes, is_text
 from recordkit._engine.spill import Stored, store
 from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
@@ -61,16 +61,18 @@ def _as_numbers(part: pa.Array) -> np.ndarray:
     return _ranks(part) if _is_textual(part) else part.to_numpy(zero_copy_only=False)
 
 
-def _repeats_integers(part: pa.Array) -> bool:
+def _takes_turns(part: pa.Array) -> bool:
+    """Whether a few integers repeat, but not in the long streaks that sort quickly."""
     if not pa.types.is_integer(part.type):
         return False
-    return len(part[:_ROWS_TO_PROBE].unique()) < _ROWS_TO_PROBE / 2
+    probe = part[:_ROWS_TO_PROBE]
+    return bool(2 * len(probe.unique()) < changes(probe.to_numpy()).sum())
 
 
 def order_of(parts: Sequence[pa.Array]) -> np.ndarray:
     """The indices that sort rows by their key's parts. Equal rows keep their order."""
     first, *others = parts
-    leading = _ranks(first) if _repeats_integers(first) else _as_numbers(first)
+    leading = _ranks(first) if _takes_turns(first) else _as_numbers(first)
     order = np.argsort(leading, kind="stable")
     varying = [part for part in map(_as_numbers, others) if (part != part[:1]).any()]
     if not varying:

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recordkit._base.arrays import flat, is_list
 from recordkit._engine.task import Task
@@ -39,6 +38,15 @@ def compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch(columns, schema=rows.schema)
 
 
+def _copy(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(
+        column.type
+    ):  # `concat_arrays` would share the dictionary.
+        parts = _copy(column.indices), _copy(column.dictionary)
+        return pa.DictionaryArray.from_arrays(*parts, safe=False)
+    return pa.concat_arrays([column])
+
+
 @dataclass(frozen=True)
 class Stored:
     """The rows from `start` to `stop` of a batch in Arrow's stream format."""
@@ -60,8 +68,8 @@ class Stored:
 
     def read(self) -> pa.RecordBatch:
         """A copy of the rows."""
-        rows = pa.concat_batches([compacted(self.view())])  # It shares dictionaries.
-        return rows.copy_to(pa.default_cpu_memory_manager())
+        rows = compacted(self.view())
+        return pa.record_batch(list(map(_copy, rows.columns)), schema=rows.schema)
 
     def cut(self, starts: np.ndarray) -> Iterator[tuple[int, "Stored"]]:
         """The rows from each start to the next, by the start's index, if there are any."""
@@ -89,8 +97,8 @@ def downcast(column: pa.Array) -> pa.Array:
     values = flat(column)
     if values.type != pa.int64():
         return column
-    extremes = pc.min_max(values).as_py()
-    low, high = extremes["min"] or 0, extremes["max"] or 0
+    numbers = values.drop_null().to_numpy()  # NumPy finds the extremes faster.
+    low, high = int(numbers.min(initial=0)), int(numbers.max(initial=0))
     # A negative number asks for a signed type, and -high - 1 needs as many bits as high.
     narrowest = np.min_scalar_type(min(low, -high - 1))
     return with_values(column, pa.from_numpy_dtype(narrowest))
