@@ -1,11 +1,12 @@
 """The peers for two logs that are resampled and joined. Usage: aligning.py KIND A B OUTPUT
 
-pandas or Polars makes the bins, and the windows then go to the writer of `peers.py`.
+The KIND `resample` or `groupby` makes the bins with pandas, and `polars` with Polars. The
+windows then go to the writer of `peers.py`.
 """
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,17 +18,29 @@ KEYS = ["device", "time"]
 TURNS = [f"{axis}_right" for axis in AXES]
 
 
-def with_pandas(first: str, second: str) -> pd.DataFrame:
-    """Grouping by the bin's number is far quicker than `groupby().resample()`."""
+def _read(path: str, how: dict[str, str]) -> pd.DataFrame:
+    types = dict.fromkeys(AXES, "float32") | {"device": "category"}
+    return pd.read_csv(path, engine="pyarrow", usecols=[*KEYS, *how], dtype=types)
 
-    def bins(path: str, **others: str) -> pd.DataFrame:
-        how = dict.fromkeys(AXES, "mean") | others
-        types = dict.fromkeys(AXES, "float32") | {"device": "category"}
-        log = pd.read_csv(path, engine="pyarrow", usecols=[*KEYS, *how], dtype=types)
-        log["time"] //= BIN
-        return log.groupby(KEYS, observed=True).agg(how)
 
-    return bins(first, label="last").join(bins(second), rsuffix="_right").reset_index()
+def _resampled(path: str, how: dict[str, str]) -> pd.DataFrame:
+    log = _read(path, how)
+    log["time"] = pd.to_datetime(log["time"], unit="ms")
+    devices = log.set_index("time").groupby("device", observed=True)
+    return devices.resample(f"{BIN}ms").agg(how)
+
+
+def _grouped(path: str, how: dict[str, str]) -> pd.DataFrame:
+    """Quicker than `resample`, but it makes no empty bins, so windows would span holes."""
+    log = _read(path, how)
+    log["time"] //= BIN
+    return log.groupby(KEYS, observed=True).agg(how)
+
+
+def with_pandas(first: str, second: str, bins: Callable) -> pd.DataFrame:
+    means = dict.fromkeys(AXES, "mean")
+    ours, theirs = bins(first, means | {"label": "last"}), bins(second, means)
+    return ours.join(theirs, rsuffix="_right").reset_index()
 
 
 def with_polars(first: str, second: str) -> pd.DataFrame:
@@ -43,7 +56,11 @@ def with_polars(first: str, second: str) -> pd.DataFrame:
 
 
 def main(kind: str, first: str, second: str, output: str) -> None:
-    bins = {"pandas": with_pandas, "polars": with_polars}[kind](first, second)
+    if kind == "polars":
+        bins = with_polars(first, second)
+    else:
+        make_bins = {"resample": _resampled, "groupby": _grouped}[kind]
+        bins = with_pandas(first, second, make_bins)
     devices = [rows for _, rows in bins.groupby("device", observed=True)]
 
     def cut(share: int) -> Iterator[pa.RecordBatch]:

@@ -63,7 +63,7 @@ class Bench:
         return output
 
     def convert_two_logs(self, form: str, who: str = "ours") -> Path:
-        """Times the resampling and joining of two logs, by us, `pandas` or `polars`."""
+        """Times the resampling and joining of two logs, by us or by `aligning.py`."""
         name = f"{who} aligned {form}"
         first, second = self.input("jittered", form), self.input("gyro", form)
         output = self.output(name)

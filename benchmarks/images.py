@@ -1,4 +1,4 @@
-"""The part `images`: 4,000 JPEGs to 224 by 224, and an epoch of them through tf.data.
+"""The part `images`: 10,000 JPEGs to 224 by 224, and an epoch of them through tf.data.
 
 The part also runs this file, for all that needs TensorFlow:
 
@@ -18,7 +18,7 @@ from bench import Bench, conversion
 from measuring import PartError, aside, record_digest, require_equal
 from PIL import Image
 
-IMAGES = 4_000
+IMAGES = 10_000
 DISTINCT = 100  # The others are hard links, which spares the time to make them.
 SIDE, BATCH, CLASSES = 224, 32, ["0", "1", "2", "3"]
 # In grey levels, of squares of 8 by 8: the usual resize skips pixels, and ours averages.

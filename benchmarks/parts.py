@@ -73,11 +73,13 @@ def log(bench: Bench) -> None:
 
 def align(bench: Bench) -> None:
     """The means differ in their last digit, so only the records' number is compared."""
+    converters = ("ours", "resample", "groupby", "polars")
     for _ in bench.turns:
-        sides = [
-            bench.convert_two_logs("csv", who) for who in ("ours", "pandas", "polars")
-        ]
-    require_equal("The numbers of records", [record_digest(each)[0] for each in sides])
+        sides = [bench.convert_two_logs("csv", who) for who in converters]
+    records = [record_digest(each)[0] for each in sides]
+    require_equal("The numbers of records", records)
+    tenfold, _ = record_digest(bench.convert_two_logs("x10.csv"))
+    require_equal("Ten times the records", [tenfold, 10 * records[0]])
 
 
 def compute(bench: Bench) -> None:

@@ -26,7 +26,7 @@ def _digest(batches: tf.data.Dataset) -> list[int]:
         each = [tf.fingerprint(tensor) for tensor in tf.nest.flatten(parts)]
         return tf.fingerprint(tf.concat(each, axis=1))
 
-    blocks = batches.map(fingerprints).rebatch(65_536).as_numpy_iterator()
+    blocks = batches.map(fingerprints).as_numpy_iterator()
     prints = np.concatenate(list(blocks)).view(np.uint64)
     return [len(prints), int(prints.sum())]
 

@@ -109,9 +109,14 @@ def memory(part: Figures) -> Rows:
 
 def align(part: Figures) -> Rows:
     yield ["By", "Seconds", "Time / ours", "Memory, MB"]
-    titles = {"ours": "recordkit", "pandas": "pandas", "polars": "Polars"}
-    for who, title in titles.items():
-        name = f"{who} aligned csv"
+    titles = {
+        "ours aligned csv": "recordkit",
+        "resample aligned csv": "pandas, with `resample`",
+        "groupby aligned csv": "pandas, with `groupby` and no empty bins",
+        "polars aligned csv": "Polars, with no empty bins",
+        "ours aligned x10.csv": "recordkit, ten times the rows",
+    }
+    for name, title in titles.items():
         ratio = part.ratio(name, "ours aligned csv")
         yield [title, part.seconds(name), ratio, part.megabytes(name)]
 
