@@ -63,7 +63,7 @@ def _point_gcs_at(endpoint, monkeypatch):
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", credentials)
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "test")
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", endpoint)
-    stores.CACHE.forget()
+    stores.CACHE.clear()
 
 
 def _point_s3_at(endpoint, monkeypatch):
@@ -72,7 +72,7 @@ def _point_s3_at(endpoint, monkeypatch):
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
     monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
     monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
-    stores.CACHE.forget()
+    stores.CACHE.clear()
 
 
 @pytest.fixture

@@ -6,9 +6,10 @@ docs/architecture.md says why no library does this for us.
 import fnmatch
 import os
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import listed, nearest, quoted
@@ -27,6 +28,8 @@ _NOTES = re.compile(
     r"|^rejects-[0-9a-f]{8}\.jsonl$"
 )
 _NUMBER = re.compile(r"[0-9]+")
+# These mean something else in each process, even where they lead to a file.
+_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 _PATH_WIDTH = 300
 
 
@@ -52,62 +55,48 @@ def is_note(name: str) -> bool:
     return bool(_NOTES.search(name))
 
 
-def _is_broken_link(path: str) -> bool:
-    if storage.is_remote(path):
-        return False
-    local = storage.anchored(path)
-    return os.path.islink(local) and not os.path.exists(local)
-
-
 def _refuse_broken_link(path: str) -> None:
-    if _is_broken_link(path):
-        target = os.readlink(storage.anchored(path))
+    local = storage.anchored(path)
+    if os.path.islink(local) and not os.path.exists(local):
+        target = quoted(os.readlink(local), _PATH_WIDTH)
         raise DataError(
-            f"{quoted(path, _PATH_WIDTH)} is a link to {quoted(target, _PATH_WIDTH)}, "
-            "which leads nowhere. Restore what it points to, or remove the link."
+            f"{quoted(path, _PATH_WIDTH)} is a link to {target}, which leads nowhere. "
+            "Restore what it points to, or remove the link."
         )
 
 
 def _broken_links(folder: str) -> list[Entry]:
     """Listings leave them out. As empty files, they are refused if they are chosen."""
-    if storage.is_remote(folder) or not os.path.isdir(storage.anchored(folder)):
+    if not os.path.isdir(storage.anchored(folder)):
         return []
     with os.scandir(storage.anchored(folder)) as entries:
-        links = [storage.join(folder, at.name) for at in entries if at.is_symlink()]
-    return [Entry(path, False, 0, 0) for path in links if _is_broken_link(path)]
+        names = [e.name for e in entries if e.is_symlink() and not os.path.exists(e)]
+    return [Entry(storage.join(folder, name), False, 0, 0) for name in names]
 
 
 def _walk(folder: str) -> list[Entry]:
     """All that lies below a local folder. Links are followed, each folder once."""
-    found: list[Entry] = []
-    root = storage.absolute(folder or ".")
-    seen = {root}
+    root = PurePosixPath(storage.absolute(folder or "."))
     # A link to a folder above would lead to this one again, and to its neighbours.
-    here = storage.join(root, "")
-    folders = [folder]
-    links: list[Entry] = []
-    while folders or links:
-        if not folders:  # Links come last, so that a folder is found by its real name.
-            link = links.pop(0)
-            target = storage.absolute(link.path)
-            if target in seen or here.startswith(storage.join(target, "")):
-                continue
-            seen.add(target)
-            found.append(link)
-            folders.append(link.path)
-        inner = folders.pop()
-        for entry in storage.children(inner) + _broken_links(inner):
+    seen = set(root.parents)
+    found, waiting = [], deque([Entry(folder, True, 0, 0)])
+    while waiting:
+        inner = waiting.popleft()
+        real = PurePosixPath(storage.absolute(inner.path))
+        if real in seen:
+            continue
+        seen.add(real)
+        found.append(inner)
+        for entry in storage.children(inner.path) + _broken_links(inner.path):
             if is_hidden(storage.name_of(entry.path)):
                 continue
             if not entry.is_folder:
                 found.append(entry)
             elif os.path.islink(storage.anchored(entry.path)):
-                links.append(entry)
-            elif (real := storage.absolute(entry.path)) not in seen:
-                seen.add(real)
-                found.append(entry)
-                folders.append(entry.path)
-    return sorted(found, key=lambda entry: entry.path)
+                waiting.append(entry)  # Last, so that a folder keeps its real name.
+            else:
+                waiting.appendleft(entry)
+    return sorted(found[1:], key=lambda entry: entry.path)
 
 
 def _below(folder: str) -> list[Entry]:
@@ -171,31 +160,23 @@ def _glob(folder: str, parts: Sequence[str], known: _Children | None) -> list[En
 
 
 def _not_found(path: str) -> UsageError:
-    shown = quoted(path, _PATH_WIDTH)
-    neighbours: list[str] = []
-    if not storage.is_remote(path):
-        if os.path.exists(path):
-            return UsageError(
-                f"{shown} is a pipe or a device, which cannot be read twice. "
-                "Save its data to a file first."
-            )
-        folder = path.rpartition("/")[0] or "."
-        if os.path.isdir(folder):
-            neighbours = os.listdir(folder)
+    folder = path.rpartition("/")[0] or "."
+    neighbours = os.listdir(folder) if os.path.isdir(folder) else []
     close = nearest(storage.name_of(path), neighbours)
     hint = f"Nearest: {listed(close)}." if close else "Check the path."
-    return UsageError(f"There is no file or folder {shown}. {hint}")
+    return UsageError(f"There is no file or folder {quoted(path, _PATH_WIDTH)}. {hint}")
 
 
 def _matches(path: str) -> tuple[list[Entry], str]:
     """What a path or a glob names, and the folders above that."""
     _refuse_broken_link(path)
-    if storage.is_descriptor(path):
+    exact = storage.stat(path)
+    if path.startswith(_DESCRIPTORS) or (not exact and os.path.exists(path)):
         raise UsageError(
-            f"{quoted(path, _PATH_WIDTH)} is a pipe or a device of this process, which "
-            "workers cannot read. Name the file itself, or save the data to one first."
+            f"{quoted(path, _PATH_WIDTH)} is a pipe or a device, which workers cannot "
+            "read twice. Save its data to a file, and name that."
         )
-    if exact := storage.stat(path):
+    if exact:
         return [exact], path[: path.rstrip("/").rfind("/") + 1]
     magic = _MAGIC.search(path)
     if magic is None:

@@ -42,11 +42,6 @@ def is_remote(path: str) -> bool:
     return _URL.match(path) is not None
 
 
-def is_descriptor(path: str) -> bool:
-    """Whether a path means something else in each process, as /dev/stdin does."""
-    return path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
-
-
 def with_slashes(path: str) -> str:
     """A path with `/` in place of the system's separator."""
     return path if is_remote(path) else path.replace(_SEPARATOR, "/")
@@ -88,10 +83,10 @@ def _locate(path: str) -> tuple[fs.FileSystem, str]:
 
 
 @contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
-    """Puts an object's name into the errors of its store, which often lack it."""
+def _located(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
+    """A path's file system, and its name there. A store's errors are given the path."""
     try:
-        yield
+        yield _locate(path)
     except OSError as error:
         is_named = isinstance(error, stores.FetchError) or hasattr(error, "url")
         if is_named or not is_remote(path):
@@ -115,8 +110,7 @@ def _entry(path: str, info: fs.FileInfo) -> Entry | None:
 
 def stat(path: str) -> Entry | None:
     """The file or folder at `path`, or None if there is neither."""
-    with _naming(path):
-        system, inner = _locate(path)
+    with _located(path) as (system, inner):
         if is_remote(path) and "/" not in inner:
             return _folder(path)  # Asking would need a right on the bucket itself.
         try:
@@ -147,8 +141,7 @@ def children(folder: str, *, recursive: bool = False) -> list[Entry]:
     """The files and folders in a folder, sorted by path."""
     # Arrow's shallow listing of GCS leaves out the folders that names only imply.
     deep = recursive or folder.startswith("gs://")
-    with _naming(folder):
-        system, inner = _locate(folder or ".")
+    with _located(folder or ".") as (system, inner):
         selector = fs.FileSelector(inner, allow_not_found=True, recursive=deep)
         return _entries(folder, system.get_file_info(selector), recursive)
 
@@ -164,8 +157,7 @@ def children_starting(folder: str, start: str) -> list[Entry]:
 
 def open_input(path: str) -> pa.NativeFile:
     """A file to read anywhere. After `read_at`, seek before the next `read`."""
-    with _naming(path):
-        system, inner = _locate(path)
+    with _located(path) as (system, inner):
         file = system.open_input_file(inner)
         return stores.opened(path, file) if is_remote(path) else file
 
@@ -176,8 +168,7 @@ def read_bytes(path: str, most: int | None = None) -> bytes:
 
 
 def open_output(path: str) -> pa.NativeFile:
-    with _naming(path):
-        system, inner = _locate(path)
+    with _located(path) as (system, inner):
         return system.open_output_stream(inner, compression=None)
 
 
@@ -199,15 +190,6 @@ def _copy_object(source: str, path: str) -> None:
         raise
 
 
-def _move(source: str, path: str) -> None:
-    system, inner = _locate(source)
-    if is_remote(path):
-        _copy_object(source, path)
-        remove(source)
-    else:
-        system.move(inner, anchored(path))
-
-
 def _draft(folder: str) -> str:
     return join(folder, f".draft-{secrets.token_hex(8)}")
 
@@ -219,12 +201,16 @@ def replacing(
     """Writes in the folder `scratch`, then moves to `path`, which is never half there."""
     draft = _draft(scratch)
     try:
-        with _naming(path):
+        with _located(path) as (system, inner):
             with open_output(draft) as file:
                 yield file
             if durable:
                 sync(draft)
-            _move(draft, path)
+            if is_remote(path):
+                _copy_object(draft, path)
+                remove(draft)
+            else:
+                system.move(anchored(draft), inner)
     except BaseException:
         with contextlib.suppress(OSError):
             remove(draft)
@@ -237,10 +223,8 @@ def version(path: str) -> str | None:
         return None
     if not is_remote(path):
         return hashlib.blake2b(read_bytes(path), digest_size=16).hexdigest()
-    with _naming(path):
-        system, inner = _locate(path)
-        with system.open_input_file(inner) as file:
-            return stores.version(path, file)
+    with _located(path) as (system, inner), system.open_input_file(inner) as file:
+        return stores.version(path, file)
 
 
 def replace_if(path: str, data: bytes, expected: str | None, scratch: str) -> bool:
@@ -249,7 +233,7 @@ def replace_if(path: str, data: bytes, expected: str | None, scratch: str) -> bo
     An object store does both in one step. On a disk the caller must hold a lock.
     """
     if is_remote(path):
-        with _naming(path):
+        with _located(path):
             return stores.put_if(path, data, expected)
     if version(path) != expected:
         return False
@@ -271,17 +255,16 @@ def creating(path: str) -> contextlib.AbstractContextManager[pa.NativeFile]:
 
 def duplicate(source: str, path: str, scratch: str) -> None:
     """Puts a file's bytes at `path` in one step: a hard link, or a copy in the store."""
-    if is_remote(path):
-        with _naming(path):
+    with _located(path) as (system, inner):
+        if is_remote(path):
             _copy_object(source, path)
-        return
-    system, inner = _locate(path)
-    draft = anchored(_draft(scratch))
-    try:
-        os.link(anchored(source), draft)
-    except OSError:  # Some file systems have no links.
-        system.copy_file(anchored(source), draft)
-    system.move(draft, inner)
+            return
+        draft = anchored(_draft(scratch))
+        try:
+            os.link(anchored(source), draft)
+        except OSError:  # Some file systems have no links.
+            system.copy_file(anchored(source), draft)
+        system.move(draft, inner)
 
 
 def _sync(path: str, flags: int) -> None:
@@ -305,13 +288,12 @@ def make_folder(path: str) -> None:
 
 def remove(path: str) -> None:
     """Deletes a file or a whole folder. It is no error if it is gone already."""
-    system, inner = _locate(path)
     entry = stat(path)
     if entry is None:
         return
-    delete = system.delete_dir if entry.is_folder else system.delete_file
     try:
-        with _naming(path):
+        with _located(path) as (system, inner):
+            delete = system.delete_dir if entry.is_folder else system.delete_file
             delete(inner)
     except OSError:
         if stat(path) is not None:

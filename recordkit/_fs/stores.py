@@ -29,6 +29,10 @@ _S3_ATTEMPTS = 6  # About 15 s of waiting. The default of 3 ends within 3 s.
 _BLOCK_BYTES = 1 << 20
 # A caller that reads on where it stopped gets twice as many blocks each time, up to this.
 _MOST_BLOCKS_AHEAD = 4
+# The blocks used last, of any file, the oldest first. A file is opened several times: to
+# find its columns, to count its rows and to read them. Threads share the cache with no
+# lock: at worst, a race makes one fetch a block again.
+CACHE: OrderedDict[Hashable, bytes] = OrderedDict()
 _CACHED_BLOCKS = 64
 # Arrow's clients retry what they see fail. But if an answer from S3 is short and says
 # so, Arrow reports all bytes as read, and leaves the rest of the buffer as it was. So
@@ -48,33 +52,6 @@ def fetching(path: str) -> Iterator[None]:
         raise FetchError(f"{path}: {error}") from error
     except ValueError as error:  # pyarrow calls a file closed if it cannot be fetched.
         raise FetchError(f"{path}: the store did not send the object") from error
-
-
-class _BlockCache:
-    """The blocks used last, of any file.
-
-    One is opened several times: to find its columns, to count its rows and to read them.
-    Threads share it with no lock: at worst, a race makes one fetch a block again.
-    """
-
-    def __init__(self) -> None:
-        self._blocks: OrderedDict[Hashable, bytes] = OrderedDict()
-
-    def forget(self) -> None:
-        self._blocks.clear()
-
-    def get(self, key: Hashable) -> bytes | None:
-        if block := self._blocks.pop(key, None):
-            self._blocks[key] = block  # Now it is the last to go.
-        return block
-
-    def put(self, key: Hashable, block: bytes) -> None:
-        self._blocks[key] = block
-        if len(self._blocks) > _CACHED_BLOCKS:
-            self._blocks.popitem(last=False)
-
-
-CACHE = _BlockCache()
 
 
 class RemoteFile(io.RawIOBase):
@@ -119,8 +96,10 @@ class RemoteFile(io.RawIOBase):
         super().close()
 
     def _known(self, index: int) -> bytes | None:
-        block = self._last_fetched.get(index)
-        return block or CACHE.get((self._path, self._version, index))
+        key = self._path, self._version, index
+        if block := CACHE.pop(key, None):
+            CACHE[key] = block  # Now it is the last to go.
+        return block or self._last_fetched.get(index)
 
     def _fetch(self, first: int, needed_stop: int) -> bytes:
         """Gets a block, and in the same request those after it that may be needed."""
@@ -136,7 +115,9 @@ class RemoteFile(io.RawIOBase):
             for offset in range(0, len(data), _BLOCK_BYTES)
         }
         for index, block in self._last_fetched.items():
-            CACHE.put((self._path, self._version, index), block)
+            CACHE[self._path, self._version, index] = block
+            if len(CACHE) > _CACHED_BLOCKS:
+                CACHE.popitem(last=False)
         return self._last_fetched[first]
 
     def _exactly(self, start: int, length: int) -> bytes:
@@ -167,13 +148,11 @@ def s3_endpoint() -> str | None:
 
 @functools.cache
 def _gcs(emulator: str | None) -> fs.FileSystem:
-    if not emulator:
-        return fs.GcsFileSystem(retry_time_limit=_GCS_PATIENCE)
-    url = urlsplit(emulator)
+    url = urlsplit(emulator or "")
     return fs.GcsFileSystem(
-        anonymous=True,
-        endpoint_override=url.netloc,
-        scheme=url.scheme,
+        anonymous=bool(emulator),
+        endpoint_override=url.netloc or None,
+        scheme=url.scheme or None,
         retry_time_limit=_GCS_PATIENCE,
     )
 
@@ -337,8 +316,8 @@ def _list_s3(bucket: str, prefix: str) -> Iterator[fs.FileInfo]:
 def list_prefix(path: str) -> list[fs.FileInfo] | None:
     """The objects and folders that start with `path` and have no further slash.
 
-    None if the provider's client is not installed or fails. The caller then lists the
-    whole folder through Arrow, which gives the same, or the error.
+    None if the provider's client fails, as it does without credentials. The caller then
+    lists the whole folder through Arrow, which gives the same, or the error.
     """
     scheme, _, rest = path.partition("://")
     bucket, _, prefix = rest.partition("/")

@@ -16,7 +16,6 @@ from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._infer import roles
 from recordkit._infer.columns import guess_column
-from recordkit._infer.csv_keys import propose_number_format
 from recordkit._infer.draft import (
     CHECK,
     NO_DEFAULT,
@@ -36,6 +35,7 @@ from recordkit._infer.logs import Log, LogFinder, with_clocks
 from recordkit._infer.media import are_images, infer_media
 from recordkit._infer.records import infer_if_records
 from recordkit._infer.sample import SAMPLE_BYTES, TableSample, combine, read_sample
+from recordkit._infer.text import propose_number_format
 from recordkit._infer.values import Column, UnstorableError
 from recordkit._infer.windows import series_section, usual_window, window_fields
 from recordkit._schema.model import SchemaModel, read_schema

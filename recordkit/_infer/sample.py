@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import as_mask, byte_lengths, matching
-from recordkit._base.errors import DataError
+from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
 from recordkit._fs.storage import Entry
-from recordkit._infer.csv_keys import agreed_keys
 from recordkit._infer.values import RawChunk, RawColumn
 from recordkit._schema.columns import ColumnError, Header, folded
+from recordkit._schema.sections import Csv
 from recordkit._sources.batch import Batch
 from recordkit._sources.protocol import FileSample
 from recordkit._sources.scanning import sample_file
@@ -23,7 +23,9 @@ SAMPLE_BYTES = 96 << 20
 _SAMPLE_FILES = 512
 _LEAST_BYTES_A_FILE = 64 << 10
 _NOT_PUNCTUATION = r"[^ -/:-@]"
-_MOST_FILES_IN_DOUBT = 3
+_MOST_DOUBTS = 10
+_SKIPS = ("skip_rows", "skip_after_header", "skip_footer")
+_FOUND_IN_EACH_FILE = ("separator", "decimal")
 
 
 @dataclass
@@ -54,7 +56,7 @@ class TableSample:
             del self.left_out[name]
             self.doubts.append(
                 f"Some files lack the label {quoted(name)}. Convert those on their "
-                "of_file, with --append --split NAME --no-label."
+                "own, with --append --split NAME --no-label."
             )
 
 
@@ -140,6 +142,58 @@ def _gather(files: Sequence[FileSample], into: TableSample) -> None:
         columns[name] = RawColumn(chunks.pop(name), untyped).joined()
 
 
+def _differ(key: str, paths: Mapping[Any, str]) -> str:
+    (one, path), (other, other_path) = list(paths.items())[:2]
+    if key == "header":
+        with_header, without = path, other_path
+        if one is False:
+            with_header, without = other_path, path
+        return f"{with_header} seems to have a header, and {without} none"
+    return f"{path} needs `csv.{key}` to be {one!r}, and {other_path} {other!r}"
+
+
+def _least_skip(key: str, paths: Mapping[Any, str], doubts: list[str]) -> int | None:
+    """No file may lose a row. The other files' lines are then bad rows."""
+    counts = {count or 0: path for count, path in paths.items()}
+    if len(counts) > 1:
+        doubts.append(
+            f"{_differ(key, counts)}. The schema skips the fewest lines, so the others "
+            "will be bad rows: leave them out with --max-bad-rows."
+        )
+    return min(counts) or None
+
+
+def _agreed_keys(
+    files: Mapping[str, Mapping[str, Any]], doubts: list[str]
+) -> dict[str, Any]:
+    """The keys that serve all `files`, each of which has every key of the section.
+
+    Raises DataError if there are none, and adds to `doubts` if they serve badly.
+    """
+    agreed: dict[str, Any] = {}
+    for key, declared in Csv.model_fields.items():
+        paths = {keys[key]: path for path, keys in reversed(list(files.items()))}
+        stated = {value: p for value, p in paths.items() if value != declared.default}
+        if len(paths) == 1:
+            agreed |= dict.fromkeys([key] if stated else [], next(iter(paths)))
+        elif key in _SKIPS:
+            if least := _least_skip(key, paths, doubts):
+                agreed[key] = least
+        elif key in _FOUND_IN_EACH_FILE:
+            continue
+        elif len(stated) == 1 and False not in stated and key != "names":
+            agreed[key] = next(iter(stated))  # A key that only some files need.
+        else:
+            remedy = (
+                "One schema cannot read both: infer and convert them apart or, if a "
+                f"guess is wrong, set `csv.{key}`"
+            )
+            raise DataError(
+                Reason(_differ(key, paths), remedy, keys={f"csv.{key}": None})
+            )
+    return agreed
+
+
 def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> TableSample:
     """One sample from those of `files`, which may be only some of `paths`."""
     with_rows = {path: file for path, file in files.items() if file.batches}
@@ -148,19 +202,18 @@ def combine(paths: Sequence[str], files: Mapping[str, FileSample]) -> TableSampl
         raise DataError(f"{paths[0]} {state}. There is nothing to infer from.")
     sample = TableSample(paths, whole=all(file.whole for file in files.values()))
     if keys := {path: file.csv for path, file in with_rows.items() if file.csv}:
-        sample.csv = agreed_keys(keys, sample.doubts)
-    in_doubt = [(path, file) for path, file in with_rows.items() if file.doubts]
-    seen: set[str] = set()
-    for path, file in in_doubt[:_MOST_FILES_IN_DOUBT]:
-        where = f"{path}: " if len(paths) > 1 else ""
-        sample.doubts += [where + doubt for doubt in file.doubts if doubt not in seen]
-        seen.update(file.doubts)
-    if len(in_doubt) > _MOST_FILES_IN_DOUBT:
-        more = len(in_doubt) - _MOST_FILES_IN_DOUBT
-        sample.doubts.append(f"There are such doubts about {more:,} more of the files.")
-    for file in with_rows.values():
+        sample.csv = _agreed_keys(keys, sample.doubts)
+    doubts: dict[str, str] = {}  # Each is told once, of the first file that has it.
+    for path, file in with_rows.items():
+        for doubt in file.doubts:
+            doubts.setdefault(doubt, f"{path}: {doubt}" if len(paths) > 1 else doubt)
         sample.descriptions.add(str(file.layout))
         sample.class_names = {**file.class_names, **sample.class_names}
+    sample.doubts += list(doubts.values())[:_MOST_DOUBTS]
+    if len(doubts) > _MOST_DOUBTS:
+        sample.doubts.append(
+            f"There are {len(doubts) - _MOST_DOUBTS:,} more such doubts."
+        )
     _gather(list(with_rows.values()), sample)
     return sample
 

@@ -1,13 +1,25 @@
-"""Finds what a column of text stands for: numbers, truth values, dates, or just text."""
+"""Finds what a column of text stands for: numbers, truth values, dates, or just text.
+
+The marks in numbers are keys of `csv`, so they are chosen first, for all columns at once.
+"""
 
 import datetime as dt
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, byte_lengths, is_text, matching, with_nulls
+from recordkit._base.arrays import (
+    as_mask,
+    binary_parts,
+    byte_lengths,
+    is_text,
+    matching,
+    with_nulls,
+)
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import counted, quoted
 from recordkit._infer.values import Column, RawColumn, guess_numbers
@@ -20,6 +32,7 @@ from recordkit._schema.types.number_text import (
 )
 from recordkit._schema.types.strptime import PACKED_FORMATS, directives, formats_fitting
 from recordkit._schema.types.text import NOT_UTF8, invalid_utf8
+from recordkit._sources.csv.cutting import any_of
 
 _NEEDS_NO_FORMAT = re.compile(r"\d{4}([-/.]\d|-W\d|[- ]?Q\d)")
 _YEARS_AHEAD = 10  # A two-digit year that would lie further ahead is in the past.
@@ -31,11 +44,13 @@ _TOKENS = "|".join(
     ]
 )
 _TOKEN = f"(?i)^({_TOKENS})$"
-GAP = f"{MISSING}|^({_TOKENS})$"
+_GAP = f"{MISSING}|^({_TOKENS})$"
 _CODE = r"^[+-]?0\d+$|^\+\d{7,}$"  # Such as a postcode or a telephone number.
 _TRUE_OR_FALSE = "(?i)^(true|false)$"
 _TOTAL = r"(?i)^(grand |sub-?)?totals?:?$"
-_FIRST_LOOK = 1000
+_LETTER = r"[A-Za-z:]"
+_ONE_GROUP_OR_FRACTION = r"^[+-]?\d{1,3}([.,]\d{3})?$"
+_FIRST_LOOK, _FEW_VALUES = 1000, 100
 _SET_ENCODING = "Set `csv.encoding` to the file's encoding (such as cp1252 or latin-1)"
 _LONGEST_NUMBER = 400  # The largest float64, written out with thousands separators.
 
@@ -133,13 +148,13 @@ def as_text(values: RawColumn, *notes: str) -> Column:
     return Column.of("string", read.array, *notes)
 
 
-def keys_for_numbers(values: RawColumn) -> NumberKeys | None:
+def _keys_for_numbers(values: RawColumn) -> NumberKeys | None:
     """The number format and signs under which text is all numbers or gaps, if that is clear."""
     if not all(map(is_text, values.types)):
         return None
     if any(byte_lengths(t).max(initial=0) > _LONGEST_NUMBER for t in values.texts):
         return None
-    known = values.without(GAP)
+    known = values.without(_GAP)
     if known.are_all_null:
         return None
     return number_keys(pa.concat_arrays(known.texts), values.chunks[0].notation)
@@ -147,7 +162,7 @@ def keys_for_numbers(values: RawColumn) -> NumberKeys | None:
 
 def _signed_numbers(known: RawColumn, whole_first: bool) -> Column | None:
     """Numbers with signs such as $ or %. Their number format is set for the whole file."""
-    keys = keys_for_numbers(known)
+    keys = _keys_for_numbers(known)
     if not keys or not keys.strip:
         return None
     column = guess_numbers(
@@ -211,7 +226,7 @@ def _guess(values: RawColumn, whole_first: bool) -> Column:
     column = guess_numbers(values, whole_first=whole_first)
     if column and column.missing < len(values):
         return column
-    known = values.without(GAP)
+    known = values.without(_GAP)
     if known.are_all_null:
         return _words(values, [])
     column = (
@@ -234,6 +249,93 @@ def guess_from_text(values: RawColumn, *, whole_first: bool) -> Column:
         some = values.some(_FIRST_LOOK)
         first = _guess(some, whole_first)
         are_words = first.is_words and not (first.notes or first.doubts)
-        if are_words and not some.without(GAP).are_all_null:
+        if are_words and not some.without(_GAP).are_all_null:
             return _words(values, [])
     return _guess(values, whole_first)
+
+
+class _Separators(NamedTuple):
+    """The keys that say how a file writes its numbers."""
+
+    decimal: str
+    thousands: str | None
+
+    def agree_with(self, csv: Mapping[str, Any]) -> bool:
+        return all(csv.get(key, text) == text for key, text in self._asdict().items())
+
+    def applied(self, values: RawColumn) -> RawColumn:
+        return values.with_notation(**self._asdict())
+
+
+def _has_separators(values: RawColumn) -> bool:
+    """A quick test: numbers with at most a decimal point need no key."""
+    return values.chunks[0].notation.decimal == "," or any(
+        (data := binary_parts(text)[0]).max(initial=0) >= 0x80
+        or any_of(data, b",' ").any()
+        or matching(text[:_FEW_VALUES], r"\.\d+\.").any()
+        for text in values.texts
+    )
+
+
+def _fitting(values: RawColumn) -> list[_Separators]:
+    """The formats under which a column is numbers, if it is none under the file's."""
+    first = values.changed(lambda array: array[:_FEW_VALUES])
+    if not values.untyped or (
+        first.any_match(_LETTER) and not _keys_for_numbers(first)
+    ):
+        return []
+    if not _has_separators(values) or values.without(_GAP).read("float64"):
+        return []
+    keys, current = _keys_for_numbers(values), values.chunks[0].notation
+    if keys is None:
+        known = values.without(_GAP)
+        if not known.without(_ONE_GROUP_OR_FRACTION).are_all_null:
+            return []
+        mark, other = ",." if known.any_match(",") else ".,"
+        return [_Separators(mark, None), _Separators(other, mark)]
+    # Without a fraction, 100 200 300 may as well be a list or a telephone number.
+    if keys.thousands in (" ", "'") and not values.any_match("[.,]"):
+        is_amount = keys.thousands == "'" or current.decimal == ","
+        return [_Separators(current.decimal, keys.thousands)] if is_amount else []
+    candidate = _Separators(keys.decimal, keys.thousands)
+    return [] if candidate == (current.decimal, current.thousands) else [candidate]
+
+
+def _changes_numbers(columns: Iterable[RawColumn], candidate: _Separators) -> bool:
+    """Whether any column that is numbers as it stands would be something else."""
+    for values in columns:
+        known = values.without(_GAP)
+        if before := known.read("float64"):
+            after = candidate.applied(known).read("float64")
+            if not after or not after.array.equals(before.array):
+                return True
+    return False
+
+
+def propose_number_format(
+    columns: dict[str, RawColumn], csv: dict[str, Any], doubts: list[str]
+) -> None:
+    """Sets `decimal` and `thousands` in `csv` if that makes numbers of a column.
+
+    The keys hold for all `columns`, so they must change no other column's numbers.
+    """
+    for name in columns:
+        fitting = _fitting(columns[name])
+        others = [values for other, values in columns.items() if other != name]
+        allowed = [
+            keys
+            for keys in fitting
+            if keys.agree_with(csv) and not _changes_numbers(others, keys)
+        ]
+        if len(allowed) == 1:
+            (keys,) = allowed
+            if keys.thousands:
+                csv["thousands"] = keys.thousands
+            if keys.decimal == ",":
+                csv["decimal"] = ","
+            columns |= {other: keys.applied(columns[other]) for other in columns}
+        elif fitting:
+            doubts.append(
+                f"{quoted(name)} looks like numbers, but their format is not clear. For "
+                "numbers, infer again with --csv decimal=MARK or --csv thousands=MARK."
+            )

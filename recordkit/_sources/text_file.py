@@ -8,6 +8,7 @@ import sys
 import zipfile
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from recordkit._base import limits
@@ -17,6 +18,7 @@ from recordkit._fs import storage
 from recordkit._fs.listing import is_hidden, is_note
 from recordkit._schema.sections import Csv
 from recordkit._sources import excel
+from recordkit._sources.protocol import SAMPLE_PARTS
 
 Text = bytes | bytearray
 _CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
@@ -24,7 +26,7 @@ _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _READ_BYTES = 4 << 20
 
 
-class LineTooLongError(Exception):
+class LineTooLongError(DataError):
     """Raised where the line's number is not known."""
 
 
@@ -122,7 +124,7 @@ def whole_lines_stop(text: Text, stop: int) -> int:
 
 
 def whole_lines(
-    stream: pa.NativeFile, size: int, length: int = sys.maxsize
+    path: str, stream: pa.NativeFile, size: int, length: int = sys.maxsize
 ) -> Iterator[bytearray]:
     """The stream's next `length` bytes, in blocks of about `size` that end a line."""
     rest = bytearray()
@@ -136,7 +138,10 @@ def whole_lines(
         length -= count
         stop = len(rest) + count
         if stop > limits.ROW_BYTES and line_stop(text, 0) > limits.ROW_BYTES + 2:
-            raise LineTooLongError
+            raise LineTooLongError(
+                f"{path} has a line over the limit of {limits.ROW_BYTES >> 20} MiB. "
+                "Give each row a line of its own."
+            )
         cut = whole_lines_stop(text, stop)
         rest = text[cut:stop]
         del text[cut:]
@@ -160,7 +165,7 @@ def lines_starting_in(
     size = math.ceil(len(offsets) / blocks) + size // 256
     offset = offsets.start if at_a_line else offsets.start - 1
     with open_text(path, options, offset) as stream:
-        for text in whole_lines(stream, size):
+        for text in whole_lines(path, stream, size):
             if offset < offsets.start:  # This line belongs to earlier offsets.
                 skipped = line_stop(text, 0)
                 del text[:skipped]
@@ -174,6 +179,22 @@ def lines_starting_in(
             if text:
                 yield offset, text
             offset += len(text)
+
+
+def spread_lines(
+    path: str, options: Csv, offsets: range, budget: int
+) -> Iterator[tuple[int, bytes]]:
+    """About `budget` bytes of lines, in evenly spaced parts, each with its start."""
+    size, taken = budget // SAMPLE_PARTS, 0
+    starts = np.linspace(offsets.start, offsets.stop - size, SAMPLE_PARTS, dtype=int)
+    for index, start in enumerate(starts.tolist()):
+        if taken > (index + 1) * size:  # Huge rows have used up this part's share.
+            continue
+        part = range(start, start + size)
+        blocks = lines_starting_in(path, options, part, size, at_a_line=index == 0)
+        if text := b"".join(block for _, block in blocks):
+            taken += len(text)
+            yield start, text
 
 
 def last_lines(text: Text, size: int) -> Text:

@@ -170,7 +170,7 @@ def test_a_reader_that_meets_a_commit_reads_the_new_manifest(s3_store, monkeypat
         return file
 
     monkeypatch.setattr(storage, "open_input", overtaken)
-    monkeypatch.setattr("recordkit._fs.stores.CACHE.get", lambda key: None)
+    monkeypatch.setattr("recordkit._fs.stores.RemoteFile._known", lambda *_: None)
     assert recordkit.info(output).rows_written == 200
 
 

@@ -28,7 +28,6 @@ from recordkit._sources.csv.sniff.dialect import EmptyFileError
 from recordkit._sources.csv.sniff.propose import Proposal
 from recordkit._sources.inputs import ColumnFinder, Input
 from recordkit._sources.protocol import (
-    SAMPLE_PARTS,
     WHOLE_FILE,
     FileRanges,
     FileSample,
@@ -38,30 +37,16 @@ from recordkit._sources.protocol import (
     ScanRequest,
     first_batches,
 )
-from recordkit._sources.text_file import Text, can_be_cut, lines_starting_in
+from recordkit._sources.text_file import can_be_cut, spread_lines
 
 
 def _spread_batches(opened: OpenCsv, data: range, budget: int) -> Iterator[CsvBatch]:
     """Rows from evenly spaced offsets. Their line numbers are not known."""
-    path, layout, size = opened.file.path, opened.layout, budget // SAMPLE_PARTS
-    taken = 0
-    starts = np.linspace(data.start, data.stop - size, SAMPLE_PARTS, dtype=int)
-    for index, start in enumerate(starts):
-        if taken > (index + 1) * size:  # Huge rows have used up this part's share.
-            continue
-        offsets, is_first = range(start, start + size), start == data.start
-        blocks = lines_starting_in(
-            path, layout.options, offsets, size, at_a_line=is_first
-        )
-        text: Text = b"".join(block for _, block in blocks)
-        taken += len(text)
-        if text and not is_first:
-            text = from_first_sure_row(text, layout.dialect)
-        if text:
-            lines = Lines(text, layout.dialect)
-            yield CsvBatch.of(
-                layout, TextBlock(lines, [FileStart(0, opened.first_line)])
-            )
+    layout, dialect = opened.layout, opened.layout.dialect
+    for start, text in spread_lines(opened.file.path, layout.options, data, budget):
+        rows = text if start == data.start else from_first_sure_row(text, dialect)
+        block = TextBlock(Lines(rows, dialect), [FileStart(0, opened.first_line)])
+        yield CsvBatch.of(layout, block)
 
 
 class CsvSource(FileSource):

@@ -17,7 +17,7 @@ from recordkit._sources.csv.cutting import Cells, Lines, cut_cells, too_long
 from recordkit._sources.csv.layout import CsvLayout
 from recordkit._sources.csv.sniff.dialect import COMMA_NUMBER
 from recordkit._sources.protocol import Range, reading
-from recordkit._sources.text_file import LineTooLongError, open_text, whole_lines
+from recordkit._sources.text_file import open_text, whole_lines
 
 _MALFORMED = Reason(
     "has text after a closing quote",
@@ -28,6 +28,11 @@ _ESCAPED = Reason(
     "has a backslash before a quote mark",
     'Set `csv.escape: "\\\\"`',
     keys={"csv.escape": "\\"},
+)
+_SUBTOTAL = Reason(
+    "is named like the file's subtotals, which sum up the rows above them",
+    "Leave them out with --max-bad-rows, or set `csv.skip_footer: 0` if they are data",
+    keys={"csv.skip_footer": 0},
 )
 _COMMA_IN_NUMBER = Reason(
     "has a comma, but the header has one name",
@@ -172,6 +177,8 @@ class CsvBatch:
                     self._location[0] == hint.line,
                     Reason("is no data", hint.remedy, keys=keys),
                 )
+        for column, name in layout.subtotals:
+            yield matching(self.scalars([column]), name), _SUBTOTAL
         if layout.dialect.quote == '"' and not layout.dialect.escape:
             yield self._having(malformed | miscounted, r'\\"'), _ESCAPED
         yield malformed, _MALFORMED
@@ -212,10 +219,7 @@ class CsvBatch:
 def _texts(span: Range[CsvLayout]) -> Iterator[bytearray]:
     path, options = span.file.path, span.layout.options
     with reading(span.file), open_text(path, options, span.extent.start) as stream:
-        try:
-            yield from whole_lines(stream, BLOCK_BYTES, span.size)
-        except LineTooLongError:
-            raise too_long(path, None, quoted=False) from None
+        yield from whole_lines(path, stream, BLOCK_BYTES, span.size)
 
 
 def _blocks(ranges: Sequence[Range[CsvLayout]]) -> Iterator[TextBlock]:

@@ -10,7 +10,7 @@ from support import convert, rejects, stored, write
 import recordkit
 from recordkit._schema.sections import Csv
 from recordkit._sources.csv.sniff.classify import Row, find_table_start
-from recordkit._sources.csv.sniff.table_ends import Suspects, TableEnds
+from recordkit._sources.csv.sniff.table_ends import Hint, TableEnds
 
 
 def test_the_classifier_needs_only_rows_of_cells():
@@ -27,8 +27,10 @@ def test_the_classifier_needs_only_rows_of_cells():
     ]
     ends = TableEnds(rows, header=1, first_data=2, width=3, options=Csv())
     assert find_table_start(rows, 3, Csv()) == (1, True, True)
-    assert ends.units() == Suspects("skip_after_header", [rows[2]], sure=1)
-    assert ends.footer(rows[3:], is_all=True) == Suspects("skip_footer", [rows[-1]], 1)
+    assert ends.units() == [Hint(3, rows[2], "skip_after_header", 1, is_refused=True)]
+    assert ends.footer(rows[3:], is_all=True) == [
+        Hint(8, rows[-1], "skip_footer", 1, is_refused=True)
+    ]
 
 
 @pytest.mark.parametrize("csv", [{}, {"skip_rows": 0}])

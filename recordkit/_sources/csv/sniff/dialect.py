@@ -230,9 +230,8 @@ def _reads_better(key: str, sample: CsvSample, usual: CsvSample) -> bool:
     if key == "escape":
         return has_fewer_bad_rows
     score, before, separator = _score(sample), _score(usual), sample.dialect.separator
-    if (
-        key == "separator"
-    ):  # It must set numbers apart, and not just hours from minutes.
+    if key == "separator":
+        # It must set numbers apart, and not just hours from minutes.
         has_more_numbers = score.numeric_share > before.numeric_share
         if not (score.is_even_table and has_more_numbers):
             return False

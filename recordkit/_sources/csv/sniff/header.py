@@ -1,5 +1,6 @@
 """Finds a schema's columns in the header of a CSV file, and refuses what is unclear."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ _NUMBER_WITH_COMMA = rf"^\s*[+-]?(\d[\d.]*,\d+|{grouped_digits(',')}(\.\d+)?)\s*
 _SOME_ROWS = 0.2  # More rows than this with a value in a column are no accident.
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class HeaderMatch:
     """A sample's column names, and which of its rows are what."""
 
@@ -33,15 +34,11 @@ class HeaderMatch:
     first_data: int
     numeric: np.ndarray  # The columns that hold numbers.
     empty_names: int = 0  # At the end of the header.
+    error: ColumnError | None = None  # If these are not the schema's columns.
 
-
-@dataclass(frozen=True)
-class _Miss:
-    """A row that does not name the schema's columns."""
-
-    sample: CsvSample
-    row: int
-    error: ColumnError
+    def closeness(self) -> float:
+        """How many of the schema's fields it has columns for: infinity if for all."""
+        return self.error.found if self.error else math.inf
 
 
 def header_spellings(sample: CsvSample, at: int) -> list[list[str]]:
@@ -123,7 +120,7 @@ class _HeaderSearch:
         """`csv.names` replaces the header, so only the classifier can find that."""
         at = sample.table_start(self.options).row
         match = self._try_names(sample, at, names)
-        if isinstance(match, _Miss):
+        if match.error:
             where = f"{sample.head.path}, with the names in `csv.names`"
             raise DataError(f"{where}: {match.error}.")
         counts_up = list(filter(None, sample.names(at)))[:2] == ["0", "1"]
@@ -134,82 +131,67 @@ class _HeaderSearch:
 
     def by_name(self, samples: Sequence[CsvSample]) -> HeaderMatch:
         """The row that names the schema's columns, in the first sample that has one."""
-        misses = []
+        tried = []
         for sample in samples:
-            found = self._closest_row(sample)
-            if isinstance(found, HeaderMatch):
-                at = found.header or 0
-                _check_utf8(sample, at)
-                if self.options.header is None and sample.is_numbers(at):
-                    raise _ask_for_header(sample, at)
-                return found
-            misses.append(found)
+            tried.append(match := self._closest_row(sample))
             # With and without a row end, only the last name differs.
-            if found.error.found and not sample.dialect.row_end:
+            if not match.error or (match.error.found and not sample.dialect.row_end):
                 break
-        miss = max(misses, key=lambda miss: miss.error.found)
-        _check_utf8(miss.sample, miss.row)
-        message = f"{miss.sample.where(miss.row)}: {miss.error}."
-        if not miss.error.found:
-            message += " If the file has no header, set `csv.header: false`."
-        raise DataError(message)
+        match = max(tried, key=HeaderMatch.closeness)
+        sample, at = match.sample, match.header or 0
+        _check_utf8(sample, at)
+        if match.error:
+            message = f"{sample.where(at)}: {match.error}."
+            if not match.error.found:
+                message += " If the file has no header, set `csv.header: false`."
+            raise DataError(message)
+        if self.options.header is None and sample.is_numbers(at):
+            raise _ask_for_header(sample, at)
+        return match
 
-    def _closest_row(self, sample: CsvSample) -> HeaderMatch | _Miss:
+    def _closest_row(self, sample: CsvSample) -> HeaderMatch:
         """Tries the rows down to the first full one with a field's name or with numbers."""
-        matches: list[HeaderMatch] = []
-        misses = []
+        tried: list[HeaderMatch] = []
         has_commas = sample.dialect.separator == ","
         for at in range(min(len(sample), limits.LINES_ABOVE_HEADER + 1)):
             if sample.counts[at] == 1 < sample.width and not has_commas:
                 continue
-            found = self._try_row(sample, at)
+            match = self._try_row(sample, at)
             is_full = sample.filled[at] >= commonest(sample.filled[at + 1 :])
             may_be_last = is_full and not sample.is_comment(at)
-            if isinstance(found, _Miss):
-                misses.append(found)
-                if may_be_last and (found.error.found or sample.is_numbers(at)):
-                    break
-            elif may_be_last and not matches:
-                return found
-            else:
-                matches.append(found)
-                if may_be_last:
-                    break
+            if may_be_last and not match.error and all(above.error for above in tried):
+                return match
+            tried.append(match)
+            if may_be_last and (match.closeness() or sample.is_numbers(at)):
+                break
         # No row has the names, or a pattern fits several: the classifier decides.
         start = sample.table_start(self.options).row
-        found = self._try_row(sample, start)
-        if isinstance(found, HeaderMatch):
-            return found
-        if matches:
-            return min(matches, key=lambda match: sample.is_comment(match.header or 0))
-        closest = max([found, *misses], key=lambda miss: miss.error.found)
-        may_be_data = closest.row >= start and sample.is_numbers(start)
-        if self.options.header is None and may_be_data:
+        tried.sort(key=lambda match: sample.is_comment(match.header or 0))
+        closest = max([self._try_row(sample, start), *tried], key=HeaderMatch.closeness)
+        may_be_data = (closest.header or 0) >= start and sample.is_numbers(start)
+        if closest.error and self.options.header is None and may_be_data:
             raise _ask_for_header(sample, start)
         return closest
 
-    def _try_row(self, sample: CsvSample, at: int) -> HeaderMatch | _Miss:
-        misses = []
-        for names in header_spellings(sample, at):
-            found = self._try_names(sample, at, names)
-            if isinstance(found, HeaderMatch):
-                return found
-            misses.append(found)
-        return max(misses, key=lambda miss: miss.error.found)
+    def _try_row(self, sample: CsvSample, at: int) -> HeaderMatch:
+        spellings = header_spellings(sample, at)
+        tried = (self._try_names(sample, at, names) for names in spellings)
+        return max(tried, key=HeaderMatch.closeness)
 
     def _try_names(
         self, sample: CsvSample, at: int, names: Sequence[str]
-    ) -> HeaderMatch | _Miss:
+    ) -> HeaderMatch:
         first_data = min(at + 1 + (self.options.skip_after_header or 0), len(sample))
         width = max((index + 1 for index, name in enumerate(names) if name), default=0)
         if width < len(names) and _fills_more_than(sample, first_data, width):
             width = len(names)  # The columns without a name do hold data.
-        columns = tuple(names[:width])
+        columns, unnamed = tuple(names[:width]), len(names) - width
+        match = HeaderMatch(sample, columns, at, first_data, np.empty(0), unnamed)
         try:
-            numeric = self.matcher(columns)
+            match.numeric = self.matcher(columns)
         except ColumnError as error:
-            return _Miss(sample, at, error)
-        return HeaderMatch(sample, columns, at, first_data, numeric, len(names) - width)
+            match.error = error
+        return match
 
 
 def _check_width(match: HeaderMatch) -> None:
@@ -221,19 +203,18 @@ def _check_width(match: HeaderMatch) -> None:
         f"the header is shorter than the rows, with {counted(width, 'name')} for "
         f"{usual} values, so it is not clear which column is which"
     )
-    key, remedy = (
-        "names",
-        "List every column in `csv.names` (R and pandas may leave the row index "
-        "unnamed), or set `csv.separator`",
-    )
-    rows = sample.texts(slice(match.first_data, None))
+    rows, at = sample.texts(slice(match.first_data, None)), match.header or 0
     if width == 1 and 2 * matching(rows, _NUMBER_WITH_COMMA).sum() > len(rows):
-        key, remedy = (
-            "decimal",
+        remedy = (
             'If this is one column of numbers with commas, set `csv.decimal: ","` or '
-            '`csv.thousands: ","`; otherwise list every column in `csv.names`',
+            '`csv.thousands: ","`; otherwise list every column in `csv.names`'
         )
-    raise _refusal(sample, match.header or 0, key, finding, remedy)
+        raise _refusal(sample, at, "decimal", finding, remedy)
+    remedy = (
+        "List every column in `csv.names` (R and pandas may leave the row index "
+        "unnamed), or set `csv.separator`"
+    )
+    raise _refusal(sample, at, "names", finding, remedy)
 
 
 def _check_preamble(sample: CsvSample, header: int, numeric: np.ndarray) -> None:

@@ -12,7 +12,6 @@ from recordkit._base.wording import counted, listed, quoted
 from recordkit._schema.columns import ColumnError, folded
 from recordkit._schema.sections import Csv
 from recordkit._schema.types.number_text import pasted
-from recordkit._sources.csv.cutting import from_first_sure_row
 from recordkit._sources.csv.sniff.classify import (
     MOST_UNIT_ROWS,
     CellKind,
@@ -31,9 +30,7 @@ from recordkit._sources.csv.sniff.header import (
     first_row_without_header,
     header_spellings,
 )
-from recordkit._sources.csv.sniff.sample import TAIL_BYTES, CsvRows
-from recordkit._sources.csv.sniff.table_ends import Suspects, TableEnds
-from recordkit._sources.text_file import read_tail
+from recordkit._sources.csv.sniff.table_ends import Hint, TableEnds
 
 
 class Proposal:
@@ -64,7 +61,9 @@ class Proposal:
                 ends = replace(ends, first_data=ends.first_data + units)
         rows = ends.body.full_rows
         if with_tail and "skip_footer" not in keys and ends.first_data < len(sample):
-            rows = without_copies(rows, self._skip(self._footer(ends), "at the end"))
+            tail, is_all = sample.last_rows(stated, ends.first_data)
+            footer = self._skip(ends.footer(tail, is_all=is_all), "at the end")
+            rows = without_copies(rows, footer)
         self._numeric = _columns_of_numbers(rows, width)
         if rows and "row_end" not in keys and not sample.dialect.row_end:
             self._propose_row_end(rows)
@@ -79,33 +78,22 @@ class Proposal:
             raise ColumnError("the header was not found")
         return self._numeric[self._numeric < len(names)]
 
-    def _footer(self, ends: TableEnds) -> Suspects:
-        dialect, path = self._sample.dialect, self._sample.head.path
-        start, _ = self._sample.location_after(ends.first_data)
-        offset, text = read_tail(path, ends.options, TAIL_BYTES)
-        is_all = offset <= start
-        tail = text[start - offset :] if is_all else from_first_sure_row(text, dialect)
-        return ends.footer(CsvRows(tail, dialect), is_all=is_all)
-
-    def _skip(self, suspects: Suspects, where: str) -> list[Row]:
+    def _skip(self, hints: Sequence[Hint], where: str) -> list[Row]:
         """Skips and gives the rows that are surely no data, and tells of the others."""
-        key, rows, count = suspects.key, suspects.rows, suspects.sure
-
-        def shown(rows: list[Row]) -> str:
-            return listed((row.text for row in sorted(rows, key=lambda r: r.line)), 3)
-
-        if count:
-            self.keys[key] = suspects.value(count)
+        sure = [hint for hint in hints if hint.is_refused]
+        others = hints[len(sure) :]
+        if sure:
+            self.keys[sure[0].key] = sure[0].value
             self.doubts.append(
-                f"`csv.{key}` leaves out {counted(count, 'line')} {where} as no data: "
-                f"{shown(rows[:count])}."
+                f"`csv.{sure[0].key}` leaves out {counted(len(sure), 'line')} {where} "
+                f"as no data: {_shown(sure)}."
             )
-        if 0 < len(rows) - count <= MOST_UNIT_ROWS:
+        if 0 < len(others) <= MOST_UNIT_ROWS:
             self.doubts.append(
-                f"Taken as data, {where}: {shown(rows[count:])}. If that is none, infer "
-                f"again with --csv {key}={suspects.value(len(rows))}."
+                f"Taken as data, {where}: {_shown(others)}. If that is none, infer "
+                f"again with --csv {others[-1].key}={others[-1].value}."
             )
-        return rows[:count]
+        return [hint.row for hint in sure]
 
     def _propose_row_end(self, rows: Sequence[Row]) -> None:
         """Proposes a row end that most numbers have. One that all have needs no key."""
@@ -176,6 +164,10 @@ class Proposal:
                     f"What stands above line {row.line} is taken as a title. If it is "
                     "data, lower `csv.skip_rows`."
                 )
+
+
+def _shown(hints: Sequence[Hint]) -> str:
+    return listed((hint.row.text for hint in sorted(hints, key=lambda h: h.line)), 3)
 
 
 def _columns_of_numbers(rows: Sequence[Row], width: int) -> np.ndarray:

@@ -16,7 +16,13 @@ from recordkit._base.errors import DataError, Reason
 from recordkit._schema.sections import WHITESPACE, Csv
 from recordkit._schema.types.number_text import NUMBER_LIKE
 from recordkit._sources import text_file
-from recordkit._sources.csv.cutting import Dialect, Lines, cut_cells, too_long
+from recordkit._sources.csv.cutting import (
+    Dialect,
+    Lines,
+    cut_cells,
+    from_first_sure_row,
+    too_long,
+)
 from recordkit._sources.csv.sniff.classify import (
     CellKind,
     Row,
@@ -208,6 +214,11 @@ class CsvRows(Sequence[Row]):
         """How many cells each row has up to the last that is not empty."""
         return self.cells.filled(self.indices)
 
+    def containing(self, pattern: str, first: int) -> list[int]:
+        """The rows from `first` on whose text has `pattern`, in any letter case."""
+        found = matching(self.cells.texts(self.indices[first:]), f"(?i){pattern}")
+        return (first + np.flatnonzero(found)).tolist()
+
     def is_comment(self, at: int) -> bool:
         start = self.cells.edges[self.indices[at]]
         return bool(_COMMENT.match(self.cells.lines.text, start))
@@ -239,6 +250,14 @@ class CsvSample(CsvRows):
         edge = int(self.cells.edges[self.indices[rows - 1] + 1]) if rows else 0
         lines = int(self.cells.lines.edges.searchsorted(edge))
         return self.head.offset + edge, self.head.line + lines
+
+    def last_rows(self, options: Csv, first_data: int) -> tuple[CsvRows, bool]:
+        """The rows at the file's end, with any footer, and whether they are all the data."""
+        start, _ = self.location_after(first_data)
+        offset, text = text_file.read_tail(self.head.path, options, TAIL_BYTES)
+        if offset <= start:
+            return CsvRows(text[start - offset :], self.dialect), True
+        return CsvRows(from_first_sure_row(text, self.dialect), self.dialect), False
 
     def where(self, at: int) -> str:
         return f"{self.head.path}, line {self[at].line}"

@@ -1,4 +1,4 @@
-"""Tells units, totals, notes and a second table from data. It sees only rows of cells.
+"""Tells units, totals, subtotals, notes and a second table from data, in rows of cells.
 
 `infer` proposes keys that skip such rows. `convert` skips only what the schema declares:
 any other such row is a bad one, whose message names the key.
@@ -8,6 +8,7 @@ import enum
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,14 @@ _TOTAL = re.compile(
     r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|all|overall"
     r"|average|avg|mean)( \(.*\))?:?"
 )
+# In any letter case, each name of a subtotal has one of these words.
+SUBTOTAL_WORD = r"(sub[- ]?|sous-|zwischen)?(totals?|totale|totaal|summe):?"
+# A file's subtotals are all named in one way: "Subtotal", "East Total" or "Total East".
+_SUBTOTAL_NAMES = [
+    f"(?i)^{name}$"
+    for name in (SUBTOTAL_WORD, f".+ {SUBTOTAL_WORD}", f"{SUBTOTAL_WORD} .+")
+]
+_GROUPS_JUDGED, _LONG_GROUP = 5, 20
 _NOTE = re.compile(
     r"(?i)\(?\d[\d,]* (rows?|records?)\b|page \d+( of \d+)?$|end of\b|[©*]|(#|//)\s"
     r"|(notes?|sources?|legend):|(generated|exported|created|printed) (on|by|at)\b"
@@ -58,25 +67,11 @@ class _Verdict(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Suspects:
-    """The rows at one end of the data that may be none, from that end inwards."""
-
-    key: str  # The key of `csv` that skips them.
-    rows: list[Row]
-    sure: int  # So many of the first are surely no data.
-
-    def value(self, rows: int) -> int:
-        """The value with which the key skips so many of the rows."""
-        if self.key == "skip_footer":
-            return sum(row.lines for row in self.rows[:rows])
-        return rows
-
-
-@dataclass(frozen=True)
 class Hint:
     """About a line that seems to be no data, and that `key: value` would skip."""
 
     line: int
+    row: Row
     key: str
     value: int
     is_refused: bool = False  # The row is bad even if every field could read it.
@@ -128,13 +123,16 @@ def _as_units(row: Row, body: Body, *, is_below_units: bool) -> _Verdict:
     return _Verdict.SURE if body.leaves_a_gap(row) else _Verdict.MAYBE
 
 
-def _relations(row: Row, body: Body) -> set[str]:
-    """What a row's numbers are to their columns: sum, mean, larger (twice any) or other."""
+def _relations(row: Row, body: Body, decimals: str = ".,") -> list[str]:
+    """What a row's numbers are to their columns, under each of the decimal marks.
+
+    Each is the sum, the mean, above the sum, larger (twice any) or other.
+    """
     others = [
         r for r in without_copies(body.full_rows, [row]) if not _is_named_total(r)
     ]
-    found = set()
-    for column, decimal in itertools.product(body.numeric_columns, ".,"):
+    found = []
+    for column, decimal in itertools.product(body.numeric_columns, decimals):
         value = row.number(column, decimal)
         numbers = [n for r in others if (n := r.number(column, decimal)) is not None]
         if value is None or len(numbers) < 2:
@@ -142,11 +140,13 @@ def _relations(row: Row, body: Body) -> set[str]:
         mean = sum(numbers) / len(numbers)
         rounding = 0.5 * 0.1 ** len(row.cells[column].partition(decimal)[2])
         if value not in numbers and math.isclose(value, sum(numbers), rel_tol=1e-4):
-            found.add("sum")
+            found.append("sum")
         elif len(set(numbers)) > 1 and abs(value - mean) <= rounding:
-            found.add("mean")
+            found.append("mean")
+        elif abs(value) <= 2 * max(map(abs, numbers)):
+            found.append("other")
         else:
-            found.add("larger" if abs(value) > 2 * max(map(abs, numbers)) else "other")
+            found.append("above" if value > sum(numbers) > max(numbers) else "larger")
     return found
 
 
@@ -157,7 +157,7 @@ def _as_total(row: Row, body: Body) -> _Verdict:
     is_misnamed = 0 in body.numeric_columns and row.kind(0) is CellKind.WORD
     if not (is_named or is_unnamed or is_misnamed):
         return _Verdict.DATA
-    relations = _relations(row, body)
+    relations = set(_relations(row, body))
     if "sum" in relations:
         return _Verdict.SURE
     if is_named and list(map(_first_text, body.rows)).count(name) < 2:
@@ -165,8 +165,42 @@ def _as_total(row: Row, body: Body) -> _Verdict:
         # Only all the rows can show that a row with such a name sums nothing up.
         may_sum_up = relations - {"other"} if body.is_complete else relations
         return _Verdict.SURE if stands_out or may_sum_up else _Verdict.MAYBE
-    is_odd = is_misnamed or (is_unnamed and "larger" in relations)
+    is_odd = is_misnamed or (is_unnamed and relations & {"larger", "above"})
     return _Verdict.MAYBE if is_odd else _Verdict.DATA
+
+
+def _sums_up(row: Row, group: Body, decimal: str) -> bool:
+    """Whether a row sums up a group, of which a long one may be known only in part."""
+    relations = _relations(row, group, decimal)
+    # Other columns may hold the group's year, say, or a mean.
+    is_above = 3 * relations.count("above") >= len(relations) > 0
+    return "sum" in relations or (is_above and len(group.rows) >= _LONG_GROUP)
+
+
+def find_subtotals(
+    rows: Sequence[Row], first: int, candidates: Sequence[int], width: int, decimal: str
+) -> set[tuple[int, str]]:
+    """The names that mostly stand for the sum of the rows above: a column and a pattern.
+
+    The data starts at the row `first`. `candidates` are the rows with a SUBTOTAL_WORD.
+    """
+    named = defaultdict(list)
+    for at in candidates[:BODY_ROWS]:
+        cells = enumerate(rows[at].cells[:width])
+        for (column, cell), pattern in itertools.product(cells, _SUBTOTAL_NAMES):
+            if re.match(pattern, cell):
+                named[column, pattern].append(at)
+    found = set()
+    for name, ends in named.items():
+        are_sums = []
+        for before, end in itertools.pairwise([first - 1, *ends[:_GROUPS_JUDGED]]):
+            start = max(before + 1, end - BODY_ROWS)
+            if end - start > 1 and rows[end].has_numeric:
+                group = Body(rows[start:end], width)
+                are_sums.append(_sums_up(rows[end], group, decimal))
+        if 2 * sum(are_sums) > len(are_sums):
+            found.add(name)
+    return found
 
 
 def _as_footer(row: Row, body: Body) -> _Verdict:
@@ -223,8 +257,8 @@ class TableEnds:
         rows = self.rows[self.first_data : self.first_data + BODY_ROWS]
         return Body(without_copies(rows, self.header_rows), self.width)
 
-    def units(self) -> Suspects:
-        """The first rows of the data that may hold units, types or the like."""
+    def units(self) -> list[Hint]:
+        """About the first rows of the data that may hold units, types or the like."""
         rows, sure = [], 0
         for row in self.body.rows[: MOST_UNIT_ROWS + 1]:
             verdict = _as_units(row, self.body, is_below_units=sure > 0)
@@ -233,12 +267,11 @@ class TableEnds:
             rows.append(row)
             if verdict is _Verdict.SURE:  # No data comes before units.
                 sure = len(rows)
-        if len(rows) > MOST_UNIT_ROWS:
-            rows, sure = [], 0
-        return Suspects("skip_after_header", rows, sure)
+        are_few = len(rows) <= MOST_UNIT_ROWS
+        return self._hints("skip_after_header", rows, sure) if are_few else []
 
-    def footer(self, tail: Sequence[Row], *, is_all: bool) -> Suspects:
-        """The last rows that may be totals or notes. `is_all` if `tail` is all the data."""
+    def footer(self, tail: Sequence[Row], *, is_all: bool) -> list[Hint]:
+        """About totals and notes, the last first. `is_all` if `tail` is all the data."""
         is_complete = is_all and len(tail) < _TAIL_ROWS
         tail = without_copies(tail[-_TAIL_ROWS:], self.header_rows)
         first = [] if is_complete else self.body.rows
@@ -252,7 +285,7 @@ class TableEnds:
             rows.append(row)
             if verdict is _Verdict.SURE:  # No data follows a footer's first line.
                 sure = max(sure, len(rows))
-        return Suspects("skip_footer", rows, sure)
+        return self._hints("skip_footer", rows, sure)
 
     def could_be_data(self, row: Row) -> bool:
         """Whether a row that a key of the schema skips is like the data."""
@@ -291,32 +324,35 @@ class TableEnds:
             return []
         if self.header is not None:
             units = self.units()
-            is_data = map(self._has_missing_token, units.rows)
-            return self._hints(units)[: [*is_data, True].index(True)]
+            is_data = [self._has_missing_token(hint.row) for hint in units]
+            return units[: [*is_data, True].index(True)]
         start = find_table_start(self.rows, self.width, Csv())
         titles = self.rows[first : start.row + (start.is_header and start.is_sure)]
         last_line = titles[-1].line + titles[-1].lines - 1 if titles else 0
-        return [Hint(row.line, "skip_rows", last_line) for row in titles]
+        return [Hint(row.line, row, "skip_rows", last_line) for row in titles]
 
     def hints_at_end(self, tail: Sequence[Row], *, is_all: bool) -> list[Hint]:
         """About totals and notes."""
         if all(map(self._is_plainly_data, tail[-1:])):
             return []
-        return self._hints(self.footer(tail, is_all=is_all))[::-1]
+        return self.footer(tail, is_all=is_all)[::-1]
 
-    def _hints(self, suspects: Suspects) -> list[Hint]:
-        """Once the schema states the key, if only as 0, no row is refused or warned of."""
-        key, stated = suspects.key, getattr(self.options, suspects.key)
-        hints = []
-        for count, row in enumerate(suspects.rows, 1):
-            value = (stated or 0) + suspects.value(max(count, suspects.sure))
-            is_refused, warning = stated is None and count <= suspects.sure, None
+    def _hints(self, key: str, rows: Sequence[Row], sure: int) -> list[Hint]:
+        """About the `rows` from one end inwards, of which the first `sure` are no data.
+
+        Once the schema states the key, if only as 0, no row is refused or warned of.
+        """
+        stated, hints = getattr(self.options, key), []
+        sizes = [row.lines if key == "skip_footer" else 1 for row in rows]
+        for count, row in enumerate(rows, 1):
+            value = (stated or 0) + sum(sizes[: max(count, sure)])
+            is_refused, warning = stated is None and count <= sure, None
             if stated is None and not is_refused and _is_named_total(row):
                 warning = (
                     f"{quoted(row.text)} is read as data, but may be totals. If it is, "
                     f"leave it out with `csv.{key}`; if not, set `csv.{key}: 0`."
                 )
-            hints.append(Hint(row.line, key, value, is_refused, warning))
+            hints.append(Hint(row.line, row, key, value, is_refused, warning))
         return hints
 
     def _has_missing_token(self, row: Row) -> bool:
