@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,10 +13,14 @@ from recordkit._base.wording import counted
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._schema.sections import Audio
-from recordkit._sources import npy
+from recordkit._sources.array_files import (
+    CUT_OFF,
+    NPY_SIGNATURE,
+    as_record_batch,
+    decode_array,
+)
 from recordkit._sources.arrow import ArrowBatch, ArrowLayout
 from recordkit._sources.batch import BLOCK_BYTES
-from recordkit._sources.inputs import Columns
 from recordkit._sources.protocol import (
     FileSource,
     Range,
@@ -62,7 +66,7 @@ def _decode_recording(content: bytes, audio: Audio) -> tuple[np.ndarray, int]:
     import soundfile
 
     if _is_cut_off(content):
-        raise DataError(npy.CUT_OFF)
+        raise DataError(CUT_OFF)
     try:
         with soundfile.SoundFile(io.BytesIO(content)) as file:
             rate, frames = file.samplerate, file.frames
@@ -76,7 +80,7 @@ def _decode_recording(content: bytes, audio: Audio) -> tuple[np.ndarray, int]:
     except soundfile.SoundFileError:
         raise DataError(_NO_RECORDING) from None
     if len(samples) < frames and is_exact:
-        raise DataError(npy.CUT_OFF)
+        raise DataError(CUT_OFF)
     if audio.mono:
         samples = samples.mean(axis=1, keepdims=True)
     if audio.rate not in (None, rate):
@@ -93,18 +97,27 @@ def decode(content: bytes, audio: Audio) -> tuple[np.ndarray, int | None]:
 
     Raises DataError, with a finding that reads on from the file's name.
     """
-    if content.startswith(npy.SIGNATURE):
-        return npy.decode_array(content), None
+    if content.startswith(NPY_SIGNATURE):
+        return decode_array(content), None
     return _decode_recording(content, audio)
 
 
-def different_rates(name: str, rate: int, other: str, other_rate: int) -> DataError:
-    finding = (
-        f"{name} has {rate:,} samples a second, where {other} has {other_rate:,}, so a "
-        "step would not be the same time in both"
-    )
-    remedy = f"Add `audio: {{rate: {other_rate}}}` to the schema, to resample them"
-    return DataError(Reason(finding, remedy, keys={"audio.rate": other_rate}))
+def common_audio(recordings: Mapping[str, Audio]) -> Audio | None:
+    """Takes them by path. Refuses different rates, in one input or in zipped ones."""
+    if not recordings:
+        return None
+    first_path, first = next(iter(recordings.items()))
+    for path, audio in recordings.items():
+        if audio.rate != first.rate:
+            finding = (
+                f"{path} has {audio.rate:,} samples a second, where {first_path} has "
+                f"{first.rate:,}, so a step would not be the same time in both"
+            )
+            remedy = (
+                f"Add `audio: {{rate: {first.rate}}}` to the schema, to resample them"
+            )
+            raise DataError(Reason(finding, remedy, keys={"audio.rate": first.rate}))
+    return Audio(rate=first.rate, mono=all(audio.mono for audio in recordings.values()))
 
 
 def read_samples(file: Entry, audio: Audio) -> tuple[np.ndarray, int]:
@@ -116,21 +129,10 @@ def read_samples(file: Entry, audio: Audio) -> tuple[np.ndarray, int]:
 
 
 @dataclass(frozen=True)
-class AudioLayout:
-    arrow: ArrowLayout
-    audio: Audio
-    rate: int  # As it is read, after `audio`.
-
-    @property
-    def columns(self) -> Columns:
-        return self.arrow.columns
-
-    @property
-    def channels(self) -> int:
-        return len(self.columns.names)
-
-    def __str__(self) -> str:
-        return f"audio, {self.rate:,} Hz, {counted(self.channels, 'channel')}"
+class AudioLayout(ArrowLayout):
+    audio: Audio = field(
+        default_factory=Audio
+    )  # How the schema wants recordings to be read.
 
 
 class AudioSource(FileSource):
@@ -141,22 +143,23 @@ class AudioSource(FileSource):
 
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
         fields = request.finder.input.fields.values()
-        audio = next((field.audio for field in fields), Audio())
+        audio = next((spec.audio for spec in fields), Audio())
         samples, rate = read_samples(file, audio)
-        schema = npy.as_record_batch(samples[:0]).schema
-        arrow = ArrowLayout.find("audio", schema, request.finder, file)
-        layout = AudioLayout(arrow, audio, rate)
+        schema, channels = as_record_batch(samples[:0]).schema, samples.shape[1]
+        description = f"audio, {rate:,} Hz, {counted(channels, 'channel')}"
+        layout = AudioLayout.find(description, schema, request.finder, file)
+        layout = replace(layout, audio=audio)
         whole = Range(file, layout, len(samples), samples.nbytes)
-        return Scan(layout, [whole], audio=Audio(rate=rate, mono=layout.channels == 1))
+        return Scan(layout, [whole], audio=Audio(rate=rate, mono=channels == 1))
 
     def check_together(self, files: Sequence[Sequence[Range[AudioLayout]]]) -> None:
-        (first,), *others = files
-        for (span,) in others:
-            path, ours, theirs = span.file.path, span.layout, first.layout
-            if ours.channels != theirs.channels:
+        channels = {span.file.path: len(span.layout.columns.names) for (span,) in files}
+        first = next(iter(channels))
+        for path, count in channels.items():
+            if count != channels[first]:
                 finding = (
-                    f"{path} has {counted(ours.channels, 'channel')}, where "
-                    f"{first.file.path} has {theirs.channels}"
+                    f"{path} has {counted(count, 'channel')}, where {first} has "
+                    f"{channels[first]}"
                 )
                 remedy = "Add `audio: {mono: true}` to the schema, to mix them down"
                 raise DataError(Reason(finding, remedy, keys={"audio.mono": True}))
@@ -164,7 +167,5 @@ class AudioSource(FileSource):
     def read(self, ranges: Sequence[Range[AudioLayout]]) -> Iterator[ArrowBatch]:
         for span in ranges:
             with reading(span.file):
-                data = npy.as_record_batch(
-                    read_samples(span.file, span.layout.audio)[0]
-                )
-                yield from span.layout.arrow.batches(data, 1, 2 * BLOCK_BYTES)
+                data = as_record_batch(read_samples(span.file, span.layout.audio)[0])
+                yield from span.layout.batches(data, 1, 2 * BLOCK_BYTES)

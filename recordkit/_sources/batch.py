@@ -1,15 +1,15 @@
 """What the checks get: raw values by field, and where each row came from."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from recordkit._base import lazy
-from recordkit._base.arrays import is_text, offsets_of, with_nulls
+from recordkit._base.arrays import is_text, with_nulls
 from recordkit._base.errors import Reason
 from recordkit._schema.columns import folded
 from recordkit._schema.types.base import NumberFormat
@@ -21,6 +21,25 @@ BLOCK_BYTES = 4 << 20
 
 # Neighbouring columns as arrays. Each has its values row by row, and their number a row.
 Values = list[tuple[pa.Array, int]]
+_Item = TypeVar("_Item")
+
+
+def gathered(
+    items: Iterable[_Item],
+    size_of: Callable[[_Item], float],
+    enough: float,
+    most_items: int | None = None,
+) -> Iterator[list[_Item]]:
+    """The items in lists, each of which ends once their sizes add up to `enough`."""
+    waiting, size = [], 0.0
+    for item in items:
+        waiting.append(item)
+        size += size_of(item)
+        if size >= enough or len(waiting) == most_items:
+            yield waiting
+            waiting, size = [], 0
+    if waiting:
+        yield waiting
 
 
 @dataclass(frozen=True)
@@ -44,29 +63,12 @@ class Origins:
 
 
 @dataclass(frozen=True)
-class FileRows:
-    """Consecutive rows of one file."""
+class FileInInput:
+    """Where a file stands in its input."""
 
-    number: int  # The file's index among the input's files.
     name: FileName
-    before: int  # How many rows of the file precede them.
-    rows: int
-
-
-class RowMap:
-    """Tells the file of each row in a sequence that goes through `runs` in order."""
-
-    def __init__(self, runs: Sequence[FileRows]) -> None:
-        self.files = {run.number: run.name for run in runs}
-        self._starts = offsets_of(np.array([run.rows for run in runs]))[:-1]
-        self._numbers = np.array([run.number for run in runs], np.int64)
-        self._before = np.array([run.before for run in runs], np.int64)
-
-    def locate(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For some rows of the sequence: their files, and their numbers there from 1."""
-        runs = np.searchsorted(self._starts, indices, "right") - 1
-        rows = indices - self._starts[runs] + self._before[runs] + 1
-        return self._numbers[runs], rows
+    number: int = 0  # Its index among the input's files.
+    first_row: int = 0  # How many rows the files before it have.
 
 
 @dataclass(frozen=True)
@@ -128,8 +130,8 @@ class Batch:
 
     data: SourceBatch
     columns: Columns
-    row_map: RowMap
-    offset: int = 0  # Of its first row in `row_map`.
+    from_files: Sequence[FileInInput]  # In order. They include those of its rows.
+    first_row: int = 0  # Among the rows of the input.
 
     @property
     def rows(self) -> int:
@@ -153,7 +155,7 @@ class Batch:
         if start == 0 and stop == self.rows:
             return self
         data = self.data.slice(start, stop)
-        return replace(self, data=data, offset=self.offset + start)
+        return replace(self, data=data, first_row=self.first_row + start)
 
     def names(self, field: str) -> Sequence[str]:
         """The field's columns, as the file spells them."""
@@ -218,27 +220,19 @@ class Batch:
 
     @lazy
     def origins(self) -> Origins:
-        files, rows = self.row_map.locate(self.offset + np.arange(self.rows))
+        numbers = np.array([file.number for file in self.from_files])
+        starts = np.array([file.first_row for file in self.from_files])
+        in_input = self.first_row + np.arange(self.rows)
+        file_of_row = np.searchsorted(starts, in_input, "right") - 1
+        in_file = in_input - starts[file_of_row] + self.data.empty_rows_before + 1
         lines = self.data.lines.astype(np.int64, copy=False)
-        return Origins(files, rows + self.data.empty_rows_before, lines)
+        return Origins(numbers[file_of_row], in_file, lines)
 
-    @property
+    @lazy
     def files(self) -> Mapping[int, FileName]:
         """The files that `origins` may name, by their number."""
-        return self.row_map.files
+        return {file.number: file.name for file in self.from_files}
 
     def locate(self, row: int) -> dict[str, str | int]:
         """The `file`, and the `line` or `row` in it."""
         return self.files[self.origins.files[row]].locate(self.origins.lines[row])
-
-
-def batches_of_one_file(
-    name: FileName, columns: Columns, data: Sequence[SourceBatch]
-) -> list[Batch]:
-    """Takes `data` for all the rows of an input's only file."""
-    *offsets, rows = itertools.accumulate((batch.rows for batch in data), initial=0)
-    row_map = RowMap([FileRows(0, name, 0, rows)])
-    return [
-        Batch(batch, columns, row_map, offset)
-        for batch, offset in zip(data, offsets, strict=True)
-    ]

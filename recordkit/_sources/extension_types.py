@@ -106,52 +106,38 @@ def dense_lengths(structs: pa.Array) -> np.ndarray:
     return np.where(_is_sparse(structs), sizes, lengths)
 
 
-def _owners(counts: np.ndarray) -> np.ndarray:
-    """The row of each item, in lists of these lengths."""
-    return np.repeat(np.arange(len(counts)), counts)
+def _written_out(vectors: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The vectors as dense lists, and a mask of the sparse ones that are broken."""
+    values, indices = (pc.struct_field(vectors, n) for n in ("values", "indices"))
+    sparse, lengths = _is_sparse(vectors), dense_lengths(vectors)
+    counts, sizes = list_lengths(values), _integers(pc.struct_field(vectors, "size"))
+    broken = sparse & ((counts != list_lengths(indices)) | (lengths != sizes))
 
+    # For each stored value: its row, and its index in the dense list.
+    items, rows = values.flatten(), np.repeat(np.arange(len(counts)), counts)
+    targets = np.arange(len(items)) - offsets_of(counts)[rows]
+    has_indices = sparse & ~broken
+    targets[has_indices[rows]] = _integers(indices.filter(has_indices).flatten())
+    broken[rows[(targets < 0) | (targets >= lengths[rows])]] = True
+    does_not_rise = (np.diff(rows) == 0) & (np.diff(targets) <= 0)
+    broken[rows[1:][does_not_rise]] = True
 
-def _broken(vectors: pa.Array, lengths: np.ndarray) -> np.ndarray:
-    """A mask of the sparse vectors that cannot be written out."""
-    indices = pc.struct_field(vectors, "indices")
-    counts = list_lengths(indices)
-    broken = counts != list_lengths(pc.struct_field(vectors, "values"))
-    broken |= lengths != _integers(pc.struct_field(vectors, "size"))
-    owners, targets = _owners(counts), _integers(indices.flatten())
-    broken[owners[(targets < 0) | (targets >= lengths[owners])]] = True
-    does_not_rise = (np.diff(owners) == 0) & (np.diff(targets) <= 0)
-    broken[owners[1:][does_not_rise]] = True
-    return broken & _is_sparse(vectors)
-
-
-def _written_out(
-    vectors: pa.Array, lengths: np.ndarray, broken: np.ndarray
-) -> pa.Array:
-    values = pc.struct_field(vectors, "values")
-    items, counts = values.flatten(), list_lengths(values)
-    owners, sparse = _owners(counts), _is_sparse(vectors) & ~broken
-    targets = np.arange(len(items)) - offsets_of(counts)[owners]
-    indices = pc.struct_field(vectors, "indices").filter(sparse)
-    targets[sparse[owners]] = _integers(indices.flatten())
     # Each dense value is one of the items, or else the zero that is put behind them.
-    offsets, kept = offsets_of(lengths), np.flatnonzero(~broken[owners])
+    offsets, kept = offsets_of(lengths), np.flatnonzero(~broken[rows])
     chosen = np.full(offsets[-1], len(items))
-    chosen[offsets[owners[kept]] + targets[kept]] = kept
+    chosen[offsets[rows[kept]] + targets[kept]] = kept
     with_zero = pa.concat_arrays([items, pa.array([0], items.type)])
-    absent = as_mask(values.is_null()) & ~sparse
-    return pa.LargeListArray.from_arrays(
-        offsets, with_zero.take(chosen), mask=pa.array(absent)
-    )
+    absent = pa.array(as_mask(values.is_null()) & ~has_indices)
+    lists = pa.LargeListArray.from_arrays(offsets, with_zero.take(chosen), mask=absent)
+    return lists, broken
 
 
 def dense(structs: pa.Array, name: str) -> tuple[pa.Array, list[RowError]]:
     """Each row of the column `name` as a list of all its values, and the bad rows."""
     values, bad = pc.struct_field(structs, "values"), _is_sparse(structs)
-    reason = _SPARSE_MATRIX
+    reason = _BROKEN if is_vector(structs.type) else _SPARSE_MATRIX
     if is_vector(structs.type) and bad.any():
-        lengths = dense_lengths(structs)
-        bad, reason = _broken(structs, lengths), _BROKEN
-        values = _written_out(structs, lengths, bad)
+        values, bad = _written_out(structs)
     rows = np.flatnonzero(bad)
     return values, [RowError.in_column(name, rows, reason, structs.take(rows))]
 

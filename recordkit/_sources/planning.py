@@ -13,8 +13,8 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._schema.sections import Audio
 from recordkit._schema.specs import FieldSpec, InputField, RowSpec
-from recordkit._sources.audio import different_rates
-from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, FileRows, RowMap
+from recordkit._sources.audio import common_audio
+from recordkit._sources.batch import BLOCK_BYTES, Batch, FileInInput, FileName, gathered
 from recordkit._sources.protocol import (
     FileSource,
     Range,
@@ -44,17 +44,13 @@ Batches = dict[str | None, Batch]  # By the name of the input.
 
 @dataclass(frozen=True)
 class PlannedRange:
+    """A range, and its place among the rows of its input."""
+
     source: FileSource
     span: Range[Any]
-    origin: FileRows
-
-
-@dataclass(frozen=True)
-class InputSlice:
-    """Where a piece's rows lie in one input: in `ranges`, after `skip` rows."""
-
-    skip: int
-    ranges: Sequence[PlannedRange]
+    file: FileInInput
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,9 @@ class Piece:
     index: int
     first_row: int
     rows: int
-    slices: Mapping[str | None, InputSlice]  # By the name of the input.
+    ranges: Mapping[
+        str | None, Sequence[PlannedRange]
+    ]  # Those with its rows, by input.
 
 
 @dataclass
@@ -80,22 +78,6 @@ class InputSummary:
     units: dict[str, str] = field(default_factory=dict)  # Of durations, by field.
     audio: Audio | None = None  # What all recordings have in common.
     files: dict[int, FileName] = field(default_factory=dict)  # The main input's.
-
-
-class _InputRows:
-    """All rows of one input."""
-
-    def __init__(self, ranges: Sequence[PlannedRange]) -> None:
-        self.ranges = ranges
-        self.spans = [planned.span for planned in ranges]
-        self.size = sum(span.size for span in self.spans)
-        self._starts = [0, *itertools.accumulate(span.rows for span in self.spans)]
-        self.count = self._starts[-1]
-
-    def slice(self, first: int, stop: int) -> InputSlice:
-        low = bisect.bisect(self._starts, first) - 1
-        high = bisect.bisect_left(self._starts, stop)
-        return InputSlice(first - self._starts[low], self.ranges[low:high])
 
 
 def _units(files: Sequence[ScannedFile], label: str | None) -> dict[str, str]:
@@ -116,19 +98,6 @@ def _units(files: Sequence[ScannedFile], label: str | None) -> dict[str, str]:
     return {name: next(iter(by_unit)) for name, by_unit in paths.items()}
 
 
-def _common_audio(results: Sequence[Scanned]) -> Audio | None:
-    """Refuses recordings that differ in rate, in one input or in zipped ones."""
-    files = [each for result in results for each in result.files]
-    found = [(each.file.path, each.scan.audio) for each in files if each.scan.audio]
-    if not found:
-        return None
-    first_path, first = found[0]
-    for path, audio in found:
-        if audio.rate and first.rate and audio.rate != first.rate:
-            raise different_rates(path, audio.rate, first_path, first.rate)
-    return Audio(rate=first.rate, mono=all(audio.mono for _, audio in found))
-
-
 def _keeping_blanks(spans: Sequence[Range[Any]]) -> Iterator[Range[Any]]:
     """A zipped file's ranges, in which blank rows above the last data count as rows."""
     last = max((at for at, span in enumerate(spans) if span.rows), default=-1)
@@ -139,62 +108,59 @@ def _keeping_blanks(spans: Sequence[Range[Any]]) -> Iterator[Range[Any]]:
     yield from spans[last + 1 :]
 
 
-def _nothing_to_convert(empty: Mapping[str, str]) -> DataError:
-    name, state = next(iter(empty.items()), ("The input", "has no data rows"))
-    others = ", and so are the other files" if len(empty) > 1 else ""
-    return DataError(
-        f"{name} {state}{others}. There is nothing to convert; check how it was written."
-    )
-
-
-def _rows_of_input(
+def _plan_input(
     results: Sequence[Scanned], summary: InputSummary, *, is_zipped: bool
-) -> _InputRows:
+) -> list[PlannedRange]:
     """One input's ranges, in order. What else its scans found goes into `summary`."""
     label = results[0].label
     files = [scanned for result in results for scanned in result.files]
     summary.units |= _units(files, label)
     planned: list[PlannedRange] = []
+    row = 0
     empty: dict[str, str] = {}
     parts_by_source: dict[FileSource, list[list[Any]]] = defaultdict(list)
     for number, group in itertools.groupby(files, lambda scanned: scanned.number):
         first, *later = group
-        name = FileName(label or first.file.path, first.source.unit)
+        source, path = first.source, label or first.file.path
         if first.scan.layout is None:
-            empty[name.path] = "is empty"
+            empty[path] = "is empty"
             continue
         parts = [part for scanned in (first, *later) for part in scanned.scan.parts]
-        parts_by_source[first.source].append(parts)
-        found = first.source.ranges(parts)
+        parts_by_source[source].append(parts)
+        found = source.ranges(parts)
         summary.repeated_headers += found.repeated_headers
         summary.skipped_data = {**first.scan.skipped_data, **summary.skipped_data}
         summary.warnings += [*first.scan.warnings, *found.warnings]
-        rows = 0
+        file = FileInInput(FileName(path, source.unit), number, row)
         for span in _keeping_blanks(found.ranges) if is_zipped else found.ranges:
             summary.blank_rows += span.blank_rows
             if span.rows:
-                origin = FileRows(number, name, rows, span.rows)
-                planned.append(PlannedRange(first.source, span, origin))
-                rows += span.rows
-        if rows:
+                planned.append(PlannedRange(source, span, file, row, row + span.rows))
+                row += span.rows
+        if row > file.first_row:
             summary.dialects["table" if label else str(first.scan.layout)] += 1
         else:
-            empty[name.path] = "has no data rows"
+            empty[path] = "has no data rows"
     for source, parts_by_file in parts_by_source.items():
         source.check_together(parts_by_file)
     if not planned:
-        raise _nothing_to_convert(empty)
+        path, state = next(iter(empty.items()))
+        others = ", and so are the other files" if len(empty) > 1 else ""
+        raise DataError(
+            f"{path} {state}{others}. There is nothing to convert; check how it was "
+            "written."
+        )
     if empty:
         count = counted(len(empty), "file")
         summary.warnings.append(f"{count} had no data rows: {listed(empty, 3)}.")
-    return _InputRows(planned)
+    return planned
 
 
-def _check_equal_lengths(inputs: Sequence[_InputRows]) -> None:
-    if len({rows.count for rows in inputs}) > 1:
+def _check_equal_lengths(inputs: Sequence[Sequence[PlannedRange]]) -> None:
+    if len({ranges[-1].stop for ranges in inputs}) > 1:
         counts = "; ".join(
-            f"{rows.ranges[0].origin.name.path} has {counted(rows.count, 'row')}"
-            for rows in inputs
+            f"{ranges[0].file.name.path} has {counted(ranges[-1].stop, 'row')}"
+            for ranges in inputs
         )
         raise DataError(
             f"The zipped files differ in length: {counts}. Rows are paired by number, "
@@ -203,47 +169,56 @@ def _check_equal_lengths(inputs: Sequence[_InputRows]) -> None:
         )
 
 
-def _cuts(inputs: Sequence[_InputRows], piece_bytes: int) -> list[int]:
+def _total_size(ranges: Sequence[PlannedRange]) -> int:
+    return sum(each.span.size for each in ranges)
+
+
+def _cuts(inputs: Sequence[Sequence[PlannedRange]], piece_bytes: int) -> list[int]:
     """The row numbers at which pieces start and end. The largest input decides."""
-    largest = max(inputs, key=lambda rows: rows.size)
+    largest, *others = sorted(inputs, key=_total_size, reverse=True)
     # A range of another input may serve several pieces, and each reads it from its
     # start. Larger pieces bound that waste.
-    shared = [
-        span.size for rows in inputs if rows is not largest for span in rows.spans
+    shared = max((each.span.size for ranges in others for each in ranges), default=0)
+    piece_bytes = max(piece_bytes, shared // 2)
+    full = _FULL_ENOUGH * piece_bytes
+    pieces = gathered(largest, lambda each: each.span.size, full, _RANGES_PER_PIECE)
+    dominant = max(2 * piece_bytes, _DOMINANT_SHARE * _total_size(largest))
+    middles = [
+        each.start + each.span.rows // 2
+        for each in largest
+        if each.span.cheap_to_skip and each.span.size > dominant
     ]
-    piece_bytes = max(piece_bytes, max(shared, default=0) // 2)
-    dominant = max(2 * piece_bytes, _DOMINANT_SHARE * largest.size)
-    cuts, row, size, ranges = [0], 0, 0, 0
-    for span in largest.spans:
-        if span.cheap_to_skip and span.size > dominant:
-            cuts.append(row + span.rows // 2)
-        row, size, ranges = row + span.rows, size + span.size, ranges + 1
-        is_full = size >= _FULL_ENOUGH * piece_bytes or ranges == _RANGES_PER_PIECE
-        if is_full or row == largest.count:
-            cuts.append(row)
-            size = ranges = 0
-    return cuts
+    return sorted([0, *middles, *(ranges[-1].stop for ranges in pieces)])
+
+
+def _overlapping(
+    ranges: Sequence[PlannedRange], start: int, stop: int
+) -> Sequence[PlannedRange]:
+    low = bisect.bisect_right(ranges, start, key=lambda each: each.stop)
+    high = bisect.bisect_left(ranges, stop, key=lambda each: each.start)
+    return ranges[low:high]
 
 
 def plan_pieces(scanned: Iterable[Scanned]) -> tuple[list[Piece], InputSummary]:
     """Takes the results of all `scan_tasks`, in any order."""
     results = sorted(scanned, key=lambda result: result.order)
     is_zipped = len({result.name for result in results}) > 1
-    summary = InputSummary(audio=_common_audio(results))
+    files = [each for result in results for each in result.files]
+    recordings = {each.file.path: each.scan.audio for each in files if each.scan.audio}
+    summary = InputSummary(audio=common_audio(recordings))
     inputs = {
-        name: _rows_of_input(list(group), summary, is_zipped=is_zipped)
+        name: _plan_input(list(group), summary, is_zipped=is_zipped)
         for name, group in itertools.groupby(results, lambda result: result.name)
     }
-    all_rows = list(inputs.values())
-    _check_equal_lengths(all_rows)
+    main, *_ = all_ranges = list(inputs.values())
+    _check_equal_lengths(all_ranges)
     pieces = []
-    cuts = _cuts(all_rows, results[0].piece_bytes)
-    for index, (first, stop) in enumerate(itertools.pairwise(cuts)):
-        slices = {name: rows.slice(first, stop) for name, rows in inputs.items()}
-        pieces.append(Piece(index, first, stop - first, slices))
-    main = all_rows[0]
-    summary.rows = main.count
-    summary.files = {each.origin.number: each.origin.name for each in main.ranges}
+    cuts = _cuts(all_ranges, results[0].piece_bytes)
+    for index, (start, stop) in enumerate(itertools.pairwise(cuts)):
+        ranges = {name: _overlapping(inputs[name], start, stop) for name in inputs}
+        pieces.append(Piece(index, start, stop - start, ranges))
+    summary.rows = main[-1].stop
+    summary.files = {each.file.number: each.file.name for each in main}
     summary.warnings = list(dict.fromkeys(summary.warnings))
     return pieces, summary
 
@@ -264,39 +239,40 @@ def most_rows(fields: Mapping[str, FieldSpec]) -> int:
     return max(4 * BLOCK_BYTES // record, 1)
 
 
-def _read_ranges(ranges: Sequence[PlannedRange]) -> Iterator[Batch]:
-    """All their rows. Neighbours that have one layout are read together."""
-    for layout, group in itertools.groupby(ranges, lambda each: each.span.layout):
-        run = list(group)
-        spans, row_map = [r.span for r in run], RowMap([r.origin for r in run])
-        offset, expected = 0, sum(span.rows for span in spans)
-        for data in run[0].source.read(spans):
-            # A zipped file's last range may end in blank rows, which are not counted.
-            if offset + data.rows > expected and not spans[0].keeps_blanks:
-                raise changed(spans[0].file.path)
-            yield Batch(data, layout.columns, row_map, offset)
-            offset += data.rows
-        if offset < expected:
-            raise changed(spans[0].file.path)
-
-
-def _read_slice(
-    part: InputSlice, rows: int, stopped: Callable[[], None]
+def _read_together(
+    ranges: Sequence[PlannedRange], piece: Piece, stopped: Callable[[], None]
 ) -> Iterator[Batch]:
-    skip, spans = part.skip, [planned.span for planned in part.ranges]
-    ends_early = spans[0].keeps_blanks or skip + rows < sum(s.rows for s in spans)
-    for batch in _read_ranges(part.ranges):
-        start, stop = min(skip, batch.rows), min(skip + rows, batch.rows)
-        if start < stop:
-            yield batch.slice(start, stop)
+    """The piece's rows in neighbouring ranges that have one layout."""
+    spans, files = [each.span for each in ranges], [each.file for each in ranges]
+    row, stop = ranges[0].start, min(piece.first_row + piece.rows, ranges[-1].stop)
+    # What follows is another piece's, or the blank rows at the end of a zipped file.
+    ends_early = stop < ranges[-1].stop or spans[0].keeps_blanks
+    for data in ranges[0].source.read(spans):
+        low, high = max(piece.first_row - row, 0), min(stop - row, data.rows)
+        if row + data.rows > stop and not ends_early:
+            raise changed(spans[0].file.path)
+        if low < high:
+            yield Batch(data, spans[0].layout.columns, files, row).slice(low, high)
         else:
             stopped()
-        skip -= start
-        rows -= stop - start
-        if ends_early and not rows:  # The rest of the range is another piece's.
+        row += data.rows
+        if row >= stop and ends_early:
             for span in spans:
                 check_unchanged(span.file)
             return
+    if row < stop:
+        raise changed(spans[0].file.path)
+
+
+def _read_input(
+    name: str | None, piece: Piece, stopped: Callable[[], None]
+) -> Iterator[Batch]:
+    def shared(each: PlannedRange) -> object:
+        # Blank rows at the end of a zipped file must not pass for the next file's rows.
+        return each.span.layout, each.file if each.span.keeps_blanks else None
+
+    for _, ranges in itertools.groupby(piece.ranges[name], shared):
+        yield from _read_together(list(ranges), piece, stopped)
 
 
 def read_piece(
@@ -304,10 +280,7 @@ def read_piece(
 ) -> Iterator[Batches]:
     """`stopped` is called after each batch that is only skipped, and may raise."""
     most = most_rows(row.fields)
-    streams = {
-        name: _read_slice(part, piece.rows, stopped)
-        for name, part in piece.slices.items()
-    }
+    streams = {name: _read_input(name, piece, stopped) for name in piece.ranges}
     waiting: Batches = {}
     while True:
         for name, stream in streams.items():

@@ -11,12 +11,13 @@ twice, and must give the same result. It raises DataError for a file that it can
 read, and reports a row that it cannot read as a RowError. The columns that come from a
 file's path are added for it.
 
-To add a format, subclass `FileSource`, or `tables.TableSource` if a file is read whole,
-and list it in `scanning.SOURCES`.
+To add a format, subclass `FileSource`, or `array_files.TableSource` if a file is read
+whole, and list it in `scanning.SOURCES`.
 """
 
 import abc
 import contextlib
+import itertools
 import math
 import zipfile
 import zlib
@@ -32,7 +33,7 @@ from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._fs.stores import FetchError
 from recordkit._schema.sections import Audio
-from recordkit._sources.batch import Batch, FileName, SourceBatch, batches_of_one_file
+from recordkit._sources.batch import Batch, FileInInput, FileName, SourceBatch, gathered
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 
 SAMPLE_PARTS = 32  # A sample of a large file has so many parts, from end to end.
@@ -133,7 +134,11 @@ class FileSample:
     @lazy
     def batches(self) -> list[Batch]:
         """The rows, with the columns from the folders below the named input."""
-        return batches_of_one_file(self.name, self.layout.columns, self.data)
+        starts = itertools.accumulate((data.rows for data in self.data), initial=0)
+        return [
+            Batch(data, self.layout.columns, [FileInInput(self.name)], start)
+            for data, start in zip(self.data, starts, strict=False)
+        ]
 
 
 @dataclass(frozen=True)
@@ -169,10 +174,6 @@ class FileSource(abc.ABC):
         """Raises DataError if the parts of an input's files contradict each other."""
         return
 
-    def choose_files(self, folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
-        """The data files of a folder that is one table of this format, else None."""
-        return None
-
     def sample(
         self, file: Entry, csv_keys: Mapping[str, Any], budget: int
     ) -> FileSample | None:
@@ -198,13 +199,7 @@ class FileSource(abc.ABC):
 
 def first_batches(batches: Iterable[SourceBatch], budget: int) -> list[SourceBatch]:
     """Batches until they hold more than `budget` bytes."""
-    taken = []
-    for batch in batches:
-        taken.append(batch)
-        budget -= batch.size
-        if budget < 0:
-            break
-    return taken
+    return next(gathered(batches, lambda batch: batch.size, budget + 1), [])
 
 
 def changed(path: str) -> DataError:

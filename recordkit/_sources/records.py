@@ -13,17 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import (
-    as_mask,
-    binary_parts,
-    byte_lengths,
-    flat,
-    list_lengths,
-    offsets_of,
-    with_nulls,
-)
+from recordkit._base.arrays import as_mask, flat, list_lengths, offsets_of, with_nulls
 from recordkit._base.errors import DataError, Reason
-from recordkit._base.wording import counted, nearest, quoted, suggestion
+from recordkit._base.wording import nearest, quoted, suggestion
 from recordkit._dataset.finding import (
     RECORD_FILE_NAME,
     ListedShard,
@@ -44,17 +36,10 @@ from recordkit._sources.arrow import ArrowBatch
 from recordkit._sources.batch import RowError
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 from recordkit._sources.protocol import FileSource, Range, Scan, ScanRequest, reading
-from recordkit._tfrecord.decoder import (
-    Tensors,
-    can_fill,
-    restored,
-    step_size,
-    tensors_in,
-)
+from recordkit._tfrecord.decoder import KeyReader, restored, tensors_in
 from recordkit._tfrecord.features import ABSENT, KIND_TAGS, Feature
 from recordkit._tfrecord.files import Block, RecordFile
 
-_DOUBLE_BYTES = 8
 _PATTERN = re.compile(r"[*?]|\.\.")
 _NUMBER = re.compile(r"[0-9]+")
 
@@ -106,109 +91,56 @@ def _integers_among_floats(feature: Feature) -> Feature:
     return replace(feature, tags=tags, values={"float_list": pa.array(values)})
 
 
-class _KeyReader:
-    """Makes a column of a feature's lists, which the steps below reinterpret in turn."""
+def _name_classes(reader: KeyReader, key_format: _KeyFormat) -> None:
+    names, indexes = key_format.class_names, reader.values.to_numpy()
+    is_index = (indexes >= 0) & (indexes < len(names))
+    tokens = pa.array(map(spelled, key_format.missing), pa.string())
+    is_missing = as_mask(pc.is_in(reader.values.cast(pa.string()), tokens))
+    reader.refuse_values(
+        ~is_index & ~is_missing,
+        f"is no index of the field's classes, 0 to {len(names) - 1}",
+        "List every class in the order of its index, or take `classes` away",
+    )
+    known = pa.array(indexes, mask=~is_index | is_missing)
+    reader.values = pa.array(names, pa.string()).take(known)
 
-    def __init__(self, key: str, feature: Feature, key_format: _KeyFormat) -> None:
-        self._key, self._format = key, key_format
-        self.errors: list[RowError] = []
-        if key_format.kind == "float_list" or key_format.is_doubles:
-            feature = _integers_among_floats(feature)
-        kinds = list(feature.values) or [key_format.kind]
-        self._kind = key_format.kind if key_format.kind in kinds else kinds[0]
-        self._values = feature.values.get(self._kind, pa.array([], pa.binary()))
-        for other in feature.values.keys() - {self._kind}:
-            finding = f"is stored as {other}, where other records have {self._kind}"
-            self._refuse(feature.rows[feature.holds(other)], finding, "Correct it")
-        self._feature = replace(
-            feature,
-            counts=feature.counts * (feature.tags == KIND_TAGS[self._kind]),
-            values={self._kind: self._values} if feature.values else {},
-        )
 
-    def _refuse(self, rows: np.ndarray, finding: str, remedy: str) -> None:
+def _column(
+    key: str, feature: Feature, key_format: _KeyFormat, records: int
+) -> tuple[pa.Array, list[RowError]]:
+    """A record with no value has null, unless its list may have any length."""
+    errors = []
+
+    def refuse(rows: np.ndarray, finding: str, remedy: str) -> None:
         rows = np.unique(rows)
         reason, values = Reason(finding, remedy), pa.nulls(len(rows), pa.string())
-        self.errors.append(RowError.in_column(self._key, rows, reason, values))
+        errors.append(RowError.in_column(key, rows, reason, values))
 
-    def _rows_of_values(self) -> np.ndarray:
-        return np.repeat(self._feature.rows, self._feature.counts)
+    kind, shape = key_format.kind, key_format.list_shape
+    if kind == "float_list" or key_format.is_doubles:
+        feature = _integers_among_floats(feature)
+    if kind not in feature.values:
+        kind = next(iter(feature.values), kind)
+    reader = KeyReader(feature, kind, refuse)
+    if not key_format.is_text and (tensors := tensors_in(reader.feature)):
+        dtype = tensors.values.dtype
+        wider = np.dtype(np.float32) if dtype == np.float16 else dtype
+        reader.unpack_tensors(tensors, shape or (), wider)
+    elif key_format.is_doubles and kind == "bytes_list":
+        reader.unpack_doubles()
+    if key_format.class_names and pa.types.is_integer(reader.values.type):
+        _name_classes(reader, key_format)
 
-    def _replace_values(self, values: pa.Array, sizes: np.ndarray) -> None:
-        """`sizes` says how many new values each old one has become."""
-        self._feature = replace(self._feature, counts=self._feature.sum_by_list(sizes))
-        self._values = values
-
-    def _unpack_tensors(self, tensors: Tensors) -> None:
-        for index, shape in enumerate(tensors.shapes):
-            if not can_fill(shape, self._format.list_shape or ()):
-                self._refuse(
-                    self._rows_of_values()[tensors.shape_indexes == index],
-                    f"is a tensor of the shape {list(shape)}",
-                    "Change the field's `shape`",
-                )
-        numbers = tensors.values
-        if numbers.dtype == np.float16:
-            numbers = numbers.astype(np.float32)
-        self._replace_values(pa.array(numbers), tensors.sizes)
-
-    def _unpack_doubles(self) -> None:
-        counts, spare_bytes = np.divmod(byte_lengths(self._values), _DOUBLE_BYTES)
-        is_whole = spare_bytes == 0
-        self._refuse(
-            self._rows_of_values()[~is_whole],
-            "does not hold doubles of 8 bytes",
-            "Change the field's `type`",
-        )
-        data, _ = binary_parts(self._values.filter(is_whole))
-        self._replace_values(pa.array(data.view("<f8")), counts * is_whole)
-
-    def _name_classes(self) -> None:
-        names, indexes = self._format.class_names, self._values.to_numpy()
-        is_index = (indexes >= 0) & (indexes < len(names))
-        tokens = pa.array(map(spelled, self._format.missing), pa.string())
-        is_missing = as_mask(pc.is_in(self._values.cast(pa.string()), tokens))
-        self._refuse(
-            self._rows_of_values()[~is_index & ~is_missing],
-            f"is no index of the field's classes, 0 to {len(names) - 1}",
-            "List every class in the order of its index, or take `classes` away",
-        )
-        known = pa.array(indexes, mask=~is_index | is_missing)
-        self._values = pa.array(names, pa.string()).take(known)
-
-    def _interpret(self) -> None:
-        key_format, feature = self._format, self._feature
-        tensors = None if key_format.is_text else tensors_in(feature)
-        if tensors:
-            self._unpack_tensors(tensors)
-        elif key_format.is_doubles and self._kind == "bytes_list":
-            self._unpack_doubles()
-        if key_format.class_names and pa.types.is_integer(self._values.type):
-            self._name_classes()
-        if feature.is_sequence:
-            size = step_size(key_format.list_shape or ())
-            self._refuse(
-                feature.rows[self._feature.counts != size],
-                f"has a step without {counted(size, 'value')}",
-                "Change the field's `shape`",
-            )
-
-    def column(self, records: int) -> pa.Array:
-        """A record with no value has null, unless its list may have any length."""
-        self._interpret()
-        counts = self._feature.counts_by_record(records)
-        offsets, shape = offsets_of(counts), self._format.list_shape
-        if shape is not None:
-            absent = None if None in shape else pa.array(counts == 0)
-            return pa.ListArray.from_arrays(offsets, self._values, mask=absent)
-        if (counts == 1).all():
-            return self._values
-        self._refuse(
-            np.flatnonzero(counts > 1),
-            "is a list of values",
-            "Give the field a `shape`",
-        )
-        return self._values.take(pa.array(offsets[:-1], mask=counts != 1))
+    values, counts = reader.values, reader.count_by_record(records, shape or ())
+    offsets = offsets_of(counts)
+    if shape is not None:
+        absent = None if None in shape else pa.array(counts == 0)
+        values = pa.ListArray.from_arrays(offsets, values, mask=absent)
+    elif (counts != 1).any():
+        too_long = np.flatnonzero(counts > 1)
+        refuse(too_long, "is a list of values", "Give the field a `shape`")
+        values = values.take(pa.array(offsets[:-1], mask=counts != 1))
+    return values, errors
 
 
 def _as_given(column: pa.Array, field: StoredField, has_holes: bool) -> pa.Array:
@@ -259,9 +191,10 @@ class _ForeignLayout:
         features = block.features(self.formats)
         columns, errors = [], []
         for key, key_format in self.formats.items():
-            reader = _KeyReader(key, features.get(key, ABSENT), key_format)
-            columns.append(reader.column(len(block)))
-            errors += reader.errors
+            feature = features.get(key, ABSENT)
+            column, bad_rows = _column(key, feature, key_format, len(block))
+            columns.append(column)
+            errors += bad_rows
         return columns, errors
 
 
@@ -341,10 +274,8 @@ def _formats(file: Entry, input: Input, columns: Columns) -> dict[str, _KeyForma
         indices = columns.indices[name]
         key_format = _KeyFormat.for_field(field, len(indices))
         for index in indices:
-            is_key = index < len(columns.names)
-            if is_key and not by_index.setdefault(index, key_format).agrees_with(
-                key_format
-            ):
+            earlier = by_index.setdefault(index, key_format)
+            if index < len(columns.names) and not earlier.agrees_with(key_format):
                 raise DataError(
                     f"{file.path}: the field {quoted(name)} reads the key "
                     f"{quoted(columns.names[index])} in another way than an earlier "
@@ -361,11 +292,8 @@ def _scan_foreign(file: Entry, request: ScanRequest) -> Scan:
     if first is None:
         return Scan(None)
     seen = list(first.features())
-    unseen = set(
-        request.finder.absent_keys(
-            file, seen, _optional_keys(request.finder.input, seen)
-        )
-    )
+    optional = _optional_keys(request.finder.input, seen)
+    unseen = set(request.finder.absent_keys(file, seen, optional))
     columns = _find_columns(file, _in_natural_order([*seen, *unseen]), request.finder)
     formats = _formats(file, request.finder.input, columns)
     layout = _ForeignLayout(records.compression, columns, formats)
@@ -412,12 +340,11 @@ class RecordSource(FileSource):
                     numbers = np.arange(len(block)) + block.first + 1
                     yield ArrowBatch(by_index, numbers, errors)
 
-    def choose_files(self, folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
-        """The shards of every split, if the folder is a dataset or a TFDS folder."""
-        by_name = {storage.name_of(entry.path): entry for entry in entries}
-        if not any(map(RECORD_FILE_NAME.search, by_name)):
-            return None
-        shards = [
-            path for split in input_splits([folder]).values() for path in split.paths
-        ]
-        return [by_name[storage.name_of(path)] for path in shards] or None
+
+def dataset_files(folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
+    """The shards of every split, if the folder is a dataset or a TFDS folder."""
+    by_name = {storage.name_of(entry.path): entry for entry in entries}
+    if not any(map(RECORD_FILE_NAME.search, by_name)):
+        return None
+    shards = [path for split in input_splits([folder]).values() for path in split.paths]
+    return [by_name[storage.name_of(path)] for path in shards] or None

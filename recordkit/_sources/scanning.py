@@ -12,15 +12,15 @@ from recordkit._fs import storage
 from recordkit._fs.listing import list_files
 from recordkit._fs.storage import Entry
 from recordkit._schema.types.image import is_image_name
+from recordkit._sources.array_files import ArrowSource, NpySource
 from recordkit._sources.audio import AudioSource
 from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._sources.csv import CsvSource, ExcelSource
+from recordkit._sources.delta import DeltaFile, DeltaSource, current_files
 from recordkit._sources.images import ImageSource
 from recordkit._sources.inputs import ColumnFinder, Input
 from recordkit._sources.json_lines import JsonArraySource, JsonLinesSource
-from recordkit._sources.npy import NpySource
 from recordkit._sources.parquet import ParquetSource
-from recordkit._sources.parquet.delta import current_files
 from recordkit._sources.protocol import (
     WHOLE_FILE,
     FileSample,
@@ -30,8 +30,8 @@ from recordkit._sources.protocol import (
     never_stopped,
     reading,
 )
-from recordkit._sources.records import RecordSource
-from recordkit._sources.tables import ArrowSource, saved_label
+from recordkit._sources.records import RecordSource, dataset_files
+from recordkit._sources.tables import saved_label
 from recordkit._tfrecord.files import map_fetching
 
 # The first that recognises a file reads it. CSV has no signature, so it takes the rest.
@@ -110,11 +110,6 @@ class Scanned:
     piece_bytes: int
 
 
-def _chosen_by_a_source(folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
-    choices = (source.choose_files(folder, entries) for source in SOURCES)
-    return next((files for files in choices if files is not None), None)
-
-
 def list_inputs(
     paths: Sequence[str],
     *,
@@ -129,7 +124,7 @@ def list_inputs(
     notes: list[str] = []
 
     def choose(folder: str, entries: Sequence[Entry]) -> list[Entry] | None:
-        chosen = _chosen_by_a_source(folder, entries)
+        chosen = dataset_files(folder, entries)
         if chosen is not None or not images:
             return chosen
         files = [entry for entry in entries if not entry.is_folder]
@@ -155,6 +150,8 @@ def list_inputs(
 
 
 def _source_of(file: Entry) -> FileSource:
+    if isinstance(file, DeltaFile):
+        return DeltaSource()
     if is_image_name(file.path):  # This spares a request for each of many small files.
         return ImageSource()
     head = storage.read_bytes(file.path, _SIGNATURE_BYTES)

@@ -1,51 +1,38 @@
-"""Tables as input: DataFrames, Arrow data, dicts, and files that are read whole.
+"""Tables in memory as input: DataFrames, Arrow data and dicts.
 
-A conversion saves a table in memory as Parquet, so that any worker can read it.
-`table_batch` reads one where it is.
+A conversion saves one as Parquet, so that any worker can read it. `table_batch` reads
+one where it is.
 """
 
-import abc
 import contextlib
-import itertools
 import math
 import os
-import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recordkit._base import limits
 from recordkit._base.arrays import is_list
-from recordkit._base.errors import DataError, UsageError
+from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._fs import storage
-from recordkit._fs.storage import Entry
 from recordkit._schema.columns import folded
 from recordkit._schema.types.duration import duration_as_text
 from recordkit._sources.arrow import ArrowBatch, ArrowLayout, plain
-from recordkit._sources.batch import BLOCK_BYTES, Batch, FileName, batches_of_one_file
+from recordkit._sources.batch import BLOCK_BYTES, Batch, FileInInput, FileName, gathered
 from recordkit._sources.extension_types import class_names
 from recordkit._sources.inputs import ColumnFinder, Input
-from recordkit._sources.protocol import (
-    SAMPLE_PARTS,
-    FileSample,
-    FileSource,
-    Range,
-    Scan,
-    ScanRequest,
-    reading,
-)
+from recordkit._sources.protocol import SAMPLE_PARTS, FileSample
 
 _SAVED = ".recordkit-table.parquet"  # Ends the name of a saved table, after its label.
 _GROUP_BYTES = 4 << 20
-_ARROW_START = re.compile(rb"ARROW1\0\0|\xff{4}...\0", re.DOTALL)  # A file or a stream.
+_QUICKEST = {"compression": "none", "use_dictionary": False, "write_statistics": False}
 _INSTEAD_OF_VIEWS = {
     pa.string_view().id: pa.large_string(),
     pa.binary_view().id: pa.large_binary(),
@@ -164,25 +151,22 @@ def _from_pandas(data: Any) -> pa.Table:
     )
 
 
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Polars gives text as views, which many of Arrow's functions do not take."""
+def _usual_type(kind: pa.DataType) -> pa.DataType:
+    """Without views and fixed-size lists.
+
+    Polars gives text as views, which many of Arrow's functions do not take. Parquet
+    cannot give back a fixed-size list that is null.
+    """
     if pa.types.is_dictionary(kind):
-        values = _without_views(kind.value_type)
+        values = _usual_type(kind.value_type)
         return pa.dictionary(kind.index_type, values, kind.ordered)
     if pa.types.is_struct(kind):
-        return pa.struct([m.with_type(_without_views(m.type)) for m in kind])
-    if is_list(kind) and _without_views(kind.value_type) != kind.value_type:
-        return pa.large_list(_without_views(kind.value_type))
+        return pa.struct([m.with_type(_usual_type(m.type)) for m in kind])
+    if is_list(kind):
+        items = _usual_type(kind.value_type)
+        if items != kind.value_type or pa.types.is_fixed_size_list(kind):
+            return pa.large_list(items)
     return _INSTEAD_OF_VIEWS.get(kind.id, kind)
-
-
-def _schema_without_views(schema: pa.Schema) -> pa.Schema:
-    return pa.schema(_without_views(pa.struct(schema)), schema.metadata)
-
-
-def _needs_text(kind: pa.DataType) -> bool:
-    """DuckDB has intervals and unions, which Parquet cannot hold."""
-    return bool(pa.types.is_interval(kind) or pa.types.is_union(kind))
 
 
 def _as_text(value: object) -> bytes | None:
@@ -194,22 +178,30 @@ def _as_text(value: object) -> bytes | None:
     return (months + duration_as_text(microseconds)).encode()
 
 
-def _with_text(stream: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """The stream with text, which is judged row by row, in the columns that need it."""
-    fields = (
-        f.with_type(pa.binary()) if _needs_text(f.type) else f for f in stream.schema
-    )
-    schema = pa.schema(fields, stream.schema.metadata)
-
-    def converted(column: pa.Array) -> pa.Array:
-        if not _needs_text(column.type):
-            return column
+def _usual_column(column: pa.Array) -> pa.Array:
+    if pa.types.is_interval(column.type) or pa.types.is_union(column.type):
+        # DuckDB has these, and Parquet does not. Text is judged row by row.
         return pa.array(map(_as_text, column.to_pylist()), pa.binary())
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        column = plain(column)
+    kind = _usual_type(column.type)
+    return column if kind == column.type else column.cast(kind)
 
-    batches = (
-        pa.record_batch(list(map(converted, batch.columns)), schema) for batch in stream
+
+def in_usual_types(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> pa.RecordBatchReader:
+    """The same rows, in types that Arrow's functions take and that Parquet holds."""
+    fields = (
+        pa.field(f.name, _usual_column(pa.nulls(0, f.type)).type, metadata=f.metadata)
+        for f in schema
     )
-    return pa.RecordBatchReader.from_batches(schema, batches)
+    usual = pa.schema(fields, schema.metadata)
+    converted = (
+        pa.record_batch(list(map(_usual_column, batch.columns)), usual)
+        for batch in batches
+    )
+    return pa.RecordBatchReader.from_batches(usual, converted)
 
 
 def _as_stream(data: Any) -> pa.RecordBatchReader:
@@ -218,7 +210,7 @@ def _as_stream(data: Any) -> pa.RecordBatchReader:
     elif is_pandas(data):
         data = _from_pandas(data)
     if isinstance(data, pa.Table):
-        return data.to_reader()
+        return in_usual_types(data.schema, data.to_reader())
     try:
         stream = pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid as error:
@@ -226,10 +218,7 @@ def _as_stream(data: Any) -> pa.RecordBatchReader:
             f"The {type(data).__name__} is no table ({error}). Give a DataFrame, or a "
             "dict of columns."
         ) from None
-    if any(map(_needs_text, stream.schema.types)):
-        stream = _with_text(stream)
-    schema = _schema_without_views(stream.schema)
-    return stream if schema == stream.schema else stream.cast(schema)
+    return in_usual_types(stream.schema, stream)
 
 
 def as_table(data: Any) -> pa.Table:
@@ -237,50 +226,20 @@ def as_table(data: Any) -> pa.Table:
     return _as_stream(data).read_all()
 
 
-def _storable_column(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    if isinstance(column.type, pa.FixedShapeTensorType):
-        column = plain(column.combine_chunks())
-    return column.cast(_storable(column.type))
-
-
-def _storable(kind: pa.DataType) -> pa.DataType:
-    """Parquet cannot give back a fixed-size list that is null."""
-    if pa.types.is_fixed_size_list(kind):
-        return pa.large_list(_storable(kind.value_type))
-    return kind
-
-
-def _storable_table(table: pa.Table) -> pa.Table:
-    columns = [_storable_column(column) for column in table.columns]
-    return pa.Table.from_arrays(columns, table.column_names)
-
-
-def _gathered(stream: pa.RecordBatchReader) -> Iterator[pa.Table]:
-    """A stream in tables that fill a row group at least. The last may be empty."""
-    waiting, size = [], 0
-    for batch in stream:
-        waiting.append(batch)
-        size += batch.nbytes
-        if size >= _GROUP_BYTES:
-            yield pa.Table.from_batches(waiting)
-            waiting, size = [], 0
-    yield pa.Table.from_batches(waiting, stream.schema)
+def _in_tables(stream: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    """Tables that fill a row group at least."""
+    for batches in gathered(stream, lambda batch: batch.nbytes, _GROUP_BYTES):
+        yield pa.Table.from_batches(batches)
 
 
 def write_table(data: Any, path: str) -> None:
     """Saves anything that `is_table` as Parquet. A stream is never held whole."""
-    tables = map(_storable_table, _gathered(_as_stream(data)))
-    first = next(tables)
-    settings = {
-        "compression": "none",
-        "use_dictionary": False,
-        "write_statistics": False,
-    }
+    stream = _as_stream(data)
     with (
         storage.open_output(path) as file,
-        pq.ParquetWriter(file, first.schema, **settings) as writer,
+        pq.ParquetWriter(file, stream.schema, **_QUICKEST) as writer,
     ):
-        for table in filter(len, itertools.chain([first], tables)):
+        for table in filter(len, _in_tables(stream)):
             group_rows = max(_GROUP_BYTES * len(table) // (table.nbytes + 1), 1)
             writer.write_table(table, group_rows)
 
@@ -315,7 +274,7 @@ def saved_label(path: str) -> str | None:
     return unquote(name.removesuffix(_SAVED)) if name.endswith(_SAVED) else None
 
 
-def _as_record_batch(table: pa.Table) -> pa.RecordBatch:
+def as_one_batch(table: pa.Table) -> pa.RecordBatch:
     columns = [column.combine_chunks() for column in table.columns]
     return pa.RecordBatch.from_arrays(columns, table.column_names)
 
@@ -324,11 +283,14 @@ def table_batch(table: pa.Table, input: Input, label: str) -> Batch:
     """All rows of a table, which messages call `label`, without writing a file."""
     finder = ColumnFinder(replace(input, label=label))
     layout = ArrowLayout.find("table", table.schema, finder, None)
-    data = list(layout.batches(_as_record_batch(table), 1))
-    return batches_of_one_file(FileName(label), layout.columns, data)[0]
+    (data,) = layout.batches(as_one_batch(table), 1)
+    return Batch(data, layout.columns, [FileInInput(FileName(label))])
 
 
-def _sample(table: pa.Table, layout: ArrowLayout, name: str, budget: int) -> FileSample:
+def spread_sample(
+    table: pa.Table, layout: ArrowLayout, name: str, budget: int
+) -> FileSample:
+    """About `budget` bytes of a table, from end to end."""
     rows = len(table)
     starts, length = [0], rows
     if table.nbytes > budget and rows > SAMPLE_PARTS:
@@ -336,7 +298,7 @@ def _sample(table: pa.Table, layout: ArrowLayout, name: str, budget: int) -> Fil
         starts = np.linspace(0, rows - length, SAMPLE_PARTS).astype(int).tolist()
     data: list[ArrowBatch] = []
     for start in starts:
-        part = _as_record_batch(table.slice(start, length))
+        part = as_one_batch(table.slice(start, length))
         data += layout.batches(part, start + 1, 2 * BLOCK_BYTES)
     names = class_names(table.schema)
     return FileSample(FileName(name), layout, data, length == rows, class_names=names)
@@ -348,76 +310,11 @@ def sample_table(data: Any, label: str, budget: int) -> FileSample:
     layout = ArrowLayout.find("table", stream.schema, finder, None)
     kept: list[pa.Table] = []
     step = 1  # A long stream is thinned out as it comes.
-    for index, table in enumerate(_gathered(stream)):
+    for index, table in enumerate(_in_tables(stream)):
         if index % step == 0:
             kept.append(table)
         if len(kept) > 2 * SAMPLE_PARTS:
             kept, step = kept[::2], 2 * step
-    sample = _sample(pa.concat_tables(kept), layout, label, budget)
+    rows = pa.concat_tables(kept) if kept else stream.schema.empty_table()
+    sample = spread_sample(rows, layout, label, budget)
     return replace(sample, whole=sample.whole and step == 1)
-
-
-class TableSource(FileSource):
-    """A format whose files are read whole. It needs `name`, `recognises` and `table`.
-
-    `table` is called to scan a file and again to read it, each time by one worker.
-    """
-
-    name: ClassVar[str]  # Of the format, for the summary.
-
-    @abc.abstractmethod
-    def table(self, file: Entry) -> pa.Table:
-        """All the rows of a file."""
-
-    def scan(self, file: Entry, request: ScanRequest) -> Scan:
-        table, finder = self.table(file), request.finder
-        layout = ArrowLayout.find(self.name, table.schema, finder, file)
-        whole = Range(file, layout, len(table), table.nbytes)
-        return Scan(layout, [whole], units=layout.units(finder.input.fields))
-
-    def read(self, ranges: Sequence[Range[ArrowLayout]]) -> Iterator[ArrowBatch]:
-        for span in ranges:
-            with reading(span.file):
-                data = _as_record_batch(self.table(span.file))
-                yield from span.layout.batches(data, 1, 2 * BLOCK_BYTES)
-
-    def sample(
-        self, file: Entry, csv_keys: Mapping[str, Any], budget: int
-    ) -> FileSample:
-        table = self.table(file)
-        layout = ArrowLayout.find(self.name, table.schema, ColumnFinder(Input()), file)
-        return _sample(table, layout, file.path, budget)
-
-
-class ArrowSource(TableSource):
-    """Arrow's files, which Feather's are, and its streams, as Hugging Face saves them."""
-
-    name = "Arrow"
-
-    def recognises(self, path: str, head: bytes) -> bool:
-        is_named = path.lower().endswith((".arrow", ".arrows", ".feather"))
-        return bool(_ARROW_START.match(head)) or (is_named and head[:4] != b"FEA1")
-
-    def table(self, file: Entry) -> pa.Table:
-        with storage.open_input(file.path) as stream:
-            is_file = stream.read(6) == b"ARROW1"
-            stream.seek(0)
-            if is_file:
-                reader = pa.ipc.open_file(stream)
-                batches = map(reader.get_batch, range(reader.num_record_batches))
-            else:
-                batches = reader = pa.ipc.open_stream(stream)
-            kept, size = [], 0
-            for batch in batches:
-                batch.validate(full=True)  # Arrow trusts a file's offsets otherwise.
-                kept.append(batch)
-                size += batch.nbytes
-                if size > limits.WHOLE_FILE_BYTES:
-                    raise DataError(
-                        f"{file.path} is over the limit of "
-                        f"{limits.WHOLE_FILE_BYTES >> 30} GiB for an Arrow file, "
-                        "unpacked. Save it as Parquet, or in several files."
-                    )
-            return pa.Table.from_batches(kept, reader.schema).cast(
-                _schema_without_views(reader.schema)
-            )

@@ -4,22 +4,30 @@ In other people's records, numbers may also be what tf.io.serialize_tensor write
 TensorProto of three members, which are the dtype, the shape and the values' bytes.
 """
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import binary_parts, fitted, flat, list_lengths, offsets_of
+from recordkit._base.arrays import (
+    binary_parts,
+    byte_lengths,
+    fitted,
+    flat,
+    list_lengths,
+    offsets_of,
+)
 from recordkit._base.wording import counted, quoted, suggestion
 from recordkit._schema.specs import FieldSpec
 from recordkit._tfrecord.features import (
     ABSENT,
+    KIND_TAGS,
     Feature,
     SchemaMismatchError,
     decode_features,
-    refuse,
 )
 from recordkit._tfrecord.wire import (
     FOURTH,
@@ -32,6 +40,9 @@ from recordkit._tfrecord.wire import (
 
 _FIRST_NUMBER = 0x08  # The tag of a first member that is a varint.
 _DOUBLE = np.dtype("<f8")
+_NO_VALUES = pa.nulls(0, pa.binary())
+_OTHER_SHAPE = "Change the field's `shape`"
+_Shape = tuple[int | None, ...]
 _MOST_AXES = 254  # As in TensorFlow.
 # By their numbers in TensorFlow's enum DataType.
 _DTYPES = {
@@ -95,7 +106,7 @@ def _read_tensors(messages: Messages) -> Tensors:
     return Tensors(data.view(dtype), sizes, shapes, indexes)
 
 
-def can_fill(tensor: tuple[int, ...], field: tuple[int | None, ...]) -> bool:
+def _can_fill(tensor: tuple[int, ...], field: _Shape) -> bool:
     """Whether a field's shape ends in a tensor's. A flat field takes any tensor."""
     if len(field) <= 1:
         return True
@@ -115,73 +126,97 @@ def tensors_in(feature: Feature) -> Tensors | None:
         return None
 
 
-def step_size(shape: tuple[int | None, ...]) -> int:
-    """How many values each step of a feature list must have, to fill the shape."""
-    return math.prod(length or 1 for length in shape[1:])
+class KeyReader:
+    """Turns the lists under one key into values, in steps that the caller chooses.
+
+    `refuse` is given the records that do not fit, a finding and a remedy. If it does not
+    raise, the other records are still read rightly.
+
+    Attributes:
+        values: Those of all lists, one after another.
+        feature: Its `counts` are those of `values`.
+    """
+
+    def __init__(
+        self,
+        feature: Feature,
+        kind: str,
+        refuse: Callable[[np.ndarray, str, str], None],
+    ) -> None:
+        self._refuse = refuse
+        self.feature, self.values = feature, feature.values.get(kind, _NO_VALUES)
+        if others := sorted(feature.values.keys() - {kind}):
+            for other in others:
+                rows = feature.rows[feature.holds(other)]
+                refuse(rows, f"is stored as {other}, not {kind}", "Correct it")
+            counts = feature.counts * (feature.tags == KIND_TAGS[kind])
+            self.feature = replace(feature, counts=counts, values={kind: self.values})
+
+    def refuse_values(self, bad: np.ndarray, finding: str, remedy: str = "") -> None:
+        """Refuses the records of the values that the mask `bad` marks."""
+        if bad.any():
+            rows = np.repeat(self.feature.rows, self.feature.counts)
+            self._refuse(rows[bad], finding, remedy)
+
+    def _replace_values(self, values: np.ndarray, sizes: np.ndarray) -> None:
+        """`sizes` says how many new values each old one has become."""
+        self.feature = replace(self.feature, counts=self.feature.sum_by_list(sizes))
+        self.values = pa.array(values)
+
+    def unpack_tensors(self, tensors: Tensors, shape: _Shape, dtype: np.dtype) -> None:
+        for index, found in enumerate(tensors.shapes):
+            if not _can_fill(found, shape):
+                finding = f"is a tensor of the shape {list(found)}"
+                self.refuse_values(
+                    tensors.shape_indexes == index, finding, _OTHER_SHAPE
+                )
+        self._replace_values(tensors.values.astype(dtype, copy=False), tensors.sizes)
+
+    def unpack_doubles(self) -> None:
+        counts, spare_bytes = np.divmod(byte_lengths(self.values), _DOUBLE.itemsize)
+        is_whole = spare_bytes == 0
+        finding = "does not hold doubles of 8 bytes"
+        self.refuse_values(~is_whole, finding, "Change the field's `type`")
+        whole = self.values if is_whole.all() else self.values.filter(is_whole)
+        doubles = np.require(binary_parts(whole)[0].view(_DOUBLE), requirements="A")
+        self._replace_values(doubles, counts * is_whole)
+
+    def count_by_record(self, records: int, shape: _Shape) -> np.ndarray:
+        """How many values each record has. A feature list's steps must fit `shape`."""
+        if self.feature.is_sequence:
+            size = math.prod(length or 1 for length in shape[1:])
+            rows = self.feature.rows[self.feature.counts != size]
+            finding = f"has a step without {counted(size, 'value')}"
+            self._refuse(rows, finding, _OTHER_SHAPE)
+        return self.feature.counts_by_record(records)
 
 
-def _tensor_values(
-    subject: str, field: FieldSpec, feature: Feature, tensors: Tensors
-) -> tuple[pa.Array, np.ndarray]:
-    rows = np.repeat(feature.rows, feature.counts)
-    found, wanted = tensors.values.dtype, field.type.storage_type.to_pandas_dtype()
-    is_exact = np.can_cast(found, wanted) and (found.kind == "f") == field.type.is_float
-    if not is_exact:
-        reason = f"{subject} is stored as a tensor of {found}, not {field.type.name}"
-        raise SchemaMismatchError(int(rows[0]), reason)
-    for index, shape in enumerate(tensors.shapes):
-        if not can_fill(shape, field.shape):
-            reason = f"{subject} is stored as a tensor of the shape {list(shape)}"
-            refuse(tensors.shape_indexes == index, rows, reason)
-    counts = feature.sum_by_list(tensors.sizes)
-    return pa.array(tensors.values.astype(wanted)), counts
-
-
-def _doubles(
-    subject: str, feature: Feature, strings: pa.Array
-) -> tuple[pa.Array, np.ndarray]:
-    data, offsets = binary_parts(strings)
-    sizes = feature.sum_by_list(np.diff(offsets))
-    counts, spare_bytes = np.divmod(sizes, _DOUBLE.itemsize)
-    refuse(spare_bytes != 0, feature.rows, f"{subject} does not hold doubles")
-    return pa.array(np.require(data.view(_DOUBLE), requirements="A")), counts
+def _refuse(name: str, rows: np.ndarray, finding: str, remedy: str = "") -> None:
+    """Raises for the first of `rows`. The records may be at fault, so it gives no remedy."""
+    if len(rows):
+        raise SchemaMismatchError(int(rows[0]), f"the field {quoted(name)} {finding}")
 
 
 def _values(
-    subject: str, field: FieldSpec, feature: Feature, foreign: bool
-) -> tuple[pa.Array, np.ndarray]:
-    """The values as the field's type holds them, and how many each list has."""
-    if not feature.values:
-        return pa.array([], field.type.storage_type), feature.counts
-    tensors = tensors_in(feature) if foreign and not field.type.is_text else None
-    if tensors:
-        return _tensor_values(subject, field, feature, tensors)
-    kind = field.type.list_kind
-    for other in sorted(feature.values.keys() - {kind}):
-        reason = f"{subject} is stored as {other}, not {kind}"
-        refuse(feature.holds(other), feature.rows, reason)
-    if field.type.is_packed:
-        return _doubles(subject, feature, feature.values[kind])
-    return feature.values[kind], feature.counts
-
-
-def _checked_values(
-    name: str, field: FieldSpec, feature: Feature, records: int, *, foreign: bool
+    name: str, field: FieldSpec, feature: Feature, records: int, foreign: bool
 ) -> tuple[pa.Array, np.ndarray]:
     """A feature's values as the field's type holds them, and each record's count."""
-    subject = f"the field {quoted(name)}"
-    values, counts = _values(subject, field, feature, foreign)
-    if feature.is_sequence:
-        step = step_size(field.shape)
-        reason = f"a step of {subject} does not have {counted(step, 'value')}"
-        refuse(counts != step, feature.rows, reason)
-    if invalid := field.type.find_invalid(values):
-        bad, reason = invalid
-        if bad.any():
-            refuse(bad, np.repeat(feature.rows, counts), f"{subject} {reason}")
-    if counts is not feature.counts:
-        feature = replace(feature, counts=counts)
-    return values, feature.counts_by_record(records)
+    tensors = tensors_in(feature) if foreign and not field.type.is_text else None
+    kind = "bytes_list" if tensors else field.type.list_kind
+    reader = KeyReader(feature, kind, functools.partial(_refuse, name))
+    if tensors:
+        found, wanted = tensors.values.dtype, field.type.storage_type.to_pandas_dtype()
+        if not np.can_cast(found, wanted) or (found.kind == "f") != field.type.is_float:
+            finding = f"is stored as a tensor of {found}, not {field.type.name}"
+            _refuse(name, feature.rows[feature.counts > 0], finding)
+        reader.unpack_tensors(tensors, field.shape, wanted)
+    elif not feature.values:
+        reader.values = pa.array([], field.type.storage_type)
+    elif field.type.is_packed:
+        reader.unpack_doubles()
+    if invalid := field.type.find_invalid(reader.values):
+        reader.refuse_values(*invalid)
+    return reader.values, reader.count_by_record(records, field.shape)
 
 
 def _shaped(
@@ -189,8 +224,8 @@ def _shaped(
 ) -> pa.Array:
     size = field.size
     if field.is_variable:
-        reason = f"the length of the field {quoted(name)} is no multiple of {size}"
-        refuse(counts % size != 0, np.arange(len(counts)), reason)
+        finding = f"has a length that is no multiple of {size}"
+        _refuse(name, np.flatnonzero(counts % size), finding)
         return pa.ListArray.from_arrays(offsets_of(counts), values)
     wrong = counts != size
     if wrong.any():
@@ -200,8 +235,7 @@ def _shaped(
             wrong &= counts > size
         if foreign and field.truncate:
             wrong &= counts < size
-        reason = f"the field {quoted(name)} does not have {counted(size, 'value')}"
-        refuse(wrong, np.arange(len(counts)), reason)
+        _refuse(name, np.flatnonzero(wrong), f"does not have {counted(size, 'value')}")
         values = fitted(values, counts, size, field.pad, absent)
     return pa.FixedSizeListArray.from_arrays(values, size) if field.shape else values
 
@@ -220,9 +254,7 @@ def _columns(
             hint = suggestion(name, list(decode_features(records))).rstrip(".")
             raise SchemaMismatchError(0, f"it has no key {quoted(name)}. {hint}")
         feature = features.get(name, ABSENT)
-        values, counts = _checked_values(
-            name, field, feature, len(records), foreign=foreign
-        )
+        values, counts = _values(name, field, feature, len(records), foreign)
         columns[name] = _shaped(name, field, values, counts, foreign)
     return columns
 

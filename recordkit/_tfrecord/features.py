@@ -64,12 +64,6 @@ class SchemaMismatchError(Exception):
         self.at = at
 
 
-def refuse(bad: np.ndarray, rows: np.ndarray, reason: str) -> None:
-    """Raises for the first of `rows` that the mask `bad` marks, if any."""
-    if bad.any():
-        raise SchemaMismatchError(int(rows[bad.argmax()]), reason)
-
-
 def _declare(parent: Any, number: int, declaration: str) -> None:
     label, kind = declaration.split()
     member = parent.field.add(name=f"member_{number}", number=number)

@@ -107,7 +107,7 @@ def test_the_limit_counts_samples_after_resampling(monkeypatch):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", ["<f4", ">f8", ">i2", "<f2"])
 def test_arrays_of_any_order_are_paired_by_row(monkeypatch, small_pieces, order, dtype):
-    monkeypatch.setattr("recordkit._sources.npy.BLOCK_BYTES", 100)
+    monkeypatch.setattr("recordkit._sources.array_files.BLOCK_BYTES", 100)
     x = np.arange(600).reshape(100, 3, 2).astype(dtype, order=order)
     y = np.arange(200).reshape(100, 2).astype(dtype, order=order)
     fields = {

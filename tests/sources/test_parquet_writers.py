@@ -9,7 +9,8 @@ import pytest
 from support import convert, converted, python, refusal, rejects, stored, write
 
 import recordkit
-from recordkit._sources.parquet.footer import open_parquet
+from recordkit._fs import storage
+from recordkit._sources.parquet import ParquetReader
 
 VECTOR = pa.struct(
     {
@@ -76,7 +77,8 @@ def test_structs_of_one_member_around_items_are_plain_lists():
 def test_a_dot_in_a_name_is_told_from_a_member():
     """Fails if pyarrow's `reader.column_paths`, which is not documented, changes."""
     write("in.parquet", pa.table({"a": [1], "a.b": [2], "c": [{"d": 3}]}))
-    with open_parquet("in.parquet") as parquet:
+    with storage.open_input("in.parquet") as stream:
+        parquet = ParquetReader(stream, storage.stat("in.parquet"))
         assert parquet.column_paths == [["a"], ["a.b"], ["c", "d"]]
         assert parquet.stored_columns(["a", "c"]) == [0, 2]
 

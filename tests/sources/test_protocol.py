@@ -7,7 +7,7 @@ from support import convert, stored, write
 import recordkit
 from recordkit._fs import storage
 from recordkit._sources import scanning
-from recordkit._sources.tables import TableSource
+from recordkit._sources.array_files import TableSource
 
 
 class ByteSource(TableSource):

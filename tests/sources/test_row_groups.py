@@ -170,7 +170,7 @@ def test_a_damaged_page_in_the_second_half_is_named():
 
 
 def test_a_failure_in_the_first_half_ends_the_skipping_of_it(monkeypatch):
-    monkeypatch.setattr("recordkit._sources.parquet.decoding.BLOCK_BYTES", 256)
+    monkeypatch.setattr("recordkit._sources.parquet.BLOCK_BYTES", 256)
     row = row_spec(recordkit.Schema.read(NUMBERS))
     files = list_files([write("in.parquet", pa.table({"n": range(2000)}))])
     (_, second), _ = plan_pieces(map(scan, scan_tasks([(input_of(row), files)])))

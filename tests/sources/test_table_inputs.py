@@ -124,3 +124,22 @@ def test_duckdbs_intervals_and_unions_are_judged_only_if_a_field_reads_them():
     assert stored() == {"n": [1], "span": [pd.Timedelta(hours=50)], "either": [7]}
     with pytest.raises(recordkit.DataError, match="'1 months 0:00:00'"):
         convert(duckdb.connect().sql(query), {"fields": {"month": "duration"}}, "b")
+
+
+def test_blank_lines_at_the_end_of_a_zipped_file_are_not_the_next_files_rows():
+    fields = {
+        "n": {"type": "int64", "default": -1},
+        "x": {"type": "int64", "source": "other"},
+    }
+    other = {"other": write("other.csv", "x\n10\n20\n30\n40\n")}
+    whole = write("in.csv", "n\n1\n2\n3\n4\n")
+    dataset = convert(whole, {"fields": fields}, zip=other)
+    parts = [write("a.csv", "n\n1\n2\n\n"), write("b.csv", "n\n3\n4\n")]
+    assert dataset.prepare(parts, zip=other)["n"].tolist() == [1, 2, 3, 4]
+
+
+def test_a_fixed_size_list_may_be_null_inside_a_struct():
+    kind = pa.struct({"v": pa.list_(pa.int64(), 2)})
+    table = pa.table({"s": pa.array([{"v": [1, 2]}, {"v": None}], kind)})
+    convert(table, {"fields": {"s.v": {"type": "int64", "shape": [2], "default": 0}}})
+    assert stored() == {"s.v": [[1, 2], [0, 0]]}

@@ -279,7 +279,7 @@ def test_steps_of_a_sequence_must_have_the_shape():
     assert columns(records[:2], s=field)["s"] == [[1, 2, 3, 4], []]
     assert misfit(records, s=field) == (
         2,
-        "a step of the field 's' does not have 2 values",
+        "the field 's' has a step without 2 values",
     )
 
 

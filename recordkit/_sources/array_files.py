@@ -1,11 +1,16 @@
-"""NumPy's .npy files. As an input, one is a table whose rows are the first axis."""
+"""Files that hold arrays as they lie in memory: NumPy's, and Arrow's.
 
+As an input, a .npy file is a table whose rows are the first axis.
+"""
+
+import abc
 import io
 import math
+import re
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +21,9 @@ from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._sources.arrow import ArrowBatch, ArrowLayout
 from recordkit._sources.batch import BLOCK_BYTES
+from recordkit._sources.inputs import ColumnFinder, Input
 from recordkit._sources.protocol import (
+    FileSample,
     FileSource,
     Range,
     Scan,
@@ -24,9 +31,15 @@ from recordkit._sources.protocol import (
     naming,
     reading,
 )
-from recordkit._sources.tables import as_arrow
+from recordkit._sources.tables import (
+    as_arrow,
+    as_one_batch,
+    in_usual_types,
+    spread_sample,
+)
 
-SIGNATURE = b"\x93NUMPY"
+NPY_SIGNATURE = b"\x93NUMPY"
+_ARROW_START = re.compile(rb"ARROW1\0\0|\xff{4}...\0", re.DOTALL)  # A file or a stream.
 CUT_OFF = Reason("is cut off", "Copy or save it again")
 _NO_ARRAY = Reason("is no .npy array", "Save it again with numpy.save")
 _SEVERAL_ARRAYS = Reason(
@@ -124,7 +137,7 @@ class NpySource(FileSource):
     """A range's extent counts rows."""
 
     def recognises(self, path: str, head: bytes) -> bool:
-        return head.startswith(SIGNATURE) or path.lower().endswith(".npy")
+        return head.startswith(NPY_SIGNATURE) or path.lower().endswith(".npy")
 
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
         with storage.open_input(file.path) as stream, naming(file.path):
@@ -154,3 +167,67 @@ class NpySource(FileSource):
                 for start in extent[::step]:
                     rows = header.rows(stream, start, min(start + step, extent.stop))
                     yield from span.layout.batches(as_record_batch(rows), start + 1)
+
+
+class TableSource(FileSource):
+    """A format whose files are read whole. It needs `name`, `recognises` and `table`.
+
+    `table` is called to scan a file and again to read it, each time by one worker.
+    """
+
+    name: ClassVar[str]  # Of the format, for the summary.
+
+    @abc.abstractmethod
+    def table(self, file: Entry) -> pa.Table:
+        """All the rows of a file."""
+
+    def scan(self, file: Entry, request: ScanRequest) -> Scan:
+        table, finder = self.table(file), request.finder
+        layout = ArrowLayout.find(self.name, table.schema, finder, file)
+        whole = Range(file, layout, len(table), table.nbytes)
+        return Scan(layout, [whole], units=layout.units(finder.input.fields))
+
+    def read(self, ranges: Sequence[Range[ArrowLayout]]) -> Iterator[ArrowBatch]:
+        for span in ranges:
+            with reading(span.file):
+                data = as_one_batch(self.table(span.file))
+                yield from span.layout.batches(data, 1, 2 * BLOCK_BYTES)
+
+    def sample(
+        self, file: Entry, csv_keys: Mapping[str, Any], budget: int
+    ) -> FileSample:
+        table = self.table(file)
+        layout = ArrowLayout.find(self.name, table.schema, ColumnFinder(Input()), file)
+        return spread_sample(table, layout, file.path, budget)
+
+
+class ArrowSource(TableSource):
+    """Arrow's files, which Feather's are, and its streams, as Hugging Face saves them."""
+
+    name = "Arrow"
+
+    def recognises(self, path: str, head: bytes) -> bool:
+        is_named = path.lower().endswith((".arrow", ".arrows", ".feather"))
+        return bool(_ARROW_START.match(head)) or (is_named and head[:4] != b"FEA1")
+
+    def table(self, file: Entry) -> pa.Table:
+        with storage.open_input(file.path) as stream:
+            is_file = stream.read(6) == b"ARROW1"
+            stream.seek(0)
+            if is_file:
+                reader = pa.ipc.open_file(stream)
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                batches = reader = pa.ipc.open_stream(stream)
+            kept, size = [], 0
+            for batch in batches:
+                batch.validate(full=True)  # Arrow trusts a file's offsets otherwise.
+                kept.append(batch)
+                size += batch.nbytes
+                if size > limits.WHOLE_FILE_BYTES:
+                    raise DataError(
+                        f"{file.path} is over the limit of "
+                        f"{limits.WHOLE_FILE_BYTES >> 30} GiB for an Arrow file, "
+                        "unpacked. Save it as Parquet, or in several files."
+                    )
+            return in_usual_types(reader.schema, kept).read_all()

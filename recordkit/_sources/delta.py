@@ -25,11 +25,9 @@ from recordkit._fs import storage, stores
 from recordkit._fs.storage import Entry
 from recordkit._sources.arrow import Leaf
 from recordkit._sources.inputs import is_partition
-from recordkit._sources.parquet.decoding import ParquetContent
-from recordkit._sources.parquet.footer import OpenParquet
+from recordkit._sources.parquet import EXTENSIONS, ParquetReader, ParquetSource
 
 _EXPORT = "Export the table to plain Parquet files, and convert those"
-EXTENSIONS = (".parquet", ".pq", ".parq")
 _LISTERS = 16  # In an object store, the time goes into waiting for each request.
 
 
@@ -111,12 +109,12 @@ def _read_log(root: str) -> dict[str, LogEntry]:
     return entries
 
 
-class DeltaContent(ParquetContent):
+class DeltaReader(ParquetReader):
     """A file of a Delta table, with the table's columns and without deleted rows."""
 
-    def __init__(self, parquet: OpenParquet, log: LogEntry) -> None:
-        super().__init__(parquet)
-        self._log = log
+    def __init__(self, stream: pa.NativeFile, entry: DeltaFile) -> None:
+        super().__init__(stream, entry)
+        self._log = entry.log
 
     @property
     def schema(self) -> pa.Schema:
@@ -145,7 +143,7 @@ class DeltaContent(ParquetContent):
 
     @lazy
     def _top_names(self) -> dict[str, str | None]:
-        names = self._names_in_file(self.schema, self.parquet.file.schema_arrow)
+        names = self._names_in_file(self.schema, self.file.schema_arrow)
         return names | dict.fromkeys(self._log.partition)
 
     def stored_name(self, leaf: Leaf) -> str | None:
@@ -154,8 +152,7 @@ class DeltaContent(ParquetContent):
     @lazy
     def _kept_rows(self) -> list[np.ndarray]:
         """For each row group, a mask of the rows that are not deleted."""
-        groups = range(self.parquet.metadata.num_row_groups)
-        sizes = [self.parquet.metadata.row_group(group).num_rows for group in groups]
+        sizes = [group.num_rows for group in self.groups]
         bits = np.frombuffer(self._log.deleted, np.uint8)
         kept = np.unpackbits(bits, count=sum(sizes)) == 0
         return np.split(kept, np.cumsum(sizes)[:-1])
@@ -168,16 +165,17 @@ class DeltaContent(ParquetContent):
     def _as_in_table(self, values: pa.Array, kind: pa.DataType) -> pa.Array:
         """Stored values with the members, and the time zone, of the table's type."""
         if pa.types.is_struct(kind):
-            members = [
-                pa.nulls(len(values), kind.field(name).type)
-                if stored is None
-                else self._as_in_table(
-                    pc.struct_field(values, [stored]), kind.field(name).type
-                )
-                for name, stored in self._names_in_file(kind, values.type).items()
-            ]
-            names = [member.name for member in kind]
-            return pa.StructArray.from_arrays(members, names, mask=values.is_null())
+            members = []
+            for name, stored in self._names_in_file(kind, values.type).items():
+                member_type = kind.field(name).type
+                if stored is None:
+                    members.append(pa.nulls(len(values), member_type))
+                else:
+                    member = pc.struct_field(values, [stored])
+                    members.append(self._as_in_table(member, member_type))
+            return pa.StructArray.from_arrays(
+                members, kind.names, mask=values.is_null()
+            )
         if is_list(kind):
             items = self._as_in_table(values.flatten(), kind.value_type)
             return with_items(values, items)
@@ -206,6 +204,11 @@ class DeltaContent(ParquetContent):
                 data, kept = data.filter(kept[: len(data)]), kept[len(data) :]
             if len(data):
                 yield data
+
+
+class DeltaSource(ParquetSource):
+    name = "Delta Lake"
+    reader = DeltaReader
 
 
 def _is_parquet(file: Entry) -> bool:
