@@ -48,7 +48,7 @@ def small_pieces(monkeypatch):
     """Cuts even tiny inputs into many pieces and blocks."""
     monkeypatch.setattr("recordkit._sources.scanning.piece_bytes", lambda total: 700)
     monkeypatch.setattr("recordkit._dataset.writer._BLOCK_BYTES", 500)
-    for module in ("csv.reader", "csv.scan", "parquet.decoding"):
+    for module in ("csv.reader", "csv.scan", "parquet"):
         monkeypatch.setattr(f"recordkit._sources.{module}.BLOCK_BYTES", 256)
 
 

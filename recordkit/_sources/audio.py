@@ -102,21 +102,23 @@ def decode(content: bytes, audio: Audio) -> tuple[np.ndarray, int | None]:
     return _decode_recording(content, audio)
 
 
+def different_rates(name: str, rate: int, other: str, other_rate: int) -> DataError:
+    finding = (
+        f"{name} has {rate:,} samples a second, where {other} has {other_rate:,}, so a "
+        "step would not be the same time in both"
+    )
+    remedy = f"Add `audio: {{rate: {other_rate}}}` to the schema, to resample them"
+    return DataError(Reason(finding, remedy, keys={"audio.rate": other_rate}))
+
+
 def common_audio(recordings: Mapping[str, Audio]) -> Audio | None:
     """Takes them by path. Refuses different rates, in one input or in zipped ones."""
     if not recordings:
         return None
     first_path, first = next(iter(recordings.items()))
     for path, audio in recordings.items():
-        if audio.rate != first.rate:
-            finding = (
-                f"{path} has {audio.rate:,} samples a second, where {first_path} has "
-                f"{first.rate:,}, so a step would not be the same time in both"
-            )
-            remedy = (
-                f"Add `audio: {{rate: {first.rate}}}` to the schema, to resample them"
-            )
-            raise DataError(Reason(finding, remedy, keys={"audio.rate": first.rate}))
+        if audio.rate and first.rate and audio.rate != first.rate:
+            raise different_rates(path, audio.rate, first_path, first.rate)
     return Audio(rate=first.rate, mono=all(audio.mono for audio in recordings.values()))
 
 
