@@ -126,6 +126,11 @@ def tensors_in(feature: Feature) -> Tensors | None:
         return None
 
 
+def step_size(shape: _Shape) -> int:
+    """How many values each step of a feature list must have, to fill the shape."""
+    return math.prod(length or 1 for length in shape[1:])
+
+
 class KeyReader:
     """Turns the lists under one key into values, in steps that the caller chooses.
 
@@ -184,7 +189,7 @@ class KeyReader:
     def count_by_record(self, records: int, shape: _Shape) -> np.ndarray:
         """How many values each record has. A feature list's steps must fit `shape`."""
         if self.feature.is_sequence:
-            size = math.prod(length or 1 for length in shape[1:])
+            size = step_size(shape)
             rows = self.feature.rows[self.feature.counts != size]
             finding = f"has a step without {counted(size, 'value')}"
             self._refuse(rows, finding, _OTHER_SHAPE)
