@@ -22,7 +22,7 @@ from recordkit._sources.csv.sniff.dialect import read_samples, unusual_keys
 from recordkit._sources.csv.sniff.header import HeaderMatch, Matcher, match_header
 from recordkit._sources.csv.sniff.sample import CsvRows, commonest, read_footer
 from recordkit._sources.csv.sniff.table_ends import (
-    SUBTOTAL_WORD,
+    SUBTOTAL_STEMS,
     Hint,
     TableEnds,
     find_subtotals,
@@ -204,7 +204,7 @@ def _subtotals(
     if not sample.head.is_all and can_be_cut(sample.head.path, options):
         ends.append((sample.last_rows(options, match.first_data)[0], 0))
     for rows, first in ends:
-        candidates = rows.containing(SUBTOTAL_WORD, first)
+        candidates = rows.containing(SUBTOTAL_STEMS, first)
         yield from find_subtotals(rows, first, candidates, len(match.names), decimal)
 
 

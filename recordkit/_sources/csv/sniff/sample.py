@@ -214,9 +214,14 @@ class CsvRows(Sequence[Row]):
         """How many cells each row has up to the last that is not empty."""
         return self.cells.filled(self.indices)
 
-    def containing(self, pattern: str, first: int) -> list[int]:
-        """The rows from `first` on whose text has `pattern`, in any letter case."""
-        found = matching(self.cells.texts(self.indices[first:]), f"(?i){pattern}")
+    def containing(self, words: Sequence[str], first: int) -> list[int]:
+        """The rows from `first` on whose text has one of `words`, in any letter case."""
+        text = self.cells.lines.text.lower()
+        if not any(word.encode() in text for word in words):
+            return []  # Which is usual, and far quicker to tell.
+        found = matching(
+            self.cells.texts(self.indices[first:]), f"(?i){'|'.join(words)}"
+        )
         return (first + np.flatnonzero(found)).tolist()
 
     def is_comment(self, at: int) -> bool:

@@ -39,13 +39,10 @@ _TOTAL = re.compile(
     r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|all|overall"
     r"|average|avg|mean)( \(.*\))?:?"
 )
-# In any letter case, each name of a subtotal has one of these words.
-SUBTOTAL_WORD = r"(sub[- ]?|sous-|zwischen)?(totals?|totale|totaal|summe):?"
+SUBTOTAL_STEMS = ("tota", "summe")  # Each name of a subtotal has one of them.
+_SUBTOTAL = r"(sub[- ]?|sous-|zwischen)?(totals?|totale|totaal|summe):?"
 # A file's subtotals are all named in one way: "Subtotal", "East Total" or "Total East".
-_SUBTOTAL_NAMES = [
-    f"(?i)^{name}$"
-    for name in (SUBTOTAL_WORD, f".+ {SUBTOTAL_WORD}", f"{SUBTOTAL_WORD} .+")
-]
+_SUBTOTAL_NAMES = f"(?i)^{_SUBTOTAL}$", f"(?i)^.+ {_SUBTOTAL}$", f"(?i)^{_SUBTOTAL} .+$"
 _GROUPS_JUDGED, _LONG_GROUP = 5, 20
 _NOTE = re.compile(
     r"(?i)\(?\d[\d,]* (rows?|records?)\b|page \d+( of \d+)?$|end of\b|[©*]|(#|//)\s"
@@ -182,7 +179,7 @@ def find_subtotals(
 ) -> set[tuple[int, str]]:
     """The names that mostly stand for the sum of the rows above: a column and a pattern.
 
-    The data starts at the row `first`. `candidates` are the rows with a SUBTOTAL_WORD.
+    The data starts at the row `first`. `candidates` are the rows with such names.
     """
     named = defaultdict(list)
     for at in candidates[:BODY_ROWS]:
