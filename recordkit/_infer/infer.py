@@ -39,7 +39,7 @@ from recordkit._infer.text import propose_number_format
 from recordkit._infer.values import Column, UnstorableError
 from recordkit._infer.windows import series_section, usual_window, window_fields
 from recordkit._schema.model import SchemaModel, read_schema
-from recordkit._schema.series import RECORD_ROWS
+from recordkit._schema.sections import RECORD_ROWS
 from recordkit._sources import audio
 from recordkit._sources.scanning import list_inputs
 from recordkit._sources.tables import is_table, sample_table

@@ -23,8 +23,7 @@ from recordkit._job.options import Options
 from recordkit._job.order_key import read_cuts
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec, series_spec
-from recordkit._schema.series import SeriesSpec
-from recordkit._schema.specs import RecordSpec, RowSpec
+from recordkit._schema.specs import RecordSpec, RowSpec, SeriesSpec
 
 
 class StillRunningError(DataError):

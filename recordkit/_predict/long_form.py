@@ -12,7 +12,7 @@ from recordkit._base.errors import UsageError
 from recordkit._dataset import origins
 from recordkit._dataset.info import Manifest, columns_of
 from recordkit._schema.resolve import record_spec, series_spec
-from recordkit._schema.series import SeriesSpec
+from recordkit._schema.specs import SeriesSpec
 
 _MONTH = pd.Timedelta(days=30.44)
 

@@ -28,14 +28,12 @@ from recordkit._schema.field import (
     TypeName,
     constant_of,
     described,
-    selects_many,
     sources_of,
     type_of,
 )
+from recordkit._schema.rules import check_sections, shows_the_label, unused_pad
 from recordkit._schema.scaling import check_scaling
-from recordkit._schema.sections import Audio, Csv, PathTemplate
-from recordkit._schema.series import Series, check_series, shows_the_label, unused_pad
-from recordkit._schema.sources import SourceSection, check_sources
+from recordkit._schema.sections import Audio, Csv, PathTemplate, Series, SourceSection
 from recordkit._schema.specs import ROLES, RecordSpec, RowSpec, check_role, role_names
 from recordkit._schema.types.strptime import with_twelve_hours
 from recordkit._schema.types.zones import zone_named
@@ -50,21 +48,6 @@ def _long_form(value: object) -> object:
 _AnyField = Annotated[
     Field, BeforeValidator(_long_form, json_schema_input_type=TypeName | Field)
 ]
-
-
-def _check_channel_order(field: Field, series: Series | None) -> None:
-    """Several groups of columns fill [steps, channels] in one of two ways."""
-    if len(field.shape) != 2 or field.transpose is not None:
-        return
-    rows_are_steps = series is not None and field.take in (None, "all")
-    if rows_are_steps or isinstance(field.source, tuple):
-        return
-    if sum(map(selects_many, field.columns or ())) > 1:
-        raise ValueError(
-            "several patterns or ranges fill a [steps, channels] shape, so say how: "
-            "`transpose: true` if each is one channel, `transpose: false` if the "
-            "columns come step by step"
-        )
 
 
 def _check_role(role: str, value: _Role, fields: Mapping[str, Field]) -> None:
@@ -133,14 +116,11 @@ class SchemaModel(Section):
         if self.timezone is not None:
             with checking("timezone"):
                 zone_named(self.timezone)
-        for name, field in self.fields.items():
-            with checking("fields", name):
-                _check_channel_order(field, self.series)
-                if self.timezone is not None:  # Its clocks may skip a field's time.
+            for name, field in self.fields.items():
+                with checking("fields", name):  # The zone's clocks may skip its times.
                     for key in CONSTANT_KEYS:
                         constant_of(field, key, self.timezone)
-        check_series(self.series, self.fields)
-        check_sources(self.sources, self.series, self.fields)
+        check_sections(self.fields, self.series, self.sources)
         check_scaling(self.fields, only_labels(self))
         return self
 

@@ -18,21 +18,21 @@ from recordkit._schema.field import (
 )
 from recordkit._schema.model import SchemaModel, only_labels, refuse_misreadings
 from recordkit._schema.scaling import scale_keys
-from recordkit._schema.sections import PathTemplate
-from recordkit._schema.series import (
+from recordkit._schema.sections import (
+    PathTemplate,
     Series,
-    SeriesSpec,
+    SourceSection,
     is_of_event,
     shape_in_row,
     take_of,
 )
-from recordkit._schema.sources import SourceSection
 from recordkit._schema.specs import (
     COMPUTED,
     ROLES,
     InputField,
     RecordSpec,
     RowSpec,
+    SeriesSpec,
     StoredField,
     TimeJoin,
 )

@@ -16,7 +16,14 @@ from recordkit._base.arrays import flat
 from recordkit._base.errors import Reason, SchemaError
 from recordkit._base.wording import quoted, suggestion
 from recordkit._schema.field import Combine, Over, Take
-from recordkit._schema.sections import Audio, Csv, PathTemplate
+from recordkit._schema.sections import (
+    Audio,
+    Csv,
+    Duplicates,
+    PathTemplate,
+    Pivot,
+    Restarts,
+)
 from recordkit._schema.types.base import (
     FieldType,
     FormatKeys,
@@ -266,6 +273,39 @@ class RowSpec:
             for source in field.sources
             if source not in (None, COMPUTED)
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesSpec:
+    """A `series` section with its defaults filled in."""
+
+    by: tuple[str, ...] | None  # None makes each file a series.
+    order: str | None
+    duplicates: Duplicates | None  # None makes them an error.
+    gap: Span | None
+    every: Span | None
+    pivot: Pivot | None
+    at: str | None
+    before: int
+    refuses_holes: bool  # Rows have a time, and the schema says nothing of `gap`.
+    restarts: Restarts | None  # None makes them an error.
+    window: int | None  # None is the whole run.
+    min_rows: int | None
+    stride: int
+    horizon: int
+    keeps_last: bool
+    skips_mixed: bool
+    # Every field as one row has it, each with a `take`.
+    fields: Mapping[str, InputField]
+
+    @property
+    def combines_rows(self) -> bool:
+        return self.every is not None or self.pivot is not None
+
+    @property
+    def may_continue(self) -> bool:
+        """Whether a series can go on in another file."""
+        return self.by == () or (self.by is not None and self.order is not None)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,7 @@ from recordkit._engine.stage import Stage
 from recordkit._engine.streams import RawRows, Rows
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
-from recordkit._schema.computed import fields_in, with_inputs
-from recordkit._schema.expressions import evaluate
+from recordkit._schema.computed import evaluate, fields_in, with_inputs
 from recordkit._schema.field import TRANSFORMS
 from recordkit._schema.specs import COMPUTED, InputField
 from recordkit._schema.types import TYPES

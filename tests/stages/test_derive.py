@@ -13,7 +13,7 @@ import pytest
 
 import recordkit
 from recordkit import DataError, Schema, SchemaError, UsageError
-from recordkit._schema import expressions
+from recordkit._schema import computed
 from recordkit.beam import WriteRecords
 
 pytestmark = pytest.mark.filterwarnings("ignore::recordkit.RecordkitWarning")
@@ -188,13 +188,13 @@ def test_an_error_has_the_line_of_its_expression():
 
 def test_duckdb_reaches_no_file_and_has_the_documented_functions():
     Path("a.csv").write_text("a\n1\n")
-    connection = expressions._connection()
+    connection = computed._connection()
     with pytest.raises(Exception, match="disabled by configuration"):
         connection.execute("SELECT * FROM read_csv('a.csv')")
     known = connection.sql("SELECT function_name FROM duckdb_functions()").fetchall()
-    assert expressions.FUNCTIONS - {name for (name,) in known} == set()
+    assert computed.FUNCTIONS - {name for (name,) in known} == set()
     page = (Path(__file__).parents[2] / "docs/compute.md").read_text()
-    assert {name for name in expressions.FUNCTIONS if name.isalpha()} <= {
+    assert {name for name in computed.FUNCTIONS if name.isalpha()} <= {
         *re.findall(r"`(\w+)`", page)
     }
 

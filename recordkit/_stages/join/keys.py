@@ -18,7 +18,7 @@ from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._job.keys import Keys, combined, key_column, key_texts, keys_of
 from recordkit._job.order_key import ZoneExamples, comparable_zones
-from recordkit._schema.sources import SourceSection
+from recordkit._schema.sections import SourceSection
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import NumberFormat

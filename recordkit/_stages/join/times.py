@@ -21,7 +21,7 @@ from recordkit._job.order_key import (
     order_keys_of,
     position_column,
 )
-from recordkit._schema.sources import SourceSection
+from recordkit._schema.sections import SourceSection
 from recordkit._schema.specs import InputField
 from recordkit._schema.types import TYPES
 from recordkit._sources.batch import RowError

@@ -42,7 +42,7 @@ from recordkit._job.order_key import (
     OrderKeys,
     order_keys_of,
 )
-from recordkit._schema.sources import SourceSection
+from recordkit._schema.sections import SourceSection
 from recordkit._schema.specs import MATCHED, InputField, RowSpec
 from recordkit._sources import scanning
 from recordkit._sources.inputs import input_of

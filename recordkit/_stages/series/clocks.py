@@ -18,7 +18,7 @@ from recordkit._engine.distributed_sort import order_of, sorted_rows
 from recordkit._job.hidden_fields import SPLIT_FROM, clock_fields, field_for
 from recordkit._job.job import Job
 from recordkit._job.order_key import OrderKeys, read_cuts
-from recordkit._schema.series import SeriesSpec
+from recordkit._schema.specs import SeriesSpec
 from recordkit._schema.types.duration import MICROSECONDS
 from recordkit._schema.types.zones import local_times
 from recordkit._stages.series import columns

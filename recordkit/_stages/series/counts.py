@@ -10,7 +10,7 @@ from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._dataset.info import SeriesCounts
 from recordkit._engine.report import Report
-from recordkit._schema.series import SeriesSpec
+from recordkit._schema.specs import SeriesSpec
 from recordkit._stages.series.clocks import LargestHole, refuses_holes
 from recordkit._stages.series.runs import shortest_run
 

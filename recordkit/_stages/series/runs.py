@@ -14,7 +14,7 @@ from recordkit._base.arrays import changes, offsets_of
 from recordkit._engine.spill import compacted
 from recordkit._job.job import Job
 from recordkit._job.order_key import FRACTION
-from recordkit._schema.series import SeriesSpec
+from recordkit._schema.specs import SeriesSpec
 from recordkit._schema.types.duration import MICROSECONDS, Span
 from recordkit._schema.types.zones import local_times
 from recordkit._stages.series import columns

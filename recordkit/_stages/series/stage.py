@@ -25,7 +25,7 @@ from recordkit._fs import storage
 from recordkit._job.hidden_fields import clock_fields
 from recordkit._job.job import Job
 from recordkit._job.options import Options
-from recordkit._schema.series import SeriesSpec
+from recordkit._schema.specs import SeriesSpec
 from recordkit._stages.series import (
     as_of,
     bins,

@@ -28,7 +28,8 @@ from recordkit._engine.task import Task
 from recordkit._fs import storage
 from recordkit._job.job import Job
 from recordkit._job.keys import SPLIT, as_positions, hash_numbers
-from recordkit._schema.series import RECORD_ROWS, SeriesSpec
+from recordkit._schema.sections import RECORD_ROWS
+from recordkit._schema.specs import SeriesSpec
 from recordkit._stages.origins import relative_files
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers, where

@@ -15,8 +15,8 @@ from recordkit._engine.report import Report
 from recordkit._engine.spill import compacted
 from recordkit._engine.streams import Rows
 from recordkit._job.job import Job
-from recordkit._schema.series import RECORD_ROWS, SeriesSpec
-from recordkit._schema.specs import InputField
+from recordkit._schema.sections import RECORD_ROWS
+from recordkit._schema.specs import InputField, SeriesSpec
 from recordkit._sources.batch import BLOCK_BYTES
 from recordkit._stages.origins import relative_files
 from recordkit._stages.series import aggregations, columns, events

@@ -20,8 +20,8 @@ from recordkit._job.adding import check_output, input_files, schema_to_store, wi
 from recordkit._job.job import Job
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import features_that_may_show_a_label
+from recordkit._schema.rules import shows_the_label
 from recordkit._schema.sections import Audio
-from recordkit._schema.series import shows_the_label
 from recordkit._schema.specs import StoredField, role_names
 from recordkit._schema.types.numbers import LOST_SPREAD, is_too_coarse
 from recordkit._stages.align import other_names
