@@ -31,7 +31,7 @@ if TYPE_CHECKING:
         Split,
         Splitting,
     )
-    from recordkit._dataset.statistics.field_statistics import FieldStatistics
+    from recordkit._dataset.statistics import FieldStatistics
     from recordkit._inspect.restoring import to_pandas
     from recordkit._inspect.verify import Problem, Verification, verify
 
@@ -51,7 +51,7 @@ _HOMES = {
         "Split",
         "Splitting",
     ],
-    "_dataset.statistics.field_statistics": ["FieldStatistics"],
+    "_dataset.statistics": ["FieldStatistics"],
     "_inspect.restoring": ["to_pandas"],
     "_inspect.verify": ["Problem", "Verification", "verify"],
 }

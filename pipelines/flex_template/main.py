@@ -8,10 +8,10 @@ import contextlib
 import sys
 
 import recordkit
+from recordkit._job.job import TemplateOnlyError
 
 # This file ships with the package, so it may use private names.
-from recordkit._job.flags import DECLARATIONS
-from recordkit._job.job import TemplateOnlyError
+from recordkit._job.options import DECLARATIONS
 
 
 def _switch(text: str) -> bool:

@@ -11,7 +11,7 @@ from recordkit._base.errors import UsageError
 from recordkit._dataset import manifest
 from recordkit._dataset.info import Manifest
 from recordkit._dataset.selection import SplitChoice, cross_validation, select
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.statistics import FieldStatistics
 from recordkit._fs.storage import PathLike
 from recordkit._loading.layout import BatchOptions, needing_tensorflow
 from recordkit._loading.training import (

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from recordkit._dataset.loadable import refuse_unloadable
+from recordkit._dataset.finding import refuse_unloadable
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths, as_paths
 from recordkit._loading.layout import BatchOptions, needing_tensorflow

@@ -22,10 +22,10 @@ from recordkit._check.subject import (
     Subject,
     share_to_sample,
 )
+from recordkit._dataset.accumulator import LabelAccumulator
 from recordkit._dataset.info import Shard
 from recordkit._dataset.origins import ShardOrigins, origin_schema
 from recordkit._dataset.schema_evolution import without_label
-from recordkit._dataset.statistics.accumulator import LabelAccumulator
 from recordkit._fs.listing import Paths, as_paths
 from recordkit._inspect.opening import describe
 from recordkit._schema.model import SchemaLike, read_schema

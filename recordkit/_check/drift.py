@@ -21,7 +21,7 @@ from recordkit._check.subject import (
     finite,
     measures_of,
 )
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.statistics import FieldStatistics
 from recordkit._inspect.tables import class_counts, number_text
 from recordkit._schema.specs import StoredField
 from recordkit._stages.equal_rows import poisson_tail

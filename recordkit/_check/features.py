@@ -13,8 +13,8 @@ from recordkit._check.subject import (
     doubles,
     measures_of,
 )
-from recordkit._dataset.statistics.accumulator import LabelAccumulator
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.accumulator import LabelAccumulator
+from recordkit._dataset.statistics import FieldStatistics
 from recordkit._inspect import tables
 from recordkit._schema.specs import StoredField
 from recordkit._stages.equal_rows import fingerprint, scrambled

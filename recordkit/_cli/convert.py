@@ -11,7 +11,14 @@ from recordkit._dataset import manifest
 from recordkit._dataset.additions import unseen_words
 from recordkit._dataset.info import Conversion, Manifest, SeriesCounts
 from recordkit._dataset.selection import main_split, whole_splits
-from recordkit._job.flags import DECLARATIONS, READING, SPLITS, WRITING, Flags, spelled
+from recordkit._job.options import (
+    DECLARATIONS,
+    READING,
+    SPLITS,
+    WRITING,
+    Flags,
+    spelled,
+)
 from recordkit._schema.resolve import record_spec
 
 _DIALECTS_SHOWN = 5

@@ -31,8 +31,8 @@ from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
 from recordkit._fs.storage import PathLike
 from recordkit._job.adding import check_output, schema_and_options, with_audio
-from recordkit._job.flags import Flags, flags_among, whole_number
 from recordkit._job.job import Job, StillRunningError
+from recordkit._job.options import Flags, flags_among, whole_number
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._sources.tables import is_table, saved_sources, write_table
 from recordkit._stages.origins import input_grouping

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.statistics import FieldStatistics
 from recordkit._schema.model import SchemaModel
 
 

@@ -10,7 +10,7 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import counted, listed, quoted, suggestion
 from recordkit._dataset.info import Manifest, Shard, Split, Splitting
 from recordkit._dataset.schema_evolution import without_label
-from recordkit._dataset.statistics.field_statistics import FieldStatistics, merge_splits
+from recordkit._dataset.statistics import FieldStatistics, merge_splits
 from recordkit._fs import storage
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import Choice, RecordSpec, Roles, choose_roles

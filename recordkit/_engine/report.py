@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from recordkit._base import limits
 from recordkit._base.errors import DataError
-from recordkit._dataset.statistics.accumulator import StatisticsAccumulator
+from recordkit._dataset.accumulator import StatisticsAccumulator
 from recordkit._dataset.writer import RecordBlock
 from recordkit._fs.storage import Entry
 from recordkit._sources.inputs import Input

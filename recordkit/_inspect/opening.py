@@ -5,20 +5,18 @@ from dataclasses import dataclass
 
 from recordkit._base.arrays import byte_lengths
 from recordkit._base.progress import reading
+from recordkit._dataset.accumulator import StatisticsAccumulator
 from recordkit._dataset.finding import (
+    convert_command,
     dataset_at,
     foreign_files,
+    is_loadable,
+    refuse_misspelt_keys,
     selected_files,
     tfds_at,
 )
 from recordkit._dataset.info import Manifest, Shard, Split
-from recordkit._dataset.loadable import (
-    convert_command,
-    is_loadable,
-    refuse_misspelt_keys,
-)
 from recordkit._dataset.selection import SplitChoice, select
-from recordkit._dataset.statistics.accumulator import StatisticsAccumulator
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
 from recordkit._infer.records import infer_records, schema_of_records

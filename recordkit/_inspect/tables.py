@@ -9,7 +9,7 @@ from recordkit._base.errors import SchemaError
 from recordkit._base.wording import counted, printable, quoted, size_of
 from recordkit._dataset.info import Manifest, columns_of
 from recordkit._dataset.selection import main_split, whole_splits
-from recordkit._dataset.statistics.field_statistics import (
+from recordkit._dataset.statistics import (
     FieldStatistics,
     merge_splits,
     stored_classes,

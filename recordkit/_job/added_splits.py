@@ -14,8 +14,7 @@ from recordkit._base.errors import UsageError
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset.info import Manifest, Split, Splitting
 from recordkit._dataset.selection import default_split, folds_of, splittings_in_time
-from recordkit._job.flags import Flags
-from recordkit._job.options import Options, TimeRange, read_options
+from recordkit._job.options import Flags, Options, TimeRange, read_options
 from recordkit._job.order_key import time_as_text
 from recordkit._schema.model import SchemaModel
 from recordkit._schema.resolve import record_spec, series_spec

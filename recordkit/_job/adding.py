@@ -39,16 +39,15 @@ from recordkit._job.added_splits import (
     first_splitting,
     splits_the_same_way,
 )
-from recordkit._job.flags import Flags
 from recordkit._job.job import Job
-from recordkit._job.options import Options, read_options
+from recordkit._job.options import Flags, Options, read_options
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.sections import Audio
 
 _END_BYTES = 64 << 10  # Read at each end of a file. Two batches of data differ there.
-_READERS = 16  # In an object store, the time goes into waiting for each request.
+_READERS = 16  # Neither hashing nor waiting for an object store holds the GIL.
 
 
 def _with_decimal_mark(schema: SchemaModel, old: Manifest) -> SchemaModel:
@@ -317,8 +316,6 @@ def _input_file(entry: Entry) -> InputFile:
 
 def input_files(entries: Sequence[Entry]) -> tuple[InputFile, ...]:
     """The files as the manifest remembers them."""
-    if not any(storage.is_remote(entry.path) for entry in entries):
-        return tuple(map(_input_file, entries))
     with ThreadPoolExecutor(_READERS) as readers:
         return tuple(readers.map(_input_file, entries))
 

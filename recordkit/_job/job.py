@@ -146,7 +146,7 @@ class Job:
     @property
     def continues_series(self) -> bool:
         """Whether its rows may go on where the series of a dataset end."""
-        is_extension = self.options.mode == "extend" and not self.options.unrelated
+        is_extension = self.options.extend and not self.options.unrelated
         return is_extension and self.has_series and self.series.may_continue
 
     @property

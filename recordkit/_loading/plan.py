@@ -11,12 +11,16 @@ from dataclasses import dataclass
 from recordkit._base.errors import DataError, UsageError, warn
 from recordkit._base.wording import listed, quoted
 from recordkit._dataset import manifest
-from recordkit._dataset.finding import dataset_at, foreign_files, selected_files
+from recordkit._dataset.finding import (
+    dataset_at,
+    foreign_files,
+    refuse_misspelt_keys,
+    selected_files,
+)
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.loadable import refuse_misspelt_keys
 from recordkit._dataset.schema_evolution import field_difference
 from recordkit._dataset.selection import Selection, SplitChoice, select
-from recordkit._dataset.statistics.field_statistics import largest_magnitude, pooled
+from recordkit._dataset.statistics import largest_magnitude, pooled
 from recordkit._fs import storage
 from recordkit._fs.listing import Paths, as_paths
 from recordkit._loading.layout import BatchLayout, BatchOptions

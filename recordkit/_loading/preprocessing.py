@@ -17,7 +17,7 @@ import pyarrow as pa
 from recordkit._base import limits
 from recordkit._base.errors import SchemaError, warn
 from recordkit._base.wording import quoted
-from recordkit._dataset.statistics.field_statistics import (
+from recordkit._dataset.statistics import (
     FieldStatistics,
     largest_magnitude,
 )

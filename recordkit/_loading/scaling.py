@@ -11,7 +11,7 @@ import numpy as np
 
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.statistics import FieldStatistics
 from recordkit._loading.preprocessing import Operations, Scale, scale_of, scaled
 from recordkit._schema.specs import RecordSpec, StoredField
 

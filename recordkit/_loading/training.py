@@ -22,7 +22,7 @@ from recordkit._dataset.selection import (
     select,
     whole_splits,
 )
-from recordkit._dataset.statistics.field_statistics import (
+from recordkit._dataset.statistics import (
     FieldStatistics,
     merge_splits,
     stored_classes,

@@ -24,7 +24,7 @@ from recordkit._check.subject import (
     finite,
 )
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.statistics.field_statistics import by_frequency
+from recordkit._dataset.statistics import by_frequency
 from recordkit._fs import storage
 from recordkit._inspect import tables
 from recordkit._inspect.opening import Description

@@ -16,7 +16,7 @@ from recordkit._base.arrays import changes, list_lengths
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.statistics.field_statistics import (
+from recordkit._dataset.statistics import (
     FieldStatistics,
     pooled,
     stored_classes,

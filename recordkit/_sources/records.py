@@ -25,7 +25,7 @@ from recordkit._dataset.finding import (
     starts_like_records,
 )
 from recordkit._dataset.selection import select
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.statistics import FieldStatistics
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._schema.columns import ColumnError, folded, holds_lists

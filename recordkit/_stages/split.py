@@ -23,8 +23,8 @@ from recordkit._base import limits
 from recordkit._base.arrays import changes
 from recordkit._base.errors import DataError
 from recordkit._base.wording import listed, quoted
+from recordkit._dataset.accumulator import StatisticsAccumulator
 from recordkit._dataset.info import Split
-from recordkit._dataset.statistics.accumulator import StatisticsAccumulator
 from recordkit._engine.distributed_sort import (
     Bucket,
     Chunk,

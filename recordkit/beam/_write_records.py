@@ -15,9 +15,8 @@ from recordkit._base.errors import DataError, UsageError
 from recordkit._dataset import commit
 from recordkit._fs import storage
 from recordkit._job.adding import check_output, schema_and_options
-from recordkit._job.flags import flags_among
 from recordkit._job.job import Job
-from recordkit._job.options import Options
+from recordkit._job.options import Options, flags_among
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import series_spec
 from recordkit._sources.tables import as_table, from_dicts, is_table, write_table

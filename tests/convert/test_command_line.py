@@ -11,7 +11,7 @@ from support import ROOT, SIGNALS_CSV
 
 import recordkit
 from recordkit._cli.main import _COMMANDS, _parser
-from recordkit._job.flags import Flags
+from recordkit._job.options import Flags
 from recordkit.beam import WriteRecords
 
 

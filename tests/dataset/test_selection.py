@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import recordkit
 from recordkit._dataset.info import Manifest, Shard, Split
 from recordkit._dataset.selection import select
-from recordkit._dataset.statistics.field_statistics import FieldStatistics
+from recordkit._dataset.statistics import FieldStatistics
 
 SCHEMA = recordkit.Schema.read(
     {

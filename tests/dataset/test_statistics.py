@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support import convert, warnings_of, write
 
 import recordkit
-from recordkit._dataset.statistics.accumulator import StatisticsAccumulator
-from recordkit._dataset.statistics.field_statistics import pooled
+from recordkit._dataset.accumulator import StatisticsAccumulator
+from recordkit._dataset.statistics import pooled
 from recordkit._schema.resolve import record_spec
 
 

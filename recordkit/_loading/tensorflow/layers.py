@@ -16,7 +16,7 @@ import numpy as np
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._dataset.selection import Selection
-from recordkit._dataset.statistics.field_statistics import (
+from recordkit._dataset.statistics import (
     FieldStatistics,
     largest_magnitude,
 )

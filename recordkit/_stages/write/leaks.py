@@ -100,7 +100,7 @@ def _keys_of_block(
     if units is not None:
         units = units.drop_null()
         yield _UNIT, hash_texts(units, 0), units
-    if job.record.id and job.options.mode == "extend" and not job.has_series:
+    if job.record.id and job.options.extend and not job.has_series:
         ids = _text_of(job, columns, job.record.id)
         yield _ID, hash_texts(ids, 0), ids
     file, row = (found[name].cast(pa.string()) for name in (origins.FILE, origins.ROW))

@@ -8,9 +8,9 @@ from typing import Any
 from recordkit._base.errors import DataError, SchemaError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset import manifest
+from recordkit._dataset.accumulator import LabelAccumulator
 from recordkit._dataset.info import Conversion, Manifest, Split
-from recordkit._dataset.statistics.accumulator import LabelAccumulator
-from recordkit._dataset.statistics.field_statistics import (
+from recordkit._dataset.statistics import (
     FieldStatistics,
     merge_splits,
     stored_classes,
@@ -147,7 +147,7 @@ def _label_advice(
         values = sorted(set().union(*by_split.values()))
         yield from _lacks_classes(name, field, values)
         # The rows that extend a split need not have every class by themselves.
-        if job.options.mode != "extend" and _has_classes(field, values):
+        if not job.options.extend and _has_classes(field, values):
             yield from _absent_classes(job, name, values, by_split)
     largest = max(report.statistics, key=lambda split: report.statistics[split].rows)
     order = report.statistics[largest].labels[name]
@@ -224,7 +224,7 @@ def _splits(job: Job, report: Report) -> dict[str, Split]:
                 labelled=not options.no_label,
                 series=series.get(name),
             )
-        elif options.mode != "extend":  # A few new rows need not reach every split.
+        elif not options.extend:  # A few new rows need not reach every split.
             raise _came_out_empty(job, report, name)
     return splits
 

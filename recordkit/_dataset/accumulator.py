@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from recordkit._base import limits
 from recordkit._base.arrays import as_mask, byte_lengths, flat, list_lengths, offsets_of
-from recordkit._dataset.statistics.field_statistics import (
+from recordkit._dataset.statistics import (
     FieldStatistics,
     Moments,
     pooled,
