@@ -37,8 +37,8 @@ class Schema(SchemaModel):
             The schema, which cannot be changed.
 
         Raises:
-            SchemaError: The file cannot be read, or a key is wrong. The message has its
-                line.
+            SchemaError: The file cannot be read, or a key is wrong. The message names it
+                and, unless the file is JSON of over 16 KiB, its line.
 
         Example:
             schema = recordkit.Schema.read("schemas/signals.yaml")
