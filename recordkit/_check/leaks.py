@@ -5,6 +5,7 @@ key's values. A window also leaves the span of its rows.
 """
 
 import itertools
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -34,6 +35,7 @@ from recordkit._stages.origins import series_columns
 # If more of a split's distinct rows than this are common, they are copies after all.
 _MOST_COMMON_STATES = 0.05
 _MARGIN = 10  # Real features depend on each other more than a sample shows.
+_BLOCKS_AT_ONCE = 32  # Each INSERT takes milliseconds, however few its rows.
 _TWO_INPUTS = (
     "The splits came from different inputs. If more than the names is the same, convert "
     "the inputs in one run."
@@ -50,6 +52,10 @@ _TABLES = f"""
     );
     CREATE MACRO number(o) AS o.whole::HUGEINT * {origins.FRACTION} + o.fraction;
 """
+_INSERTED = {
+    "entries": "kind, hash, side, 1, record, label",
+    "windows": "series, side, record, features, number(first), number(last), number(stop)",
+}
 # The windows of side $2 that have a row of side $1's. Of a window with a horizon only
 # that counts, since a forecast may look back at rows that were trained on.
 _OVERLAPS = f"""
@@ -88,11 +94,19 @@ class LeakFinder:
         self._needs_origins = self._has_windows or any(
             key.names[0] not in subject.fields for key in subject.keys
         )
+        self._waiting: dict[str, list[pa.Table]] = defaultdict(list)
+        self._lock = threading.Lock()
         self.distinct: dict[Key, Counter[str]] = defaultdict(Counter)
 
-    def _insert(self, table: str, rows: pa.Table, columns: str) -> None:
-        with self._database.cursor() as cursor:  # Each thread needs its own.
-            cursor.from_arrow(rows).select(columns).insert_into(table)
+    def _insert(self, name: str, rows: pa.Table) -> None:
+        with self._lock:
+            self._waiting[name].append(rows)
+            if len(self._waiting[name]) == _BLOCKS_AT_ONCE:
+                self._flush(name)
+
+    def _flush(self, name: str) -> None:
+        rows = pa.concat_tables(self._waiting.pop(name))
+        self._database.from_arrow(rows).select(_INSERTED[name]).insert_into(name)
 
     def add(
         self,
@@ -102,7 +116,8 @@ class LeakFinder:
         stored_origins: origins.ShardOrigins,
     ) -> None:
         """Takes the next block of a shard. `records` are their numbers in the split."""
-        subject, side, rows = self._subject, self._splits.index(split), len(records)
+        subject, rows = self._subject, len(records)
+        place = {"side": np.full(rows, self._splits.index(split)), "record": records}
         found = stored_origins.read(rows) if self._needs_origins else {}
 
         def hashed(names: Sequence[str]) -> np.ndarray:
@@ -124,38 +139,36 @@ class LeakFinder:
                 continue
             if key.media:
                 is_kept = _has_content(columns[name], subject.fields[name])
-            entries = pa.table({"hash": hashes, "record": records, "label": labels})
-            entries = entries if is_kept is None else entries.filter(is_kept)
-            self._insert("entries", entries, f"{kind}, hash, {side}, 1, record, label")
+            entries = pa.table(
+                {"kind": np.full(rows, kind), "hash": hashes, "label": labels, **place}
+            )
+            self._insert(
+                "entries", entries if is_kept is None else entries.filter(is_kept)
+            )
         if self._has_windows:
-            self._add_windows(side, records, features, found)
+            self._add_windows({**place, "features": features}, found)
 
-    def _add_windows(
-        self,
-        side: int,
-        records: np.ndarray,
-        features: np.ndarray,
-        found: pa.RecordBatch,
-    ) -> None:
+    def _add_windows(self, known: dict[str, np.ndarray], found: pa.RecordBatch) -> None:
         grouping = self._subject.dataset.grouping
         names = series_columns(grouping)
         if grouping.order is None:  # Rows are counted then, anew in each conversion.
             names.append(origins.FILE)
         windows = {
-            "series": hash_rows((found[name] for name in names), len(records)),
-            "record": records,
-            "features": features,
+            **known,
+            "series": hash_rows((found[name] for name in names), len(found)),
             "first": found[origins.FIRST],
             "last": found[origins.LAST],
             "stop": found[origins.END],
         }
-        known = pa.table(windows).filter(found[origins.LAST].is_valid())
-        spans = "number(first), number(last), number(stop)"
-        self._insert("windows", known, f"series, {side}, record, features, {spans}")
+        self._insert(
+            "windows", pa.table(windows).filter(found[origins.LAST].is_valid())
+        )
 
     def findings(self, samples: Sequence[RecordSample]) -> Iterator[Finding]:
         """`samples` show how often records are equal by chance."""
         subject, splits = self._subject, self._splits
+        for name in list(self._waiting):
+            self._flush(name)
         sizes = self._database.sql(
             "SELECT kind, side, count(*) FROM entries GROUP BY ALL"
         )
