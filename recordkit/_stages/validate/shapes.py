@@ -38,49 +38,62 @@ def read_field(field: InputField, readers: Sequence[FieldReader]) -> pa.Array:
 def _read_column(reader: FieldReader) -> pa.Array:
     if isinstance(reader.batch, AlreadyRead):
         return reader.batch.column_for(reader)
-    field, count = reader.field, len(reader.columns)
+    field, rows, count = reader.field, reader.batch.rows, len(reader.columns)
     if holds_files(reader):
-        values = read_files(reader)
-        if field.type.is_binary:
-            return pa.array(values, pa.binary())
-        return _from_arrays(values, field)
+        return _from_files(field, read_files(reader))
     if not field.shape:
         return _from_cells(reader) if count == 1 else _from_parts(reader)
-    if field.is_variable and holds_lists(field, count):
-        ((cells, _),) = reader.batch.values(reader.name, by_column=True)
-        return _as_lists(*_read_lists(reader, cells, 0))
-    if field.is_variable:
-        offsets = np.arange(reader.batch.rows + 1) * count
-        return pa.ListArray.from_arrays(offsets, _from_cells(reader))
+    channels, none_absent = _transposed_channels(field), np.zeros(rows, bool)
+    if not holds_lists(field, count):
+        values = _from_cells(reader)
+        return _shaped(field, values, np.full(rows, count), none_absent, channels)
 
-    channels = _transposed_channels(field)
-    if holds_lists(field, count):
-        values = _from_fixed_lists(reader)
-    else:
-        counts = np.full(reader.batch.rows * channels, count // channels)
-        values = fitted(_from_cells(reader), counts, field.size // channels, field.pad)
-    if field.transpose:
-        indices = np.arange(len(values)).reshape(-1, channels, field.size // channels)
+    columns = enumerate(reader.batch.values(reader.name, by_column=True))
+    lists = (_read_lists(reader, cells, at) for at, (cells, _) in columns)
+    if count == 1:
+        return _shaped(field, *next(lists), channels)
+    share = field.size // count  # Each column's lists fill as much of the shape.
+    shares = [
+        fitted(items, counts, share, field.pad, absent)
+        for items, counts, absent in lists
+    ]
+    values = interleaved(shares, [share] * count)
+    return _shaped(field, values, np.full(rows, field.size), none_absent, channels)
+
+
+def _shaped(
+    field: InputField,
+    values: pa.Array,
+    counts: np.ndarray,
+    absent: np.ndarray,
+    channels: int = 1,
+) -> pa.Array:
+    """The field's column, from the values of all rows and their number in each."""
+    if field.is_variable:
+        return pa.ListArray.from_arrays(
+            offsets_of(counts), values, mask=pa.array(absent)
+        )
+    steps, lengths = field.size // channels, np.repeat(counts // channels, channels)
+    # Only a bad row has values left over. Counting them keeps later rows aligned.
+    lengths[::channels] += counts % channels
+    values = fitted(values, lengths, steps, field.pad, np.repeat(absent, channels))
+    if channels > 1:
+        indices = np.arange(len(values)).reshape(-1, channels, steps)
         values = values.take(indices.transpose(0, 2, 1).ravel())
-    return pa.FixedSizeListArray.from_arrays(values, field.size)
-
-
-def _as_lists(values: pa.Array, counts: np.ndarray, absent: np.ndarray) -> pa.Array:
-    return pa.ListArray.from_arrays(offsets_of(counts), values, mask=pa.array(absent))
-
-
-def _from_arrays(arrays: list[Any], field: InputField) -> pa.Array:
-    """From each row's values, or None."""
-    absent = np.array([array is None for array in arrays])
-    counts = np.array([0 if array is None else len(array) for array in arrays])
-    present = (array for array in arrays if array is not None)
-    values = pa.concat_arrays([pa.array([], field.type.storage_type), *present])
-    if field.is_variable:
-        return _as_lists(values, counts, absent)
-    values = fitted(values, counts, field.size, field.pad, absent)
     return (
         pa.FixedSizeListArray.from_arrays(values, field.size) if field.shape else values
     )
+
+
+def _from_files(field: InputField, files: list[Any]) -> pa.Array:
+    """From each row's bytes or numbers, or None."""
+    if field.type.is_binary:
+        return pa.array(files, pa.binary())
+    absent = np.array([array is None for array in files])
+    counts = np.array([0 if array is None else len(array) for array in files])
+    present = (array for array in files if array is not None)
+    values = pa.concat_arrays([pa.array([], field.type.storage_type), *present])
+    return _shaped(field, values, counts, absent)
 
 
 def _transposed_channels(field: InputField) -> int:
@@ -109,22 +122,6 @@ def _from_parts(reader: FieldReader) -> pa.Array:
         parts.append(with_nulls(text, tokens | matching(text, MISSING)))
     reader.columns = [", ".join(reader.columns)]
     return reader.read_cells(pc.binary_join_element_wise(*parts, b" "), 0, 1)
-
-
-def _from_fixed_lists(reader: FieldReader) -> pa.Array:
-    """Each column's lists fill an equal share of the shape."""
-    field, count = reader.field, len(reader.columns)
-    share = field.size // count
-    channels = _transposed_channels(field) if count == 1 else 1
-    shares = []
-    for at, (cells, _) in enumerate(reader.batch.values(reader.name, by_column=True)):
-        values, lengths, absent = _read_lists(reader, cells, at)
-        counts = np.repeat(lengths // channels, channels)
-        # Only a bad row has values left over. Counting them keeps later rows aligned.
-        counts[::channels] += lengths % channels
-        absent = np.repeat(absent, channels)
-        shares.append(fitted(values, counts, share // channels, field.pad, absent))
-    return interleaved(shares, [share] * count)
 
 
 def _read_lists(
@@ -227,4 +224,4 @@ def _stacked(field: InputField, readers: Sequence[FieldReader]) -> pa.Array:
         absent = absent | (lengths != counts)
     equal = [channel.filter(~absent).flatten() for channel in channels]
     counts = np.where(absent, 0, counts * len(channels))
-    return _as_lists(interleaved(equal, widths), counts, absent)
+    return _shaped(field, interleaved(equal, widths), counts, absent)
