@@ -209,9 +209,9 @@ class _Launcher:
                 self._client.run(stop, self._job.run, task, on_error="ignore")
 
 
-def _refuse_flags(finding: str) -> NoReturn:
+def _refuse_flags(message: str) -> NoReturn:
     raise UsageError(
-        f"Dask's flags are --dask_client_address and --dask_connection_timeout: {finding}."
+        f"Dask's flags are --dask_client_address and --dask_connection_timeout: {message}."
     )
 
 

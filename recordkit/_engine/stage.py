@@ -100,7 +100,8 @@ class Elements(ABC, Generic[T]):
 
         `matches` lists the `others` that have the element's `index`.
         """
-        groups = self.flatten(others.map(_Match)).group_by(index_of)
+        matches: Elements[Any] = others.map(_Match)
+        groups = self.flatten(matches).group_by(index_of)
         run = functools.partial(_run_with_matches, step)
         return groups.flat_map(run, heavy=heavy)
 
