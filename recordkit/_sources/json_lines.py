@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays as sources. A range is a run of whole lines.
+"""JSON Lines as a source. A range is a run of whole lines.
 
 Values reach the checks as the text that was written, as those of CSV do. So a number
 keeps all its digits, and what a value means never depends on the lines around it.
@@ -8,17 +8,15 @@ import codecs
 import contextlib
 import itertools
 import json
-import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base import limits
 from recordkit._base.arrays import is_list, is_text
 from recordkit._base.errors import DataError, Reason
 from recordkit._base.wording import quoted
@@ -31,7 +29,6 @@ from recordkit._sources.batch import BLOCK_BYTES, FileName, RowError
 from recordkit._sources.flat_json import flat_columns
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 from recordkit._sources.protocol import (
-    SAMPLE_PARTS,
     WHOLE_FILE,
     FileRanges,
     FileSample,
@@ -44,8 +41,6 @@ from recordkit._sources.protocol import (
 
 # By dotted name. A number is the bytes that spell it, which tells it from a string.
 JsonRow = dict[str, Any]
-# Takes a path, offsets and a size, and gives blocks of whole lines with their offsets.
-_Blocks = Callable[[str, range, int], Iterator[tuple[int, bytes]]]
 
 # In a JsonRow, stands for a member of a list's objects, which is gathered only if it is read.
 _IN_LIST = object()
@@ -53,9 +48,8 @@ _DEEPEST = 32
 _NAME = re.compile(r"(?i)\.(jsonl?|ndjson)(\.(gz|gzip|bz2|zstd?))?$")
 _OBJECT_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]*"\s*:')
 _INDENTED_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{\s*[\r\n]")
-_ARRAY_START = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
-_SPACE = re.compile(r"[ \t\r\n]*")
-_UTF8 = Csv()
+ARRAY_START = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]")
+UTF8 = Csv()
 _HEAD_BYTES = 64 << 10
 _KEY_SEARCH_BYTES = 64 << 20  # How far the first file is searched for a field's key.
 _SAMPLE_BYTES = 32 << 20  # Some seconds of parsing.
@@ -291,88 +285,24 @@ def _matches(pattern: str, key: str) -> bool:
         return False
 
 
-def _blocks(path: str, offsets: range, size: int) -> Iterator[tuple[int, bytes]]:
-    """The lines that start within `offsets`, in blocks, each with its offset."""
-    blocks = text_file.lines_starting_in(
-        path, _UTF8, offsets, size, at_a_line=not offsets.start
-    )
-    try:
-        yield from ((offset, bytes(text)) for offset, text in blocks)
-    except text_file.LineTooLongError:
-        raise DataError(
-            f"{path} has a line over the limit of {limits.ROW_BYTES >> 20} MiB. "
-            "Put one object on each line."
-        ) from None
-
-
-def _is_named_json(path: str) -> bool:
+def is_named_json(path: str) -> bool:
     name = text_file.name_in_archive(path) if text_file.is_archive(path) else path
     return bool(_NAME.search(name))
 
 
-def _head(path: str) -> bytes:
-    with text_file.open_text(path, _UTF8) as stream:
-        return bytes(stream.read(_HEAD_BYTES))
+def read_head(path: str, size: int = _HEAD_BYTES) -> bytes:
+    with text_file.open_text(path, UTF8) as stream:
+        return bytes(stream.read(size))
 
 
 def _check_is_rows(path: str) -> None:
-    head = _head(path)
-    is_other_array = head.lstrip().startswith(b"[") and not _ARRAY_START.match(head)
+    head = read_head(path)
+    is_other_array = head.lstrip().startswith(b"[") and not ARRAY_START.match(head)
     if is_other_array or _INDENTED_START.match(head):
         raise DataError(
             f"{path} is JSON, but is no array of objects, and does not have one object "
             'on each line. Save it so, as pandas does with to_json(orient="records").'
         )
-
-
-def _items(text: str) -> Iterator[str]:
-    """The text of each item of an array. Raises JSONDecodeError."""
-
-    def after_space(offset: int) -> int:
-        return _SPACE.match(text, offset).end()  # type: ignore[union-attr]
-
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str)
-    offset = after_space(text.index("[") + 1)
-    is_closed = text.startswith("]", offset)
-    while not is_closed:
-        _, stop = decoder.raw_decode(text, offset)
-        yield text[offset:stop]
-        offset = after_space(stop)
-        if text.startswith(",", offset):
-            offset = after_space(offset + 1)
-        elif not (is_closed := text.startswith("]", offset)):
-            raise json.JSONDecodeError("Expecting ',' or ']'", text, offset)
-    if (offset := after_space(offset + 1)) < len(text):
-        raise json.JSONDecodeError("Extra data", text, offset)
-
-
-def _array_blocks(path: str, offsets: range, size: int) -> Iterator[tuple[int, bytes]]:
-    """Like `_blocks`, with a line for each item of an array. It starts at the first."""
-    with text_file.open_text(path, _UTF8) as stream:
-        content = stream.read(limits.TEXT_DOCUMENT_BYTES + 1)
-    remedy = "Save it as JSON Lines, with one object on each line"
-    if len(content) > limits.TEXT_DOCUMENT_BYTES:
-        limit = f"{limits.TEXT_DOCUMENT_BYTES >> 20} MiB for a JSON array"
-        raise DataError(f"{path} is over the limit of {limit}. {remedy}.")
-    offset, block = 0, bytearray()
-    try:
-        for item in _items(content.decode(errors="surrogateescape")):
-            line = item.replace("\n", " ").replace("\r", " ") + "\n"
-            block += line.encode(errors="surrogateescape")
-            if len(block) >= size:
-                yield offset, bytes(block)
-                offset, block = offset + len(block), bytearray()
-                if offset >= offsets.stop:
-                    return
-    except json.JSONDecodeError as error:
-        raise DataError(
-            f"{path}, line {error.lineno}, column {error.colno}: the JSON array is not "
-            f"valid ({error.msg}). Correct it, or check that the file is whole."
-        ) from None
-    except RecursionError:
-        raise DataError(f"{path} is nested too deeply. {remedy}.") from None
-    if block:
-        yield offset, bytes(block)
 
 
 def _layout(columns: Columns, input: Input, objects: Collection[str]) -> _JsonLayout:
@@ -391,91 +321,75 @@ def _layout(columns: Columns, input: Input, objects: Collection[str]) -> _JsonLa
     return _JsonLayout(columns, tuple(sorted(above & {*objects})), lists, patterns)
 
 
-def _find_layout(
-    file: Entry, finder: ColumnFinder, blocks: _Blocks
-) -> _JsonLayout | None:
-    """Reads on until the keys fit the fields, since a line need not have them all."""
-    _check_is_rows(file.path)
-    size = _HEAD_BYTES if finder.input.binding else BLOCK_BYTES // 4
-    keys: dict[str, None] = {}
-    objects: set[str] = set()
-    failure = None
-    for offset, text in blocks(file.path, range(_KEY_SEARCH_BYTES), size):
-        lines = _ParsedLines(text, offset + 1)
-        if not lines.rows:
-            continue
-        keys |= lines.keys
-        objects |= lines.objects
-        asked_for = finder.asked_for
-        names = [key for key in keys if key not in objects or folded(key) in asked_for]
-        names += finder.absent_keys(file, names)
-        try:
-            return _layout(finder.find(file, names), finder.input, objects)
-        except ColumnError as error:
-            failure = error if keys else _NO_KEYS
-    if failure:
-        raise finder.error(file, failure)
-    return None
-
-
-def _count(
-    file: Entry,
-    layout: _JsonLayout,
-    offsets: range,
-    request: ScanRequest,
-    blocks: _Blocks,
-) -> Range[_JsonLayout]:
-    """The lines that start within `offsets`. The number of the first is not known yet."""
-    start = size = lines = rows = last_row = 0
-    for offset, text in blocks(file.path, offsets, BLOCK_BYTES):
-        request.stopped()
-        start, size = offset - size, size + len(text)
-        texts = (text if offset else text.removeprefix(codecs.BOM_UTF8)).splitlines()
-        filled = [at for at, line in enumerate(texts, lines + 1) if line.strip()]
-        last_row = max(filled, default=last_row)
-        lines, rows = lines + len(texts), rows + len(filled)
-    span = Range(file, layout, rows, size, range(start, start + size))
-    return replace(span, blank_rows=lines - rows, trailing_blank_rows=lines - last_row)
-
-
-def _sampled_blocks(
-    file: Entry, budget: int, read: _Blocks
-) -> tuple[list[tuple[int, bytes]], bool]:
-    """Blocks of lines, and whether they are all. A stream gives only its first."""
-    if (
-        read is _blocks
-        and text_file.can_be_cut(file.path, _UTF8)
-        and file.size > budget
-    ):
-        length = math.ceil(budget / SAMPLE_PARTS)
-        starts = np.linspace(0, file.size - length, SAMPLE_PARTS).astype(int).tolist()
-        parts = (_blocks(file.path, range(at, at + length), length) for at in starts)
-        return list(itertools.chain(*parts)), False
-    blocks: list[tuple[int, bytes]] = []
-    for offset, text in read(file.path, WHOLE_FILE, BLOCK_BYTES):
-        if offset > budget:
-            return blocks, False
-        blocks.append((offset, text))
-    return blocks, True
-
-
 class JsonLinesSource(FileSource):
     unit: ClassVar[Literal["line", "row"]] = "line"
-    blocks = staticmethod(_blocks)
 
     def recognises(self, path: str, head: bytes) -> bool:
-        return _is_named_json(path) or bool(_OBJECT_START.match(head))
+        return is_named_json(path) or bool(_OBJECT_START.match(head))
+
+    def can_be_cut(self, path: str) -> bool:
+        return text_file.can_be_cut(path, UTF8)
 
     def scans_in_sections(self, file: Entry, input: Input) -> bool:
-        return text_file.can_be_cut(file.path, _UTF8)
+        return self.can_be_cut(file.path)
+
+    def blocks(
+        self, path: str, offsets: range, size: int
+    ) -> Iterator[tuple[int, bytes]]:
+        """The lines that start within `offsets`, in blocks, each with its offset."""
+        blocks = text_file.lines_starting_in(
+            path, UTF8, offsets, size, at_a_line=not offsets.start
+        )
+        return ((offset, bytes(text)) for offset, text in blocks)
+
+    def _find_layout(self, file: Entry, finder: ColumnFinder) -> _JsonLayout | None:
+        """Reads on until the keys fit the fields, since a line need not have them all."""
+        _check_is_rows(file.path)
+        size = _HEAD_BYTES if finder.input.binding else BLOCK_BYTES // 4
+        keys: dict[str, None] = {}
+        objects: set[str] = set()
+        failure, asked_for = None, finder.asked_for
+        for offset, text in self.blocks(file.path, range(_KEY_SEARCH_BYTES), size):
+            lines = _ParsedLines(text, offset + 1)
+            if not lines.rows:
+                continue
+            keys |= lines.keys
+            objects |= lines.objects
+            names = [k for k in keys if k not in objects or folded(k) in asked_for]
+            names += finder.absent_keys(file, names)
+            try:
+                return _layout(finder.find(file, names), finder.input, objects)
+            except ColumnError as error:
+                failure = error if keys else _NO_KEYS
+        if failure:
+            raise finder.error(file, failure)
+        return None
+
+    def _count(
+        self, file: Entry, layout: _JsonLayout, offsets: range, request: ScanRequest
+    ) -> Range[_JsonLayout]:
+        """The lines that start within `offsets`. The first one's number is not known yet."""
+        start = size = lines = rows = last_row = 0
+        for offset, text in self.blocks(file.path, offsets, BLOCK_BYTES):
+            request.stopped()
+            start, size = offset - size, size + len(text)
+            texts = (
+                text if offset else text.removeprefix(codecs.BOM_UTF8)
+            ).splitlines()
+            filled = [at for at, line in enumerate(texts, lines + 1) if line.strip()]
+            last_row = max(filled, default=last_row)
+            lines, rows = lines + len(texts), rows + len(filled)
+        span = Range(file, layout, rows, size, range(start, start + size))
+        return replace(
+            span, blank_rows=lines - rows, trailing_blank_rows=lines - last_row
+        )
 
     def scan(self, file: Entry, request: ScanRequest) -> Scan:
-        layout = _find_layout(file, request.finder, self.blocks)
+        layout = self._find_layout(file, request.finder)
         if layout is None:
             return Scan(None)
         return Scan(
-            layout,
-            [_count(file, layout, s, request, self.blocks) for s in request.sections],
+            layout, [self._count(file, layout, s, request) for s in request.sections]
         )
 
     def ranges(self, parts: Sequence[Range[_JsonLayout]]) -> FileRanges:
@@ -503,9 +417,19 @@ class JsonLinesSource(FileSource):
         self, file: Entry, csv_keys: Mapping[str, Any], budget: int
     ) -> FileSample | None:
         _check_is_rows(file.path)
-        blocks, whole = _sampled_blocks(file, min(budget, _SAMPLE_BYTES), self.blocks)
-        parsed, objects = [], set[str]()
+        budget = min(budget, _SAMPLE_BYTES)
+        is_spread = self.can_be_cut(file.path) and file.size > budget
+        if is_spread:
+            blocks = text_file.spread_lines(file.path, UTF8, range(file.size), budget)
+        else:
+            blocks = self.blocks(file.path, WHOLE_FILE, BLOCK_BYTES)
+        parsed, objects, whole = [], set[str](), not is_spread
         for offset, text in blocks:
+            if (
+                offset > budget and not is_spread
+            ):  # A stream gives only its first lines.
+                whole = False
+                break
             lines = _ParsedLines(text, offset + 1)
             objects |= lines.objects
             keys = (key for key in lines.keys if key not in objects)
@@ -522,26 +446,6 @@ class JsonLinesSource(FileSource):
             absent = pa.nulls(len(numbers), pa.binary())
             columns = {at: arrays.get(name, absent) for at, name in enumerate(names)}
             batches.append(ArrowBatch(columns, numbers, errors))
-        found = ColumnFinder(Input()).find(file, names)
-        return FileSample(
-            FileName(file.path, self.unit),
-            _JsonLayout(found),
-            batches,
-            whole,
-            untyped=True,
-        )
-
-
-class JsonArraySource(JsonLinesSource):
-    """One array of objects, which is read whole. Each item is read as a line would be."""
-
-    unit = "row"
-    blocks = staticmethod(_array_blocks)
-
-    def recognises(self, path: str, head: bytes) -> bool:
-        if text_file.is_packed(path) and _is_named_json(path):
-            head = _head(path)
-        return bool(_ARRAY_START.match(head))
-
-    def scans_in_sections(self, file: Entry, input: Input) -> bool:
-        return False
+        layout = _JsonLayout(ColumnFinder(Input()).find(file, names))
+        name = FileName(file.path, self.unit)
+        return FileSample(name, layout, batches, whole, untyped=True)

@@ -19,7 +19,8 @@ from recordkit._sources.csv import CsvSource, ExcelSource
 from recordkit._sources.delta import DeltaFile, DeltaSource, current_files
 from recordkit._sources.images import ImageSource
 from recordkit._sources.inputs import ColumnFinder, Input
-from recordkit._sources.json_lines import JsonArraySource, JsonLinesSource
+from recordkit._sources.json_array import JsonArraySource
+from recordkit._sources.json_lines import JsonLinesSource
 from recordkit._sources.parquet import ParquetSource
 from recordkit._sources.protocol import (
     WHOLE_FILE,
