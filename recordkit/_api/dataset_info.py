@@ -407,7 +407,7 @@ class DatasetInfo(Manifest):
         return {}
 
     def __repr__(self) -> str:
-        from recordkit._inspect.text import overview
+        from recordkit._inspect.tables import overview
 
         return overview(self)
 

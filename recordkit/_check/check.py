@@ -26,10 +26,10 @@ from recordkit._dataset.accumulator import LabelAccumulator
 from recordkit._dataset.info import Shard
 from recordkit._dataset.origins import ShardOrigins, origin_schema
 from recordkit._dataset.schema_evolution import without_label
+from recordkit._engine.spill import temporary_database
 from recordkit._fs.listing import Paths, as_paths
-from recordkit._inspect.opening import describe
+from recordkit._inspect.restoring import describe
 from recordkit._schema.model import SchemaLike, read_schema
-from recordkit._stages.equal_rows import temporary_database
 from recordkit._tfrecord.files import Mapper, bounded, map_files
 
 
@@ -108,7 +108,8 @@ def observe(subject: Subject, *, quiet: bool = True) -> Observations:
 
     parts = list(_list_shards(subject))
     drawn: dict[str, list[RecordSample]] = {split: [] for split in subject.folds}
-    with temporary_database() as database:
+    # More threads would each need more memory, and most of the time goes to decoding.
+    with temporary_database(threads=2) as database:
         finder = LeakFinder(subject, database)
         with reading(list(files.values()), quiet) as progress:
             for part, samples in zip(parts, map_files(read, parts), strict=True):

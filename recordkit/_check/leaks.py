@@ -4,6 +4,7 @@ Every record leaves an entry for each key in a temporary database, with a hash o
 key's values. A window also leaves the span of its rows.
 """
 
+import functools
 import itertools
 import threading
 from collections import Counter, defaultdict
@@ -117,62 +118,60 @@ class LeakFinder:
     ) -> None:
         """Takes the next block of a shard. `records` are their numbers in the split."""
         subject, rows = self._subject, len(records)
-        place = {"side": np.full(rows, self._splits.index(split)), "record": records}
         found = stored_origins.read(rows) if self._needs_origins else {}
 
-        def hashed(names: Sequence[str]) -> np.ndarray:
+        @functools.cache
+        def hashed(names: tuple[str, ...]) -> np.ndarray:
             return hash_rows((columns[name] for name in names if name in columns), rows)
 
-        features, labels = hashed(subject.features), pa.nulls(rows, pa.uint64())
-        if columns.keys() & subject.labels:
-            labels = hashed(subject.labels)
+        is_labelled = columns.keys() & subject.labels
+        common = {
+            "side": np.full(rows, self._splits.index(split)),
+            "record": records,
+            "label": hashed(subject.labels)
+            if is_labelled
+            else pa.nulls(rows, "uint64"),
+        }
         for kind, key in enumerate(subject.keys):
-            name, is_kept = key.names[0], None
+            name, is_kept = key.names[0], np.ones(rows, bool)
             if name not in subject.fields:
                 groups = found[origins.GROUP]
                 hashes, is_kept = hash_rows([groups], rows), groups.is_valid()
             elif columns.keys() >= set(key.names):
-                hashes = (
-                    features if key.names == subject.features else hashed(key.names)
-                )
+                hashes = hashed(key.names)
             else:
                 continue
             if key.media:
                 is_kept = _has_content(columns[name], subject.fields[name])
-            entries = pa.table(
-                {"kind": np.full(rows, kind), "hash": hashes, "label": labels, **place}
-            )
-            self._insert(
-                "entries", entries if is_kept is None else entries.filter(is_kept)
-            )
+            entries = pa.table({**common, "kind": np.full(rows, kind), "hash": hashes})
+            self._insert("entries", entries.filter(is_kept))
         if self._has_windows:
-            self._add_windows({**place, "features": features}, found)
+            self._add_windows({**common, "features": hashed(subject.features)}, found)
 
-    def _add_windows(self, known: dict[str, np.ndarray], found: pa.RecordBatch) -> None:
+    def _add_windows(
+        self, common: dict[str, np.ndarray], found: pa.RecordBatch
+    ) -> None:
         grouping = self._subject.dataset.grouping
         names = series_columns(grouping)
         if grouping.order is None:  # Rows are counted then, anew in each conversion.
             names.append(origins.FILE)
         windows = {
-            **known,
+            **common,
             "series": hash_rows((found[name] for name in names), len(found)),
             "first": found[origins.FIRST],
             "last": found[origins.LAST],
             "stop": found[origins.END],
         }
-        self._insert(
-            "windows", pa.table(windows).filter(found[origins.LAST].is_valid())
-        )
+        have_origins = found[origins.LAST].is_valid()
+        self._insert("windows", pa.table(windows).filter(have_origins))
 
     def findings(self, samples: Sequence[RecordSample]) -> Iterator[Finding]:
         """`samples` show how often records are equal by chance."""
         subject, splits = self._subject, self._splits
         for name in list(self._waiting):
             self._flush(name)
-        sizes = self._database.sql(
-            "SELECT kind, side, count(*) FROM entries GROUP BY ALL"
-        )
-        for kind, side, rows in sizes.fetchall():
+        sizes = "SELECT kind, side, count(*) FROM entries GROUP BY ALL"
+        for kind, side, rows in self._database.sql(sizes).fetchall():
             self.distinct[subject.keys[kind]][splits[side]] = rows
         found: dict[Key, dict[_Pair, list[Matches]]] = defaultdict(dict)
         for matches in equal_rows.find_matches(self._database):

@@ -19,8 +19,7 @@ from recordkit._dataset.selection import (
     whole_splits,
 )
 from recordkit._inspect import tables
-from recordkit._inspect.opening import Description
-from recordkit._inspect.restoring import head, media_fields
+from recordkit._inspect.restoring import Description, head, media_fields
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import choose_roles, role_names
 from recordkit._stages.equal_rows import EXAMPLES, scrambled

@@ -140,9 +140,8 @@ def _add_inspect(parser: argparse.ArgumentParser) -> None:
 
 def _inspect(arguments: argparse.Namespace) -> int:
     """Show the splits, fields, statistics and records of a dataset, or of anyone's TFRecords."""
-    from recordkit._inspect.opening import describe
-    from recordkit._inspect.restoring import head, json_value
-    from recordkit._inspect.text import overview, record_text
+    from recordkit._inspect.restoring import describe, head, json_value
+    from recordkit._inspect.tables import overview, record_text
     from recordkit._page.page import page
 
     if arguments.head < 0:

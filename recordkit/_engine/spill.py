@@ -8,8 +8,10 @@ and the element only refers to them.
 import contextlib
 import mmap
 import secrets
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +21,7 @@ from recordkit._engine.task import Task
 from recordkit._fs import storage
 
 _PREFIX = "spill-"
+_DATABASE_MEMORY = "512MB"
 
 
 def _mapped(path: str) -> pa.Buffer:
@@ -136,3 +139,17 @@ def remove_spill(task: Task, path: str) -> Iterator[None]:
     with contextlib.suppress(OSError):
         storage.remove(path)
     return iter(())
+
+
+@contextlib.contextmanager
+def temporary_database(threads: int = 1) -> Iterator[Any]:
+    """A DuckDB database of bounded memory, which spills to a temporary folder."""
+    import duckdb  # It is slow to import.
+
+    config: Any = {"memory_limit": _DATABASE_MEMORY, "threads": threads}
+    with (
+        tempfile.TemporaryDirectory(prefix="recordkit-") as folder,
+        duckdb.connect(config=config | {"temp_directory": folder}) as database,
+    ):
+        database.execute("SET enable_progress_bar = false")
+        yield database

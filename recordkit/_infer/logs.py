@@ -6,7 +6,7 @@ the rows of a file that is saved newest first would be cut backwards.
 
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -71,14 +71,9 @@ def _span(times: pa.Array) -> int:
     return int(np.abs(np.diff(times.drop_null().to_numpy() // DAY)).sum())
 
 
-def _mostly_times(column: Column) -> Column | None:
-    """Text as timestamps, though a few cells are none or its format is ambiguous."""
-    text = column.values
-    if not column.is_words or not column.is_scalar or not len(text):
-        return None
+def _mostly_times(text: pa.Array, patterns: Iterable[str | None]) -> Column | None:
+    """Text as timestamps, though a few cells are none or several patterns fit."""
     some = evenly(text, _FIRST_LOOK)
-    samples = [_middle(part) for part in (some, some[: len(some) // 2])]
-    patterns = dict.fromkeys(p for sample in samples for p in likely_formats(sample))
     readings = {
         pattern: _read(text, pattern)
         for pattern in patterns
@@ -100,6 +95,16 @@ def _mostly_times(column: Column) -> Column | None:
             "--max-bad-rows"
         )
     return times
+
+
+def _as_times(column: Column) -> Column:
+    """Words that are mostly times as timestamps. Any other column stays as it is."""
+    if not column.is_words or not column.is_scalar or not len(column.values):
+        return column
+    some = evenly(column.values, _FIRST_LOOK)
+    samples = [_middle(part) for part in (some, some[: len(some) // 2])]
+    patterns = dict.fromkeys(p for sample in samples for p in likely_formats(sample))
+    return _mostly_times(column.values, patterns) or column
 
 
 def _as_text(values: RawColumn) -> pa.Array:
@@ -135,15 +140,11 @@ def _date_with_time(
         for time_format in _formats_of_day_time(name, column):
             parts = _as_text(written[date]), _as_text(written[name])
             text = pc.binary_join_element_wise(*parts, b" ")
-            for pattern in (start + time_format for start in date_formats):
-                are_odd = as_mask(_read(text, pattern).is_null())
-                if are_odd.mean() > 1 - _MOSTLY:
-                    continue
-                known = RawColumn.of(with_nulls(text, are_odd))
-                if times := dates_in_format(known, pattern):
-                    times.keys["columns"] = [date, name]
-                    times.doubts = columns[date].doubts
-                    return times
+            patterns = [start + time_format for start in date_formats]
+            if times := _mostly_times(text, patterns):
+                times.keys["columns"] = [date, name]
+                times.doubts = columns[date].doubts
+                return times
     return None
 
 
@@ -158,7 +159,7 @@ def with_clocks(
     together. An hour that is a number also stays, as a reading.
     """
     free = {name: column for name, column in columns.items() if name not in taken}
-    free = {name: _mostly_times(column) or column for name, column in free.items()}
+    free = {name: _as_times(column) for name, column in free.items()}
     found = {**columns, **free}
     date = next((name for name, column in free.items() if _is_a_date(column)), None)
     joined = None if date is None else _date_with_time(free, written, date)

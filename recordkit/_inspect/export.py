@@ -32,7 +32,6 @@ from recordkit._fs import storage
 from recordkit._fs.listing import Paths
 from recordkit._infer.records import schema_of_records
 from recordkit._inspect import restoring, tables
-from recordkit._inspect.opening import open_records
 from recordkit._schema.field import TRANSFORMS, columns_in
 from recordkit._schema.model import SchemaLike, SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec
@@ -280,7 +279,7 @@ def export(
             "--output must end in .parquet, .csv or .jsonl; found "
             f"{quoted(output, 300)}."
         )
-    files, model = open_records(path, split, schema, quiet=quiet)
+    files, model = restoring.open_records(path, split, schema, quiet=quiet)
     fields = record_spec(model).fields
     in_files = _fields_for_files(model, extension)
     rows = 0

@@ -27,8 +27,7 @@ from recordkit._dataset.info import Manifest
 from recordkit._dataset.statistics import by_frequency
 from recordkit._fs import storage
 from recordkit._inspect import tables
-from recordkit._inspect.opening import Description
-from recordkit._inspect.restoring import times_as_text
+from recordkit._inspect.restoring import Description, times_as_text
 from recordkit._inspect.tables import MOST_CHANNELS, shortened
 from recordkit._page import markup
 from recordkit._page.markup import Html, joined, tag

@@ -4,11 +4,9 @@
 the hashes of splits, these are never stored, so they are free to change.
 """
 
-import contextlib
 import functools
 import math
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +27,6 @@ from recordkit._tfrecord.wire import stretches
 EXAMPLES = 3  # How many records a message names.
 # A hash with this many records may be a common state, such as all zeros, and no copy.
 _COMMON = 10
-_MEMORY, _THREADS = "512MB", 2  # DuckDB needs memory for each thread.
 _USE = 3  # Apart from the hashes of splits and the shuffle.
 _WORD_BYTES = 8
 _LONG_TEXT = 16  # Bytes, on average. Longer text is rarely the same by chance.
@@ -107,18 +104,6 @@ def combined(fingerprints: Iterable[np.ndarray], rows: int) -> np.ndarray:
 
 def hash_rows(columns: Iterable[pa.Array], rows: int) -> np.ndarray:
     return combined(map(fingerprint, columns), rows)
-
-
-@contextlib.contextmanager
-def temporary_database() -> Iterator[Any]:
-    """A DuckDB database that spills to a temporary folder."""
-    import duckdb  # It is slow to import.
-
-    with tempfile.TemporaryDirectory(prefix="recordkit-") as folder:
-        config = {"memory_limit": _MEMORY, "threads": _THREADS}
-        with duckdb.connect(config={**config, "temp_directory": folder}) as database:
-            database.execute("SET enable_progress_bar = false")
-            yield database
 
 
 class Matches(NamedTuple):

@@ -15,7 +15,7 @@ import recordkit
 from recordkit._base.arrays import binary_parts
 from recordkit._check.check import observe
 from recordkit._check.subject import Subject
-from recordkit._inspect.opening import Description, describe
+from recordkit._inspect.restoring import Description, describe
 from recordkit._schema.resolve import record_spec
 from recordkit._stages.equal_rows import combined, fingerprint
 from recordkit._tfrecord.encoder import encode

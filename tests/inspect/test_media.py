@@ -15,9 +15,8 @@ from support import convert, write
 
 import recordkit
 from recordkit._inspect.export import export
-from recordkit._inspect.opening import describe
-from recordkit._inspect.restoring import head
-from recordkit._inspect.text import record_text
+from recordkit._inspect.restoring import describe, head
+from recordkit._inspect.tables import record_text
 from recordkit._page import markup
 from recordkit._page.page import page
 

@@ -16,6 +16,7 @@ from recordkit._dataset import origins
 from recordkit._dataset.commit import dataset_before
 from recordkit._dataset.info import Manifest, Shard
 from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter, distributed_sort
+from recordkit._engine.spill import temporary_database
 from recordkit._engine.stage import Elements
 from recordkit._engine.task import Task
 from recordkit._fs import storage
@@ -135,7 +136,7 @@ def sort_keys(task: Task, source: ShardToCompare) -> Iterator[Chunk]:
 
 
 def compare_keys(task: Task, bucket: Bucket) -> Iterator[Matches]:
-    with equal_rows.temporary_database() as database:
+    with temporary_database() as database:
         database.register("entries", pa.Table.from_batches([bucket.rows()]))
         yield from equal_rows.find_matches(database)
 

@@ -5,7 +5,6 @@ and DuckDB adds those up, on disk if need be. The counts are exact for any input
 """
 
 import secrets
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +18,7 @@ from recordkit._base import limits
 from recordkit._base.arrays import byte_lengths
 from recordkit._dataset.info import Shard
 from recordkit._dataset.writer import ShardPlan, write_file
+from recordkit._engine.spill import temporary_database
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
@@ -29,7 +29,6 @@ COUNT_FILES = "count files"  # The key of a report's `CountFiles`.
 _COUNTS = pa.schema(
     {"split": pa.utf8(), "field": pa.utf8(), "value": pa.utf8(), "count": pa.int64()}
 )
-_MEMORY = "512MB"
 _ROWS_AT_ONCE = 10_000
 
 VocabularyFiles = Mapping[tuple[str, str], str]  # A name for each split and field.
@@ -123,22 +122,15 @@ def write_vocabularies(
     job: Job, counts: CountFiles, files: VocabularyFiles
 ) -> Iterator[Shard]:
     """Adds the counts up, and writes the file of each split and field."""
-    import duckdb  # It is slow to import.
-
-    with tempfile.TemporaryDirectory() as folder:
-        config: Any = {"memory_limit": _MEMORY, "temp_directory": folder, "threads": 1}
-        with duckdb.connect(config=config) as database:
-            batches = _read_counts(counts.paths)
-            database.execute("SET enable_progress_bar = false")
-            database.register(
-                "counts", pa.RecordBatchReader.from_batches(_COUNTS, batches)
-            )
-            database.execute(
-                "CREATE TABLE totals AS SELECT split, field, value, "
-                "sum(count)::BIGINT AS count FROM counts GROUP BY ALL"
-            )
-            for (split, name), file in files.items():
-                yield _write(job, file, _commonest(database, split, name))
+    with temporary_database() as database:
+        batches = _read_counts(counts.paths)
+        database.register("counts", pa.RecordBatchReader.from_batches(_COUNTS, batches))
+        database.execute(
+            "CREATE TABLE totals AS SELECT split, field, value, "
+            "sum(count)::BIGINT AS count FROM counts GROUP BY ALL"
+        )
+        for (split, name), file in files.items():
+            yield _write(job, file, _commonest(database, split, name))
 
 
 def _connect(job: Job, streams: Elements[Stream[Rows]]) -> Elements[Stream[Rows]]:
