@@ -1,6 +1,12 @@
 """Trains a small model on the dataset that `make demo` converts. Usage: demo.py DATASET"""
 
+import os
 import sys
+
+# TensorFlow reads these when it is imported. It still logs its warnings and errors.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # No notes.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Its note ignores that level.
+os.environ.setdefault("TF_ENABLED_DEVICE_TYPES", "CPU")  # No search for a GPU's driver.
 
 import keras
 

@@ -8,7 +8,7 @@ from recordkit._api.loading import batches
 from recordkit._base.errors import UsageError
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths
-from recordkit._loading.numpy.batches import read_pass, seed_of
+from recordkit._loading.batches import read_pass, seed_of
 from recordkit._loading.plan import ReadingPlan, whole_number
 
 try:

@@ -170,7 +170,8 @@ def test_the_page_on_predicting_gives_several_tags_a_row(run):
     assert list(map(list, tagged["prediction"])) == list(map(list, tagged["tags"]))
 
 
-def test_the_demo_learns(cli):
+def test_the_demo_learns_and_tensorflow_logs_nothing(cli, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     shutil.copytree(ROOT / "schemas", "schemas")
     recipe = (
         (ROOT / "Makefile")
@@ -181,7 +182,9 @@ def test_the_demo_learns(cli):
     )
     converting, training = (shlex.split(line)[1:] for line in recipe)
     assert cli(*converting[2:])[0] == 0
-    last = python(ROOT / training[0], *training[1:]).stdout.splitlines()[-1]
+    done = python(ROOT / training[0], *training[1:])
+    assert done.stderr == ""
+    last = done.stdout.splitlines()[-1]
     assert int(re.fullmatch(r"Validation accuracy: (\d+)%", last)[1]) >= 90
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from recordkit._dataset.finding import refuse_unloadable
 from recordkit._dataset.selection import SplitChoice
 from recordkit._fs.listing import Paths, as_paths
+from recordkit._loading.batches import Batches
 from recordkit._loading.layout import BatchOptions, needing_tensorflow
-from recordkit._loading.numpy.batches import Batches
 from recordkit._loading.plan import plan_reading
 from recordkit._loading.training import Preprocess
 from recordkit._schema.model import SchemaLike, read_schema
@@ -148,7 +148,7 @@ def batches(
     ).share(shard)
     if "keras" not in sys.modules:  # Importing it here would import its back end.
         return Batches(plan)
-    from recordkit._loading.numpy.for_keras import KerasBatches
+    from recordkit._loading.keras_batches import KerasBatches
 
     return KerasBatches(plan)
 

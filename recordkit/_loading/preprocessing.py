@@ -39,9 +39,8 @@ _FOR_LISTS = (
     ", use `preprocessor(concatenate=False)`, or give a list of words or ids `embed`"
 )
 
-Vocabularies = Callable[
-    [str], Sequence[str | int]
-]  # Reads that of a field with `embed`.
+# Reads that of a field with `embed`.
+Vocabularies = Callable[[str], Sequence[str | int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -427,8 +426,4 @@ def stacking_encoder(features: Mapping[str, StoredField]) -> FeatureEncoder:
             f"stack=True joins numbers, and the field {quoted(name)} {why}. Leave it out "
             "with `features=[...]`, or use `info(path).preprocessor()`."
         )
-    encodings: dict[str, Encoding] = {
-        name: MultiHot(len(field.type.class_names)) if field.multi_hot else AsFloat()
-        for name, field in features.items()
-    }
-    return FeatureEncoder(features, encodings)
+    return FeatureEncoder(features, dict.fromkeys(features, AsFloat()))

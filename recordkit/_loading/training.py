@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import google_crc32c
 import pyarrow as pa
@@ -184,15 +184,6 @@ def class_names(record: RecordSpec, name: str | None) -> list[str]:
     return list(record.fields[name].type.class_names)
 
 
-def _balancing(counts: Mapping[int, int]) -> dict[int, float]:
-    present = {index: count for index, count in counts.items() if count}
-    rows = sum(present.values())
-    weights = dict.fromkeys(range(max(counts) + 1), 1.0)
-    for index, count in present.items():
-        weights[index] = rows / (len(present) * count)
-    return weights
-
-
 def class_weights(selection: Selection, label: str | None) -> dict[int, float]:
     """For each class index, the weight that gives all stored classes an equal say."""
     record = selection.record
@@ -214,11 +205,14 @@ def class_weights(selection: Selection, label: str | None) -> dict[int, float]:
         classes = {"0": found.count - true, "1": true}
         found = dataclasses.replace(found, classes=classes)
     counts = stored_classes(field, found)
-    if counts and field.type.class_names:
-        return _balancing(counts)
-    if counts and min(counts) >= 0 and max(counts) < _MOST_PLAIN_CLASSES:
-        return _balancing(counts)
-    raise SchemaError(
-        f"Class weights need class indexes. Give {quoted(names[0])} `classes` and "
-        "convert again."
-    )
+    are_indexes = counts and min(counts) >= 0 and max(counts) < _MOST_PLAIN_CLASSES
+    if not counts or not (are_indexes or field.type.class_names):
+        raise SchemaError(
+            f"Class weights need class indexes. Give {quoted(names[0])} `classes` and "
+            "convert again."
+        )
+    present = {index: count for index, count in counts.items() if count}
+    weights, rows = dict.fromkeys(range(max(counts) + 1), 1.0), sum(present.values())
+    for index, count in present.items():
+        weights[index] = rows / (len(present) * count)
+    return weights

@@ -21,8 +21,8 @@ from recordkit._dataset.statistics import (
     pooled,
     stored_classes,
 )
+from recordkit._loading.batches import NUMPY, as_batch, decoded_fields
 from recordkit._loading.layout import BatchLayout
-from recordkit._loading.numpy.arrays import NUMPY, as_batch, decoded_fields
 from recordkit._loading.preprocessing import Operations, varies_in_length
 from recordkit._loading.scaling import Scaler
 from recordkit._schema.field import TRANSFORMS

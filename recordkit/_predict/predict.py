@@ -31,6 +31,7 @@ from recordkit._predict.prepare import (
 from recordkit._schema.field import TRANSFORMS
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.specs import StoredField, role_names
+from recordkit._sources.batch import gathered
 from recordkit._sources.inputs import FILE_COLUMN, ROW_COLUMN
 from recordkit._tfrecord.decoder import restored
 from recordkit._tfrecord.files import Block, map_blocks
@@ -146,15 +147,8 @@ def stored_chunks(
 
     selection.roles(list(fields), None, None)  # Refuses a field that it does not store.
     selection.check_sizes()
-    waiting, size = [], 0
-    for rows in map_blocks(decode, selected_files(selection), fields=fields):
-        waiting.append(rows)
-        size += rows.nbytes
-        if size >= _CHUNK_BYTES:
-            yield pa.concat_batches(waiting)
-            waiting, size = [], 0
-    if waiting:
-        yield pa.concat_batches(waiting)
+    blocks = map_blocks(decode, selected_files(selection), fields=fields)
+    return map(pa.concat_batches, gathered(blocks, lambda b: b.nbytes, _CHUNK_BYTES))
 
 
 def _stored_inputs(

@@ -23,8 +23,8 @@ from recordkit._engine.task import Task
 from recordkit._job.hidden_fields import NO_NUMBER
 from recordkit._job.job import Forecast, Job
 from recordkit._job.options import read_budget, read_options
+from recordkit._loading.batches import as_batch, decoded_fields
 from recordkit._loading.layout import BatchLayout, BatchOptions
-from recordkit._loading.numpy.arrays import as_batch, decoded_fields
 from recordkit._predict.raw_input import RawInput
 from recordkit._schema.computed import with_inputs
 from recordkit._schema.model import SchemaModel, read_schema

@@ -66,6 +66,22 @@ def test_a_seed_gives_one_order_whichever_fields_are_loaded():
         assert [row[0] for row in found] == expected.tolist()
 
 
+@pytest.mark.parametrize("call", [{}, {"batch_size": None}, {"drop_remainder": True}])
+def test_large_records_are_shuffled_whole_and_in_one_order_for_all_fields(call):
+    rows = range(70)
+    table = pa.table({"n": rows, "list": [[float(n)] * 5000 for n in rows]})
+    fields = {"n": "int64", "list": {"type": "float32", "shape": [None]}}
+    convert(table, {"fields": fields}, shards=3)
+    call = call | {"shuffle": True, "seed": 1}
+    dataset = recordkit.load("out", features="n", **call)
+    order, next_epoch = values(dataset), values(dataset)
+    assert len(set(order)) == len(order) == (64 if "drop_remainder" in call else 70)
+    assert sorted(order) != order != next_epoch
+    lists = recordkit.load("out", features="list", **call)
+    firsts = [np.ravel(batch[..., 0]) for batch in lists.as_numpy_iterator()]
+    assert np.concatenate(firsts).tolist() == order
+
+
 def test_shuffling_mixes_at_least_as_well_as_a_buffer_of_10000():
     convert(numbered(120_000), ONE, shards=1)
 

@@ -48,7 +48,6 @@ _FILES_IN_A_POOL = 256
 _COMMON_SEED = 0
 # From this size on, copying a record into a pool costs more than shuffling it by itself.
 _LARGE_RECORD_BYTES = 16 << 10
-_LARGE_RECORDS_IN_A_BLOCK = 8
 
 
 def _with_failures_empty(blocks: tf.data.Dataset, log: bool) -> tf.data.Dataset:
@@ -185,22 +184,8 @@ def _seed(plan: ReadingPlan, step: int) -> int | None:
     return None if plan.seed is None else plan.seed + step
 
 
-def _shuffled_large_records(plan: ReadingPlan) -> tf.data.Dataset:
-    reader = _BlockReader(plan, _LARGE_RECORDS_IN_A_BLOCK)
-    records = reader.taking_turns().unbatch()
-    return records.shuffle(_pool_rows(plan), _seed(plan, 1))
-
-
-def _shuffled_blocks(plan: ReadingPlan) -> tf.data.Dataset:
-    """The first step of shuffling, which gives what a `_BlockReader` gives."""
-    pool_rows = _pool_rows(plan)
-    size = max(pool_rows // _BLOCKS_IN_A_POOL, 1)
-    blocks = _BlockReader(plan, size).taking_turns()
-    return blocks.shuffle(pool_rows // size, _seed(plan, 1))
-
-
 def _shuffled_rows(plan: ReadingPlan, blocks: tf.data.Dataset) -> tf.data.Dataset:
-    """The second step. The blocks may be records, or parsed already."""
+    """Permutes a pool of rows at a time. The blocks may be records, or parsed already."""
     random = tf.data.Dataset.random(_seed(plan, 2), rerandomize_each_iteration=True)
     pools = tf.data.Dataset.zip(blocks.rebatch(_pool_rows(plan)), random.batch(2))
     return pools.map(graph_function(_permuted), synchronous=True).prefetch(1)
@@ -269,11 +254,15 @@ class _Pipeline:
         return self._batches_of(_BlockReader(self._plan, self._block_rows).in_order())
 
     def shuffled(self) -> tf.data.Dataset:
-        plan = self._plan
+        plan, pool_rows = self._plan, _pool_rows(self._plan)
+        size = max(pool_rows // _BLOCKS_IN_A_POOL, 1)
+        blocks = _BlockReader(plan, size).taking_turns()
         if plan.record_bytes >= _LARGE_RECORD_BYTES:
-            records = _shuffled_large_records(plan)
+            records = blocks.unbatch().shuffle(pool_rows, _seed(plan, 1))
+            if plan.batch_size and self._is_cut_before_parsing():
+                return self._parsed(records.batch(plan.batch_size, plan.drop_remainder))
             return self._batches_of(records.batch(self._block_rows))
-        blocks = _shuffled_blocks(plan)
+        blocks = blocks.shuffle(pool_rows // size, _seed(plan, 1))
         if self._moves_faster_parsed():
             return self._batched(_shuffled_rows(plan, self._parsed(blocks)))
         pools = _shuffled_rows(plan, blocks)

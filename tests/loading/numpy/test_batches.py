@@ -141,7 +141,7 @@ def test_shares_are_disjoint_and_complete(mixed, count, size, shuffle, drop):
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("taken", [0, 1, 5, 12, 13])
 def test_a_state_resumes_with_the_batches_left(mixed, monkeypatch, shuffle, taken):
-    monkeypatch.setattr("recordkit._loading.numpy.batches._BUFFER_BYTES", 1)
+    monkeypatch.setattr("recordkit._loading.batches._BUFFER_BYTES", 1)
     first, second = (only_n(mixed, batch_size=4, shuffle=shuffle) for _ in range(2))
     list(first)
     loop = iter(first)

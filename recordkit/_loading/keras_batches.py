@@ -7,8 +7,7 @@ import keras
 import numpy as np
 
 from recordkit._base.errors import UsageError
-from recordkit._loading.numpy.arrays import map_arrays
-from recordkit._loading.numpy.batches import Batches, read_pass
+from recordkit._loading.batches import Batches, map_arrays, read_pass
 from recordkit._loading.plan import ReadingPlan
 
 

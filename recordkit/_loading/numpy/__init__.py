@@ -1,1 +1,0 @@
-"""`batches`: a dataset as NumPy arrays, with neither TensorFlow nor Beam."""
