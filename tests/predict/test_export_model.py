@@ -230,3 +230,16 @@ def test_a_transform_and_a_scale_are_applied_and_undone_in_order():
     answers = exported(dataset, model).serve({"x": [7.0, 300.0]})
     np.testing.assert_allclose(answers["prediction"], [7, 300], rtol=1e-5)
     assert_same(answers, dataset.predict(model, rows={"x": [7.0, 300.0]}))
+
+
+@pytest.mark.parametrize("options", [{}, {"label": "on"}, {"label": None}], ids=str)
+def test_an_output_for_each_step_of_a_list(options):
+    steps = {"type": "float32", "shape": [None], "scale_by": "x"}
+    rows = {"x": [[1.0, 2, 6], [10.0, 40, 70]], "on": [[True, False, True]] * 2}
+    fields = {"x": steps, "y": steps | {"columns": "x"}}
+    fields["on"] = {"type": "bool", "shape": [None]}
+    dataset = convert(pa.table(rows), {"fields": fields, "features": "x", "label": "y"})
+    layers = [keras.layers.Reshape((-1, 1)), keras.layers.Dense(1, "sigmoid")]
+    model = keras.Sequential([keras.Input((None,)), *layers])
+    served = exported(dataset, model, **options)
+    assert_same(served.serve({"x": rows["x"]}), dataset.predict(model, **options))
