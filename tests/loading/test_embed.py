@@ -71,7 +71,7 @@ def test_extending_keeps_each_values_row_and_refuses_another_embed():
         if isinstance(layer, keras.layers.StringLookup)
     ]
     assert words == [["b", "a"], ["b", "a", "c"]]
-    with pytest.raises(recordkit.UsageError, match="`embed` .* is 2, not None"):
+    with pytest.raises(recordkit.UsageError, match=r"`embed` .* is 2, not None"):
         convert(table_of(word=["d"]), {"fields": {"word": "string"}}, extend=True)
 
 
