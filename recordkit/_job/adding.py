@@ -142,19 +142,21 @@ def known_skips(dataset: Manifest, schema: SchemaModel) -> dict[str, str]:
 
 
 def _grouping_to_keep(old: Manifest, options: Options) -> Grouping:
-    """Format 1 does not say how it was split. Only a stored field lets us check a guess."""
+    """Format 1 does not say how it was split. Only a stored field lets us check the call."""
     grouping = old.grouping
     if all(run.splitting or len(run.splits) == 1 for run in old.conversions):
         return grouping
     group_by = grouping.group_by or options.group_by
-    if group_by not in record_spec(old.schema).fields:
+    if group_by in record_spec(old.schema).fields:
+        return replace(grouping, group_by=group_by, in_one_split="group")
+    if options.extend and len(options.fractions) < 2:
         raise UsageError(
-            f"The first release split {old.path}, and did not note how. So new rows could "
-            "put a group in two splits, or the future in training. Convert all the input "
-            "again in one go or, if --group-by named a field, repeat it with --split and "
-            "--split-seed. If neither groups nor time matter, give --unrelated."
+            f"The first release split {old.path}, and did not note how. So new rows in "
+            "one split could put a group in two, or the future in training. Repeat "
+            "--split, --group-by and --split-seed as they were. If neither groups nor "
+            "time matter, give --unrelated."
         )
-    return replace(grouping, group_by=group_by, in_one_split="group")
+    return grouping
 
 
 def _check_groups_are_known(old: Manifest, options: Options) -> None:

@@ -169,7 +169,7 @@ def test_a_dataset_of_the_first_release_is_extended_by_options_given_again():
     options = first_release("hash")
     with pytest.raises(recordkit.UsageError, match=r"Repeat --split.*--unrelated"):
         convert("new.csv", None, extend=True)
-    dataset = convert("new.csv", None, extend=True, unrelated=True, **options)
+    dataset = convert("new.csv", None, extend=True, **options)
     assert (dataset.rows_written, recordkit.verify("out").ok) == (116, True)
 
 
@@ -177,7 +177,6 @@ def test_the_groups_of_the_first_release_stay_in_one_split():
     options = first_release("hash_groups_plain")
     before = folder_bytes()
     for wrong, message in [
-        ({"group_by": None}, "did not note how"),
         ({"group_by": None, "split": "train"}, "did not note how"),
         ({"split": "test=0.3,train=0.7"}, "keeps each group in one split"),
     ]:
