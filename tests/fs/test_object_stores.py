@@ -73,8 +73,8 @@ def test_the_local_runner_on_an_object_store(request, emulator):
         assert stored(output, name) == stored("local", name)
         assert recordkit.info(output).statistics(name) == split.statistics
     assert recordkit.verify(output).ok
-    # Four shards, the rejects and the manifest: no work folder.
-    assert len(storage.children(output)) == 6
+    # Four shards with their origins, the rejects and the manifest: no work folder.
+    assert len(storage.children(output)) == 10
     assert list(recordkit.infer(f"{bucket}/in put/2.csv").fields) == ["n", "y"]
 
 
