@@ -27,6 +27,8 @@ _COMMENT_LINE = re.compile(rb"(?m)^[ \t]*#.*")
 # Past this size, a program wrote the JSON. Python's parser then reads it, which is far
 # faster than YAML's, but tells no lines.
 _LARGE_JSON_BYTES = 16 << 10
+# JSON keeps these characters in a text. YAML refuses them, or takes them for line breaks.
+_NOT_FOR_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
 # Under these keys 007 and 1.10 are what the user typed, not the numbers 7 and 1.1.
 _AS_TYPED = {"classes", "missing", "default", "pad"}
 # Under these keys everything is text.
@@ -165,8 +167,9 @@ def _parse_json(data: bytes, name: str) -> object:
 def parse(data: bytes, name: str) -> tuple[object, Lines]:
     """The plain value of a schema file, and the line of each key."""
     without_comments = _COMMENT_LINE.sub(b"", data)
+    needs_json = len(data) > _LARGE_JSON_BYTES or _NOT_FOR_YAML.search(data)
     try:
-        if _LARGE_JSON_BYTES < len(data) <= limits.SCHEMA_BYTES:
+        if needs_json and len(data) <= limits.SCHEMA_BYTES:
             with contextlib.suppress(ValueError):
                 return _parse_json(without_comments, name), {}
         is_slow = len(without_comments) > limits.SCHEMA_YAML_BYTES

@@ -241,6 +241,13 @@ def test_wrong_columns_are_named():
     )
 
 
+def test_json_keeps_the_characters_that_yaml_would_change():
+    classes = ["a\u2028 b", "c\x85 d", "\x7f"]
+    plain = {"fields": {"a": {"type": "string", "classes": classes}}}
+    text = json.dumps(plain, ensure_ascii=False).encode()
+    assert parse_schema(text, "text") == Schema.read(plain)
+
+
 def test_large_json_does_not_go_through_the_yaml_parser(monkeypatch):
     monkeypatch.setattr("recordkit._schema.document.YAML", None)
     words = [f'word "{number}" \U0001f600' for number in range(20_000)]
