@@ -11,6 +11,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import pydantic
 from pydantic import StrictBool, StrictFloat, StrictInt
 
+from recordkit._base import lazy
 from recordkit._base.wording import quoted
 from recordkit._schema.field import (
     Field,
@@ -151,17 +152,19 @@ class PathTemplate:
     def names(self) -> tuple[str, ...]:
         return tuple(_PLACEHOLDER.findall(self.text))
 
-    def match(self, path: str) -> dict[str, str] | None:
-        """The columns of a file, or None if the end of its path does not fit.
-
-        A name takes as little text as it can, and never a slash.
-        """
+    @lazy
+    def _pattern(self) -> re.Pattern[str]:
+        """A name takes as little text as it can, and never a slash."""
         literals = [
             re.escape(literal).replace(r"\*", "[^/]*")
             for literal in _PLACEHOLDER.split(self.text.lstrip("/"))[::2]
         ]
         literals[-1] = re.sub(r"\\\.\w+\Z", r"(?i:\g<0>)", literals[-1])  # Also .JPG
-        found = re.search(r"(?:^|/)" + "([^/]+?)".join(literals) + r"\Z", path)
+        return re.compile(r"(?:^|/)" + "([^/]+?)".join(literals) + r"\Z")
+
+    def match(self, path: str) -> dict[str, str] | None:
+        """The columns of a file, or None if the end of its path does not fit."""
+        found = self._pattern.search(path)
         return dict(zip(self.names, found.groups(), strict=True)) if found else None
 
 

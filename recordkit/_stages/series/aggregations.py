@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from recordkit._base.arrays import as_mask, changes, flat, offsets_of
 from recordkit._job.order_key import LARGEST_DOUBLE
 from recordkit._schema.specs import InputField, StoredField
+from recordkit._stages.series.runs import ranges
 
 
 class SumOverflowError(Exception):
@@ -28,12 +29,6 @@ def shaped(values: pa.Array, field: InputField) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(values, field.size)
 
 
-def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """From each start, as many numbers as its count."""
-    offsets = offsets_of(counts)
-    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
-
-
 def all_values(
     column: pa.Array,
     field: InputField,
@@ -48,8 +43,8 @@ def all_values(
     values = flat(column)
     firsts, counts = start * field.size, (stop - start) * field.size
     if stored.is_variable:
-        chosen = values.take(_ranges(firsts, counts))
-        return pa.ListArray.from_arrays(offsets_of(counts), chosen)
+        indices, _ = ranges(firsts, firsts + counts)
+        return pa.ListArray.from_arrays(offsets_of(counts), values.take(indices))
     is_short, stops = counts < stored.size, firsts + counts
     is_right_aligned = np.where(is_short, pads_left, keeps_newest)
     first_taken = np.where(is_right_aligned, stops - stored.size, firsts)
@@ -87,9 +82,7 @@ def _commonest(
     # List the streaks that each range overlaps, with their rows in that range.
     bounds = np.flatnonzero(np.diff(codes, prepend=-1, append=-1))
     first_streak = np.searchsorted(bounds, start, "right") - 1
-    streak_counts = np.searchsorted(bounds, stop) - first_streak
-    streak = _ranges(first_streak, streak_counts)
-    in_range = np.repeat(np.arange(len(start)), streak_counts)
+    streak, in_range = ranges(first_streak, np.searchsorted(bounds, stop))
     code = codes[bounds[streak]]
     stops = np.minimum(bounds[streak + 1], stop[in_range])
     lengths = stops - np.maximum(bounds[streak], start[in_range])

@@ -73,11 +73,13 @@ def _shaped(
         return pa.ListArray.from_arrays(
             offsets_of(counts), values, mask=pa.array(absent)
         )
-    steps, lengths = field.size // channels, np.repeat(counts // channels, channels)
-    # Only a bad row has values left over. Counting them keeps later rows aligned.
-    lengths[::channels] += counts % channels
-    values = fitted(values, lengths, steps, field.pad, np.repeat(absent, channels))
-    if channels > 1:
+    if channels == 1:
+        values = fitted(values, counts, field.size, field.pad, absent)
+    else:
+        steps, lengths = field.size // channels, np.repeat(counts // channels, channels)
+        # Only a bad row has values left over. Counting them keeps later rows aligned.
+        lengths[::channels] += counts % channels
+        values = fitted(values, lengths, steps, field.pad, np.repeat(absent, channels))
         indices = np.arange(len(values)).reshape(-1, channels, steps)
         values = values.take(indices.transpose(0, 2, 1).ravel())
     return (
