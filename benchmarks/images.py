@@ -3,7 +3,7 @@
 The part also runs this file, for all that needs TensorFlow:
 
 images.py convert FOLDER OUTPUT    the usual script, with one process a core
-images.py read DATASET KIND...     times an epoch of `load`, or of the `usual` pipeline
+images.py read DATASET KIND        times an epoch of `load`, or of the `usual` pipeline
 images.py compare DATASET OUTPUT   the mean difference between both sides' pixels
 """
 
@@ -74,8 +74,8 @@ def images(bench: Bench) -> None:
         for who, command in commands.items():
             measured = bench.run(command, source)
             bench.keep(who, seconds=measured.seconds, memory=measured.memory)
-        for kind, rate in bench.script(__file__, "read", ours, "load", "usual").items():
-            bench.keep(f"read {kind}", rate=rate)
+        for kind in ("load", "usual"):
+            bench.keep(f"read {kind}", **bench.script(__file__, "read", ours, kind))
     require_equal(
         "The numbers of images",
         [record_digest(ours)[0], record_digest(usual)[0], IMAGES],
@@ -138,7 +138,7 @@ def _usual(folder: str, shuffle: bool):
     return records.map(parse, auto).batch(BATCH).prefetch(auto)
 
 
-def read(dataset: str, *kinds: str) -> dict:
+def read(dataset: str, kind: str) -> dict:
     from readers import rate_in_steps
 
     import recordkit
@@ -147,7 +147,7 @@ def read(dataset: str, *kinds: str) -> dict:
         "load": recordkit.load(dataset, batch_size=BATCH, shuffle=True),
         "usual": _usual(dataset, shuffle=True),
     }
-    return {kind: rate_in_steps(readers[kind], IMAGES // BATCH) for kind in kinds}
+    return {"rate": rate_in_steps(readers[kind], IMAGES // BATCH)}
 
 
 def compare(*folders: str) -> dict:

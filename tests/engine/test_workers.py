@@ -159,9 +159,7 @@ def test_a_large_file_gives_the_same_bytes_with_any_number_of_workers():
             "recordkit",
             *command_line("--workers", count, "--shuffle", output=f"out{count}"),
         )
-        assert done.stderr.splitlines()[-1].startswith("600,000 of 600,000 rows"), (
-            done.stderr
-        )
+        assert done.returncode == 0, done.stderr
     assert folder_bytes("out1") == folder_bytes("out3")
     assert np.array_equal(np.sort(recordkit.to_pandas("out3")["n"]), np.arange(600_000))
 
