@@ -141,6 +141,10 @@ def _parse_yaml(data: bytes, name: str) -> tuple[object, Lines]:
         root = YAML(typ="safe", pure=True).compose(data)
         return None if root is None else builder.value(root, ()), builder.lines
     except (YAMLError, UnicodeError) as error:
+        with contextlib.suppress(
+            ValueError
+        ):  # Some JSON is no YAML, as with a long key.
+            return _parse_json(data, name), {}
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         # The indented lines of its message show the place.
@@ -149,30 +153,46 @@ def _parse_yaml(data: bytes, name: str) -> tuple[object, Lines]:
         raise SchemaError(f"{name}{where}: not valid YAML: {problem}. {hint}") from None
 
 
+class _JsonNumber(str):
+    """A number as it was typed, since only its key says whether 1.10 is 1.1."""
+
+
+def _json_value(value: object, key: str, in_list: bool = False) -> object:
+    """What a value means under a key. That is the same as in YAML."""
+    if isinstance(value, list):
+        return [_json_value(item, key, in_list=True) for item in value]
+    if isinstance(value, _JsonNumber):
+        return _scalar(str(value), key, in_list)
+    if isinstance(value, str | dict):
+        return value
+    return _scalar(json.dumps(value), key, in_list)
+
+
 def _parse_json(data: bytes, name: str) -> object:
     """Raises ValueError if it is no JSON."""
 
     def mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        values = dict(pairs)
+        values = {key: _json_value(value, key) for key, value in pairs}
         if len(values) < len(pairs):
             key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
             raise SchemaError(f"{name}: the key {quoted(key)} is repeated. Keep one.")
         return values
 
-    plain = json.loads(data, object_pairs_hook=mapping)
+    text = _COMMENT_LINE.sub(b"", data)
+    plain = json.loads(text, object_pairs_hook=mapping, parse_float=_JsonNumber)
     check_size(plain, name)
+    json.dumps(plain, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
     return plain
 
 
 def parse(data: bytes, name: str) -> tuple[object, Lines]:
     """The plain value of a schema file, and the line of each key."""
-    without_comments = _COMMENT_LINE.sub(b"", data)
     needs_json = len(data) > _LARGE_JSON_BYTES or _NOT_FOR_YAML.search(data)
     try:
         if needs_json and len(data) <= limits.SCHEMA_BYTES:
             with contextlib.suppress(ValueError):
-                return _parse_json(without_comments, name), {}
-        is_slow = len(without_comments) > limits.SCHEMA_YAML_BYTES
+                return _parse_json(data, name), {}
+        is_slow = len(_COMMENT_LINE.sub(b"", data)) > limits.SCHEMA_YAML_BYTES
         if is_slow or len(data) > limits.SCHEMA_BYTES:
             raise SchemaError(
                 f"{name} is over the limit of {limits.SCHEMA_YAML_BYTES >> 10} KiB for "

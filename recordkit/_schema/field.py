@@ -16,7 +16,7 @@ import pydantic
 from pydantic import BeforeValidator, PlainSerializer, StrictBool, StrictInt
 
 from recordkit._base import limits
-from recordkit._base.wording import quoted, suggestion
+from recordkit._base.wording import nearest, quoted, suggestion
 from recordkit._schema.document import RuleError
 from recordkit._schema.types import TYPES
 from recordkit._schema.types.base import (
@@ -289,6 +289,16 @@ class Field(Section):
             "over: horizon",
         ],
     }
+
+    @pydantic.field_validator("type", mode="before")
+    @classmethod
+    def _refuse_unknown_type(cls, name: object) -> object:
+        if isinstance(name, str) and name in TYPES:
+            return name
+        near = "".join(f" Did you mean {n}?" for n in nearest(str(name), TYPES, 1))
+        raise ValueError(
+            f"unknown type {quoted(name)}.{near} The types are {', '.join(TYPES)}"
+        )
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:

@@ -62,7 +62,8 @@ def test_any_name_survives_yaml(names, default):
         ("fields:\n  x:\n    type: float32\n    shap: [3]", ["line 4", "'shape'"]),
         ("fields: {x: float32}\ncsv:\n  seperator: ';'", ["line 3", "'separator'"]),
         ("fields:\n  x: float32\n  x: int64", ["line 3", "repeated", "line 2"]),
-        ("fields:\n  x: float", ["line 2", "float32"]),
+        ("fields:\n  x: float", ["line 2", "Did you mean float", "duration"]),
+        ("fields:\n  x: {type: [int64]}", ["line 2", "unknown type"]),
         ("fields:\n  x: {shape: [2]}", ["line 2", "`type`"]),
         ("fields:\n  x: {type: float32, shape: 3}", ["line 2", "list"]),
         ("fields:\n  x: {type: float32, shape: [0]}", ["line 2", "shape"]),
@@ -97,13 +98,14 @@ def test_any_name_survives_yaml(names, default):
         ("fields: {x: int64}\nsources: {a: {kye: b}}", ["line 2", "'key'"]),
         ("fields: {x: int64}\ntimezone: Berlin", ["line 2", "Europe/Berlin"]),
         ("fields: {x: {type: int64, shape: [2]}}\nid: x", ["line 2", "single"]),
-        ('{"fields":\n\t{"a":"int"}}', ["line 2", "'int64'", "found 'int'"]),
+        ('{"fields":\n\t{"a":"int"}}', ["line 2", "'int'", "Did you mean int64?"]),
         (
             '{"fields": {"a": "int64",\n"a": "bool"}}',
             ["line 2", "repeated from line 1"],
         ),
         ("fields: {x: int64}\n---\nlabel: x", ["line 2", "a single document"]),
         ("fields: &a {x: *a}", ["nested deeper"]),
+        ('{"fields": {"a\\ud83d": "int64"}}', ["UTF-8"]),
         ("fields: {x: [", ["line 1", "YAML"]),
         ("", ["fields"]),
         ("fields: " + "[" * 5000, ["nested deeper"]),
@@ -248,13 +250,32 @@ def test_json_keeps_the_characters_that_yaml_would_change():
     assert parse_schema(text, "text") == Schema.read(plain)
 
 
+@pytest.mark.parametrize("spaces", [0, 20_000])
+def test_json_of_any_size_keeps_numbers_as_typed(spaces):
+    text = """{"missing": [-999.00, null], "fields": {
+        "a": {"type": "string", "classes": [1.10, 1.1, 2], "columns": [2.50]},
+        "b": {"type": "float32", "max": 1.50, "shape": [null]}}}"""
+    schema = parse_schema((text + " " * spaces).encode(), "text")
+    a, b = schema.fields.values()
+    assert schema.missing == ("-999.00", "null")
+    assert (a.classes, a.columns) == (("1.10", 1.1, 2), ("2.50",))
+    assert (b.max, b.shape) == (1.5, (None,))
+
+
+@pytest.mark.parametrize("name", ["a", "a" * 1100, "a\uffff"], ids=len)
+def test_json_that_is_no_yaml_is_read(name):
+    space = "\n" if name == "a" else ""
+    text = f'{{"fields": {{"{name}"{space}: "int64"}}}}'
+    assert list(parse_schema(text.encode(), "text").fields) == [name]
+
+
 def test_large_json_does_not_go_through_the_yaml_parser(monkeypatch):
     monkeypatch.setattr("recordkit._schema.document.YAML", None)
     words = [f'word "{number}" \U0001f600' for number in range(20_000)]
     schema = Schema.read({"fields": {"a": {"type": "string", "classes": words}}})
     assert parse_schema(f"# A note\n{schema.to_yaml()}".encode(), "text") == schema
     for text, message in {
-        '{"fields": {"a": "int"}}' + " " * 20_000: "'fields.a'.*'int64'.*found 'int'",
+        '{"fields": {"a": "int"}}' + " " * 20_000: "'fields.a'.*mean int64",
         '{"fields": {"a": "int64", "a": "bool"}}' + " " * 20_000: "'a' is repeated",
         "[" * 100_000: "nested deeper",
         json.dumps({"missing": [0] * 200_001}): "limit of 200,000",
