@@ -174,8 +174,9 @@ class Subject:
         return self.cut_in_time(splits)
 
     def origin_at(self, index: RecordIndex) -> dict[str, Any]:
-        selection = select(self.dataset, f"{index.split}[{index.record}:]")
-        return dict(next(origins.read_origins(selection))[:1].to_pylist()[0])
+        one_record = f"{index.split}[{index.record}:{index.record + 1}]"
+        (batch,) = origins.read_origins(select(self.dataset, one_record))
+        return dict(batch.to_pylist()[0])
 
     def values_at(self, index: RecordIndex, names: Sequence[str]) -> list[Any]:
         """Reads the values of a key again, for one record."""

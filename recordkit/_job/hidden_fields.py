@@ -56,8 +56,9 @@ def _wanted(
             name, schema.missing, is_time=is_time, asked_by=asked_by
         )
 
-    for name in series.by or () if series else ():
-        wanted[BY, name] = key_column(name, schema.missing)
+    if series and series.by:
+        for name in series.by:
+            wanted[BY, name] = key_column(name, schema.missing)
     if series and series.order is not None:
         span, key = (series.every, "`every`") if series.every else (series.gap, "`gap`")
         add_time(ORDER, series.order, span.is_time if span else None, key)
