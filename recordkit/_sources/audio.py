@@ -132,9 +132,8 @@ def read_samples(file: Entry, audio: Audio) -> tuple[np.ndarray, int]:
 
 @dataclass(frozen=True)
 class AudioLayout(ArrowLayout):
-    audio: Audio = field(
-        default_factory=Audio
-    )  # How the schema wants recordings to be read.
+    # How the schema wants recordings to be read.
+    audio: Audio = field(default_factory=Audio)
 
 
 class AudioSource(FileSource):

@@ -425,9 +425,8 @@ class JsonLinesSource(FileSource):
             blocks = self.blocks(file.path, WHOLE_FILE, BLOCK_BYTES)
         parsed, objects, whole = [], set[str](), not is_spread
         for offset, text in blocks:
-            if (
-                offset > budget and not is_spread
-            ):  # A stream gives only its first lines.
+            # A stream gives only its first lines.
+            if offset > budget and not is_spread:
                 whole = False
                 break
             lines = _ParsedLines(text, offset + 1)

@@ -60,9 +60,8 @@ class Piece:
     index: int
     first_row: int
     rows: int
-    ranges: Mapping[
-        str | None, Sequence[PlannedRange]
-    ]  # Those with its rows, by input.
+    # Those that hold its rows, by the name of the input.
+    ranges: Mapping[str | None, Sequence[PlannedRange]]
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Opens a CSV file: decides once, from its first rows, how all of it is to be read."""
 
 import codecs
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +19,14 @@ from recordkit._sources.csv.cutting import Dialect, Lines, any_of
 from recordkit._sources.csv.number_format import PointEvidence, find_number_format
 from recordkit._sources.csv.sniff.dialect import read_samples, unusual_keys
 from recordkit._sources.csv.sniff.header import HeaderMatch, Matcher, match_header
-from recordkit._sources.csv.sniff.sample import CsvRows, commonest, read_footer
-from recordkit._sources.csv.sniff.table_ends import (
+from recordkit._sources.csv.sniff.sample import commonest, read_footer
+from recordkit._sources.csv.sniff.subtotals import (
     SUBTOTAL_STEMS,
-    Hint,
-    TableEnds,
-    find_subtotals,
+    Name,
+    find_groups,
+    subtotal_names,
 )
+from recordkit._sources.csv.sniff.table_ends import Hint, TableEnds
 from recordkit._sources.excel import is_workbook
 from recordkit._sources.inputs import ColumnFinder, Columns, Input
 from recordkit._sources.protocol import WHOLE_FILE
@@ -53,8 +53,7 @@ class CsvLayout:
     preamble_lines: int
     # The header and its units, which recur where files were joined end to end.
     header_lines: tuple[bytes, ...]
-    # A row is a subtotal if its cell in one of these columns matches that one's pattern.
-    subtotals: frozenset[tuple[int, str]]
+    subtotals: frozenset[Name]
     hints: tuple[Hint, ...] = ()
     # Only of a workbook: the lines of its text that a line break in a cell starts.
     lines_in_cells: tuple[int, ...] | None = None
@@ -193,19 +192,18 @@ def _lines_in_cells(
     return tuple((np.setdiff1d(np.arange(len(lines)), row_starts) + 1).tolist())
 
 
-def _subtotals(
-    match: HeaderMatch, options: Csv, decimal: str
-) -> Iterator[tuple[int, str]]:
+def _subtotals(match: HeaderMatch, options: Csv, decimal: str) -> frozenset[Name]:
     """What the first rows show of subtotals, and the last ones if they are quick to reach."""
     if options.skip_footer == 0:
-        return
-    sample = match.sample
-    ends: list[tuple[CsvRows, int]] = [(sample, match.first_data)]
+        return frozenset()
+    sample, first, width = match.sample, match.first_data, len(match.names)
+    candidates = sample.containing(SUBTOTAL_STEMS, first)
+    groups = list(find_groups(sample, first, candidates, width, decimal))
     if not sample.head.is_all and can_be_cut(sample.head.path, options):
-        ends.append((sample.last_rows(options, match.first_data)[0], 0))
-    for rows, first in ends:
-        candidates = rows.containing(SUBTOTAL_STEMS, first)
-        yield from find_subtotals(rows, first, candidates, len(match.names), decimal)
+        tail, _ = sample.last_rows(options, first)
+        candidates = tail.containing(SUBTOTAL_STEMS, 0)
+        groups += find_groups(tail, None, candidates, width, decimal)
+    return subtotal_names(groups)
 
 
 def open_csv(file: Entry, finder: ColumnFinder, matcher: Matcher) -> OpenCsv:
@@ -224,7 +222,7 @@ def open_csv(file: Entry, finder: ColumnFinder, matcher: Matcher) -> OpenCsv:
         trailing_separators=cells - len(match.names),
         preamble_lines=(first_line if header is None else sample[header].line) - 1,
         header_lines=_header_lines(match),
-        subtotals=frozenset(_subtotals(match, options, number_format.decimal)),
+        subtotals=_subtotals(match, options, number_format.decimal),
         lines_in_cells=_lines_in_cells(file.path, options, sample.dialect),
     )
     fields = finder.input.fields.values()

@@ -1,4 +1,4 @@
-"""Tells units, totals, subtotals, notes and a second table from data, in rows of cells.
+"""Tells units, totals, notes and a second table from data. It sees only rows of cells.
 
 `infer` proposes keys that skip such rows. `convert` skips only what the schema declares:
 any other such row is a bad one, whose message names the key.
@@ -8,7 +8,6 @@ import enum
 import itertools
 import math
 import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -39,11 +38,6 @@ _TOTAL = re.compile(
     r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|all|overall"
     r"|average|avg|mean)( \(.*\))?:?"
 )
-SUBTOTAL_STEMS = ("tota", "summe")  # Each name of a subtotal has one of them.
-_SUBTOTAL = r"(sub[- ]?|sous-|zwischen)?(totals?|totale|totaal|summe):?"
-# A file's subtotals are all named in one way: "Subtotal", "East Total" or "Total East".
-_SUBTOTAL_NAMES = f"(?i)^{_SUBTOTAL}$", f"(?i)^.+ {_SUBTOTAL}$", f"(?i)^{_SUBTOTAL} .+$"
-_GROUPS_JUDGED, _LONG_GROUP = 5, 20
 _NOTE = re.compile(
     r"(?i)\(?\d[\d,]* (rows?|records?)\b|page \d+( of \d+)?$|end of\b|[©*]|(#|//)\s"
     r"|(notes?|sources?|legend):|(generated|exported|created|printed) (on|by|at)\b"
@@ -92,7 +86,7 @@ def _first_text(row: Row) -> str:
     return next(filter(None, row.cells), "")
 
 
-def _is_named_total(row: Row) -> bool:
+def is_named_total(row: Row) -> bool:
     return bool(_TOTAL.fullmatch(_first_text(row)))
 
 
@@ -120,16 +114,11 @@ def _as_units(row: Row, body: Body, *, is_below_units: bool) -> _Verdict:
     return _Verdict.SURE if body.leaves_a_gap(row) else _Verdict.MAYBE
 
 
-def _relations(row: Row, body: Body, decimals: str = ".,") -> list[str]:
-    """What a row's numbers are to their columns, under each of the decimal marks.
-
-    Each is the sum, the mean, above the sum, larger (twice any) or other.
-    """
-    others = [
-        r for r in without_copies(body.full_rows, [row]) if not _is_named_total(r)
-    ]
-    found = []
-    for column, decimal in itertools.product(body.numeric_columns, decimals):
+def _relations(row: Row, body: Body) -> set[str]:
+    """What a row's numbers are to their columns: sum, mean, larger (twice any) or other."""
+    others = [r for r in without_copies(body.full_rows, [row]) if not is_named_total(r)]
+    found = set()
+    for column, decimal in itertools.product(body.numeric_columns, ".,"):
         value = row.number(column, decimal)
         numbers = [n for r in others if (n := r.number(column, decimal)) is not None]
         if value is None or len(numbers) < 2:
@@ -137,24 +126,22 @@ def _relations(row: Row, body: Body, decimals: str = ".,") -> list[str]:
         mean = sum(numbers) / len(numbers)
         rounding = 0.5 * 0.1 ** len(row.cells[column].partition(decimal)[2])
         if value not in numbers and math.isclose(value, sum(numbers), rel_tol=1e-4):
-            found.append("sum")
+            found.add("sum")
         elif len(set(numbers)) > 1 and abs(value - mean) <= rounding:
-            found.append("mean")
-        elif abs(value) <= 2 * max(map(abs, numbers)):
-            found.append("other")
+            found.add("mean")
         else:
-            found.append("above" if value > sum(numbers) > max(numbers) else "larger")
+            found.add("larger" if abs(value) > 2 * max(map(abs, numbers)) else "other")
     return found
 
 
 def _as_total(row: Row, body: Body) -> _Verdict:
     """Whether a full row at the end sums up the others."""
-    name, is_named = _first_text(row), _is_named_total(row)
+    name, is_named = _first_text(row), is_named_total(row)
     is_unnamed = not row.cells[0] and body.leaves_a_gap(row)
     is_misnamed = 0 in body.numeric_columns and row.kind(0) is CellKind.WORD
     if not (is_named or is_unnamed or is_misnamed):
         return _Verdict.DATA
-    relations = set(_relations(row, body))
+    relations = _relations(row, body)
     if "sum" in relations:
         return _Verdict.SURE
     if is_named and list(map(_first_text, body.rows)).count(name) < 2:
@@ -162,50 +149,16 @@ def _as_total(row: Row, body: Body) -> _Verdict:
         # Only all the rows can show that a row with such a name sums nothing up.
         may_sum_up = relations - {"other"} if body.is_complete else relations
         return _Verdict.SURE if stands_out or may_sum_up else _Verdict.MAYBE
-    is_odd = is_misnamed or (is_unnamed and relations & {"larger", "above"})
+    is_odd = is_misnamed or (is_unnamed and "larger" in relations)
     return _Verdict.MAYBE if is_odd else _Verdict.DATA
-
-
-def _sums_up(row: Row, group: Body, decimal: str) -> bool:
-    """Whether a row sums up a group, of which a long one may be known only in part."""
-    relations = _relations(row, group, decimal)
-    # Other columns may hold the group's year, say, or a mean.
-    is_above = 3 * relations.count("above") >= len(relations) > 0
-    return "sum" in relations or (is_above and len(group.rows) >= _LONG_GROUP)
-
-
-def find_subtotals(
-    rows: Sequence[Row], first: int, candidates: Sequence[int], width: int, decimal: str
-) -> set[tuple[int, str]]:
-    """The names that mostly stand for the sum of the rows above: a column and a pattern.
-
-    The data starts at the row `first`. `candidates` are the rows with such names.
-    """
-    named = defaultdict(list)
-    for at in candidates[:BODY_ROWS]:
-        cells = enumerate(rows[at].cells[:width])
-        for (column, cell), pattern in itertools.product(cells, _SUBTOTAL_NAMES):
-            if re.match(pattern, cell):
-                named[column, pattern].append(at)
-    found = set()
-    for name, ends in named.items():
-        are_sums = []
-        for before, end in itertools.pairwise([first - 1, *ends[:_GROUPS_JUDGED]]):
-            start = max(before + 1, end - BODY_ROWS)
-            if end - start > 1 and rows[end].has_numeric:
-                group = Body(rows[start:end], width)
-                are_sums.append(_sums_up(rows[end], group, decimal))
-        if 2 * sum(are_sums) > len(are_sums):
-            found.add(name)
-    return found
 
 
 def _as_footer(row: Row, body: Body) -> _Verdict:
     """Whether a row at the end holds totals or a note."""
     is_short, words = row.count < body.width, body.words_in(row)
-    if is_short and (_is_named_total(row) or _is_ruler(row)):
+    if is_short and (is_named_total(row) or _is_ruler(row)):
         return _Verdict.SURE
-    if not is_short and (_is_named_total(row) or body.numbers_in(row)):
+    if not is_short and (is_named_total(row) or body.numbers_in(row)):
         return _as_total(row, body)
     if not is_short and body.shares_a_word(row):
         return _Verdict.DATA
@@ -344,7 +297,7 @@ class TableEnds:
         for count, row in enumerate(rows, 1):
             value = (stated or 0) + sum(sizes[: max(count, sure)])
             is_refused, warning = stated is None and count <= sure, None
-            if stated is None and not is_refused and _is_named_total(row):
+            if stated is None and not is_refused and is_named_total(row):
                 warning = (
                     f"{quoted(row.text)} is read as data, but may be totals. If it is, "
                     f"leave it out with `csv.{key}`; if not, set `csv.{key}: 0`."
@@ -357,7 +310,7 @@ class TableEnds:
 
     def _is_plainly_data(self, row: Row) -> bool:
         """A quick test, which spares most files a look at their body."""
-        if _is_named_total(row):
+        if is_named_total(row):
             return False
         if self._has_missing_token(row) or (
             not row.has_word and row.kind(0) in NUMERIC
