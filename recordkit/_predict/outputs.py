@@ -64,6 +64,8 @@ class _Label:
         """The predicted values and, for classes, how likely each one is."""
         field, ops = self.field, self.ops
         if field.transform:
+            # In the label's own type, as a price overflows a model's float16.
+            output = ops.arrays.cast(output, field.type.tensor)
             output = ops.undo_transform(field.transform, output)
         classes = self._classes(output)
         if classes is None:
@@ -76,6 +78,8 @@ class _Label:
 
     def unscaled(self, output: Any, scaler: Scaler, decoded: Mapping[str, Any]) -> Any:
         field, ops, output = self.field, self.ops.arrays, self._in_shape(output)
+        if field.shape == (None, 1) and len(output.shape) == 2:
+            output = ops.expand_dims(output, -1)  # Keras trains without that axis too.
         found = list(output.shape[1:])
         pairs = zip(field.shape, found, strict=False)
         fits = all(None in (ours, theirs) or ours == theirs for ours, theirs in pairs)

@@ -243,3 +243,25 @@ def test_an_output_for_each_step_of_a_list(options):
     model = keras.Sequential([keras.Input((None,)), *layers])
     served = exported(dataset, model, **options)
     assert_same(served.serve({"x": rows["x"]}), dataset.predict(model, **options))
+
+
+def test_a_transform_is_undone_beyond_the_range_of_a_models_float16():
+    fields = {"x": "float32", "price": {"type": "float32", "transform": "log"}}
+    dataset = convert(
+        {"x": [12.0], "price": [2e5]}, {"fields": fields, "label": "price"}
+    )
+    model = keras.Sequential([keras.Input(()), keras.layers.Identity(dtype="float16")])
+    answers = exported(dataset, model).serve({"x": [12.0]})
+    np.testing.assert_allclose(answers["prediction"], [math.exp(12)], rtol=1e-5)
+    assert_same(answers, dataset.predict(model))
+
+
+def test_a_scaled_list_of_one_channel_is_predicted_without_that_axis():
+    steps = {"type": "float32", "shape": [None, 1], "scale": "standard"}
+    rows = {"x": [[[1.0], [2], [6]], [[10.0], [40], [70]]]}
+    fields = {"x": steps, "y": steps | {"columns": "x"}}
+    dataset = convert(pa.table(rows), {"fields": fields, "label": "y"})
+    model = keras.Sequential([keras.Input((None, 1)), keras.layers.Reshape((-1,))])
+    answers = exported(dataset, model).serve(rows)
+    np.testing.assert_allclose(answers["prediction"], rows["x"], rtol=1e-5)
+    assert_same(answers, dataset.predict(model), atol=1e-5)
