@@ -25,8 +25,9 @@ _MOST_FILES = 200  # That are opened.
 _IMAGES_FOR_EACH_TABLE = 20  # Fewer in a folder are taken for its tables' figures.
 _USUAL_SIDE, _LONGEST_KEPT_SIDE = 224, 512
 _LABEL_FROM_NAMES = (
-    'To take a label from the files\' names, add a `path` such as "{label}_*", a '
-    "field of that name with `classes`, and `label`."
+    'To take a label from the files\' names, add a `path` such as "{label}_*" for '
+    'cat_1.jpg or "*_{label}.*" for 1_cat.jpg, a field of that name with `classes`, '
+    "and `label`."
 )
 
 

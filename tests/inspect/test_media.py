@@ -67,12 +67,16 @@ def test_a_folder_for_each_class_gives_a_schema_thumbnails_and_a_head():
     assert [Image.open(io.BytesIO(jpeg)).size for jpeg in jpegs] == [(7, 9)] * 2
 
 
-def test_a_label_in_the_names_is_told_the_way_on():
-    for seed in range(4):
-        write(f"in/{['cat', 'dog'][seed % 2]}_{seed}.jpg", picture(seed))
-    with pytest.raises(recordkit.UsageError, match=r'`path` such as "\{label\}_\*"'):
+@pytest.mark.parametrize(
+    ("name", "path"), [("{1}_{0}.jpg", "{label}_*"), ("{0}_{1}.jpg", "*_{label}.*")]
+)
+def test_a_label_in_the_names_is_told_the_way_on(name, path):
+    for seed, animal in enumerate(["cat", "cat", "dog", "dog"]):
+        write(f"in/{name.format(seed, animal)}", picture(seed))
+    advice = f'"{path}" for {name.format(1, "cat")}'
+    with pytest.raises(recordkit.UsageError, match=re.escape(advice)):
         recordkit.infer("in", label="label")
-    schema = recordkit.infer("in").to_dict() | {"path": "{label}_*", "label": "label"}
+    schema = recordkit.infer("in").to_dict() | {"path": path, "label": "label"}
     schema["fields"]["label"] = {"type": "string", "classes": ["cat", "dog"]}
     convert("in", schema)
     assert list(recordkit.to_pandas("out").label) == ["cat", "cat", "dog", "dog"]
