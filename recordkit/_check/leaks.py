@@ -124,14 +124,10 @@ class LeakFinder:
         def hashed(names: tuple[str, ...]) -> np.ndarray:
             return hash_rows((columns[name] for name in names if name in columns), rows)
 
-        is_labelled = columns.keys() & subject.labels
-        common = {
-            "side": np.full(rows, self._splits.index(split)),
-            "record": records,
-            "label": hashed(subject.labels)
-            if is_labelled
-            else pa.nulls(rows, "uint64"),
-        }
+        is_labelled = any(name in columns for name in subject.labels)
+        labels = hashed(subject.labels) if is_labelled else pa.nulls(rows, "uint64")
+        sides = np.full(rows, self._splits.index(split))
+        common = {"side": sides, "record": records, "label": labels}
         for kind, key in enumerate(subject.keys):
             name, is_kept = key.names[0], np.ones(rows, bool)
             if name not in subject.fields:

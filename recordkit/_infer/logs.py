@@ -215,9 +215,8 @@ class Log:
     label: str | None = None  # A column of a few values that change rarely.
     usual_rows: int = 0  # Of a series.
     times: Times | None = None
-    pivot: tuple[str, str] | None = (
-        None  # In long form, the columns of names and values.
-    )
+    # In long form, the columns of names and of values.
+    pivot: tuple[str, str] | None = None
 
     def __str__(self) -> str:
         series = f"each {listed(self.by)}" if self.by else "each file"
