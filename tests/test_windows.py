@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 from support import NUMBERED, convert, numbered, python, stored, write
 
@@ -91,10 +92,20 @@ def test_the_default_number_of_workers_is_the_containers_quota(
     for name, text in files.items():
         write(f"cgroup/{name}", text + "\n")
     monkeypatch.setattr(pool, "_CGROUP", Path("cgroup"))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: range(8), False)
     asked, start = [], pool.Pool.__init__
     monkeypatch.setattr(
         pool.Pool, "__init__", lambda *given: asked.append(given[2]) or start(*given)
     )
     convert(numbered(5), NUMBERED)
     assert asked == [workers]
+
+
+def test_the_usable_cores_on_windows_and_on_macos(monkeypatch):
+    monkeypatch.setattr(pool, "_CGROUP", Path("absent"))
+    monkeypatch.setattr(os, "cpu_count", lambda: 12)
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: [0, 2, 4], False)
+    assert pool.usable_cores() == 3
+    monkeypatch.delattr(psutil.Process, "cpu_affinity")
+    assert pool.usable_cores() == 12

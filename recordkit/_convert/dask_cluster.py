@@ -234,9 +234,8 @@ class Cluster:
                 "each machine. To use only this machine, leave out --runner."
             )
         self._address = given.dask_client_address
-        self._timeout = (
-            given.dask_connection_timeout
-        )  # For the scheduler, then a worker.
+        # The seconds to wait for the scheduler, and then for a worker.
+        self._timeout = given.dask_connection_timeout
 
     def _connect(self) -> Client:
         try:

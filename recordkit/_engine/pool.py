@@ -30,6 +30,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, Self
 
+import psutil
+
 from recordkit._base.errors import DataError
 from recordkit._engine.report import TaskId
 from recordkit._engine.task import BEFORE_ALL, Call, Monitor, StoppedError
@@ -64,8 +66,9 @@ POOLS: dict[str, "Pool"] = {}
 
 def usable_cores() -> int:
     """The cores that this process may use. joblib tells that too, but imports slowly."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if hasattr(psutil.Process, "cpu_affinity"):  # macOS has none.
+        cores = len(psutil.Process().cpu_affinity())
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):  # No quota is "max", or -1.
             text = " ".join((_CGROUP / name).read_text() for name in names)

@@ -42,9 +42,8 @@ def compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _copy(column: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(
-        column.type
-    ):  # `concat_arrays` would share the dictionary.
+    if pa.types.is_dictionary(column.type):
+        # `concat_arrays` would share the dictionary.
         parts = _copy(column.indices), _copy(column.dictionary)
         return pa.DictionaryArray.from_arrays(*parts, safe=False)
     return pa.concat_arrays([column])

@@ -115,9 +115,8 @@ class Matches(NamedTuple):
     labels_differ: bool | None
     hashes: int
     rows: int  # Those of the second side.
-    examples: list[
-        tuple[Any, Any]
-    ]  # A record of the second side, and one of the first.
+    # Each is a record of the second side, and one of the first.
+    examples: list[tuple[Any, Any]]
 
 
 def find_matches(database: Any) -> list[Matches]:

@@ -156,6 +156,12 @@ def test_series_go_on_with_extend(cluster):
     assert_as_local(on_dask(cluster, more, None, extend=True), more, None, extend=True)
 
 
+def test_an_addition_with_rows_of_the_dataset_is_refused(cluster):
+    convert(log(), TABLE)
+    with pytest.raises(recordkit.DataError, match="already holds 1,000 of the 6,000"):
+        on_dask(cluster, log("more.csv", ROWS - 1000), None, extend=True)
+
+
 def test_progress_and_bad_rows_are_as_in_a_local_run(cluster, monkeypatch):
     shown = []
     monkeypatch.setattr(Progress, "show", lambda _, *counts: shown.append(counts))

@@ -4,10 +4,14 @@ import gzip
 import random
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from support import convert, folder_bytes, stored, write
 
 import recordkit
+from recordkit._engine import spill
+from recordkit._stages.equal_rows import find_matches
 
 HALVES = "train=0.5,test=0.5"
 PLAIN = {"fields": {"n": "int64", "x": "float32"}, "label": "x"}
@@ -129,3 +133,22 @@ def test_converting_a_dataset_again_keeps_defaults_out_of_the_statistics():
     convert(write("a.csv", "x,n\n1,1\n,2\n3,3\n"), schema)
     found = convert("out", None, "again").splits["train"].statistics["x"]
     assert (found.mean, found.missing) == (2, 1)
+
+
+def test_keys_that_outgrow_the_memory_are_compared_on_disk(monkeypatch):
+    monkeypatch.setattr(spill, "_DATABASE_MEMORY", "64MB")
+    numbers = np.arange(600_000)
+    entries = {
+        "kind": np.zeros_like(numbers),
+        "hash": numbers // 2,
+        "side": numbers % 2,
+        "rows": np.ones_like(numbers),
+        "record": pa.repeat("a long name of a file, row 1", len(numbers)),
+        "label": pa.repeat("train", len(numbers)),
+    }
+    with spill.temporary_database() as database:
+        database.register("entries", pa.table(entries))
+        assert [found.rows for found in find_matches(database)] == [300_000]
+        database.execute("SET max_temp_directory_size = '0B'")
+        with pytest.raises(Exception, match="Out of Memory"):
+            find_matches(database)

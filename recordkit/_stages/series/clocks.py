@@ -37,9 +37,9 @@ _DAY = MICROSECONDS["d"]
 _NEAR_A_CHANGE = 2 * MICROSECONDS["h"]
 
 _SHUFFLED = 0.4  # Time turns around at 2 in 3 shuffled rows, and hardly ever in a log.
-# Fewer shuffled rows than this may turn seldom by chance. But half of their steps go
-# back, and fewer than one in four do among recordings of four rows or more.
-_FEW_ROWS, _MOST_STEPS_BACK = 32, 0.25
+# Each series of few rows is also judged alone. It is taken as shuffled if it turns at
+# half the usual rate or more, and goes back more often than recordings of four rows do.
+_FEW_ROWS, _FEWEST_TURNS, _MOST_STEPS_BACK = 32, 1 / 3, 0.25
 # Recordings are zipped if so many of so many steps in time change between them: each
 # step if their rates are equal, and fewer if one is up to ten times as fast.
 _ZIPPED = ((3, 3), (8, 40))
@@ -198,7 +198,8 @@ def zipped_series(starts: np.ndarray, input_indices: np.ndarray) -> np.ndarray |
     turn_counts = np.bincount(series[turns], minlength=series[-1] + 1)
     steps, ups = np.bincount(series) - 1, np.bincount(series[1:], rises & ~starts[1:])
     goes_both_ways = np.minimum(ups, steps - ups) > _MOST_STEPS_BACK * steps
-    is_shuffled = (steps < _FEW_ROWS) & (turn_counts > 1) & goes_both_ways
+    turns_often = turn_counts >= _FEWEST_TURNS * (steps - 1)
+    is_shuffled = (steps < _FEW_ROWS) & turns_often & goes_both_ways
     may_be_zipped = (np.bincount(series, switches) > turn_counts) & ~is_shuffled
     row = _first_zipped_row(switches & may_be_zipped[series])
     return None if row is None else in_input_order[series == series[row]]

@@ -39,6 +39,7 @@ FILTERED = "rows_filtered"  # Another key: the rows that `where` left out.
 BAD_SOURCE_ROWS = "source_rows_rejected"  # And those of as-of sources that are bad.
 SAMPLE_RATE = "sample rate"  # A key of the report's extras.
 _ZONES, _DEFAULTS = "zones", "defaults"  # Keys of the report's extras.
+_MOST_DEFAULTS_SHOWN = 100
 _LEAST_INT64 = str(-(2**63))
 
 
@@ -205,8 +206,10 @@ class _ProposedDefaults:
             "To store the rows with missing values, add these keys to their fields. "
             "Each should be a value that the field never has:"
         )
-        for name, text in self.by_field.items():
+        for name, text in list(self.by_field.items())[:_MOST_DEFAULTS_SHOWN]:
             yield f"  {document.flow(name)}: {{default: {text}}}"
+        if len(self.by_field) > _MOST_DEFAULTS_SHOWN:
+            yield f"  and so on, for {len(self.by_field) - _MOST_DEFAULTS_SHOWN:,} more"
         if not all_seen:
             yield "Later rows may need more; --dry-run looks at them all."
 

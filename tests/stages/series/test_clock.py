@@ -95,8 +95,10 @@ def test_a_small_shuffled_log_is_no_restart(times):
         [0, 2, 4, 6, 1, 3, 5, 7],
         [0, 2, 4, 6, 8, 7, 5, 3, 1],
         [0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11],
+        [0, 3, 6, 9, 10, 7, 4, 1, 2, 5, 8, 11],
+        [0, 2, 6, 4, *range(8, 30, 2), *range(29, 0, -2)],
     ],
-    ids=["two", "one newest first", "three"],
+    ids=["two", "one newest first", "three", "up, down and up", "with a late row"],
 )
 def test_recordings_of_four_rows_are_not_zipped(times):
     with pytest.raises(recordkit.DataError, match="jumps back"):
