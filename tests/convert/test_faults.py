@@ -358,3 +358,10 @@ def test_a_bad_manifest_is_refused_by_name_and_nothing_is_deleted(edit, words):
         with pytest.raises(recordkit.DataError, match=rf"out/manifest\.json.*{words}"):
             call()
     assert (folder_bytes(), recordkit.verify("out").ok) == (before, False)
+
+
+def test_the_defaults_proposed_for_a_wide_table_are_cut_short():
+    names = [f"c{n}" for n in range(130)]
+    path = write("in.csv", ",".join(names) + "\n1" + "," * 129 + "\n")
+    with pytest.raises(recordkit.DataError, match="and so on, for 29 more"):
+        convert(path, {"fields": dict.fromkeys(names, "float32")})
