@@ -14,7 +14,6 @@ last stage of the conversion checks that.
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from recordkit._base.errors import DataError, UsageError
@@ -45,9 +44,11 @@ from recordkit._schema.columns import Binding
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
 from recordkit._schema.sections import Audio
+from recordkit._tfrecord.files import map_fetching
 
 _END_BYTES = 64 << 10  # Read at each end of a file. Two batches of data differ there.
-_READERS = 16  # Neither hashing nor waiting for an object store holds the GIL.
+# Compressed pictures differ throughout, and a dataset may have millions of them.
+_PICTURE_SUFFIXES, _PICTURE_END_BYTES = (".jpg", ".jpeg", ".png", ".webp"), 4 << 10
 
 
 def _with_decimal_mark(schema: SchemaModel, old: Manifest) -> SchemaModel:
@@ -301,13 +302,15 @@ def _check_meaning(old: Manifest, job: Job, entries: Sequence[Entry]) -> None:
 
 def _fingerprint(path: str, size: int) -> str:
     """A hash of the two ends of a file's first `size` bytes."""
+    is_picture = path.lower().endswith(_PICTURE_SUFFIXES)
+    end_bytes = _PICTURE_END_BYTES if is_picture else _END_BYTES
     digest = hashlib.blake2b(digest_size=8)
     with storage.open_input(path) as file:
-        if size <= 2 * _END_BYTES:
+        if size <= 2 * end_bytes:
             digest.update(file.read(size))
         else:
-            digest.update(file.read_at(_END_BYTES, 0))
-            digest.update(file.read_at(_END_BYTES, size - _END_BYTES))
+            digest.update(file.read_at(end_bytes, 0))
+            digest.update(file.read_at(end_bytes, size - end_bytes))
     return digest.hexdigest()
 
 
@@ -318,8 +321,8 @@ def _input_file(entry: Entry) -> InputFile:
 
 def input_files(entries: Sequence[Entry]) -> tuple[InputFile, ...]:
     """The files as the manifest remembers them."""
-    with ThreadPoolExecutor(_READERS) as readers:
-        return tuple(readers.map(_input_file, entries))
+    is_remote = any(storage.is_remote(entry.path) for entry in entries)
+    return tuple(map_fetching(_input_file, entries, is_remote=is_remote))
 
 
 def _check_is_new(old: Manifest, entries: Sequence[Entry], label: str | None) -> None:

@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base import limits
+from recordkit._base.arrays import binary_array, offsets_of
 from recordkit._base.errors import Reason
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._schema.types.image import is_image_name
 from recordkit._sources.arrow import ArrowBatch, ArrowLayout
-from recordkit._sources.batch import BLOCK_BYTES, RowError
+from recordkit._sources.batch import BLOCK_BYTES, RowError, gathered
 from recordkit._sources.protocol import FileSource, Range, Scan, ScanRequest, reading
 from recordkit._tfrecord.files import map_fetching
 
@@ -35,8 +36,11 @@ def _content(file: Entry) -> bytes | None:
 def _batch(layout: ArrowLayout, contents: Sequence[bytes | None]) -> ArrowBatch:
     too_large = np.flatnonzero([content is None for content in contents])
     values = pa.array(["the file"] * len(too_large), pa.string())
+    # `pa.array` would copy the files several times, as its buffer grows.
+    parts = [content or b"" for content in contents]
+    column = binary_array(b"".join(parts), offsets_of(np.array(list(map(len, parts)))))
     return ArrowBatch(
-        dict.fromkeys(layout.wanted, pa.array(contents, pa.binary())),
+        dict.fromkeys(layout.wanted, column),
         np.ones(len(contents), np.int64),
         [RowError(too_large, TOO_LARGE, values)] if layout.wanted else [],
     )
@@ -57,13 +61,7 @@ class ImageSource(FileSource):
         if not layout.wanted:
             yield _batch(layout, [b""] * len(files))
             return
-        waiting, size = [], 0
         is_remote = storage.is_remote(files[0].path)
-        for content in map_fetching(_content, files, is_remote=is_remote):
-            waiting.append(content)
-            size += len(content or b"")
-            if size >= BLOCK_BYTES:
-                yield _batch(layout, waiting)
-                waiting, size = [], 0
-        if waiting:
-            yield _batch(layout, waiting)
+        contents = map_fetching(_content, files, is_remote=is_remote)
+        for some in gathered(contents, lambda each: len(each or b""), BLOCK_BYTES):
+            yield _batch(layout, some)

@@ -35,11 +35,12 @@ from recordkit._sources.records import RecordSource, dataset_files
 from recordkit._sources.tables import saved_label
 from recordkit._tfrecord.files import map_fetching
 
+_IMAGES = ImageSource()
 # The first that recognises a file reads it. CSV has no signature, so it takes the rest.
 SOURCES = (
     ParquetSource(),
     RecordSource(),
-    ImageSource(),
+    _IMAGES,
     AudioSource(),
     NpySource(),
     ArrowSource(),
@@ -154,7 +155,7 @@ def _source_of(file: Entry) -> FileSource:
     if isinstance(file, DeltaFile):
         return DeltaSource()
     if is_image_name(file.path):  # This spares a request for each of many small files.
-        return ImageSource()
+        return _IMAGES
     head = storage.read_bytes(file.path, _SIGNATURE_BYTES)
     return next(source for source in SOURCES if source.recognises(file.path, head))
 
