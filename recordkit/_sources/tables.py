@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recordkit._base.arrays import is_list
@@ -179,6 +180,8 @@ def _as_text(value: object) -> bytes | None:
 
 
 def _usual_column(column: pa.Array) -> pa.Array:
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
     if pa.types.is_interval(column.type) or pa.types.is_union(column.type):
         # DuckDB has these, and Parquet does not. Text is judged row by row.
         return pa.array(map(_as_text, column.to_pylist()), pa.binary())

@@ -4,6 +4,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from support import convert, stored, write
 
@@ -143,3 +144,9 @@ def test_a_fixed_size_list_may_be_null_inside_a_struct():
     table = pa.table({"s": pa.array([{"v": [1, 2]}, {"v": None}], kind)})
     convert(table, {"fields": {"s.v": {"type": "int64", "shape": [2], "default": 0}}})
     assert stored() == {"s.v": [[1, 2], [0, 0]]}
+
+
+def test_run_end_encoded_columns_are_read_as_their_values():
+    columns = {name: pc.run_end_encode(pa.array(ROWS[name])) for name in ROWS}
+    convert(pa.table(columns), {"fields": FIELDS})
+    assert stored() == ROWS
