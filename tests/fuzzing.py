@@ -188,7 +188,9 @@ def main(name, *arguments):
             target(data)
 
     warnings.simplefilter("ignore", recordkit.RecordkitWarning)
-    flags = [f"-artifact_prefix={corpus}-", "-timeout=20", *arguments]
+    # Under atheris, memory grows with every run. So the limit is on one allocation.
+    limits = ["-timeout=20", "-rss_limit_mb=0", "-malloc_limit_mb=2048"]
+    flags = [f"-artifact_prefix={corpus}-", *limits, *arguments]
     if all(flag.startswith("-") for flag in flags):
         flags.append(str(corpus))
     atheris.Setup([sys.argv[0], *flags], run)
