@@ -61,7 +61,7 @@ def _no_value(job: Job, source: str) -> Reason:
 
 
 def _add_values(
-    task: Task, batches: Iterable[RawRows], matches: list[as_of.Matches]
+    task: Task, batches: Iterable[RawRows], matches: list[as_of.SourceValues]
 ) -> Iterator[RawRows]:
     job = task.job
     found = {source: as_of.MatchedValues(source, matches) for source in job.row.as_of}
@@ -75,7 +75,7 @@ def _add_values(
 
 
 def _pass_matches_on(
-    task: Task, stream: Stream[RawRows], matches: list[as_of.Matches]
+    task: Task, stream: Stream[RawRows], matches: list[as_of.SourceValues]
 ) -> Iterator[Stream[RawRows]]:
     yield stream.then(_add_values, matches)
 

@@ -425,7 +425,7 @@ def _check_totals(task: Task, parts: list[_Totals]) -> Iterator[bool]:
 
 
 @dataclass(frozen=True)
-class Matches:
+class SourceValues:
     """Values of one source, for some rows of the element `index`."""
 
     index: int
@@ -435,15 +435,15 @@ class Matches:
 
 def _send_back(
     task: Task, found: _BucketMatches, _checked: list[bool]
-) -> Iterator[Matches]:
+) -> Iterator[SourceValues]:
     if found.rows:
         for at, rows in found.rows.cut(np.array(found.starts)):
-            yield Matches(found.askers[at], found.totals.source, rows)
+            yield SourceValues(found.askers[at], found.totals.source, rows)
 
 
 def look_up(
     job: Job, times: Elements[Chunk], start: Elements[Any]
-) -> Elements[Matches]:
+) -> Elements[SourceValues]:
     """From chunks of `our_times`, in a split for each source, to what they match.
 
     The sources are read once `start` has its single element.
@@ -462,7 +462,7 @@ def look_up(
 class MatchedValues:
     """What one element has got back from one source."""
 
-    def __init__(self, source: str, matches: Sequence[Matches]) -> None:
+    def __init__(self, source: str, matches: Sequence[SourceValues]) -> None:
         parts = [each.rows.read() for each in matches if each.source == source]
         self._rows = sorted_rows(parts, (_POSITION,)) if parts else None
         self._positions = np.zeros(0, np.int64)
@@ -497,7 +497,7 @@ def times_of_bins(
 
 
 def with_source_values(
-    job: Job, rows: pa.RecordBatch, matches: Sequence[Matches]
+    job: Job, rows: pa.RecordBatch, matches: Sequence[SourceValues]
 ) -> pa.RecordBatch:
     """Bins with the values that they have found. Those of a tail keep what they had."""
     changed, is_stored = {}, columns.is_stored(rows)

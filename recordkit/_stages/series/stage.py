@@ -303,7 +303,7 @@ def _sort_times_of_bins(task: Task, segment: Segment) -> Iterator[Chunk]:
 
 
 def _join_bins(
-    task: Task, segment: Segment, matches: list[as_of.Matches]
+    task: Task, segment: Segment, matches: list[as_of.SourceValues]
 ) -> Iterator[Segment]:
     rows = as_of.with_source_values(task.job, segment.rows.view(), matches)
     yield replace(segment, rows=store(task, columns.downcast(rows)))

@@ -32,7 +32,7 @@ Name = tuple[
 
 
 @dataclass(frozen=True)
-class Group:
+class SummedRows:
     """A row with the name of a subtotal, and what it has to do with the rows above it."""
 
     name: Name
@@ -84,7 +84,7 @@ def find_groups(
     candidates: Sequence[int],
     width: int,
     decimal: str,
-) -> Iterator[Group]:
+) -> Iterator[SummedRows]:
     """The groups that end in the rows `candidates`, which have one of `SUBTOTAL_STEMS`.
 
     The data starts at the row `first`. That is None if `rows` are a file's last ones.
@@ -107,15 +107,15 @@ def find_groups(
                 continue
             stands_out = body.leaves_a_gap(row) or bool(re.search(_PART + _WORD, cell))
             if len(above) == length:
-                yield Group(name, _exact_sums(row, columns, decimal), stands_out)
+                yield SummedRows(name, _exact_sums(row, columns, decimal), stands_out)
             elif len(above) >= _FEWEST_ROWS:
                 # Only the grand total may follow a file's last subtotal.
                 is_last = first is None and end >= len(rows) - 2
                 digits = _likely_sums(row, columns, decimal, length)
-                yield Group(name, digits, stands_out or is_last)
+                yield SummedRows(name, digits, stands_out or is_last)
 
 
-def _are_subtotals(groups: Sequence[Group]) -> bool:
+def _are_subtotals(groups: Sequence[SummedRows]) -> bool:
     """Whether one column is summed up in most groups, and in too many digits for chance."""
     all_stand_out = all(group.stands_out for group in groups)
     enough = _ENOUGH_DIGITS // 2 if all_stand_out else _ENOUGH_DIGITS
@@ -126,7 +126,7 @@ def _are_subtotals(groups: Sequence[Group]) -> bool:
     return False
 
 
-def subtotal_names(groups: Sequence[Group]) -> frozenset[Name]:
+def subtotal_names(groups: Sequence[SummedRows]) -> frozenset[Name]:
     """The names that stand for the sum of the rows above, by the groups of one file."""
     by_name = defaultdict(list)
     for group in groups:
