@@ -129,9 +129,8 @@ class RawInput:
                 for column, values in zip(columns, files.values(), strict=True):
                     if column not in self._table.column_names:
                         self._table = self._table.append_column(column, values)
-            elif field.shape and is_list(
-                self._table[key].type
-            ):  # It is decoded already.
+            elif field.shape and is_list(self._table[key].type):
+                # It is decoded already.
                 self._given_files[name] = (key,)
 
     def _input(self, row: RowSpec, source: str | None = None) -> Input:

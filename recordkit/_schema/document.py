@@ -141,9 +141,8 @@ def _parse_yaml(data: bytes, name: str) -> tuple[object, Lines]:
         root = YAML(typ="safe", pure=True).compose(data)
         return None if root is None else builder.value(root, ()), builder.lines
     except (YAMLError, UnicodeError) as error:
-        with contextlib.suppress(
-            ValueError
-        ):  # Some JSON is no YAML, as with a long key.
+        with contextlib.suppress(ValueError):
+            # Some JSON is no YAML, as with a long key.
             return _parse_json(data, name), {}
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""

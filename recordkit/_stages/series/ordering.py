@@ -180,9 +180,8 @@ def _end_runs_at(
     Returns the columns that do so, and the lost rows that have a neighbour.
     """
     series = _series_of_rows(rows, kept, lost)
-    rank = np.argsort(
-        np.argsort(series, kind="stable")
-    )  # By series, then as they came.
+    # By series, then as they came.
+    rank = np.argsort(np.argsort(series, kind="stable"))
     kept = kept[np.argsort(rank[kept])]
     newest_first = _is_newest_first(
         columns.without_fields(rows).take(kept), series[kept]

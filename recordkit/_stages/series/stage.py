@@ -148,9 +148,8 @@ def _merge_rows(task: Task, bucket: Bucket) -> Iterator[Segment]:
     try:
         rows = ordering.without_duplicates(task, rows)
     except DataError:
-        clocks.refuse_restarts(
-            job, rows
-        )  # If that is their cause, it is the better error.
+        # If that is their cause, it is the better error.
+        clocks.refuse_restarts(job, rows)
         raise
     if job.series.combines_rows:
         clocks.refuse_restarts(job, rows)

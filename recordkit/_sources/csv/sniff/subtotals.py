@@ -26,9 +26,8 @@ _FEWEST_ROWS = 20  # Of a group that is seen only in part.
 _ENOUGH_DIGITS = 4  # If all such rows stand out in another way too, half as many are.
 _ESTIMATE_DIGITS = 2  # What it counts for that a number fits a sum that is not known.
 
-Name = tuple[
-    int, str
-]  # A column, and the pattern that a subtotal's cell there matches.
+# A column, and the pattern that a subtotal's cell there matches.
+Name = tuple[int, str]
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,8 @@ class SummedRows:
     """A row with the name of a subtotal, and what it has to do with the rows above it."""
 
     name: Name
-    digits: dict[
-        int, int
-    ]  # For each column that it sums up, how many digits show that.
+    # For each column that it sums up, how many digits show that.
+    digits: dict[int, int]
     stands_out: bool
 
 
