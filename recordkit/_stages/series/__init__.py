@@ -17,5 +17,5 @@ bins, and `as_of` finds their values in other sources.
 
 `stage` has these steps. `forward_fill` can make a row bad, which ends its run, so steps
 2 and 3 are done once more for it, beforehand. `tails` keeps the last rows of each
-series for --extend.
+series for --extend, and `future` handles the rows of a forecast that are still to come.
 """

@@ -37,12 +37,8 @@ from recordkit._stages.series import (
     windows,
 )
 from recordkit._stages.series.counts import check_series, series_report
-from recordkit._stages.series.forward_fill import (
-    filled_for_forecast,
-    forward_filled,
-    longest_carry,
-    row_with_blank_future,
-)
+from recordkit._stages.series.forward_fill import forward_filled, longest_carry
+from recordkit._stages.series.future import filled_for_forecast, row_with_blank_future
 from recordkit._stages.series.runs import (
     SegmentLocation,
     SegmentRows,
