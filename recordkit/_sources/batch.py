@@ -222,11 +222,12 @@ class Batch:
     def origins(self) -> Origins:
         numbers = np.array([file.number for file in self.from_files])
         starts = np.array([file.first_row for file in self.from_files])
-        in_input = self.first_row + np.arange(self.rows)
-        file_of_row = np.searchsorted(starts, in_input, "right") - 1
-        in_file = in_input - starts[file_of_row] + self.data.empty_rows_before + 1
+        starts -= self.first_row
+        counts = np.diff(starts.clip(0, self.rows), append=self.rows)  # By file.
+        in_file = np.arange(1, self.rows + 1) - starts.repeat(counts)
+        in_file += self.data.empty_rows_before
         lines = self.data.lines.astype(np.int64, copy=False)
-        return Origins(numbers[file_of_row], in_file, lines)
+        return Origins(numbers.repeat(counts), in_file, lines)
 
     @lazy
     def files(self) -> Mapping[int, FileName]:

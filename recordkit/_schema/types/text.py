@@ -11,7 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit._base import lazy
-from recordkit._base.arrays import as_mask, binary_parts, is_text, matching, with_nulls
+from recordkit._base.arrays import (
+    as_mask,
+    binary_parts,
+    byte_lengths,
+    is_text,
+    matching,
+    with_nulls,
+)
 from recordkit._base.errors import Reason
 from recordkit._base.wording import listed, quoted
 from recordkit._schema.types.base import (
@@ -305,7 +312,9 @@ def find_missing(
     if not is_text(values.type):
         values, notation = values.cast(pa.string()), NumberFormat()
     text = values.view(pa.binary())
-    mask = as_mask(pc.is_in(text, pa.array(words, pa.binary())))
+    spellings, mask = pa.array(words, pa.binary()), np.zeros(len(text), bool)
+    if (byte_lengths(text) <= byte_lengths(spellings).max(initial=0)).any():
+        mask = as_mask(pc.is_in(text, spellings))
     meanings = [_meaning(word, as_text=as_text) for word in words]
     numbers = [number for number in meanings if isinstance(number, decimal.Decimal)]
     if numbers:

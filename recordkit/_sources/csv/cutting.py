@@ -131,12 +131,14 @@ def _line_edges(text: Text, data: np.ndarray, has_returns: bool) -> np.ndarray:
         while edge := text.find(b"\n", edges[-1]) + 1:
             edges.append(edge)
         return np.array(edges)
-    breaks = data == LF
+    is_edge = np.empty(len(data) + 1, bool)
+    is_edge[0] = True
+    breaks = np.equal(data, LF, out=is_edge[1:])
     if has_returns:
         lone_returns = data == CR
         lone_returns[:-1] &= ~breaks[1:]
         breaks |= lone_returns
-    return np.concatenate([[0], np.flatnonzero(breaks) + 1])
+    return np.flatnonzero(is_edge)
 
 
 class Lines:
@@ -324,7 +326,7 @@ def _offsets(mask: np.ndarray) -> np.ndarray:
     offsets, count = np.empty(np.count_nonzero(mask), np.int32), 0
     for start in range(0, len(mask), _SLICE_BYTES):
         found = np.flatnonzero(mask[start : start + _SLICE_BYTES])
-        np.add(found, start, out=offsets[count : count + len(found)], casting="unsafe")
+        offsets[count : count + len(found)] = found.astype(np.int32) + start
         count += len(found)
     return offsets
 

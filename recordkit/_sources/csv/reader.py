@@ -62,16 +62,16 @@ class TextBlock:
         return cut_cells(self.lines)
 
     def locate(self, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers of some lines in their files, and the empty rows above each."""
+        """The numbers of some rising lines in their files, and the empty rows above each."""
         offsets, numbers, empty_before = np.array(self.starts).T
         first_lines = self.lines.edges.searchsorted(np.asarray(offsets))
-        files = np.searchsorted(first_lines, lines, "right") - 1
+        counts = np.diff(lines.searchsorted(first_lines), append=len(lines))  # By file.
         rows, _ = self.lines.whole_rows
         empty = rows[self.lines.empty_rows[rows]]
         empty_before -= empty.searchsorted(first_lines)
         return (
-            numbers[files] + lines - first_lines[files],
-            empty_before[files] + empty.searchsorted(lines),
+            lines + (numbers - first_lines).repeat(counts),
+            empty_before.repeat(counts) + empty.searchsorted(lines),
         )
 
 
