@@ -52,9 +52,9 @@ SOURCES = (
 _SIGNATURE_BYTES = 4096
 
 # A piece has a fixed cost, and makes a shard. So a small input gets few pieces, one of
-# 128 MiB enough for 16 cores, and one of 2 GiB four for each of 64 cores.
+# 32 MiB enough for 16 cores, and one of 6 GiB four for each of 64 cores.
 _SMALLEST_PIECE = 2 << 20
-_USUAL_PIECE = 8 << 20
+_USUAL_PIECE = 24 << 20
 _LARGEST_PIECE = 256 << 20
 _FEW_PIECES = 16
 _MANY_PIECES = 256
