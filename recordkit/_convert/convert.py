@@ -154,7 +154,7 @@ class _Runner:
         job = replace(job, spill=job.work if job.transaction.holds_lock else scratch)
         size = listing.size * (_FILE_BYTES_A_BYTE if job.row.names_files else 1)
         with (
-            Pool(job.run, self._workers, size) as pool,
+            Pool(job.run, self._workers, size, listing) as pool,
             Progress("rows", self.quiet) as progress,
         ):
             # By now mistakes are refused, and the workers start meanwhile.

@@ -175,8 +175,9 @@ def _answer(call: Call, monitor: Monitor) -> list[Any] | Exception:
 def serve(answers_fd: int) -> None:
     """A worker's whole life."""
     tune_memory()
-    # Arrow imports pandas when it first meets NumPy. Now is the time: no call waits yet.
-    importlib.import_module("pandas")
+    # Now is the time, as no call waits yet. Arrow imports pandas when it first meets NumPy.
+    for module in ("recordkit._stages.plan", "pandas"):
+        importlib.import_module(module)
     with (
         contextlib.suppress(*_PIPE_CLOSED),
         os.fdopen(answers_fd, "wb") as answers,
@@ -191,11 +192,11 @@ class Pool:
     """Runs the calls of one conversion, `workers` at a time, in the order of the queue.
 
     A call that fails gives no results. Its error goes to `monitor`, which stops the
-    calls that come after it.
+    calls that come after it. `start` is the element that the first step takes.
     """
 
-    def __init__(self, run: str, workers: int, input_bytes: int) -> None:
-        self.monitor = Monitor()
+    def __init__(self, run: str, workers: int, input_bytes: int, start: object) -> None:
+        self.monitor, self.start = Monitor(), start
         self._run = run
         self._processes = workers - 1 if input_bytes >= LEAST_INPUT else 0
         self._queue = ThreadPoolExecutor(workers, "recordkit")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from recordkit._base import limits
 from recordkit._base.errors import DataError
 from recordkit._dataset.accumulator import StatisticsAccumulator
+from recordkit._dataset.info import InputFile
 from recordkit._dataset.writer import RecordBlock
 from recordkit._fs.storage import Entry
 from recordkit._sources.inputs import Input
@@ -35,6 +36,7 @@ class Report:
 
     # From ReadRows.
     files: list[Entry] = field(default_factory=list)  # Of the main input.
+    fingerprints: list[InputFile] = field(default_factory=list)  # Of the same.
     inputs: list[Input] = field(default_factory=list)
     input: InputSummary | None = None
 
@@ -62,6 +64,7 @@ class Report:
         _merge_each(self.extras, later.extras)
 
         self.files += later.files
+        self.fingerprints += later.fingerprints
         self.inputs += later.inputs
         self.input = self.input or later.input
         self.cuts |= later.cuts

@@ -296,7 +296,10 @@ class ArrowLayout:
         )
         as_bytes = frozenset(at for name in binary for at in columns.indices[name])
         wanted = {index: leaves[index] for index in columns.wanted}
-        return cls(description, columns, wanted, as_bytes)
+        layout = cls(description, columns, wanted, as_bytes)
+        if layout != finder.last_layout:
+            finder.last_layout = layout
+        return finder.last_layout
 
     def __str__(self) -> str:
         return self.description

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import unquote
 
 from recordkit._base import lazy
@@ -129,10 +130,15 @@ class Columns:
 
 
 class ColumnFinder:
-    """Finds an input's fields in its files. Files with equal columns get one object."""
+    """Finds an input's fields in its files. Files with equal columns get one object.
+
+    Attributes:
+        last_layout: That of the file before. Files that share it pickle much faster.
+    """
 
     def __init__(self, input: Input) -> None:
         self.input = input
+        self.last_layout: Any = None
         self._found: dict[object, Columns] = {}
 
     @lazy

@@ -76,7 +76,6 @@ class InputSummary:
     warnings: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)  # Of durations, by field.
     audio: Audio | None = None  # What all recordings have in common.
-    files: dict[int, FileName] = field(default_factory=dict)  # The main input's.
 
 
 def _units(files: Sequence[ScannedFile], label: str | None) -> dict[str, str]:
@@ -217,7 +216,6 @@ def plan_pieces(scanned: Iterable[Scanned]) -> tuple[list[Piece], InputSummary]:
         ranges = {name: _overlapping(inputs[name], start, stop) for name in inputs}
         pieces.append(Piece(index, start, stop - start, ranges))
     summary.rows = main[-1].stop
-    summary.files = {each.file.number: each.file.name for each in main}
     summary.warnings = list(dict.fromkeys(summary.warnings))
     return pieces, summary
 

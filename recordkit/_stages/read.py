@@ -12,6 +12,7 @@ from recordkit._engine.streams import RawRows, Stream
 from recordkit._engine.task import Task
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
+from recordkit._job.adding import input_files
 from recordkit._job.job import Job
 from recordkit._sources import scanning
 from recordkit._sources.inputs import Input, input_of
@@ -91,6 +92,9 @@ def plan_scans(task: Task, start: object) -> Iterator[FilesToScan]:
 
 def scan_files(task: Task, work: FilesToScan) -> Iterator[Scanned]:
     yield scanning.scan(work.scan, stopped=task.raise_if_stopped)
+    if task.job.inputs and work.scan.input.name is None:
+        started = [each.file for each in work.scan.files if not each.sections[0].start]
+        task.report.fingerprints += input_files(started)
 
 
 def cut_pieces(task: Task, scans: list[Scanned]) -> Iterator[Stream[RawRows]]:

@@ -237,5 +237,12 @@ def lay_out(job: Job, start: PCollection) -> PCollection:
     return _pcollection(write_dataset(job, _OnBeam(_Graph(job), start)))
 
 
+@no_annotations
+def _launchers_listing(impulse: bytes, run: str) -> object:
+    """Our pool has it, so that the input is not listed twice."""
+    return POOLS[run].start if run in POOLS else impulse
+
+
 def add_conversion(pipeline: beam.Pipeline, job: Job) -> None:
-    lay_out(job, pipeline | "Start" >> beam.Impulse())
+    start = pipeline | "Start" >> beam.Impulse()
+    lay_out(job, start | "Listing" >> beam.Map(_launchers_listing, job.run))

@@ -90,6 +90,14 @@ def test_a_few_new_rows_need_not_reach_every_split():
     assert numbers() == numbers("both")
 
 
+def test_each_input_file_is_remembered_once_and_in_order(small_pieces):
+    files = [rows("1.csv", 0, 3), rows("2.csv", 3, 900), rows("3.csv", 900, 903)]
+    convert(files, SCHEMA)
+    (conversion,) = json.loads(Path("out/manifest.json").read_text())["conversions"]
+    remembered = [(each["name"], each["bytes"]) for each in conversion["inputs"]]
+    assert remembered == [(name, Path(name).stat().st_size) for name in files]
+
+
 def test_input_that_the_dataset_holds_is_refused():
     convert(rows("1.csv", 0, 50), SCHEMA)
     table = pd.read_csv(rows("2.csv", 50, 60))

@@ -16,7 +16,7 @@ from recordkit._dataset.statistics import (
     stored_classes,
 )
 from recordkit._engine.report import Report
-from recordkit._job.adding import check_output, input_files, schema_to_store, with_audio
+from recordkit._job.adding import check_output, schema_to_store, with_audio
 from recordkit._job.job import Job
 from recordkit._schema.columns import Binding
 from recordkit._schema.model import features_that_may_show_a_label
@@ -295,7 +295,7 @@ def describe_dataset(job: Job, report: Report) -> Manifest:
         dialects=dict(report.input.dialects),
         warnings=tuple(warnings),
         splitting=options.splitting,
-        inputs=input_files(report.files) if job.inputs else (),
+        inputs=tuple(report.fingerprints),
         columns=_bound_columns(job, report),
         series=series_counts(report) if job.has_series else None,
         clipped=_clipped(job, report),
