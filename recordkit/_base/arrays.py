@@ -1,6 +1,6 @@
 """Operations on Arrow and NumPy arrays that neither library has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -133,3 +133,24 @@ def interleaved(arrays: list[pa.Array], widths: list[int]) -> pa.Array:
     first_row = before * rows + np.arange(len(width)) - before
     order = first_row + np.arange(rows)[:, None] * width
     return pc.take(pa.concat_arrays(arrays), order.ravel(), boundscheck=False)
+
+
+def by_name(rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    return dict(zip(rows.schema.names, rows.columns, strict=True))
+
+
+def with_columns(
+    rows: pa.RecordBatch, columns: Mapping[str, pa.Array | np.ndarray]
+) -> pa.RecordBatch:
+    """Replaces the columns of these names, and appends those that `rows` lack."""
+    return pa.record_batch({**by_name(rows), **columns})
+
+
+def concatenated(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """The rows of all batches. Integers of different widths take the widest."""
+    if len(batches) == 1:
+        return batches[0]
+    tables = [pa.Table.from_batches([batch]) for batch in batches]
+    table = pa.concat_tables(tables, promote_options="permissive")
+    whole_columns = [column.combine_chunks() for column in table.columns]
+    return pa.record_batch(whole_columns, table.column_names)

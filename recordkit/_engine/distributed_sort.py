@@ -22,8 +22,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import changes, is_text
-from recordkit._engine.spill import Stored, store
+from recordkit._base.arrays import changes, concatenated, is_text
+from recordkit._engine.spill import Stored, read_stored, store
 from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
 
@@ -84,17 +84,22 @@ def order_of(parts: Sequence[pa.Array]) -> np.ndarray:
     return order
 
 
-def sorted_rows(batches: Sequence[pa.RecordBatch], key: Key) -> pa.RecordBatch:
-    """The rows of all batches, sorted. Integers of different widths take the widest."""
-    tables = [pa.Table.from_batches([batch]) for batch in batches]
-    table = pa.concat_tables(tables, promote_options="permissive")
-    parts = {name: table[name].combine_chunks() for name in key}
-    order = pa.array(order_of(list(parts.values())))
-    columns = []
-    for name in table.column_names:  # One at a time, to save memory.
-        column = parts.pop(name) if name in parts else table[name].combine_chunks()
-        columns.append(pc.take(column, order, boundscheck=False))
-    return pa.record_batch(columns, table.column_names)
+def _has_one_value(column: pa.Array) -> bool:
+    """Only of flags and encoded text, for which it takes no time to tell."""
+    if column.null_count:
+        return False
+    if pa.types.is_boolean(column.type):
+        return column.true_count in (0, len(column))
+    return pa.types.is_dictionary(column.type) and len(column.dictionary) == 1
+
+
+def sorted_rows(rows: pa.RecordBatch, key: Key) -> pa.RecordBatch:
+    order = pa.array(order_of([rows[name] for name in key]))
+    columns = [
+        column if _has_one_value(column) else pc.take(column, order, boundscheck=False)
+        for column in rows.columns
+    ]
+    return pa.record_batch(columns, schema=rows.schema)
 
 
 def keys_at(batch: pa.RecordBatch, key: Key, rows: np.ndarray) -> KeyValues:
@@ -185,7 +190,7 @@ class Bucket:
         return sum(map(len, self.slices))
 
     def rows(self) -> pa.RecordBatch:
-        return sorted_rows([rows.read() for rows in self.slices], self.key)
+        return sorted_rows(read_stored(self.slices), self.key)
 
 
 def _extended_keys(
@@ -223,7 +228,7 @@ class Sorter:
             self._number += 1
 
     def _chunk(self, split: str, batches: list[pa.RecordBatch]) -> Chunk:
-        batch = sorted_rows(batches, self._key)
+        batch = sorted_rows(concatenated(batches), self._key)
         # Similar chunks, sampled at the same rows, would give clumps of keys.
         offset = sum(divmod(self._number, 1 << 32)) * _GOLDEN_RATIO % 1
         count = min(_SAMPLES_A_CHUNK, len(batch))
@@ -288,11 +293,16 @@ def cut_chunk(
         yield Slice(bounds.first_bucket + at, chunk.number, split, chunk.key, rows)
 
 
-def fill_bucket(task: Task, slices: list[Slice]) -> Iterator[Bucket]:
+def _bucket_of(slices: list[Slice]) -> Bucket:
     """`slices` are all those of one bucket, in any order."""
     first = slices[0]
     rows = [part.rows for part in sorted(slices, key=lambda part: part.number)]
-    yield Bucket(first.index, first.split, first.key, rows)
+    return Bucket(first.index, first.split, first.key, rows)
+
+
+def spill_file(chunk: Chunk) -> str:
+    assert isinstance(chunk.rows.content, str)
+    return chunk.rows.content
 
 
 def _sample_of(chunk: Chunk) -> KeySample:
@@ -309,4 +319,4 @@ def distributed_sort(
     choose = functools.partial(choose_boundaries, whole_keys=whole_keys)
     boundaries = chunks.map(_sample_of).group_all().flat_map(choose)
     slices = chunks.flat_map(cut_chunk, boundaries, heavy=True)
-    return slices.group_by(index_of).flat_map(fill_bucket)
+    return slices.group_by(index_of).map(_bucket_of)

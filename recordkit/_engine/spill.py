@@ -9,14 +9,14 @@ import contextlib
 import mmap
 import secrets
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import flat, is_list
+from recordkit._base.arrays import by_name, concatenated, flat, is_list, with_columns
 from recordkit._engine.task import Task
 from recordkit._fs import storage
 
@@ -32,13 +32,11 @@ def _mapped(path: str) -> pa.Buffer:
 
 def compacted(rows: pa.RecordBatch) -> pa.RecordBatch:
     """A few rows of a batch, without the large dictionaries of all its rows."""
-    columns = [
-        column.dictionary_decode().dictionary_encode()
-        if pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column)
-        else column
-        for column in rows.columns
-    ]
-    return pa.record_batch(columns, schema=rows.schema)
+    for index, kind in enumerate(rows.schema.types):
+        if pa.types.is_dictionary(kind) and len(rows[index].dictionary) > len(rows):
+            column = rows[index].dictionary_decode().dictionary_encode()
+            rows = rows.set_column(index, rows.schema.names[index], column)
+    return rows
 
 
 def _copy(column: pa.Array) -> pa.Array:
@@ -51,11 +49,17 @@ def _copy(column: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class Stored:
-    """The rows from `start` to `stop` of a batch in Arrow's stream format."""
+    """The rows from `start` to `stop` of a batch in Arrow's stream format.
 
-    content: bytes | str  # The stream, or the path of a spill file that holds it.
+    Attributes:
+        content: The stream, or the path of a spill file that holds it.
+        earlier: The batch's other columns, if the stream has only those that changed.
+    """
+
+    content: bytes | str
     start: int
     stop: int
+    earlier: "Stored | None" = None
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -66,6 +70,8 @@ class Stored:
             _mapped(self.content) if isinstance(self.content, str) else self.content
         )
         batch = pa.ipc.open_stream(stream).read_next_batch()
+        if self.earlier is not None:
+            batch = with_columns(self.earlier.view(), by_name(batch))
         return batch.slice(self.start, len(self))
 
     def read(self) -> pa.RecordBatch:
@@ -80,9 +86,15 @@ class Stored:
         for index in np.flatnonzero(starts < stops).tolist():
             start, stop = int(starts[index]), int(stops[index])
             if batch is None:
-                yield index, Stored(self.content, self.start + start, self.start + stop)
+                part = replace(self, start=self.start + start, stop=self.start + stop)
+                yield index, part
             else:
                 yield index, _in_memory(compacted(batch.slice(start, stop - start)))
+
+
+def read_stored(parts: Sequence[Stored]) -> pa.RecordBatch:
+    """The rows of one or more parts, end to end. Each is copied, so one file is open."""
+    return concatenated([part.read() for part in parts])
 
 
 def with_values(column: pa.Array, values: pa.DataType) -> pa.Array:
@@ -126,13 +138,28 @@ def store(task: Task, batch: pa.RecordBatch) -> Stored:
     return Stored(path, 0, len(batch))
 
 
+def store_changes(task: Task, batch: pa.RecordBatch, earlier: Stored) -> Stored:
+    """Stores a batch, and writes no column again that `earlier` has in a spill file."""
+    if task.job.spill is None or len(batch) != len(earlier):
+        return store(task, batch)
+    old, new = by_name(earlier.view()), by_name(batch)
+    if old.keys() - new.keys():  # Reading would bring them back.
+        return store(task, batch)
+    changed = [
+        name for name in new if name not in old or not new[name].equals(old[name])
+    ]
+    if not changed:
+        return earlier
+    return replace(store(task, batch.select(changed)), earlier=earlier)
+
+
 def list_spill(task: Task, _all_rows_written: object) -> Iterator[str]:
     if task.job.spill is not None:
         for entry in storage.children_starting(task.job.spill, _PREFIX):
             yield entry.path
 
 
-def remove_spill(task: Task, path: str) -> Iterator[None]:
+def remove_spill(task: Task, path: str, *_wait_for: object) -> Iterator[None]:
     """Freeing gigabytes takes seconds, so the workers share it."""
     # Windows keeps a file that is still mapped. It goes with the work folder, later.
     with contextlib.suppress(OSError):

@@ -33,7 +33,7 @@ from recordkit._engine.distributed_sort import (
     sorted_rows,
 )
 from recordkit._engine.report import check_split_count
-from recordkit._engine.spill import Stored, store
+from recordkit._engine.spill import Stored, read_stored, store
 from recordkit._engine.stage import Elements, Stage
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
@@ -164,7 +164,7 @@ def check_timestamps_rise(job: Job, splits: Mapping[str, Split]) -> None:
 
 def summed_by(counts: pa.RecordBatch, key: tuple[str, ...]) -> pa.RecordBatch:
     """Each distinct key once, in order, with the sum of its column `rows`."""
-    counts = sorted_rows([counts.select([*key, "rows"])], key)
+    counts = sorted_rows(counts.select([*key, "rows"]), key)
     parts = [counts[name].to_numpy(zero_copy_only=False) for name in key]
     starts = np.flatnonzero(changes(*parts))
     rows = np.add.reduceat(counts["rows"].to_numpy(), starts)
@@ -296,7 +296,7 @@ def assign_groups(
     splits = task.job.options.splits_at(shares).astype(np.int16)
     splits = splits[np.searchsorted(groups, counts["group"].to_numpy())]
     table = counts.select(["stream", "group"]).append_column("split", pa.array(splits))
-    table = sorted_rows([table], key=("stream",))
+    table = sorted_rows(table, key=("stream",))
 
     streams, starts = np.unique(table["stream"].to_numpy(), return_index=True)
     for at, part in store(task, table.drop_columns("stream")).cut(starts):
@@ -306,8 +306,8 @@ def assign_groups(
 def _split_as_assigned(
     task: Task, batches: Iterable[Rows], assigned: list[GroupSplits]
 ) -> Iterator[Rows]:
-    parts = [part.groups.read() for part in assigned]
-    table = sorted_rows(parts, key=("group",)) if parts else None
+    parts = [part.groups for part in assigned]
+    table = sorted_rows(read_stored(parts), key=("group",)) if parts else None
 
     def look_up(task: Task, rows: Rows) -> Assignment:
         assert table is not None, "These rows were counted."

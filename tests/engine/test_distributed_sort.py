@@ -15,7 +15,7 @@ from support import NUMBERED
 from recordkit._dataset.commit import Transaction
 from recordkit._engine import distributed_sort as sort
 from recordkit._engine.report import TaskId
-from recordkit._engine.stage import InMemory
+from recordkit._engine.stage import InMemory, index_of
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
 from recordkit._job.options import read_options
@@ -43,7 +43,8 @@ def buckets_of(streams, key, buckets, *, spill=None, whole_keys=False):
         chunks += sorter.flush()
     chunks = InMemory(job, pickle.loads(pickle.dumps(chunks)))
     with mock.patch.object(sort, "bucket_bytes", lambda total: total // buckets + 1):
-        return sort.distributed_sort(chunks, whole_keys=whole_keys).items
+        found = sort.distributed_sort(chunks, whole_keys=whole_keys).items
+    return sorted(found, key=index_of)
 
 
 @settings(max_examples=60)

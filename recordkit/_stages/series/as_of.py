@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import as_mask, changes
+from recordkit._base.arrays import as_mask, changes, concatenated, with_columns
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._dataset.info import JoinCounts
@@ -30,7 +30,7 @@ from recordkit._engine.distributed_sort import (
     sorted_rows,
 )
 from recordkit._engine.report import Report
-from recordkit._engine.spill import Stored, compacted, store
+from recordkit._engine.spill import Stored, compacted, read_stored, store
 from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
 from recordkit._job import keys
@@ -242,7 +242,7 @@ def _source_bins(job: Job, source: str, rows: pa.RecordBatch) -> pa.RecordBatch:
     fields = {name: f for name, f in job.series.fields.items() if name in names}
     combined = bins.combine_fields(rows, fields, starts)
     combined[columns.ROWS_IN_BIN] = np.diff(starts, append=len(rows))
-    return columns.with_columns(columns.without_fields(rows).take(starts), combined)
+    return with_columns(columns.without_fields(rows).take(starts), combined)
 
 
 def _separate_sides(task: Task, bucket: Bucket) -> Iterator[_Sides]:
@@ -251,18 +251,19 @@ def _separate_sides(task: Task, bucket: Bucket) -> Iterator[_Sides]:
         if _ASKER in part.view().schema.names:
             ours.append(part)
         else:
-            theirs.append(part.read())
+            theirs.append(part)
     if not theirs:
         yield _Sides(bucket.index, source, ours, None, None)
         return
-    rows = sorted_rows(theirs, (_KEY, *_EXACT_TIME) if task.job.has_bins else SORT_KEY)
+    key = (_KEY, *_EXACT_TIME) if task.job.has_bins else SORT_KEY
+    rows = sorted_rows(read_stored(theirs), key)
     _refuse_restarts(task.job, source, rows)
     rows = rows.drop_columns(_PLACE_IN_SOURCE)
     if task.job.has_bins:
         rows = _source_bins(task.job, source, rows)
     else:
         ones = np.ones(len(rows), np.int8)
-        rows = columns.with_columns(rows, {columns.ROWS_IN_BIN: ones})
+        rows = with_columns(rows, {columns.ROWS_IN_BIN: ones})
     edges = _Edges(bucket.index, source, compacted(rows.take([0, len(rows) - 1])))
     yield _Sides(bucket.index, source, ours, store(task, rows), edges)
 
@@ -288,7 +289,7 @@ def _matching_rows(
 ) -> np.ndarray:
     """For each of our times, the index of its row among `theirs`, which are sorted, or -1."""
     join = job.row.time_joins[source]
-    both = columns.concatenated([theirs.select(SORT_KEY), ours.select(SORT_KEY)])
+    both = concatenated([theirs.select(SORT_KEY), ours.select(SORT_KEY)])
     order = order_of(both.columns)
     is_ours = order >= len(theirs)
     rows = np.empty(len(ours), np.int64)
@@ -371,7 +372,7 @@ def _look_up(
         totals.their_times = _time_span(task.job, source, parts[-1])
     parts += [e.rows[:1] for e in others if e.index > sides.index][:1]
     if sides.ours:
-        ours = columns.concatenated([part.read() for part in sides.ours])
+        ours = read_stored(sides.ours)
         totals.unmatched, totals.our_times = (
             len(ours),
             _time_span(task.job, source, ours),
@@ -380,7 +381,7 @@ def _look_up(
         yield _BucketMatches(sides.index, totals)
         return
 
-    theirs = columns.concatenated(parts)
+    theirs = concatenated(parts)
     rows = _matching_rows(task.job, source, ours, theirs)
     matched = np.flatnonzero(rows >= 0)
     matched = matched[np.argsort(numbers(ours, _ASKER)[matched], kind="stable")]
@@ -463,8 +464,8 @@ class MatchedValues:
     """What one element has got back from one source."""
 
     def __init__(self, source: str, matches: Sequence[SourceValues]) -> None:
-        parts = [each.rows.read() for each in matches if each.source == source]
-        self._rows = sorted_rows(parts, (_POSITION,)) if parts else None
+        parts = [each.rows for each in matches if each.source == source]
+        self._rows = sorted_rows(read_stored(parts), (_POSITION,)) if parts else None
         self._positions = np.zeros(0, np.int64)
         if self._rows is not None:
             self._positions = numbers(self._rows, _POSITION)
@@ -513,7 +514,7 @@ def with_source_values(
                     new_or_old
                 )
             changed[columns.field_column(name)] = values
-    return columns.with_columns(rows, changed)
+    return with_columns(rows, changed)
 
 
 def _reported_totals(report: Report) -> list[_Totals]:

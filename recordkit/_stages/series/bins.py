@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit._base.arrays import as_mask, changes, flat, offsets_of
+from recordkit._base.arrays import (
+    as_mask,
+    changes,
+    concatenated,
+    flat,
+    offsets_of,
+    with_columns,
+)
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, quoted
 from recordkit._engine.distributed_sort import sorted_rows
@@ -33,8 +40,8 @@ def values_at(column: pa.Array, field: InputField, rows: np.ndarray) -> pa.Array
     """The values of some rows. The row -1 has missing ones."""
     if field.is_variable or not field.shape:
         return column.take(pa.array(rows, mask=rows < 0))
-    indices = (rows[:, None] * field.size + np.arange(field.size)).ravel()
-    return shaped(flat(column).take(pa.array(indices, mask=indices < 0)), field)
+    missing = shaped(pa.nulls(field.size, flat(column).type), field)
+    return pa.concat_arrays([missing, column]).take(rows + 1)
 
 
 def no_values(field: InputField, rows: int) -> pa.Array:
@@ -140,7 +147,7 @@ def before_sort(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
         )
         key = np.where(by_end != end.whole, by_end, by_start)
     rows = rows.drop_columns(list(map(columns.field_column, _looked_up_fields(job))))
-    return columns.with_columns(rows, {columns.BIN: key})
+    return with_columns(rows, {columns.BIN: key})
 
 
 def _starting_at(job: Job, rows: pa.RecordBatch, starts: OrderKeys) -> pa.RecordBatch:
@@ -150,7 +157,7 @@ def _starting_at(job: Job, rows: pa.RecordBatch, starts: OrderKeys) -> pa.Record
         values = starts.as_doubles() if field.type.is_float else starts.whole
         stored = pa.array(values).cast(field.type.storage_type, safe=False)
         changed[columns.field_column(str(job.series.order))] = stored
-    return columns.with_columns(rows, changed)
+    return with_columns(rows, changed)
 
 
 def _is_cut_by_order(job: Job) -> bool:
@@ -179,7 +186,7 @@ def combine_rows(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
         return rows
     if is_stored.any():
         parts = [rows.filter(is_stored), combine_rows(job, rows.filter(~is_stored))]
-        return sorted_rows(parts, columns.ORDER_KEY)
+        return sorted_rows(concatenated(parts), columns.ORDER_KEY)
 
     times, grid = order_keys(rows), Grid(job) if job.series.every else None
     keys = [grid.bins_of(times)] if grid else [times.whole, times.fraction]
@@ -203,7 +210,7 @@ def combine_rows(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
         for part in _ORDER_PARTS:
             changed[_FIRST + part] = numbers(rows, part)[starts]
             changed[_LAST + part] = numbers(rows, part)[lasts]
-    bins = columns.with_columns(columns.without_fields(rows).take(lasts), changed)
+    bins = with_columns(columns.without_fields(rows).take(lasts), changed)
     return _starting_at(job, bins, grid.starts_of(keys[0][starts])) if grid else bins
 
 
@@ -270,7 +277,7 @@ def _with_splits(job: Job, bins: pa.RecordBatch) -> pa.RecordBatch:
     cuts = read_cuts(options, job.row.fields[job.split_field])
     splits = np.sum([starts.at_or_after(cut) for cut in cuts], axis=0)
     column = columns.dictionary(options.split_names, splits)
-    return columns.with_columns(bins, {columns.SPLIT: column})
+    return with_columns(bins, {columns.SPLIT: column})
 
 
 def with_empty_bins(
@@ -302,5 +309,5 @@ def with_empty_bins(
             values = values_at(field_values(bins, name), field, chosen)
             changed[columns.field_column(name)] = with_zero_counts(values, field)
         starts = grid.starts_of(bin_numbers[following] - ahead)
-        rows = _starting_at(job, columns.with_columns(rows, changed), starts)
+        rows = _starting_at(job, with_columns(rows, changed), starts)
         yield _with_splits(job, rows) if _is_cut_by_order(job) else rows

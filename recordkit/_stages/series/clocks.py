@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import as_mask, changes
+from recordkit._base.arrays import as_mask, changes, with_columns
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import order_of, sorted_rows
@@ -123,7 +123,7 @@ def _with_times(job: Job, rows: pa.RecordBatch, times: np.ndarray) -> pa.RecordB
         cuts = read_cuts(job.options, field)
         splits = np.sum([times >= cut.whole for cut in cuts], axis=0)
         changed[columns.SPLIT] = columns.dictionary(job.options.split_names, splits)
-    return columns.with_columns(rows, changed)
+    return with_columns(rows, changed)
 
 
 def with_repeated_hours_apart(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -148,7 +148,7 @@ def with_repeated_hours_apart(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
                 "write the times with their offsets."
             )
         times[near] = instants
-    return sorted_rows([_with_times(job, rows, times)], columns.ORDER_KEY)
+    return sorted_rows(_with_times(job, rows, times), columns.ORDER_KEY)
 
 
 def clock_change_hint(job: Job, rows: pa.RecordBatch, row: int) -> str:

@@ -4,12 +4,12 @@ Bad rows stay among the good ones, because they end runs. Integers travel in the
 narrowest type that holds them, so read a column with `numbers` or `field_values`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import flat
+from recordkit._base.arrays import flat, with_columns
 from recordkit._engine import spill
 from recordkit._job.order_key import OrderKeys
 from recordkit._stages.validate.values import describe_location
@@ -125,23 +125,6 @@ def is_stored(rows: pa.RecordBatch) -> np.ndarray:
 def dictionary(texts: Sequence[str], indices: np.ndarray) -> pa.Array:
     narrow = pa.array(indices.astype(np.int32, copy=False))
     return pa.DictionaryArray.from_arrays(narrow, pa.array(texts, pa.string()))
-
-
-def with_columns(
-    rows: pa.RecordBatch, columns: Mapping[str, pa.Array | np.ndarray]
-) -> pa.RecordBatch:
-    old = dict(zip(rows.schema.names, rows.columns, strict=True))
-    return pa.record_batch({**old, **columns})
-
-
-def concatenated(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    """Integers of different widths take the widest."""
-    if len(batches) == 1:
-        return batches[0]
-    tables = [pa.Table.from_batches([batch]) for batch in batches]
-    table = pa.concat_tables(tables, promote_options="permissive")
-    whole_columns = [column.combine_chunks() for column in table.columns]
-    return pa.record_batch(whole_columns, table.column_names)
 
 
 def unfilled_copies(rows: pa.RecordBatch, names: Iterable[str]) -> dict[str, pa.Array]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from recordkit._base.arrays import with_columns
 from recordkit._engine.report import Report
 from recordkit._job.job import Job
 from recordkit._job.order_key import FRACTION, OrderKeys
@@ -83,7 +84,7 @@ def with_intervals(job: Job, bins: pa.RecordBatch) -> pa.RecordBatch:
         for name in checked.all_columns.keys() & job.series.fields.keys():
             both = [columns.field_values(bins, name), checked.all_columns[name]]
             changed[columns.field_column(name)] = pa.concat_arrays(both).take(indices)
-        bins = columns.with_columns(bins, changed)
+        bins = with_columns(bins, changed)
     return bins
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import as_mask, flat
+from recordkit._base.arrays import as_mask, flat, with_columns
 from recordkit._base.wording import counted
 from recordkit._engine.report import Reject
 from recordkit._engine.task import Task
@@ -115,7 +115,7 @@ def forward_filled(
     is_new = ~columns.is_stored(rows)  # An earlier conversion has counted the others.
     lacking: dict[int, str] = {}  # For each row that becomes bad, the first such field.
     for name, result in filled.items():
-        if result.field.default is not None:
+        if result.field.default is not None or not result.is_missing.any():
             continue
         lacks = is_good & result.is_missing.any(axis=1)
         if is_future is not None and may_lack_future(result.field):
@@ -131,8 +131,9 @@ def forward_filled(
     changed = {columns.IS_GOOD: pa.array(is_good)}
     carried = series_report(task.report).carried
     for name, result in filled.items():
-        changed[columns.field_column(name)] = result.column
-        carried[name] += int(result.is_filled[is_good & is_new].sum())
+        if result.field.carry:
+            changed[columns.field_column(name)] = result.column
+            carried[name] += int(result.is_filled[is_good & is_new].sum())
     if task.job.series.may_continue:  # A tail must tell how old each value is.
         changed |= columns.unfilled_copies(rows, changed)
-    return columns.with_columns(rows, changed).slice(halo)
+    return with_columns(rows, changed).slice(halo)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import as_mask, byte_lengths, flat, is_text
+from recordkit._base.arrays import as_mask, byte_lengths, flat, is_text, with_columns
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, listed
 from recordkit._engine.task import Task
@@ -147,7 +147,7 @@ def _without_unneeded_future(
     unneeded -= is_all_future
     is_good = numbers(rows, columns.IS_GOOD).copy()
     is_good[(last_rows - unneeded)[is_all_future]] = False
-    rows = columns.with_columns(rows, {columns.IS_GOOD: is_good})
+    rows = with_columns(rows, {columns.IS_GOOD: is_good})
     return rows.filter(to_end > np.repeat(unneeded, lengths))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import changes, flat
+from recordkit._base.arrays import changes, flat, with_columns
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._engine.distributed_sort import Key
@@ -215,7 +215,7 @@ def _sortable_rows(
     if is_sortable.any():
         kept, lost = np.flatnonzero(is_sortable), np.flatnonzero(~has_order)
         breaks, in_known_run = _end_runs_at(rows, kept, lost)
-        rows = columns.with_columns(rows, breaks)
+        rows = with_columns(rows, breaks)
         in_unknown_run[in_known_run] = False
     if in_unknown_run.any() and not report.first_in_unknown_run:
         report.first_in_unknown_run = where(rows, int(in_unknown_run.argmax()))

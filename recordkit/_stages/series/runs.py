@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import changes, offsets_of
+from recordkit._base.arrays import changes, concatenated, offsets_of
 from recordkit._engine.spill import compacted
 from recordkit._job.job import Job
 from recordkit._job.order_key import FRACTION
@@ -227,7 +227,7 @@ def locate_segments(
     offsets = offsets_of(np.array([summary.length for summary in summaries]))
     series_bounds, run_bounds = [offsets[[0, -1]]], [offsets[[0, -1]]]
     # End to end, the edge rows show whether each segment goes on from the one before.
-    edge_rows = columns.concatenated([summary.edge_rows for summary in summaries])
+    edge_rows = concatenated([summary.edge_rows for summary in summaries])
     starts_series = series_starts(edge_rows)
     starts_run = run_starts(job, edge_rows, starts_series)
     for number, summary in enumerate(summaries):

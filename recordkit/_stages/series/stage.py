@@ -12,12 +12,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import binary_parts
+from recordkit._base.arrays import binary_parts, concatenated
 from recordkit._base.errors import DataError
 from recordkit._base.wording import counted, size_of
-from recordkit._engine.distributed_sort import Bucket, Chunk, Sorter, distributed_sort
+from recordkit._engine.distributed_sort import (
+    Bucket,
+    Chunk,
+    Sorter,
+    distributed_sort,
+    spill_file,
+)
 from recordkit._engine.report import Report
-from recordkit._engine.spill import Stored, store
+from recordkit._engine.spill import Stored, remove_spill, store, store_changes
 from recordkit._engine.stage import Elements, Stage, index_of
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
@@ -90,12 +96,18 @@ class SegmentWithHalo:
     rows: Stored
 
     def read(self) -> pa.RecordBatch:
-        halo = [part.read() for part in self.halo]
-        return columns.concatenated([*halo, self.rows.view()])
+        return concatenated([*(part.read() for part in self.halo), self.rows.view()])
 
 
 def _segment(task: Task, index: int, rows: pa.RecordBatch) -> Segment:
     stored = store(task, columns.downcast(rows))
+    return Segment(index, stored, summarize(task.job, index, rows))
+
+
+def _changed_segment(
+    task: Task, index: int, rows: pa.RecordBatch, earlier: Stored
+) -> Segment:
+    stored = store_changes(task, columns.downcast(rows), earlier)
     return Segment(index, stored, summarize(task.job, index, rows))
 
 
@@ -117,10 +129,10 @@ def _keep_input_order(task: Task, stream: Stream[CheckedRows]) -> Iterator[Segme
         waiting.append(rows)
         size += rows.nbytes
         if size >= SEGMENT_BYTES and not task.job.for_prepare:
-            yield _segment(task, index, columns.concatenated(waiting))
+            yield _segment(task, index, concatenated(waiting))
             index, waiting, size = index + 1, [], 0
     if waiting:
-        yield _segment(task, index, columns.concatenated(waiting))
+        yield _segment(task, index, concatenated(waiting))
 
 
 def _sort_rows(task: Task, stream: Stream[CheckedRows]) -> Iterator[Chunk]:
@@ -205,7 +217,13 @@ def _sorted_segments(job: Job, streams: _Streams) -> Elements[Segment]:
         stored = _stored_tails(streams, chunks)
         chunks = chunks.flatten(stored.flat_map(_sort_tails, heavy=True))
     buckets = distributed_sort(chunks, whole_keys=ordering.needs_whole_keys(job))
-    return buckets.flat_map(_merge_rows, heavy=True)
+    segments = buckets.flat_map(_merge_rows, heavy=True)
+    if (
+        job.spill
+    ):  # The chunks' files go now, to leave the later steps room on the disk.
+        all_merged = segments.map(index_of)
+        chunks.map(spill_file).flat_map(remove_spill, all_merged, heavy=True)
+    return segments
 
 
 def _summary_of(segment: Segment) -> SegmentSummary:
@@ -234,10 +252,10 @@ def _send_rows(task: Task, segment: Segment, routes: list[_Routes]) -> Iterator[
         yield _Part(location.index, location, segment.index, rows)
 
 
-def _receive_rows(task: Task, parts: list[_Part]) -> Iterator[SegmentWithHalo]:
+def _with_halo(parts: list[_Part]) -> SegmentWithHalo:
     *halo, last = sorted(parts, key=lambda part: part.source)
     earlier = [part.rows for part in halo]
-    yield SegmentWithHalo(last.index, last.location, earlier, last.rows)
+    return SegmentWithHalo(last.index, last.location, earlier, last.rows)
 
 
 def with_halos(
@@ -247,7 +265,7 @@ def with_halos(
     plan_routes = functools.partial(_plan_routes, halo_rows=halo_rows)
     routes = segments.map(_summary_of).group_all().flat_map(plan_routes)
     parts = segments.flat_map(_send_rows, routes)
-    return parts.group_by(index_of).flat_map(_receive_rows)
+    return parts.group_by(index_of).map(_with_halo)
 
 
 def _halo_to_fill(job: Job, location: SegmentLocation) -> int:
@@ -286,7 +304,8 @@ def _add_empty_bins(
     job = replace(task.job, options=options[0])
     parts = bins.with_empty_bins(job, segment.read(), len(segment.halo))
     for index, rows in enumerate(parts, segment.location.number * _SEGMENTS_A_STREAM):
-        yield _segment(task, index, events.with_intervals(job, rows))
+        labelled = events.with_intervals(job, rows)
+        yield _changed_segment(task, index, labelled, segment.rows)
 
 
 def _sort_times_of_bins(task: Task, segment: Segment) -> Iterator[Chunk]:
@@ -301,7 +320,8 @@ def _join_bins(
     task: Task, segment: Segment, matches: list[as_of.SourceValues]
 ) -> Iterator[Segment]:
     rows = as_of.with_source_values(task.job, segment.rows.view(), matches)
-    yield replace(segment, rows=store(task, columns.downcast(rows)))
+    stored = store_changes(task, columns.downcast(rows), segment.rows)
+    yield replace(segment, rows=stored)
 
 
 def _all_bins(
@@ -332,7 +352,7 @@ def _fill_forward(
         rows = filled_for_forecast(task, task.job.forecast, rows)
     else:
         rows = forward_filled(task, rows, halo=len(rows) - len(segment.rows))
-    yield _segment(task, segment.index, rows)
+    yield _changed_segment(task, segment.index, rows, segment.rows)
 
 
 def _checked(task: Task, segment: SegmentWithHalo) -> SegmentRows:

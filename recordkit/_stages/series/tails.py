@@ -15,7 +15,7 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import as_mask, flat
+from recordkit._base.arrays import as_mask, flat, with_columns
 from recordkit._base.errors import DataError, UsageError
 from recordkit._base.wording import quoted
 from recordkit._dataset.commit import dataset_before
@@ -136,7 +136,7 @@ def _without_unneeded_values(job: Job, tails: pa.RecordBatch) -> pa.RecordBatch:
             column = tails[columns.field_column(name)]
             with_blank = pa.concat_arrays([column, _missing_values(column.type, 1)])
             changed[columns.field_column(name)] = with_blank.take(indices)
-    return columns.with_columns(tails, changed)
+    return with_columns(tails, changed)
 
 
 def _tails(job: Job, segment: SegmentRows) -> pa.RecordBatch | None:
@@ -178,7 +178,7 @@ def _tails(job: Job, segment: SegmentRows) -> pa.RecordBatch | None:
         changed[columns.INPUT_INDEX] = pa.array(-to_end)
     if columns.REPEATS_AFTER in tails.schema.names:  # Their instants are settled.
         changed[columns.REPEATS_AFTER] = pa.repeat(0, len(tails))
-    return _without_unneeded_values(job, columns.with_columns(tails, changed))
+    return _without_unneeded_values(job, with_columns(tails, changed))
 
 
 def _with_rising_columns(
@@ -186,7 +186,7 @@ def _with_rising_columns(
 ) -> pa.RecordBatch:
     names = [name for name in _RISING if name in rows.schema.names]
     changed = {name: change(numbers(rows, name)) for name in names}
-    return columns.with_columns(rows, changed)
+    return with_columns(rows, changed)
 
 
 def write_tails(task: Task, segment: SegmentRows) -> None:
@@ -307,7 +307,7 @@ def _in_columns(job: Job, rows: pa.RecordBatch, schema: pa.Schema) -> pa.RecordB
                 lacks_a_value |= is_missing.reshape(len(rows), -1).any(axis=1)
     is_context = numbers(rows, columns.TAIL_ROLE) == columns.CONTEXT
     is_good = numbers(rows, columns.IS_GOOD) & (is_context | ~lacks_a_value)
-    return columns.with_columns(rows, {columns.IS_GOOD: is_good})
+    return with_columns(rows, {columns.IS_GOOD: is_good})
 
 
 def read_tails(
@@ -325,7 +325,7 @@ def read_tails(
         _OLD_SPLIT: stored[columns.SPLIT],
     }
     rows = _in_columns(task.job, stored, schemas[0])
-    yield from sorter.add(columns.with_columns(rows, added))
+    yield from sorter.add(with_columns(rows, added))
     yield from sorter.flush()
 
 
@@ -356,7 +356,7 @@ def latest_tails(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
         is_context = is_context & (rows_to_series_end(rows) <= max(horizon - 1, 1))
     roles = np.where(is_context, columns.CONTEXT, numbers(rows, columns.TAIL_ROLE))
     changed[columns.TAIL_ROLE] = pa.array(roles, pa.uint8())
-    return columns.with_columns(rows, changed).drop_columns([_CONVERSION, _OLD_SPLIT])
+    return with_columns(rows, changed).drop_columns([_CONVERSION, _OLD_SPLIT])
 
 
 def _series_at(job: Job, rows: pa.RecordBatch, row: int) -> str:

@@ -64,6 +64,19 @@ def test_rows_that_were_read_keep_no_spill_file_in_memory():
     assert rows["file"] == files
 
 
+def test_sorted_rows_are_on_the_disk_only_once_when_windows_are_cut(monkeypatch):
+    spilled_rows, read = [], SegmentWithHalo.read
+
+    def counted_read(segment):
+        files = Path(segment.rows.content).parent.glob("spill-*")
+        spilled_rows.append(sum(len(pa.ipc.open_stream(f).read_all()) for f in files))
+        return read(segment)
+
+    monkeypatch.setattr(SegmentWithHalo, "read", counted_read)
+    convert(long_log(devices=3, rows=1000), LONG)
+    assert set(spilled_rows) == {3000}
+
+
 def test_python_does_nothing_for_each_row_series_or_window():
     fields = {
         "v": {"type": "int64", "shape": [4], "carry": 1},
