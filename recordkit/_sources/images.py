@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base import limits
-from recordkit._base.arrays import binary_array, offsets_of
+from recordkit._base.arrays import binary_array
 from recordkit._base.errors import Reason
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
@@ -22,6 +22,8 @@ TOO_LARGE = Reason(
     f"is larger than the limit of {limits.FILE_BYTES >> 20} MiB for one value",
     "Make it smaller, or leave it out",
 )
+# A block has too few photos to pay for a batch's checks.
+_BATCH_BYTES = 4 * BLOCK_BYTES
 _SCHEMA = pa.schema({IMAGE_COLUMN: pa.binary()})
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
@@ -38,7 +40,9 @@ def _batch(layout: ArrowLayout, contents: Sequence[bytes | None]) -> ArrowBatch:
     values = pa.array(["the file"] * len(too_large), pa.string())
     # `pa.array` would copy the files several times, as its buffer grows.
     parts = [content or b"" for content in contents]
-    column = binary_array(b"".join(parts), offsets_of(np.array(list(map(len, parts)))))
+    column = pa.concat_arrays(
+        [binary_array(part, np.array([0, len(part)])) for part in parts]
+    )
     return ArrowBatch(
         dict.fromkeys(layout.wanted, column),
         np.ones(len(contents), np.int64),
@@ -63,5 +67,5 @@ class ImageSource(FileSource):
             return
         is_remote = storage.is_remote(files[0].path)
         contents = map_fetching(_content, files, is_remote=is_remote)
-        for some in gathered(contents, lambda each: len(each or b""), BLOCK_BYTES):
+        for some in gathered(contents, lambda each: len(each or b""), _BATCH_BYTES):
             yield _batch(layout, some)

@@ -127,6 +127,27 @@ def test_a_photo_is_turned_upright(tmp_path, size):
     assert_near(pixels[-8:], BLUE)
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("side", [33, 47, 63, 100, 700])
+def test_resizing_skips_no_thin_line(tmp_path, kind, side):
+    lines = np.zeros((20, side, side), np.uint8)
+    for at, picture in enumerate(lines):
+        picture[:, side // 3 + at] = 255
+    contents = [encoded(Image.fromarray(each), kind, quality=100) for each in lines]
+    pixels = everything(converted(tmp_path, contents, shape=[32, 32, 1]))
+    brightness = pixels.sum(axis=2).mean(axis=(1, 2)) / (255 * 32 / side)
+    assert ((brightness > 0.45) & (brightness < 2)).all(), brightness
+
+
+@pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
+def test_a_jpeg_is_fitted_as_a_png_is(tmp_path, fit):
+    across, down = np.meshgrid(np.linspace(0, 255, 60), np.linspace(0, 255, 45))
+    slopes = Image.fromarray(np.dstack([across, down, across]).astype(np.uint8))
+    contents = [encoded(slopes, kind, quality=100) for kind in ("JPEG", "PNG")]
+    jpeg, png = everything(converted(tmp_path, contents, shape=[32, 32, 3], fit=fit))
+    assert np.abs(jpeg.astype(int) - png).mean() < 2
+
+
 def test_fit_crops_pads_or_stretches(tmp_path):
     picture = Image.new("RGB", (64, 16), RED)
     picture.paste(BLUE, (16, 0, 48, 16))

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -102,8 +103,9 @@ class Image(Bytes):
         is_on_its_side = orientation in (5, 6, 7, 8)
         self._draft(picture, (height, width) if is_on_its_side else (width, height))
         ImageOps.exif_transpose(picture, in_place=True)
-        resized = self._resized(_in_mode(picture, _MODES[channels]))
-        return _saved(resized, as_jpeg=content.startswith(_JPEG_START) and channels < 4)
+        is_jpeg = content.startswith(_JPEG_START)
+        fitted = self._fitted(_in_mode(picture, _MODES[channels]), is_jpeg=is_jpeg)
+        return _saved(fitted, as_jpeg=is_jpeg and channels < 4)
 
     def _draft(self, picture: "Picture", size: tuple[int, int]) -> None:
         """Lets a JPEG be decoded at a fraction of its size, if that has enough pixels."""
@@ -112,23 +114,40 @@ class Image(Bytes):
         needed = math.ceil(picture.width * scale), math.ceil(picture.height * scale)
         picture.draft(None, needed)
 
-    def _resized(self, picture: "Picture") -> "Picture":
+    def _fitted(self, picture: "Picture", *, is_jpeg: bool) -> "Picture":
         from PIL import Image as pillow
-        from PIL import ImageOps
 
         height, width, _ = self.image_shape
-        method = pillow.Resampling.BILINEAR
-        if self.fit == "crop":
-            return ImageOps.fit(picture, (width, height), method)
-        if self.fit == "stretch":
-            return picture.resize((width, height), method)
+        if self.fit != "pad":
+            return self._resized(picture, width, height, is_jpeg=is_jpeg)
         # ImageOps.pad fails on a picture so thin that a side rounds to 0.
         scale = min(width / picture.width, height / picture.height)
         across, down = (max(round(side * scale), 1) for side in picture.size)
         padded = pillow.new(picture.mode, (width, height))
         corner = (width - across) // 2, (height - down) // 2
-        padded.paste(picture.resize((across, down), method), corner)
+        padded.paste(self._resized(picture, across, down, is_jpeg=is_jpeg), corner)
         return padded
+
+    def _resized(
+        self, picture: "Picture", width: int, height: int, *, is_jpeg: bool
+    ) -> "Picture":
+        """Bilinear, but for a JPEG that is at most twice too large, as most drafts are.
+
+        Then the mean of 2 by 2 samples skips no pixel, and takes a third of the time.
+        """
+        from PIL import Image as pillow
+        from PIL import ImageOps
+
+        ratios = [picture.width / width, picture.height / height]
+        resize: Callable[..., Picture] = pillow.Image.resize
+        if self.fit == "crop":
+            ratios, resize = [min(ratios)], ImageOps.fit
+        if is_jpeg and all(1 < ratio <= 2 for ratio in ratios):
+            samples = resize(
+                picture, (2 * width, 2 * height), pillow.Resampling.NEAREST
+            )
+            return samples.reduce(2)
+        return resize(picture, (width, height), pillow.Resampling.BILINEAR)
 
     def pixels(self, stored: np.ndarray) -> np.ndarray:
         """Stored images, as uint8 `[batch, height, width, channels]`."""
