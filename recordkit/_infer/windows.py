@@ -20,12 +20,8 @@ from recordkit._infer.logs import Log, Times
 from recordkit._infer.values import Column
 from recordkit._schema.columns import Header
 from recordkit._schema.types.duration import MICROSECONDS
-from recordkit._stages.series.clocks import (
-    advised_gap,
-    as_gap,
-    hole_limits,
-    zipped_series,
-)
+from recordkit._stages.series.holes import advised_gap, as_gap, hole_limits
+from recordkit._stages.series.restarts import zipped_series
 
 _USUAL_WINDOW = 128
 _REGULAR = 0.99  # The share of a running number's steps that are 1.

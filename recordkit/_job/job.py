@@ -134,6 +134,11 @@ class Job:
         return self.schema.series is not None
 
     @property
+    def has_input_order(self) -> bool:
+        """The elements of a PCollection, which come from no file, have no order."""
+        return bool(self.inputs) or self.for_prepare
+
+    @property
     def has_bins(self) -> bool:
         return self.has_series and self.series.every is not None
 

@@ -5,10 +5,11 @@ may be larger than memory, so that table is cut into *segments*, anywhere, and e
 has one. A window that crosses a cut belongs to the segment with its last row.
 
 1. `ordering` adds each row's keys, by which the distributed sort makes the segments.
+   `repeated_hours` finishes the sort where local time goes back.
 2. `runs` summarizes each segment in a few numbers. From all summaries, each segment
    learns where the series and runs that cross its edges start and stop.
 3. Each segment gets a copy of the rows just before it that it needs: its *halo*.
-4. `clocks` refuses restarts and holes, `windows` lays out the records, and
+4. `clocks` refuses `restarts` and `holes`, `windows` lays out the records, and
    `aggregations` makes their values.
 
 With `every` or `pivot`, `bins` combines each segment's rows after step 1. A pivot needs

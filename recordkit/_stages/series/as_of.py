@@ -50,7 +50,12 @@ from recordkit._sources.planning import Batches, Piece, plan_pieces, read_piece
 from recordkit._sources.tables import saved_label
 from recordkit._stages.join.keys import table_key_fields
 from recordkit._stages.join.times import TimeSpan, time_readings
-from recordkit._stages.series import bins, clocks, columns, ordering
+from recordkit._stages.series import (
+    bins,
+    columns,
+    ordering,
+    restarts,
+)
 from recordkit._stages.series.columns import field_values, numbers, order_keys
 from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.stage import account_for_source
@@ -225,7 +230,7 @@ def _refuse_restarts(job: Job, source: str, rows: pa.RecordBatch) -> None:
     """Our times would take their values now from one recording, now from the other."""
     if job.schema.sources[source].restarts:
         return
-    if restart := clocks.find_restart(rows, changes(numbers(rows, _KEY))):
+    if restart := restarts.find_restart(rows, changes(numbers(rows, _KEY))):
         before, after = (columns.where(rows, row) for row in restart)
         raise DataError(
             f"In the source {quoted(source)}, the time jumps back and goes over the same "

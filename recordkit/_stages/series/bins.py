@@ -24,7 +24,7 @@ from recordkit._job.job import Job
 from recordkit._job.order_key import OrderKeys, read_cuts
 from recordkit._schema.specs import InputField
 from recordkit._sources.inputs import FILE_COLUMN
-from recordkit._stages.series import clocks, columns
+from recordkit._stages.series import columns, holes, repeated_hours
 from recordkit._stages.series.aggregations import SumOverflowError, aggregate, shaped
 from recordkit._stages.series.columns import field_values, numbers, order_keys, where
 from recordkit._stages.series.runs import gaps, series_starts
@@ -143,7 +143,8 @@ def before_sort(job: Job, rows: pa.RecordBatch) -> pa.RecordBatch:
         start, stop = grid.starts_of(bins), grid.starts_of(bins + 1)
         end = OrderKeys(stop.whole - 1, stop.fraction, stop.is_time)
         by_start, by_end = (
-            clocks.sort_times(edge, str(job.schema.timezone)) for edge in (start, end)
+            repeated_hours.sort_times(edge, str(job.schema.timezone))
+            for edge in (start, end)
         )
         key = np.where(by_end != end.whole, by_end, by_start)
     rows = rows.drop_columns(list(map(columns.field_column, _looked_up_fields(job))))
@@ -251,7 +252,7 @@ def count_bins(job: Job, bins: pa.RecordBatch, halo: int) -> BinCounts:
     empty, step = _empty_bins_before(job, bins), ""
     if row := int(empty.argmax()):
         size = np.diff(order_keys(bins.slice(row - 1, 2)).as_doubles())[0]
-        step = clocks.as_gap(size, is_time=Grid(job).every.is_time)
+        step = holes.as_gap(size, is_time=Grid(job).every.is_time)
         step += f", from {where(bins, row - 1)} to {where(bins, row)}"
     rows = int(numbers(bins, columns.ROWS_IN_BIN)[halo:].sum())
     return BinCounts(rows, int(empty.sum()), int(empty[row]), step)

@@ -11,7 +11,7 @@ from recordkit._base.wording import counted, quoted
 from recordkit._dataset.info import SeriesCounts
 from recordkit._engine.report import Report
 from recordkit._schema.specs import SeriesSpec
-from recordkit._stages.series.clocks import LargestHole, refuses_holes
+from recordkit._stages.series.holes import LargestHole, refuses_holes
 from recordkit._stages.series.runs import shortest_run
 
 

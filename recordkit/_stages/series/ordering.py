@@ -29,7 +29,7 @@ from recordkit._job.order_key import (
 from recordkit._sources.batch import Batch
 from recordkit._stages.join.stage import key_hashes
 from recordkit._stages.origins import file_column, relative_files
-from recordkit._stages.series import clocks, columns
+from recordkit._stages.series import columns, repeated_hours
 from recordkit._stages.series.columns import numbers, where
 from recordkit._stages.series.counts import series_report
 from recordkit._stages.series.runs import steps_back
@@ -127,7 +127,7 @@ def _order_columns(job: Job, batch: CheckedRows, order: str) -> Columns:
         found[columns.HAS_OFFSET] = pa.repeat(has_offset, count)
     elif timezone and clock_fields(job.schema):
         never = np.zeros(count, np.int64)
-        found[columns.SORT_TIME] = clocks.sort_times(keys, timezone)
+        found[columns.SORT_TIME] = repeated_hours.sort_times(keys, timezone)
         found[columns.REPEATS_AFTER] = checked.repeats_after.get(name, never)
     return found
 
@@ -313,7 +313,7 @@ def without_duplicates(task: Task, rows: pa.RecordBatch) -> pa.RecordBatch:
         raise DataError(
             f"Two rows of one series have the same {quoted(spec.order)}:\n"
             f"  {where(rows, earlier[0])}\n  {where(rows, later[0])}\n"
-            f"{clocks.clock_change_hint(job, rows, earlier[0])}"
+            f"{repeated_hours.clock_change_hint(job, rows, earlier[0])}"
             "If they belong to different series, name what tells them apart in "
             "`series.by`. Otherwise set `series.duplicates` to first, last or keep."
         )

@@ -39,6 +39,8 @@ from recordkit._stages.series import (
     columns,
     events,
     ordering,
+    repeated_hours,
+    restarts,
     tails,
     windows,
 )
@@ -149,18 +151,18 @@ def _merge_rows(task: Task, bucket: Bucket) -> Iterator[Segment]:
     job = task.job
     rows = replace(bucket, key=ordering.row_key(job)).rows()
     if job.series.restarts == "new_run":
-        clocks.refuse_falling_time(job, rows)
+        restarts.refuse_falling_time(job, rows)
     if clock_fields(job.schema):
-        rows = clocks.with_repeated_hours_apart(job, rows)
+        rows = repeated_hours.with_repeated_hours_apart(job, rows)
     tails.refuse_overlap(job, rows)  # Before `duplicates` hides it.
     try:
         rows = ordering.without_duplicates(task, rows)
     except DataError:
         # If that is their cause, it is the better error.
-        clocks.refuse_restarts(job, rows)
+        restarts.refuse_restarts(job, rows)
         raise
     if job.series.combines_rows:
-        clocks.refuse_restarts(job, rows)
+        restarts.refuse_restarts(job, rows)
         rows = bins.combine_rows(job, rows)
         is_new, sums = ~columns.is_stored(rows), series_report(task.report).sums
         sums["bins"] += int(is_new.sum())
