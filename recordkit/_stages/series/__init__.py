@@ -8,9 +8,9 @@ has one. A window that crosses a cut belongs to the segment with its last row.
    `repeated_hours` finishes the sort where local time goes back.
 2. `runs` summarizes each segment in a few numbers. From all summaries, each segment
    learns where the series and runs that cross its edges start and stop.
-3. Each segment gets a copy of the rows just before it that it needs: its *halo*.
+3. `segments` gives each a copy of the rows just before it that it needs: its *halo*.
 4. `clocks` refuses `restarts` and `holes`, `windows` lays out the records, and
-   `aggregations` makes their values.
+   `aggregations` makes their values. If they overlap much, `size` measures them first.
 
 With `every` or `pivot`, `bins` combines each segment's rows after step 1. A pivot needs
 no more, as the reader gives each name a column with holes. `bins` then adds the empty

@@ -1,20 +1,14 @@
 """The steps of CutSeries, from checked rows to records, and how they connect."""
 
-import bisect
 import functools
-import os
-import shutil
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import binary_parts, concatenated
+from recordkit._base.arrays import concatenated
 from recordkit._base.errors import DataError
-from recordkit._base.wording import counted, size_of
 from recordkit._engine.distributed_sort import (
     Bucket,
     Chunk,
@@ -23,15 +17,13 @@ from recordkit._engine.distributed_sort import (
     spill_file,
 )
 from recordkit._engine.report import Report
-from recordkit._engine.spill import Stored, remove_spill, store, store_changes
+from recordkit._engine.spill import remove_spill, store_changes
 from recordkit._engine.stage import Elements, Stage, index_of
 from recordkit._engine.streams import Rows, Stream
 from recordkit._engine.task import Task
-from recordkit._fs import storage
 from recordkit._job.hidden_fields import clock_fields
 from recordkit._job.job import Job
 from recordkit._job.options import Options
-from recordkit._schema.specs import SeriesSpec
 from recordkit._stages.series import (
     as_of,
     bins,
@@ -49,68 +41,24 @@ from recordkit._stages.series.forward_fill import forward_filled, longest_carry
 from recordkit._stages.series.future import filled_for_forecast, row_with_blank_future
 from recordkit._stages.series.runs import (
     SegmentLocation,
-    SegmentRows,
-    SegmentSummary,
-    find_runs,
-    locate_segments,
-    summarize,
 )
+from recordkit._stages.series.segments import (
+    Segment,
+    SegmentWithHalo,
+    changed_segment,
+    checked_rows,
+    new_segment,
+    with_halos,
+)
+from recordkit._stages.series.size import checked_size, has_many_copies
 from recordkit._stages.validate.stage import CheckedRows
-from recordkit._tfrecord.encoder import encode
-from recordkit._tfrecord.frames import compress
 
 SEGMENT_BYTES = 16 << 20  # Cutting takes a few times as much memory.
 _SEGMENTS_A_STREAM = 1 << 20  # At most. It keeps their indices in order.
 _BEFORE_ALL_STREAMS = -(1 << 30)
-_MANY_COPIES = 4  # Below this, a dataset is seldom larger than its input as text.
 _RECORDS_CUT = "records_cut"
 
 _Streams = Elements[Stream[CheckedRows]]
-_HaloRows = Callable[[Job, SegmentLocation], int]
-# By a segment's index: each segment that needs its rows, and the first row needed.
-_Routes = dict[int, list[tuple[SegmentLocation, int]]]
-
-
-@dataclass(frozen=True)
-class Segment:
-    """Consecutive rows of the table that all series make. Indices rise along it."""
-
-    index: int
-    rows: Stored
-    summary: SegmentSummary
-
-
-@dataclass(frozen=True)
-class _Part:
-    """Rows of the segment `source`, on their way to the segment `index`."""
-
-    index: int
-    location: SegmentLocation
-    source: int
-    rows: Stored
-
-
-@dataclass(frozen=True)
-class SegmentWithHalo:
-    index: int
-    location: SegmentLocation
-    halo: list[Stored]
-    rows: Stored
-
-    def read(self) -> pa.RecordBatch:
-        return concatenated([*(part.read() for part in self.halo), self.rows.view()])
-
-
-def _segment(task: Task, index: int, rows: pa.RecordBatch) -> Segment:
-    stored = store(task, columns.downcast(rows))
-    return Segment(index, stored, summarize(task.job, index, rows))
-
-
-def _changed_segment(
-    task: Task, index: int, rows: pa.RecordBatch, earlier: Stored
-) -> Segment:
-    stored = store_changes(task, columns.downcast(rows), earlier)
-    return Segment(index, stored, summarize(task.job, index, rows))
 
 
 def _rows_with_keys(
@@ -131,10 +79,10 @@ def _keep_input_order(task: Task, stream: Stream[CheckedRows]) -> Iterator[Segme
         waiting.append(rows)
         size += rows.nbytes
         if size >= SEGMENT_BYTES and not task.job.for_prepare:
-            yield _segment(task, index, concatenated(waiting))
+            yield new_segment(task, index, concatenated(waiting))
             index, waiting, size = index + 1, [], 0
     if waiting:
-        yield _segment(task, index, concatenated(waiting))
+        yield new_segment(task, index, concatenated(waiting))
 
 
 def _sort_rows(task: Task, stream: Stream[CheckedRows]) -> Iterator[Chunk]:
@@ -169,7 +117,7 @@ def _merge_rows(task: Task, bucket: Bucket) -> Iterator[Segment]:
         sums["incomplete_bins"] += int(
             (is_new & ~columns.numbers(rows, columns.IS_GOOD)).sum()
         )
-    yield _segment(task, bucket.index, rows)
+    yield new_segment(task, bucket.index, rows)
 
 
 def _schema_of(task: Task, new: Chunk | Segment) -> Iterator[pa.Schema]:
@@ -202,7 +150,7 @@ def _sort_tails(task: Task, bucket: Bucket) -> Iterator[Chunk]:
 
 def _put_tail_first(task: Task, bucket: Bucket) -> Iterator[Segment]:
     """Without `order`, only `by: []` continues, and that is one series."""
-    yield _segment(task, -1, tails.latest_tails(task.job, bucket.rows()))
+    yield new_segment(task, -1, tails.latest_tails(task.job, bucket.rows()))
 
 
 def _unsorted_segments(job: Job, streams: _Streams) -> Elements[Segment]:
@@ -226,48 +174,6 @@ def _sorted_segments(job: Job, streams: _Streams) -> Elements[Segment]:
         all_merged = segments.map(index_of)
         chunks.map(spill_file).flat_map(remove_spill, all_merged, heavy=True)
     return segments
-
-
-def _summary_of(segment: Segment) -> SegmentSummary:
-    return segment.summary
-
-
-def _plan_routes(
-    task: Task, summaries: list[SegmentSummary], halo_rows: _HaloRows
-) -> Iterator[_Routes]:
-    """A segment's rows go to itself, and to the later ones whose halo reaches them."""
-    locations = locate_segments(task.job, sorted(summaries, key=index_of))
-    stops = [location.stop for location in locations]
-    routes: _Routes = {location.index: [] for location in locations}
-    for location in locations:
-        start = location.start - halo_rows(task.job, location)
-        for source in locations[bisect.bisect(stops, start) : location.number + 1]:
-            routes[source.index].append((location, max(start - source.start, 0)))
-    yield routes
-
-
-def _send_rows(task: Task, segment: Segment, routes: list[_Routes]) -> Iterator[_Part]:
-    for location, start in routes[0][segment.index]:
-        rows = segment.rows
-        if start:
-            ((_, rows),) = rows.cut(np.array([start]))
-        yield _Part(location.index, location, segment.index, rows)
-
-
-def _with_halo(parts: list[_Part]) -> SegmentWithHalo:
-    *halo, last = sorted(parts, key=lambda part: part.source)
-    earlier = [part.rows for part in halo]
-    return SegmentWithHalo(last.index, last.location, earlier, last.rows)
-
-
-def with_halos(
-    segments: Elements[Segment], halo_rows: _HaloRows
-) -> Elements[SegmentWithHalo]:
-    """Tells each segment its location, and brings it `halo_rows` earlier rows."""
-    plan_routes = functools.partial(_plan_routes, halo_rows=halo_rows)
-    routes = segments.map(_summary_of).group_all().flat_map(plan_routes)
-    parts = segments.flat_map(_send_rows, routes)
-    return parts.group_by(index_of).map(_with_halo)
 
 
 def _halo_to_fill(job: Job, location: SegmentLocation) -> int:
@@ -307,7 +213,7 @@ def _add_empty_bins(
     parts = bins.with_empty_bins(job, segment.read(), len(segment.halo))
     for index, rows in enumerate(parts, segment.location.number * _SEGMENTS_A_STREAM):
         labelled = events.with_intervals(job, rows)
-        yield _changed_segment(task, index, labelled, segment.rows)
+        yield changed_segment(task, index, labelled, segment.rows)
 
 
 def _sort_times_of_bins(task: Task, segment: Segment) -> Iterator[Chunk]:
@@ -354,90 +260,11 @@ def _fill_forward(
         rows = filled_for_forecast(task, task.job.forecast, rows)
     else:
         rows = forward_filled(task, rows, halo=len(rows) - len(segment.rows))
-    yield _changed_segment(task, segment.index, rows, segment.rows)
-
-
-def _checked(task: Task, segment: SegmentWithHalo) -> SegmentRows:
-    """Reads a segment, and refuses it if its windows would be wrong."""
-    job, rows = task.job, segment.read()
-    tails.refuse_overlap(job, rows)  # The halo shows one at the segment's edge.
-    tails.refuse_changed_records(job, rows)
-    found = find_runs(job, rows, segment.location)
-    series_report(task.report).hole.merge(clocks.check_clock(job, found))
-    return found
-
-
-@dataclass(frozen=True)
-class _Size:
-    """How many records there will be, and about how many bytes."""
-
-    records: int
-    uncompressed: float
-    written: float
-
-
-def _copies_of_a_row(spec: SeriesSpec) -> float:
-    """In how many records a row's values are stored."""
-    if spec.window is None or spec.keeps_last:
-        return 1
-    parts = {field.over for field in spec.fields.values() if field.take == "all"}
-    lengths = {"window": spec.window, "horizon": spec.horizon}
-    return sum(lengths[part] for part in parts) / spec.stride
-
-
-def _measure_size(task: Task, segment: SegmentWithHalo) -> Iterator[_Size]:
-    """Compresses a sample, as GZIP may or may not find the overlap of two windows."""
-    job = task.job
-    cutter = windows.Cutter(job, _checked(task.trial(), segment), Report())
-    if not len(cutter):
-        return
-    sample = cutter.sample(spread=job.options.shuffle)
-    frames = encode(sample.columns, job.record.fields)
-    if job.options.shuffle:
-        frames = frames.take(np.random.default_rng(0).permutation(len(frames)))
-    data, _ = binary_parts(frames)
-    scale = len(cutter) / len(sample)
-    written = len(compress(data.data, job.options.level))
-    yield _Size(len(cutter), len(data) * scale, written * scale)
-
-
-def _check_disks(job: Job, size: _Size) -> None:
-    """An object store does not fill up, and a cluster's disks are not ours to see."""
-    needs = [] if storage.is_remote(job.output) else [(job.output, size.written)]
-    if job.options.shuffle and job.spill:
-        needs.append((job.spill, size.uncompressed))
-    by_disk: dict[int, float] = {}
-    for path, needed in needs:
-        folder = next(filter(Path.exists, (Path(path), *Path(path).parents)))
-        disk, free = os.stat(folder).st_dev, shutil.disk_usage(folder).free
-        by_disk[disk] = by_disk.get(disk, 0) + needed
-        if by_disk[disk] > free:
-            unshuffled = ", leave --shuffle out" if job.options.shuffle else ""
-            raise DataError(
-                f"The {counted(size.records, 'record')} need about "
-                f"{size_of(by_disk[disk])} on the disk of {path}, which has "
-                f"{size_of(free)} free. Nothing was written. Raise `series.stride`"
-                f"{unshuffled}, or use another disk."
-            )
-
-
-def _announce_size(task: Task, sizes: list[_Size]) -> Iterator[_Size]:
-    total = _Size(
-        sum(size.records for size in sizes),
-        sum(size.uncompressed for size in sizes),
-        sum(size.written for size in sizes),
-    )
-    task.announce(
-        f"Windows store each row up to {_copies_of_a_row(task.job.series):,.0f} times: "
-        f"{counted(total.records, 'record')} will take about {size_of(total.written)}."
-    )
-    if not task.job.options.dry_run:
-        _check_disks(task.job, total)
-    yield total
+    yield changed_segment(task, segment.index, rows, segment.rows)
 
 
 def _records(task: Task, segment: SegmentWithHalo) -> Iterator[Rows]:
-    job, rows = task.job, _checked(task, segment)
+    job, rows = task.job, checked_rows(task, segment)
     batches = windows.Cutter(job, rows, task.report).batches()
     tails.write_tails(task, rows)
     for records in batches:
@@ -446,7 +273,7 @@ def _records(task: Task, segment: SegmentWithHalo) -> Iterator[Rows]:
 
 
 def _cut_records(
-    task: Task, segment: SegmentWithHalo, *_size: list[_Size]
+    task: Task, segment: SegmentWithHalo, *_size: object
 ) -> Iterator[Stream[Rows]]:
     """If the size is given, it is only so that no record is made before its check."""
     source = functools.partial(_records, segment=segment)
@@ -463,10 +290,9 @@ def _connect(job: Job, streams: _Streams) -> Elements[Stream[Rows]]:
         to_fill = with_halos(segments, _halo_to_fill)
         segments = to_fill.flat_map(_fill_forward, input_rows, heavy=True)
     to_cut = with_halos(segments, _halo_to_cut)
-    if job.for_prepare or _copies_of_a_row(job.series) < _MANY_COPIES:
-        return to_cut.flat_map(_cut_records)
-    sizes = to_cut.flat_map(_measure_size, heavy=True)
-    return to_cut.flat_map(_cut_records, sizes.group_all().flat_map(_announce_size))
+    if has_many_copies(job):
+        return to_cut.flat_map(_cut_records, checked_size(to_cut))
+    return to_cut.flat_map(_cut_records)
 
 
 def _review(job: Job, report: Report) -> list[str]:

@@ -18,7 +18,7 @@ from without_beam import cut_batches, dry_job
 import recordkit
 from recordkit._engine.spill import store
 from recordkit._engine.task import Task
-from recordkit._stages.series.stage import SegmentWithHalo
+from recordkit._stages.series.segments import SegmentWithHalo
 
 
 def test_grouped_input_is_not_sorted(monkeypatch, small_pieces):
