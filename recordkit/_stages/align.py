@@ -26,6 +26,7 @@ from recordkit._job.keys import keys_as_text
 from recordkit._job.order_key import order_keys_of
 from recordkit._sources.batch import Batch
 from recordkit._stages.series import as_of
+from recordkit._stages.series.as_of_source import SORT_KEY
 from recordkit._stages.validate.fields import check
 from recordkit._stages.validate.values import AlreadyRead
 
@@ -35,7 +36,7 @@ _MOST_OTHER_NAMES = 100  # Of those that no field takes, the first in the alphab
 
 def _sort_our_times(task: Task, stream: Stream[RawRows]) -> Iterator[Chunk]:
     """A first pass over the rows, which reads only their times and keys."""
-    row, sorter = task.job.row, Sorter(task, as_of.SORT_KEY)
+    row, sorter = task.job.row, Sorter(task, SORT_KEY)
     for raw in stream.batches(task.trial()):
         for source in row.as_of:
             time, key = our_time_field(row, source), key_fields(row, source)

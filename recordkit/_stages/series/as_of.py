@@ -1,6 +1,6 @@
 """The as-of join: finds a source's row for each of our times, whatever their number.
 
-1. The source is read in pieces, as the main input is.
+1. `as_of_source` reads the source in pieces, as the main input is read.
 2. Its rows and our times go through one sort, by key and time. Each of our times says
    which element, a stream or a segment, has asked, and for which of its rows.
 3. In each bucket, a time takes the source's row before it. That may be the last row of
@@ -9,7 +9,6 @@
 """
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,14 +16,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import as_mask, changes, concatenated, with_columns
+from recordkit._base.arrays import changes, concatenated, with_columns
 from recordkit._base.errors import DataError
 from recordkit._base.wording import quoted
 from recordkit._dataset.info import JoinCounts
 from recordkit._engine.distributed_sort import (
     Bucket,
     Chunk,
-    Sorter,
     distributed_sort,
     order_of,
     sorted_rows,
@@ -33,37 +31,31 @@ from recordkit._engine.report import Report
 from recordkit._engine.spill import Stored, compacted, read_stored, store
 from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
-from recordkit._job import keys
-from recordkit._job.grid import bin_starts
-from recordkit._job.hidden_fields import key_fields, our_time_field
+from recordkit._job.hidden_fields import our_time_field
 from recordkit._job.job import Job
 from recordkit._job.order_key import (
     FRACTION,
     OrderKeys,
-    order_keys_of,
 )
-from recordkit._schema.sections import SourceSection
-from recordkit._schema.specs import MATCHED, InputField, RowSpec
-from recordkit._sources import scanning
-from recordkit._sources.inputs import input_of
-from recordkit._sources.planning import Batches, Piece, plan_pieces, read_piece
+from recordkit._schema.specs import MATCHED, InputField
 from recordkit._sources.tables import saved_label
-from recordkit._stages.join.keys import table_key_fields
-from recordkit._stages.join.times import TimeSpan, time_readings
+from recordkit._stages.join.times import TimeSpan
 from recordkit._stages.series import (
     bins,
     columns,
-    ordering,
     restarts,
 )
+from recordkit._stages.series.as_of_source import (
+    EXACT_TIME,
+    KEY,
+    SORT_KEY,
+    sort_columns,
+    source_chunks,
+    value_fields,
+)
 from recordkit._stages.series.columns import field_values, numbers, order_keys
-from recordkit._stages.validate.fields import Checked, check
-from recordkit._stages.validate.stage import account_for_source
 
-_KEY = "key"
-SORT_KEY = (_KEY, columns.ORDER, columns.ORDER_FRACTION)
 _ASKER, _POSITION = "asker", "position"  # An element's index, and the row's number.
-_EXACT_TIME = ("time", "time fraction")  # With `every`, ORDER is the start of the bin.
 _PLACE_IN_SOURCE = [
     columns.INPUT_INDEX,
     columns.FILE,
@@ -71,22 +63,7 @@ _PLACE_IN_SOURCE = [
     columns.LINE_OFFSET,
     columns.HAS_LINES,
 ]
-_BEFORE_OURS = -(1 << 30)  # At equal times, the source's rows come first.
 _TOTALS = "as of:"  # In the report's extras, before the source's name.
-
-
-def _sort_columns(key: Sequence[pa.Array], times: OrderKeys) -> dict[str, np.ndarray]:
-    """`key` has the text of each part. A number never meets a timestamp."""
-    hashes = times.is_time.astype(np.uint64)
-    for part in key:
-        distinct = keys.hash_texts(part.dictionary, 0)
-        hashes = keys.mix(hashes) + distinct[part.indices.to_numpy()]
-    return {
-        _KEY: hashes,
-        columns.ORDER: times.whole,
-        columns.ORDER_FRACTION: times.fraction,
-        columns.ORDER_IS_TIME: times.is_time,
-    }
 
 
 def our_times(
@@ -95,115 +72,7 @@ def our_times(
     """What to sort for the rows of the element `asker`, which are numbered from `first`."""
     count = len(times.whole)
     address = {_ASKER: np.full(count, asker), _POSITION: first + np.arange(count)}
-    return columns.downcast(pa.record_batch(_sort_columns(key, times) | address))
-
-
-def _value_fields(job: Job, source: str) -> dict[str, InputField]:
-    fields = job.row.fields_of(source).items()
-    return {name: f for name, f in fields if MATCHED not in (f.columns or (name,))}
-
-
-class _SourceReader:
-    """Reads a source's key, time and values. Any of the values may be missing."""
-
-    def __init__(self, job: Job, source: str) -> None:
-        self._job, row, section = job, job.row, job.schema.sources[source]
-        our_key = [
-            keys.key_column("") if field.type.class_names else field
-            for field in map(row.fields.__getitem__, key_fields(row, source))
-        ]
-        their_columns = row.join_keys[source].values()
-        self._key = table_key_fields(our_key, their_columns, source, SourceSection())
-        self._values = {
-            name: dataclasses.replace(field.allowing_missing(), sources=(None,))
-            for name, field in _value_fields(job, source).items()
-        }
-        # With the name of ours, so that their time zones are compared.
-        self._time = our_time_field(row, source)
-        (column,) = row.time_joins[source].theirs
-        self.specs = [
-            RowSpec(
-                {self._time: time, **self._key, **self._values}, row.csv_of(source), {}
-            )
-            for time in time_readings(row.fields[self._time], column, section)
-        ]
-
-    def _check(self, batches: Batches) -> tuple[Checked, RowSpec]:
-        """Takes the first way to read the time that fits any row."""
-        for spec in self.specs:
-            checked = check(batches, spec)
-            if not checked.bad_in(self._time).all():
-                return checked, spec
-        return check(batches, self.specs[0]), self.specs[0]
-
-    def rows(self, task: Task, batches: Batches, first: int) -> pa.RecordBatch:
-        """`first` is how many of the source's rows come before these."""
-        checked, spec = self._check(batches)
-        account_for_source(task, checked)
-        values = checked.all_columns
-        key = [keys.keys_as_text(values[name], f) for name, f in self._key.items()]
-        times, found = order_keys_of(values[self._time], spec.fields[self._time]), {}
-        if self._job.has_bins:
-            found = dict(zip(_EXACT_TIME, (times.whole, times.fraction), strict=True))
-            times = bin_starts(self._job, times)
-        found |= _sort_columns(key, times)
-        found |= {columns.field_column(name): values[name] for name in self._values}
-        found |= ordering.origin_columns(batches[None])
-        found[columns.INPUT_INDEX] = first + np.arange(len(checked.good))
-        is_usable = checked.good
-        for name in self._key:
-            is_usable = is_usable & as_mask(values[name].is_valid())
-        rows = pa.record_batch(found)
-        return columns.downcast(rows if is_usable.all() else rows.filter(is_usable))
-
-
-@dataclass(frozen=True)
-class _SourcePart:
-    """A part of a source on its way to be read: to scan, scanned, or as a piece."""
-
-    index: int
-    source: str
-    work: Any
-    source_rows: int = 0
-
-
-def _plan_source_scans(task: Task, _askers: object) -> Iterator[_SourcePart]:
-    job, indices = task.job, itertools.count()
-    for source in job.row.as_of:
-        listing = scanning.list_inputs([job.options.join[source]], by_number=True)
-        task.report.warnings += listing.warnings
-        bound = scanning.bound(
-            input_of(_SourceReader(job, source).specs[0]), listing.files
-        )
-        for scan in scanning.scan_tasks([(bound, listing.files)]):
-            yield _SourcePart(next(indices), source, scan)
-
-
-def _scan_source(task: Task, part: _SourcePart) -> Iterator[_SourcePart]:
-    scanned = scanning.scan(part.work, stopped=task.raise_if_stopped)
-    yield dataclasses.replace(part, work=scanned)
-
-
-def _cut_sources(task: Task, parts: list[_SourcePart]) -> Iterator[_SourcePart]:
-    indices = itertools.count()
-    for source in task.job.row.as_of:
-        pieces, summary = plan_pieces(p.work for p in parts if p.source == source)
-        task.report.warnings += summary.warnings
-        for piece in pieces:
-            yield _SourcePart(next(indices), source, piece, summary.rows)
-
-
-def _sort_source(task: Task, part: _SourcePart) -> Iterator[Chunk]:
-    piece: Piece = part.work
-    task.input_rows = part.source_rows
-    reader = _SourceReader(task.job, part.source)
-    sorter = Sorter(task, SORT_KEY, _BEFORE_OURS + part.index)
-    first = piece.first_row
-    for batches in read_piece(piece, reader.specs[0], stopped=task.raise_if_stopped):
-        task.raise_if_stopped()
-        yield from sorter.add(reader.rows(task, batches, first), part.source)
-        first += batches[None].rows
-    yield from sorter.flush()
+    return columns.downcast(pa.record_batch(sort_columns(key, times) | address))
 
 
 @dataclass(frozen=True)
@@ -230,7 +99,7 @@ def _refuse_restarts(job: Job, source: str, rows: pa.RecordBatch) -> None:
     """Our times would take their values now from one recording, now from the other."""
     if job.schema.sources[source].restarts:
         return
-    if restart := restarts.find_restart(rows, changes(numbers(rows, _KEY))):
+    if restart := restarts.find_restart(rows, changes(numbers(rows, KEY))):
         before, after = (columns.where(rows, row) for row in restart)
         raise DataError(
             f"In the source {quoted(source)}, the time jumps back and goes over the same "
@@ -243,7 +112,7 @@ def _refuse_restarts(job: Job, source: str, rows: pa.RecordBatch) -> None:
 
 def _source_bins(job: Job, source: str, rows: pa.RecordBatch) -> pa.RecordBatch:
     starts = np.flatnonzero(changes(*(numbers(rows, name) for name in SORT_KEY)))
-    names = _value_fields(job, source)
+    names = value_fields(job, source)
     fields = {name: f for name, f in job.series.fields.items() if name in names}
     combined = bins.combine_fields(rows, fields, starts)
     combined[columns.ROWS_IN_BIN] = np.diff(starts, append=len(rows))
@@ -260,7 +129,7 @@ def _separate_sides(task: Task, bucket: Bucket) -> Iterator[_Sides]:
     if not theirs:
         yield _Sides(bucket.index, source, ours, None, None)
         return
-    key = (_KEY, *_EXACT_TIME) if task.job.has_bins else SORT_KEY
+    key = (KEY, *EXACT_TIME) if task.job.has_bins else SORT_KEY
     rows = sorted_rows(read_stored(theirs), key)
     _refuse_restarts(task.job, source, rows)
     rows = rows.drop_columns(_PLACE_IN_SOURCE)
@@ -282,7 +151,7 @@ def _distances(
 ) -> np.ndarray:
     """From each of our times to one of their rows. It is infinite if that has another key."""
     exists, rows = (rows >= 0) & (rows < len(theirs)), rows.clip(0, len(theirs) - 1)
-    exists &= numbers(ours, _KEY) == numbers(theirs, _KEY)[rows]
+    exists &= numbers(ours, KEY) == numbers(theirs, KEY)[rows]
     whole, fraction = (
         numbers(ours, part) - numbers(theirs, part)[rows] for part in SORT_KEY[1:]
     )
@@ -454,10 +323,7 @@ def look_up(
 
     The sources are read once `start` has its single element.
     """
-    scans = start.flat_map(_plan_source_scans).reshuffle()
-    scanned = scans.flat_map(_scan_source, heavy=True)
-    pieces = scanned.group_all().flat_map(_cut_sources).reshuffle()
-    chunks = times.flatten(pieces.flat_map(_sort_source, heavy=True))
+    chunks = times.flatten(source_chunks(start))
     buckets = distributed_sort(chunks, whole_keys=job.has_bins)
     sides = buckets.flat_map(_separate_sides, heavy=True)
     found = sides.flat_map(_look_up, sides.map(_edges_of), heavy=True)

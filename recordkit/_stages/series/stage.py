@@ -36,6 +36,7 @@ from recordkit._stages.series import (
     tails,
     windows,
 )
+from recordkit._stages.series.as_of_source import SORT_KEY
 from recordkit._stages.series.counts import check_series, series_report
 from recordkit._stages.series.forward_fill import forward_filled, longest_carry
 from recordkit._stages.series.future import filled_for_forecast, row_with_blank_future
@@ -217,7 +218,7 @@ def _add_empty_bins(
 
 
 def _sort_times_of_bins(task: Task, segment: Segment) -> Iterator[Chunk]:
-    sorter, rows = Sorter(task, as_of.SORT_KEY, rank=0), segment.rows.view()
+    sorter, rows = Sorter(task, SORT_KEY, rank=0), segment.rows.view()
     for source in task.job.row.as_of:
         times = as_of.times_of_bins(task.job, source, rows, segment.index)
         yield from sorter.add(times, source)
