@@ -3,35 +3,30 @@
 Arrow decodes a fixed number of rows at a step. That number is chosen from the footer,
 so that a step stays small even if the rows are very unequal, and steps are then put
 together until they fill a batch.
-
-A page is held whole, and the footer does not list pages. So their headers are read. They
-are structs in Thrift's compact protocol, of which only as much is understood as it takes
-to skip one.
 """
 
 import contextlib
 import io
 import math
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recordkit._base.arrays import is_list
 from recordkit._base.errors import DataError, Reason
-from recordkit._base.wording import quoted, size_of
+from recordkit._base.wording import quoted
 from recordkit._fs import storage
 from recordkit._fs.storage import Entry
 from recordkit._fs.stores import FetchError
 from recordkit._sources.arrow import ArrowBatch, ArrowLayout, Leaf, batch_size
 from recordkit._sources.batch import BLOCK_BYTES, RowError, gathered
 from recordkit._sources.extension_types import class_names
+from recordkit._sources.parquet_pages import check_pages
 from recordkit._sources.protocol import (
     FileSample,
     FileSource,
@@ -65,14 +60,6 @@ _FAR_INT96 = Reason(
 _LOCAL_BUFFER = 64 << 10
 _REMOTE_BUFFER = 1 << 20
 _LEAST_VALUE_BYTES = 4  # Encoded, a value may take next to nothing.
-
-_HUGE_PAGE = 256 << 20
-_COPIES = 3  # Of a page at once: as stored, unpacked, and as values.
-_MEMORY_LIMIT_FILE = "/sys/fs/cgroup/memory.max"  # Of a container.
-_REMEDY = "Write the file with smaller pages; in pyarrow, with write_batch_size=8"
-
-_UNPACKED_SIZE, _STORED_SIZE = 2, 3  # Members of PageHeader.
-_BOOLEANS, _INTEGERS, _BYTES, _STRUCT = (1, 2), (4, 5, 6), 8, 12  # Thrift's types.
 
 
 def _chunk_size(chunk: pq.ColumnChunkMetaData) -> int:
@@ -128,67 +115,6 @@ class _NoData(io.RawIOBase):
     def read(self, size: int | None = -1) -> bytes:
         self.was_read = True
         return b""
-
-
-def _byte(stream: io.BufferedReader) -> int:
-    if not (data := stream.read(1)):
-        raise OSError("a page's header is cut short")
-    return data[0]
-
-
-def _varint(stream: io.BufferedReader) -> int:
-    value = 0
-    for shift in range(0, 64, 7):
-        byte = _byte(stream)
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            break
-    return value
-
-
-def _integers(stream: io.BufferedReader) -> dict[int, int]:
-    """Reads a struct, and gives those of its members that are counts, by number."""
-    found: dict[int, int] = {}
-    member = depth = 0
-    while depth >= 0:
-        step, kind = divmod(_byte(stream), 16)
-        member += 0 if depth else step
-        if not kind:
-            depth -= 1
-        elif kind == _STRUCT:
-            depth += 1
-        elif kind == _BYTES:
-            stream.seek(_varint(stream), os.SEEK_CUR)
-        elif kind in _INTEGERS:
-            value = _varint(stream) >> 1  # The lowest bit is the sign.
-            found |= {} if depth else {member: value}
-        elif kind not in _BOOLEANS:
-            return {}
-    return found
-
-
-def _page_sizes(file: pa.NativeFile, chunk: pq.ColumnChunkMetaData) -> Iterator[int]:
-    """Ends at a header that it does not understand. pyarrow judges that one."""
-    stream = io.BufferedReader(file)
-    try:
-        start = stream.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
-        while stream.tell() < start + chunk.total_compressed_size:
-            header = _integers(stream)
-            if _UNPACKED_SIZE not in header or _STORED_SIZE not in header:
-                return
-            yield header[_UNPACKED_SIZE]
-            stream.seek(header[_STORED_SIZE], os.SEEK_CUR)
-    finally:
-        stream.detach()
-
-
-def machine_memory() -> int:
-    memory = int(psutil.virtual_memory().total)
-    try:
-        with open(_MEMORY_LIMIT_FILE) as file:
-            return min(memory, int(file.read()))
-    except (OSError, ValueError):  # There is no container, or its limit is "max".
-        return memory
 
 
 class ParquetReader:
@@ -266,26 +192,6 @@ class ParquetReader:
         except (OSError, pa.ArrowException) as error:
             if not nothing.was_read:
                 raise OSError(f"its footer is damaged ({error})") from None
-
-    def check_pages(self, columns: Sequence[int], path: str) -> list[str]:
-        """Warnings about huge pages. Raises DataError if one cannot fit in memory."""
-        largest, name = 0, ""
-        for group in self.groups:
-            if not group.num_rows or group.total_byte_size <= _HUGE_PAGE:
-                continue
-            for chunk in map(group.column, columns):
-                if chunk.total_uncompressed_size > _HUGE_PAGE:
-                    size = max(_page_sizes(self.stream, chunk), default=0)
-                    largest, name = max((largest, name), (size, chunk.path_in_schema))
-        if largest <= _HUGE_PAGE:
-            return []
-        found = (
-            f"{path}, column {quoted(name)}: a page of {size_of(largest)} is read "
-            f"whole, which takes about {size_of(_COPIES * largest)} of memory"
-        )
-        if _COPIES * largest > (memory := machine_memory()):
-            raise DataError(f"{found}, but there is only {size_of(memory)}. {_REMEDY}.")
-        return [f"{found} for each worker. {_REMEDY}."]
 
     def ranges(
         self, layout: ArrowLayout, columns: Sequence[int], least: int
@@ -418,7 +324,8 @@ class ParquetSource(FileSource):
             names = reader.stored_names(layout.wanted.values())
             reader.check_footer(names)
             columns = reader.stored_columns(names)
-            warnings = reader.check_pages(columns, input.label or file.path)
+            path = input.label or file.path
+            warnings = check_pages(stream, reader.groups, columns, path)
             ranges = list(reader.ranges(layout, columns, request.piece_bytes))
         return Scan(layout, ranges, warnings, layout.units(input.fields))
 

@@ -9,7 +9,7 @@ from support import convert, warnings_of
 import recordkit
 from recordkit._fs.listing import list_files
 from recordkit._schema.resolve import row_spec
-from recordkit._sources import parquet
+from recordkit._sources import parquet_pages
 from recordkit._sources.inputs import input_of
 from recordkit._sources.planning import read_whole
 from recordkit._sources.scanning import piece_bytes
@@ -48,12 +48,12 @@ def test_long_lists_after_many_short_ones():
 
 @pytest.mark.parametrize(("version", "use_dictionary"), [("1.0", True), ("2.0", False)])
 def test_a_huge_page_is_warned_of_or_refused(monkeypatch, version, use_dictionary):
-    monkeypatch.setattr(parquet, "_HUGE_PAGE", 3_000_000)
+    monkeypatch.setattr(parquet_pages, "_HUGE_PAGE", 3_000_000)
     table = pa.table({"x": ["a"] * 5_000 + [f"{n:050000}" for n in range(100)]})
     options = {"data_page_version": version, "use_dictionary": use_dictionary}
     pq.write_table(table, "in.parquet", data_page_size=1000, **options)
     assert "'x': a page of 5.0 MB" in warnings_of(convert("in.parquet", TEXT))
-    monkeypatch.setattr(parquet, "machine_memory", lambda: 10_000_000)
+    monkeypatch.setattr(parquet_pages, "machine_memory", lambda: 10_000_000)
     with pytest.raises(recordkit.DataError, match=r"only 10\.0 MB.*write_batch_size=8"):
         convert("in.parquet", TEXT, overwrite=True)
     pq.write_table(table, "in.parquet", write_batch_size=8, **options)
