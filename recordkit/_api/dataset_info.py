@@ -21,7 +21,7 @@ from recordkit._loading.training import (
     preprocessor_rows,
 )
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import Choice, choose_roles
+from recordkit._schema.roles import Choice, choose_roles
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,7 +13,7 @@ from recordkit._loading.plan import plan_reading
 from recordkit._loading.training import Preprocess
 from recordkit._schema.model import SchemaLike, read_schema
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import Choice, choose_roles
+from recordkit._schema.roles import Choice, choose_roles
 
 
 def load(

@@ -21,7 +21,8 @@ from recordkit._dataset.selection import (
 from recordkit._inspect import tables
 from recordkit._inspect.restoring import Description, head, media_fields
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import choose_roles, role_names
+from recordkit._schema.roles import choose_roles
+from recordkit._schema.specs import role_names
 from recordkit._stages.equal_rows import EXAMPLES, scrambled
 
 # With this many records a split, any drift that is large enough to report is certain.

@@ -13,7 +13,8 @@ from recordkit._dataset.schema_evolution import without_label
 from recordkit._dataset.statistics import FieldStatistics, merge_splits
 from recordkit._fs import storage
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import Choice, RecordSpec, Roles, choose_roles
+from recordkit._schema.roles import Choice, Roles, choose_roles
+from recordkit._schema.specs import RecordSpec
 
 SplitChoice = str | Sequence[str] | None
 

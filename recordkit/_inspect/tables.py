@@ -17,7 +17,8 @@ from recordkit._dataset.statistics import (
     stored_classes,
 )
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import StoredField, choose_roles, describe_tensors
+from recordkit._schema.roles import choose_roles, describe_tensors
+from recordkit._schema.specs import StoredField
 
 TextTable = list[list[str]]  # The first row is the heading.
 

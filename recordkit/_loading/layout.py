@@ -19,15 +19,8 @@ from recordkit._loading.preprocessing import (
 from recordkit._loading.scaling import Scaler, fitted_scaler
 from recordkit._loading.training import Preprocess, training_statistics
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import (
-    Choice,
-    RecordSpec,
-    Role,
-    Roles,
-    StoredField,
-    choose_roles,
-    role_names,
-)
+from recordkit._schema.roles import Choice, Roles, choose_roles
+from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
 from recordkit._schema.types.image import Image
 
 

@@ -27,7 +27,8 @@ from recordkit._loading.layout import BatchLayout, BatchOptions
 from recordkit._loading.preprocessing import is_blurred_by_float32
 from recordkit._schema.model import SchemaLike, read_schema
 from recordkit._schema.resolve import record_spec, series_spec
-from recordkit._schema.specs import Choice, RecordSpec, Roles, choose_roles
+from recordkit._schema.roles import Choice, Roles, choose_roles
+from recordkit._schema.specs import RecordSpec
 from recordkit._tfrecord.files import RecordFile, first_block
 
 _SEEDS = 2**62  # A few more can be added to a seed, and it is still an int64.

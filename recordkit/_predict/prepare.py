@@ -29,7 +29,8 @@ from recordkit._predict.raw_input import RawInput
 from recordkit._schema.computed import with_inputs
 from recordkit._schema.model import SchemaModel, read_schema
 from recordkit._schema.resolve import record_spec, row_spec
-from recordkit._schema.specs import COMPUTED, Roles, choose_roles, role_names
+from recordkit._schema.roles import Roles, choose_roles
+from recordkit._schema.specs import COMPUTED, role_names
 from recordkit._schema.types.base import Token
 from recordkit._sources.batch import Batch
 from recordkit._sources.planning import Batches

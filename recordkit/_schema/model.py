@@ -31,10 +31,11 @@ from recordkit._schema.field import (
     sources_of,
     type_of,
 )
+from recordkit._schema.roles import ROLES, check_role
 from recordkit._schema.rules import check_sections, shows_the_label, unused_pad
 from recordkit._schema.scaling import check_scaling
 from recordkit._schema.sections import Audio, Csv, PathTemplate, Series, SourceSection
-from recordkit._schema.specs import ROLES, RecordSpec, RowSpec, check_role, role_names
+from recordkit._schema.specs import RecordSpec, RowSpec, role_names
 from recordkit._schema.types.strptime import with_twelve_hours
 from recordkit._schema.types.zones import zone_named
 

@@ -16,7 +16,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2 as tfx
 from recordkit._base.errors import SchemaError, warn
 from recordkit._base.wording import printable, quoted
 from recordkit._schema.field import Field, type_of
-from recordkit._schema.specs import ROLES
+from recordkit._schema.roles import ROLES
 
 _MARK = "recordkit: "
 _KINDS = {"bytes_list": tfx.BYTES, "int64_list": tfx.INT, "float_list": tfx.FLOAT}

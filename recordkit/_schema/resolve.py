@@ -17,6 +17,7 @@ from recordkit._schema.field import (
     type_of,
 )
 from recordkit._schema.model import SchemaModel, only_labels, refuse_misreadings
+from recordkit._schema.roles import ROLES
 from recordkit._schema.scaling import scale_keys
 from recordkit._schema.sections import (
     PathTemplate,
@@ -28,7 +29,6 @@ from recordkit._schema.sections import (
 )
 from recordkit._schema.specs import (
     COMPUTED,
-    ROLES,
     InputField,
     RecordSpec,
     RowSpec,

@@ -16,7 +16,7 @@ from recordkit._base import limits
 from recordkit._schema.field import Field
 from recordkit._schema.model import json_schema, parse_schema
 from recordkit._schema.resolve import record_spec
-from recordkit._schema.specs import choose_roles
+from recordkit._schema.roles import choose_roles
 
 
 def read(text):
