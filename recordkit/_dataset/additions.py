@@ -14,11 +14,7 @@ from recordkit._dataset import manifest
 from recordkit._dataset.info import Manifest, Split
 from recordkit._dataset.schema_evolution import widened
 from recordkit._dataset.selection import Selection, select, whole_splits
-from recordkit._dataset.statistics import (
-    FieldStatistics,
-    merge_splits,
-    with_vocabulary,
-)
+from recordkit._dataset.statistics import FieldStatistics, merge_splits, with_vocabulary
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import RecordSpec
 

@@ -11,11 +11,7 @@ from recordkit._base.errors import SchemaError
 from recordkit._base.wording import counted, printable, quoted, size_of
 from recordkit._dataset.info import Manifest, columns_of
 from recordkit._dataset.selection import main_split, whole_splits
-from recordkit._dataset.statistics import (
-    FieldStatistics,
-    merge_splits,
-    stored_classes,
-)
+from recordkit._dataset.statistics import FieldStatistics, merge_splits, stored_classes
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.roles import choose_roles, describe_tensors
 from recordkit._schema.specs import StoredField

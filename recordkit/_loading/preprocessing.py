@@ -17,10 +17,7 @@ import pyarrow as pa
 from recordkit._base import limits
 from recordkit._base.errors import SchemaError, warn
 from recordkit._base.wording import quoted
-from recordkit._dataset.statistics import (
-    FieldStatistics,
-    largest_magnitude,
-)
+from recordkit._dataset.statistics import FieldStatistics, largest_magnitude
 from recordkit._schema.specs import StoredField
 from recordkit._schema.types.image import Image
 

@@ -22,11 +22,7 @@ from recordkit._dataset.selection import (
     select,
     whole_splits,
 )
-from recordkit._dataset.statistics import (
-    FieldStatistics,
-    merge_splits,
-    stored_classes,
-)
+from recordkit._dataset.statistics import FieldStatistics, merge_splits, stored_classes
 from recordkit._fs import storage
 from recordkit._schema.resolve import record_spec
 from recordkit._schema.specs import RecordSpec, role_names

@@ -16,11 +16,7 @@ from recordkit._base.arrays import changes, list_lengths
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset.info import Manifest
-from recordkit._dataset.statistics import (
-    FieldStatistics,
-    pooled,
-    stored_classes,
-)
+from recordkit._dataset.statistics import FieldStatistics, pooled, stored_classes
 from recordkit._loading.batches import NUMPY, as_batch, decoded_fields
 from recordkit._loading.layout import BatchLayout
 from recordkit._loading.preprocessing import Operations, varies_in_length

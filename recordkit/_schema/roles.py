@@ -7,9 +7,7 @@ from types import EllipsisType
 from recordkit._base.errors import SchemaError
 from recordkit._base.wording import quoted, suggestion
 from recordkit._schema.specs import RecordSpec, Role, StoredField, role_names
-from recordkit._schema.types.base import (
-    FieldType,
-)
+from recordkit._schema.types.base import FieldType
 
 # A role as a call gives it. `...` is the schema's.
 Choice = str | Sequence[str] | None | EllipsisType

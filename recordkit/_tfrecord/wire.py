@@ -11,11 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recordkit._base.arrays import (
-    binary_array,
-    binary_parts,
-    offsets_of,
-)
+from recordkit._base.arrays import binary_array, binary_parts, offsets_of
 
 PAYLOAD = 0x7F  # The bits of a byte that belong to the number.
 MORE = 0x80  # The bit that says that another byte follows.

@@ -9,12 +9,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from support import (
-    NUMBERED,
-    convert,
-    numbered,
-    write,
-)
+from support import NUMBERED, convert, numbered, write
 
 import recordkit
 from recordkit._tfrecord.frames import frame_header

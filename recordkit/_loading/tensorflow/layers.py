@@ -16,10 +16,7 @@ import numpy as np
 from recordkit._base.errors import UsageError
 from recordkit._base.wording import quoted
 from recordkit._dataset.selection import Selection
-from recordkit._dataset.statistics import (
-    FieldStatistics,
-    largest_magnitude,
-)
+from recordkit._dataset.statistics import FieldStatistics, largest_magnitude
 from recordkit._loading.layout import BatchLayout, batch_shape, needing_tensorflow
 from recordkit._loading.preprocessing import (
     LARGEST,

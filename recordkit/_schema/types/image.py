@@ -10,10 +10,7 @@ import pyarrow as pa
 
 from recordkit._base import limits
 from recordkit._base.errors import DataError, Reason
-from recordkit._schema.types.base import (
-    NumberFormat,
-    Token,
-)
+from recordkit._schema.types.base import NumberFormat, Token
 from recordkit._schema.types.text import Bytes
 
 if TYPE_CHECKING:

@@ -33,18 +33,11 @@ from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
 from recordkit._job.hidden_fields import our_time_field
 from recordkit._job.job import Job
-from recordkit._job.order_key import (
-    FRACTION,
-    OrderKeys,
-)
+from recordkit._job.order_key import FRACTION, OrderKeys
 from recordkit._schema.specs import MATCHED, InputField
 from recordkit._sources.tables import saved_label
 from recordkit._stages.join.times import TimeSpan
-from recordkit._stages.series import (
-    bins,
-    columns,
-    restarts,
-)
+from recordkit._stages.series import bins, columns, restarts
 from recordkit._stages.series.as_of_source import (
     EXACT_TIME,
     KEY,

@@ -10,20 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from recordkit._base.arrays import as_mask
-from recordkit._engine.distributed_sort import (
-    Chunk,
-    Sorter,
-)
+from recordkit._engine.distributed_sort import Chunk, Sorter
 from recordkit._engine.stage import Elements
 from recordkit._engine.task import Task
 from recordkit._job import keys
 from recordkit._job.grid import bin_starts
 from recordkit._job.hidden_fields import key_fields, our_time_field
 from recordkit._job.job import Job
-from recordkit._job.order_key import (
-    OrderKeys,
-    order_keys_of,
-)
+from recordkit._job.order_key import OrderKeys, order_keys_of
 from recordkit._schema.sections import SourceSection
 from recordkit._schema.specs import MATCHED, InputField, RowSpec
 from recordkit._sources import scanning
@@ -31,10 +25,7 @@ from recordkit._sources.inputs import input_of
 from recordkit._sources.planning import Batches, Piece, plan_pieces, read_piece
 from recordkit._stages.join.keys import table_key_fields
 from recordkit._stages.join.times import time_readings
-from recordkit._stages.series import (
-    columns,
-    ordering,
-)
+from recordkit._stages.series import columns, ordering
 from recordkit._stages.validate.fields import Checked, check
 from recordkit._stages.validate.stage import account_for_source
 

@@ -3,10 +3,7 @@
 from recordkit._job.job import Job
 from recordkit._stages.series.holes import LargestHole, largest_hole, refuses_holes
 from recordkit._stages.series.restarts import refuse_restarts, refuses_restarts
-from recordkit._stages.series.runs import (
-    SegmentLocation,
-    SegmentRows,
-)
+from recordkit._stages.series.runs import SegmentLocation, SegmentRows
 
 _ROWS_TO_JUDGE = 100  # Enough of one series to show a restart or a hole.
 

@@ -32,10 +32,7 @@ INPUT_INDEX = "input index"  # How many rows of the whole input come before it.
 # Whether a row with an unreadable `order` came right before it in time, or right after.
 STARTS_RUN, ENDS_RUN = "starts run", "ends run"
 HAS_OFFSET = "has offset"  # Whether its time was written with one. For a `gap` in days.
-SORT_TIME, REPEATS_AFTER = (
-    "sort time",
-    "repeats after",
-)  # See `repeated_hours.sort_times`.
+SORT_TIME, REPEATS_AFTER = "sort time", "repeats after"  # See `repeated_hours`.
 
 # Only with `every`: the key that rows are sorted by, and how many a bin was made of.
 BIN, ROWS_IN_BIN = "bin", "rows in bin"

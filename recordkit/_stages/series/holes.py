@@ -14,11 +14,7 @@ from recordkit._schema.specs import SeriesSpec
 from recordkit._schema.types.duration import MICROSECONDS
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers, where
-from recordkit._stages.series.runs import (
-    run_starts,
-    series_starts,
-    step_sizes,
-)
+from recordkit._stages.series.runs import run_starts, series_starts, step_sizes
 
 # A step is a hole if it is far above its series' usual one and most steps are even, or
 # if it is longer at all and nearly all are equal. Easter, in working days, is 5.

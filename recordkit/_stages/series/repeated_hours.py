@@ -18,9 +18,7 @@ from recordkit._schema.types.duration import MICROSECONDS
 from recordkit._schema.types.zones import local_times
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers, where
-from recordkit._stages.series.runs import (
-    series_starts,
-)
+from recordkit._stages.series.runs import series_starts
 
 _DAY = MICROSECONDS["d"]
 # The repeated hour, and an hourly log's next row.

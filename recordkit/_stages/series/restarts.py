@@ -15,10 +15,7 @@ from recordkit._schema.specs import SeriesSpec
 from recordkit._stages.series import columns
 from recordkit._stages.series.columns import numbers, where
 from recordkit._stages.series.repeated_hours import clock_change_hint
-from recordkit._stages.series.runs import (
-    series_starts,
-    steps_back,
-)
+from recordkit._stages.series.runs import series_starts, steps_back
 
 _SHUFFLED = 0.4  # Time turns around at 2 in 3 shuffled rows, and hardly ever in a log.
 # Each series of few rows is also judged alone. It is taken as shuffled if it turns at

@@ -13,11 +13,7 @@ from recordkit._engine.spill import Stored, store, store_changes
 from recordkit._engine.stage import Elements, index_of
 from recordkit._engine.task import Task
 from recordkit._job.job import Job
-from recordkit._stages.series import (
-    clocks,
-    columns,
-    tails,
-)
+from recordkit._stages.series import clocks, columns, tails
 from recordkit._stages.series.counts import series_report
 from recordkit._stages.series.runs import (
     SegmentLocation,

@@ -17,9 +17,7 @@ from recordkit._engine.task import Task
 from recordkit._fs import storage
 from recordkit._job.job import Job
 from recordkit._schema.specs import SeriesSpec
-from recordkit._stages.series import (
-    windows,
-)
+from recordkit._stages.series import windows
 from recordkit._stages.series.segments import SegmentWithHalo, checked_rows
 from recordkit._tfrecord.encoder import encode
 from recordkit._tfrecord.frames import compress

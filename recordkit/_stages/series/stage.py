@@ -40,9 +40,7 @@ from recordkit._stages.series.as_of_source import SORT_KEY
 from recordkit._stages.series.counts import check_series, series_report
 from recordkit._stages.series.forward_fill import forward_filled, longest_carry
 from recordkit._stages.series.future import filled_for_forecast, row_with_blank_future
-from recordkit._stages.series.runs import (
-    SegmentLocation,
-)
+from recordkit._stages.series.runs import SegmentLocation
 from recordkit._stages.series.segments import (
     Segment,
     SegmentWithHalo,

@@ -10,11 +10,7 @@ from recordkit._base.wording import counted, listed, quoted
 from recordkit._dataset import manifest
 from recordkit._dataset.accumulator import LabelAccumulator
 from recordkit._dataset.info import Conversion, Manifest, Split
-from recordkit._dataset.statistics import (
-    FieldStatistics,
-    merge_splits,
-    stored_classes,
-)
+from recordkit._dataset.statistics import FieldStatistics, merge_splits, stored_classes
 from recordkit._engine.report import Report
 from recordkit._job.adding import check_output, schema_to_store, with_audio
 from recordkit._job.job import Job

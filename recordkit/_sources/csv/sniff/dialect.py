@@ -17,11 +17,7 @@ from recordkit._base.errors import DataError
 from recordkit._schema.sections import WHITESPACE, Csv
 from recordkit._schema.types.number_text import EXPONENT, NUMBER_LIKE, grouped_digits
 from recordkit._sources.csv.cutting import Dialect, never_closed, too_long
-from recordkit._sources.csv.sniff.classify import (
-    BODY_ROWS,
-    MOST_UNIT_ROWS,
-    CellKind,
-)
+from recordkit._sources.csv.sniff.classify import BODY_ROWS, MOST_UNIT_ROWS, CellKind
 from recordkit._sources.csv.sniff.sample import (
     HEAD_BYTES,
     HUGE_HEAD,
