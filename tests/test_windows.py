@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import psutil
 import pytest
 from support import NUMBERED, convert, numbered, python, stored, write
 
@@ -13,7 +12,7 @@ from recordkit._engine import pool
 # Libraries are imported first: they choose their own ways by the system's name.
 WITHOUT_UNIX_CALLS = """
 import ctypes, os, subprocess, sys
-import apache_beam, filelock, pandas, psutil, rich.progress, secrets, tempfile
+import apache_beam, filelock, joblib, pandas, psutil, rich.progress, secrets, tempfile
 import concurrent.futures.thread
 for name in ("register_at_fork", "sysconf", "sched_getaffinity", "fork", "pread", "getuid"):
     vars(os).pop(name, None)
@@ -76,36 +75,16 @@ def test_splits_that_differ_only_in_case_share_no_file_name():
     assert recordkit.verify("out").records == 50
 
 
-@pytest.mark.parametrize(
-    ("files", "workers"),
-    [
-        ({"cpu.max": "150000 100000"}, 2),
-        ({"cpu.max": "max 100000"}, 8),
-        ({"cpu.max": "9900000 100000"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
-    ],
-)
-def test_the_default_number_of_workers_is_the_containers_quota(
-    files, workers, monkeypatch
-):
-    for name, text in files.items():
-        write(f"cgroup/{name}", text + "\n")
-    monkeypatch.setattr(pool, "_CGROUP", Path("cgroup"))
-    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: range(8), False)
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Only Linux has it.")
+def test_the_default_number_of_workers_is_the_cores_that_may_be_used(monkeypatch):
     asked, start = [], pool.Pool.__init__
     monkeypatch.setattr(
         pool.Pool, "__init__", lambda *given: asked.append(given[2]) or start(*given)
     )
-    convert(numbered(5), NUMBERED)
-    assert asked == [workers]
-
-
-def test_the_usable_cores_on_windows_and_on_macos(monkeypatch):
-    monkeypatch.setattr(pool, "_CGROUP", Path("absent"))
-    monkeypatch.setattr(os, "cpu_count", lambda: 12)
-    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
-    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: [0, 2, 4], False)
-    assert pool.usable_cores() == 3
-    monkeypatch.delattr(psutil.Process, "cpu_affinity")
-    assert pool.usable_cores() == 12
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        convert(numbered(5), NUMBERED)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert asked == [1]

@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import joblib
+
 from recordkit._api.dataset_info import DatasetInfo, as_dataset_info
 from recordkit._base.errors import DataError, RecordkitError, UsageError, warn
 from recordkit._base.progress import Progress
@@ -25,7 +27,7 @@ from recordkit._dataset.schema_evolution import (
     unlabelled_schema,
     with_units,
 )
-from recordkit._engine.pool import Pool, usable_cores
+from recordkit._engine.pool import Pool
 from recordkit._engine.task import Monitor
 from recordkit._fs import storage
 from recordkit._fs.listing import as_paths
@@ -425,7 +427,7 @@ def convert(
     if not folder:
         raise UsageError("--output is empty. Name a folder.")
     model = None if schema is None else read_schema(schema)
-    workers = usable_cores() if workers is None else workers
+    workers = joblib.cpu_count() if workers is None else workers
     workers = whole_number("workers", workers, 1, _MOST_WORKERS)
     chosen = _Runner(runner, beam_args, workers, quiet)
     try:

@@ -19,7 +19,6 @@ import contextlib
 import ctypes
 import gc
 import importlib
-import math
 import os
 import pickle
 import subprocess
@@ -27,10 +26,7 @@ import sys
 import threading
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import IO, Any, Self
-
-import psutil
 
 from recordkit._base.errors import DataError
 from recordkit._engine.report import TaskId
@@ -57,25 +53,8 @@ os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 from {__name__} import serve
 serve(answers)
 """
-# Under these, a container's quota is a processor time and its period: cgroup v2, and v1.
-_CGROUP = Path("/sys/fs/cgroup")
-_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 # The open pools of this process, by the `run` of their job. Beam cannot carry a pool.
 POOLS: dict[str, "Pool"] = {}
-
-
-def usable_cores() -> int:
-    """The cores that this process may use. joblib tells that too, but imports slowly."""
-    cores = os.cpu_count() or 1
-    if hasattr(psutil.Process, "cpu_affinity"):  # macOS has none.
-        cores = len(psutil.Process().cpu_affinity())
-    for names in _QUOTA_FILES:
-        with contextlib.suppress(OSError, ValueError):  # No quota is "max", or -1.
-            text = " ".join((_CGROUP / name).read_text() for name in names)
-            quota, period = map(int, text.split())
-            if quota > 0:
-                return min(cores, math.ceil(quota / period))
-    return cores
 
 
 def tune_memory() -> None:

@@ -25,7 +25,7 @@ from recordkit._job.job import Job
 
 _REQUIRED_FLAGS = ("project", "region", "temp_location")
 _NO_STAGING = "skip"  # Beam's value of --requirements_cache for staging no library.
-_UNUSED_BY_WORKERS = {"tensorflow", "tensorflow-metadata", "keras", "rich"}
+_UNUSED_BY_WORKERS = {"tensorflow", "tensorflow-metadata", "keras", "joblib", "rich"}
 # Beam's image has these. Its other packages were built against that very protobuf.
 _LEFT_TO_THE_IMAGE = {"apache-beam", "google-cloud-storage", "packaging", "protobuf"}
 _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: recordkit\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
