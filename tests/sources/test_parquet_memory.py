@@ -61,7 +61,7 @@ def test_a_huge_page_is_warned_of_or_refused(monkeypatch, version, use_dictionar
 
 
 @pytest.mark.parametrize(
-    ("size", "cores"), [(1 << 27, 16), (1 << 31, 256), (1 << 40, 4096)]
+    ("size", "cores"), [(32 << 20, 16), (2 << 30, 64), (6 << 30, 256), (1 << 40, 4096)]
 )
 def test_larger_inputs_have_pieces_for_more_cores(size, cores):
     assert size // piece_bytes(size) >= cores
