@@ -244,5 +244,5 @@ def _launchers_listing(impulse: bytes, run: str) -> object:
 
 
 def add_conversion(pipeline: beam.Pipeline, job: Job) -> None:
-    start = pipeline | "Start" >> beam.Impulse()
-    lay_out(job, start | "Listing" >> beam.Map(_launchers_listing, job.run))
+    start = beam.Impulse() | "Listing" >> beam.Map(_launchers_listing, job.run)
+    lay_out(job, pipeline | "Start" >> start)
