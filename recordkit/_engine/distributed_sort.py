@@ -34,7 +34,7 @@ _ROWS_TO_PROBE = 4096  # These show whether a column's values repeat.
 _MIB = 1 << 20
 # Sorting takes about three times the memory of the rows. A cluster has more of it, and
 # needs fewer slices, whose number is that of the chunks times that of the buckets.
-_LOCAL_CHUNK_BYTES = 24 * _MIB
+_LOCAL_CHUNK_BYTES = 36 * _MIB  # The usual piece of a log, with its keys, fits in one.
 _CLUSTER_CHUNK_BYTES = 128 * _MIB
 _SAMPLES_A_CHUNK = 128
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly over 0 to 1.
