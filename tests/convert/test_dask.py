@@ -239,7 +239,7 @@ def peak_memory(processes, ended):
 
 @pytest.mark.extended
 def test_an_input_of_four_times_the_memory_limit_is_shuffled(tmp_path):
-    limit, row_bytes = 800 * 10**6, 10_000
+    limit, row_bytes = 1500 * 10**6, 10_000
     rows = 4 * limit // row_bytes
     with open("in.csv", "w") as file:
         file.write("n,data\n")
