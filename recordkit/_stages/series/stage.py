@@ -167,9 +167,8 @@ def _sorted_segments(job: Job, streams: _Streams) -> Elements[Segment]:
         chunks = chunks.flatten(stored.flat_map(_sort_tails, heavy=True))
     buckets = distributed_sort(chunks, whole_keys=ordering.needs_whole_keys(job))
     segments = buckets.flat_map(_merge_rows, heavy=True)
-    if (
-        job.spill
-    ):  # The chunks' files go now, to leave the later steps room on the disk.
+    if job.spill:
+        # The chunks' files go now, to leave the later steps room on the disk.
         all_merged = segments.map(index_of)
         chunks.map(spill_file).flat_map(remove_spill, all_merged, heavy=True)
     return segments
